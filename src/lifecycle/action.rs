@@ -1,0 +1,286 @@
+//! What a controller can do, and how that maps to the policy's eight heads.
+
+use serde::{Deserialize, Serialize};
+
+use crate::scene::Blueprint;
+
+/// Declares the values of a head, in their fixed order.
+macro_rules! head_values {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl $name {
+            /// Every value, in its fixed order.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+    };
+}
+
+head_values! {
+    /// The kind of an action.
+    Op {
+        /// Does nothing.
+        Wait,
+        /// Puts a new seed in an empty slot.
+        Germinate,
+        /// Ramps a blended seed to another alpha.
+        SetAlphaTarget,
+        /// Ramps a seed to 0 and removes it.
+        Prune,
+        /// Makes a held seed permanent.
+        Fossilize,
+        /// Moves a seed to its next stage.
+        Advance,
+    }
+}
+
+head_values! {
+    /// A blend, and the curve of a seed's first ramp.
+    Style {
+        /// Add, on a linear ramp.
+        LinearAdd,
+        /// Multiply, on a linear ramp.
+        LinearMultiply,
+        /// Add, on a sigmoid ramp of steepness 12.
+        SigmoidAdd,
+        /// Gate, on a linear ramp.
+        Gated,
+    }
+}
+
+head_values! {
+    /// The length of a seed's first ramp.
+    Tempo {
+        /// 3 epochs.
+        Fast,
+        /// 5 epochs.
+        Medium,
+        /// 8 epochs.
+        Slow,
+    }
+}
+
+head_values! {
+    /// The alpha that a ramp leads to.
+    Target {
+        /// 0.5.
+        Half,
+        /// 0.7.
+        Most,
+        /// 1.
+        Full,
+    }
+}
+
+head_values! {
+    /// The length of any later ramp.
+    Speed {
+        /// At once.
+        Instant,
+        /// 3 epochs.
+        Fast,
+        /// 5 epochs.
+        Medium,
+        /// 8 epochs.
+        Slow,
+    }
+}
+
+head_values! {
+    /// The shape of a ramp.
+    Curve {
+        /// A straight line.
+        Linear,
+        /// Half a cosine wave.
+        Cosine,
+        /// A sigmoid of steepness 6.
+        GentleSigmoid,
+        /// A sigmoid of steepness 12.
+        Sigmoid,
+        /// A sigmoid of steepness 24.
+        SharpSigmoid,
+    }
+}
+
+head_values! {
+    /// How a seed `f` joins the host's features `h`, at weight `a`.
+    Blend {
+        /// `h + a f(h)`.
+        Add,
+        /// `h (1 + a tanh f(h))`.
+        Multiply,
+        /// `h + a g(h) f(h)`, for a learned gate `g` between 0 and 1.
+        Gate,
+    }
+}
+
+impl Style {
+    pub(crate) fn blend(self) -> Blend {
+        match self {
+            Self::LinearAdd | Self::SigmoidAdd => Blend::Add,
+            Self::LinearMultiply => Blend::Multiply,
+            Self::Gated => Blend::Gate,
+        }
+    }
+
+    pub(crate) fn curve(self) -> Curve {
+        if self == Self::SigmoidAdd { Curve::Sigmoid } else { Curve::Linear }
+    }
+}
+
+impl Tempo {
+    pub(crate) fn epochs(self) -> usize {
+        [3, 5, 8][self as usize]
+    }
+}
+
+impl Target {
+    pub(crate) fn alpha(self) -> f32 {
+        [0.5, 0.7, 1.0][self as usize]
+    }
+}
+
+impl Speed {
+    pub(crate) fn epochs(self) -> usize {
+        [0, 3, 5, 8][self as usize]
+    }
+}
+
+/// One decision. `slot` indexes [`Scene::ordered_slots`](crate::scene::Scene::ordered_slots).
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(tag = "op")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each field is documented by its type")]
+pub enum Action {
+    /// Does nothing.
+    Wait,
+    /// Puts a new seed in an empty slot. Its first ramp starts when it enters Blending.
+    Germinate { slot: usize, blueprint: Blueprint, style: Style, tempo: Tempo, target: Target },
+    /// Takes the style's blend and ramps to `target`. A target under 1 leaves Holding.
+    SetAlphaTarget { slot: usize, style: Style, target: Target, speed: Speed, curve: Curve },
+    /// Ramps a seed to 0, frozen, and then removes it.
+    Prune { slot: usize, speed: Speed, curve: Curve },
+    /// Makes a held seed permanent.
+    Fossilize { slot: usize },
+    /// Moves a seed to its next stage.
+    Advance { slot: usize },
+}
+
+/// One of the policy's outputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Head {
+    Op,
+    Slot,
+    Blueprint,
+    Style,
+    Tempo,
+    Target,
+    Speed,
+    Curve,
+}
+
+pub(crate) const HEADS: [Head; 8] =
+    [Head::Op, Head::Slot, Head::Blueprint, Head::Style, Head::Tempo, Head::Target, Head::Speed, Head::Curve];
+
+/// An index into each head's values.
+pub(crate) type Choices = [u8; HEADS.len()];
+
+impl Head {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// How many values the head has in a scene of `slots` slots.
+    pub fn size(self, slots: usize) -> usize {
+        match self {
+            Self::Op => Op::ALL.len(),
+            Self::Slot => slots.max(1),
+            Self::Blueprint => Blueprint::ALL.len(),
+            Self::Style => Style::ALL.len(),
+            Self::Tempo => Tempo::ALL.len(),
+            Self::Target => Target::ALL.len(),
+            Self::Speed => Speed::ALL.len(),
+            Self::Curve => Curve::ALL.len(),
+        }
+    }
+}
+
+impl Op {
+    pub(crate) fn uses(self, head: Head) -> bool {
+        match head {
+            Head::Op => true,
+            Head::Slot => self != Self::Wait,
+            Head::Blueprint | Head::Tempo => self == Self::Germinate,
+            Head::Style | Head::Target => matches!(self, Self::Germinate | Self::SetAlphaTarget),
+            Head::Speed | Head::Curve => matches!(self, Self::SetAlphaTarget | Self::Prune),
+        }
+    }
+}
+
+impl Action {
+    /// The action's kind.
+    pub fn op(self) -> Op {
+        match self {
+            Self::Wait => Op::Wait,
+            Self::Germinate { .. } => Op::Germinate,
+            Self::SetAlphaTarget { .. } => Op::SetAlphaTarget,
+            Self::Prune { .. } => Op::Prune,
+            Self::Fossilize { .. } => Op::Fossilize,
+            Self::Advance { .. } => Op::Advance,
+        }
+    }
+
+    /// The slot that it acts on, unless it waits.
+    pub fn slot(self) -> Option<usize> {
+        match self {
+            Self::Wait => None,
+            Self::Germinate { slot, .. }
+            | Self::SetAlphaTarget { slot, .. }
+            | Self::Prune { slot, .. }
+            | Self::Fossilize { slot }
+            | Self::Advance { slot } => Some(slot),
+        }
+    }
+
+    /// The value of each head; 0 for those that the op does not use.
+    pub(crate) fn choices(self) -> Choices {
+        let mut choices = Choices::default();
+        let mut put = |head: Head, value: u8| choices[head as usize] = value;
+        put(Head::Op, self.op() as u8);
+        put(Head::Slot, self.slot().unwrap_or(0) as u8);
+        if let Self::Germinate { blueprint, tempo, .. } = self {
+            put(Head::Blueprint, blueprint as u8);
+            put(Head::Tempo, tempo as u8);
+        }
+        if let Self::Germinate { style, target, .. } | Self::SetAlphaTarget { style, target, .. } = self {
+            put(Head::Style, style as u8);
+            put(Head::Target, target as u8);
+        }
+        if let Self::SetAlphaTarget { speed, curve, .. } | Self::Prune { speed, curve, .. } = self {
+            put(Head::Speed, speed as u8);
+            put(Head::Curve, curve as u8);
+        }
+        choices
+    }
+
+    pub(crate) fn from_choices(choices: &[u8]) -> Self {
+        let pick = |head: Head| usize::from(choices[head as usize]);
+        let slot = pick(Head::Slot);
+        let (style, target) = (Style::ALL[pick(Head::Style)], Target::ALL[pick(Head::Target)]);
+        let (speed, curve) = (Speed::ALL[pick(Head::Speed)], Curve::ALL[pick(Head::Curve)]);
+        let (blueprint, tempo) = (Blueprint::ALL[pick(Head::Blueprint)], Tempo::ALL[pick(Head::Tempo)]);
+        match Op::ALL[pick(Head::Op)] {
+            Op::Wait => Self::Wait,
+            Op::Germinate => Self::Germinate { slot, blueprint, style, tempo, target },
+            Op::SetAlphaTarget => Self::SetAlphaTarget { slot, style, target, speed, curve },
+            Op::Prune => Self::Prune { slot, speed, curve },
+            Op::Fossilize => Self::Fossilize { slot },
+            Op::Advance => Self::Advance { slot },
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The rules of a seed's life: stages, actions, what is legal, and how alpha moves. No tensors.
+
+mod action;
+mod gates;
+mod legality;
+mod ramp;
+mod stage;
+
+pub use action::{Action, Blend, Curve, Op, Speed, Style, Target, Tempo};
+pub(crate) use action::{Choices, HEADS, Head};
+pub use gates::GradientHealth;
+pub(crate) use gates::passes_strict_gate;
+pub(crate) use legality::Rules;
+pub use legality::{Masks, SeedView, SlotView};
+pub(crate) use ramp::Ramp;
+pub(crate) use stage::Cooldown;
+pub use stage::SeedStage;

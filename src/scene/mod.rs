@@ -1,0 +1,471 @@
+//! The settings of a run: what they are, how they are read and overridden, and what they allow.
+
+mod blueprint;
+mod check;
+mod overrides;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use blueprint::Blueprint;
+pub(crate) use overrides::split_top_level;
+
+/// The version of the scene format that this build writes.
+const FORMAT: u32 = 1;
+
+/// Declares a group of settings with each field's default beside it.
+macro_rules! settings {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$field_doc])* pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+    };
+}
+
+settings! {
+    /// Everything that decides what a run computes.
+    Scene {
+        /// The version of the scene format.
+        format: u32 = FORMAT,
+        /// The root of every random stream.
+        seed: u64 = 42,
+        /// Rounds to run. A round is `envs` episodes, then one PPO update.
+        rounds: usize = 60,
+        /// Hosts that train side by side.
+        envs: usize = 16,
+        /// Epochs in an episode.
+        epochs: usize = 25,
+        /// What the hosts learn from.
+        data: Data = Data::default(),
+        /// The network that seeds grow in.
+        host: Host = Host::cnn(default_widths(), default_kernel()),
+        /// Where seeds can grow.
+        slots: Vec<Slot> = vec![Slot::new("early", 0), Slot::new("mid", 1), Slot::new("late", 2)],
+        /// The most seeds that a host may hold at once, fossils included.
+        max_seeds: Option<usize> = None,
+        /// Whether a seed must earn its next stage.
+        gates: Gates = Gates::Permissive,
+        /// Takes every Advance automatically, and masks the op.
+        auto_advance: bool = false,
+        /// Epochs between measurements of each seed's contribution.
+        counterfactual_every: usize = 1,
+        /// How hosts and seeds are trained.
+        training: Training = Training::default(),
+        /// Who decides.
+        controller: ControllerKind = ControllerKind::Ppo,
+        /// What the controller is paid for.
+        reward: Reward = Reward::default(),
+        /// How the controller learns.
+        ppo: Ppo = Ppo::default(),
+        /// How the work is laid on the hardware.
+        engine: Engine = Engine::default(),
+        /// What is logged.
+        telemetry: Telemetry = Telemetry::default(),
+    }
+}
+
+settings! {
+    /// The data set and its handling.
+    Data {
+        /// Where the examples come from.
+        source: Source = Source::Demo,
+        /// Examples held out of the training set for validation; `None` is a tenth.
+        validation: Option<usize> = None,
+        /// A random 4-pixel shift and a random flip of each training image.
+        augment: bool = false,
+    }
+}
+
+settings! {
+    /// The training of hosts and seeds.
+    Training {
+        /// Examples in a batch.
+        batch_size: usize = 128,
+        /// Batches in an epoch; `None` is one pass over the training set.
+        batches_per_epoch: Option<usize> = None,
+        /// The learning rate of hosts and seeds.
+        lr: f64 = 0.05,
+        /// The optimiser of hosts and seeds.
+        optimizer: Optimizer = Optimizer::Sgd,
+        /// How the rate changes over an episode.
+        lr_schedule: LrSchedule = LrSchedule::Constant,
+        /// SGD's momentum, or AdamW's first beta.
+        momentum: f64 = 0.9,
+        /// The host's weight decay. Seeds have none.
+        weight_decay: f64 = 5e-4,
+        /// The norm that each host's and each seed's gradient is clipped to.
+        max_grad_norm: f64 = 1.0,
+        /// The momentum of BatchNorm's running statistics.
+        norm_momentum: f64 = 0.1,
+    }
+}
+
+settings! {
+    /// The score and the reward.
+    Reward {
+        /// What stands for quality in the reward.
+        family: RewardFamily = RewardFamily::Contribution,
+        /// Points of score paid for each unit of ln(1 + added parameters / host parameters).
+        rent: f64 = 2.0,
+        /// The weight of the seeds' contributions in the shaping potential.
+        contribution_weight: f64 = 0.25,
+        /// The weight of the seeds' stages in the shaping potential.
+        stage_weight: f64 = 0.5,
+    }
+}
+
+settings! {
+    /// Proximal policy optimisation.
+    Ppo {
+        /// Adam's learning rate.
+        lr: f64 = 3e-4,
+        /// The discount per decision.
+        gamma: f64 = 0.995,
+        /// The decay of the lambda-return.
+        lambda: f64 = 0.9,
+        /// How far a head's probability ratio may move from 1 before it is clipped.
+        clip: f64 = 0.2,
+        /// Passes over a round's episodes.
+        passes: usize = 4,
+        /// Minibatches of whole episodes in a pass.
+        minibatches: usize = 2,
+        /// The base weight of the entropy bonus.
+        entropy: f64 = 0.05,
+        /// Updates over which the base falls linearly to `entropy_floor`; `None` keeps it constant.
+        entropy_anneal_updates: Option<usize> = None,
+        /// Where annealing stops.
+        entropy_floor: f64 = 0.005,
+        /// The weight of the critic's loss.
+        value_weight: f64 = 0.5,
+        /// How far a value may move from its rollout value before it is clipped.
+        value_clip: Option<f64> = None,
+        /// The norm that the policy's gradient is clipped to.
+        max_grad_norm: f64 = 1.0,
+        /// An update stops once KL passes 1.5 times this.
+        target_kl: f64 = 0.05,
+        /// Whether an episode's end is the end of all reward.
+        episode_end: EpisodeEnd = EpisodeEnd::Terminal,
+        /// What the op head's advantage is measured from.
+        op_baseline: OpBaseline = OpBaseline::Expected,
+        /// Standardises observations with their running mean and deviation.
+        normalize_observations: bool = true,
+    }
+}
+
+settings! {
+    /// How the work is laid on the hardware. These change results only by rounding.
+    Engine {
+        /// Hosts that one worker trains together; `None` chooses from the scene and the machine.
+        cohort: Option<usize> = None,
+        /// Trains and validates hosts under bf16 autocast, in libtorch.
+        amp: bool = false,
+        /// Which code trains hosts on a CPU.
+        kernels: Kernels = Kernels::Auto,
+    }
+}
+
+settings! {
+    /// What a run logs.
+    Telemetry {
+        /// How much goes into `events.jsonl`.
+        events: EventLevel = EventLevel::Seeds,
+    }
+}
+
+/// Declares a choice between settings.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+    };
+}
+
+choice! {
+    /// The checks between a seed's stages.
+    Gates {
+        /// Every legal action succeeds.
+        Permissive,
+        /// Quality checks can make a legal Advance or Fossilize fail.
+        Strict,
+    }
+}
+
+choice! {
+    /// The optimiser of hosts and seeds.
+    Optimizer {
+        /// Stochastic gradient descent with momentum.
+        Sgd,
+        /// Adam with decoupled weight decay.
+        AdamW,
+    }
+}
+
+choice! {
+    /// The learning rate over an episode.
+    LrSchedule {
+        /// The same in every epoch.
+        Constant,
+        /// Half a cosine wave, from the full rate in the first epoch towards 0.
+        Cosine,
+    }
+}
+
+choice! {
+    /// What stands for quality in the reward.
+    RewardFamily {
+        /// Validation accuracy, shaped by the seeds' contributions.
+        Contribution,
+        /// 100 x (1 - validation loss / ln classes).
+        Loss,
+    }
+}
+
+choice! {
+    /// How PPO treats an episode's end.
+    EpisodeEnd {
+        /// Nothing follows.
+        Terminal,
+        /// The critic's value of the final observation follows.
+        Truncated,
+    }
+}
+
+choice! {
+    /// What is subtracted from the return to give the op head's advantage.
+    OpBaseline {
+        /// The policy's mean of Q(s, op) over ops.
+        Expected,
+        /// Q(s, op) of the op that was drawn.
+        Sampled,
+    }
+}
+
+choice! {
+    /// Which code trains hosts on a CPU.
+    Kernels {
+        /// The engine's vectorised kernels where the CPU and the host allow, else libtorch.
+        Auto,
+        /// libtorch, as on a GPU.
+        Libtorch,
+    }
+}
+
+choice! {
+    /// How much goes into `events.jsonl`. Each level includes those before it.
+    EventLevel {
+        /// Rollbacks and PPO's anomalies.
+        Anomalies,
+        /// Decisions other than Wait, and stage changes.
+        Decisions,
+        /// Every decision, and each epoch's losses and accuracy.
+        Epochs,
+        /// Each seed's telemetry, every epoch.
+        Seeds,
+        /// The policy's probabilities and values behind every decision.
+        Debug,
+    }
+}
+
+/// Where the examples come from. Paths in a scene file are relative to that file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Source {
+    /// 6,000 Fashion-MNIST images of 14x14 pixels, built into the binary.
+    Demo,
+    /// CIFAR-10, from the data folder; downloaded if it is missing.
+    Cifar10,
+    /// MNIST's four IDX files, gzipped or not.
+    #[non_exhaustive]
+    Idx {
+        /// The folder that holds them.
+        path: PathBuf,
+    },
+    /// A folder of images for each class.
+    #[non_exhaustive]
+    ImageFolder {
+        /// The folder that holds the class folders, or `train` and `test` folders of them.
+        path: PathBuf,
+        /// The side, in pixels, that every image is scaled and cropped to.
+        #[serde(default = "default_image_size")]
+        size: usize,
+    },
+}
+
+fn default_image_size() -> usize {
+    32
+}
+
+impl Source {
+    /// IDX files in the folder `path`.
+    pub fn idx(path: impl Into<PathBuf>) -> Self {
+        Self::Idx { path: path.into() }
+    }
+
+    /// Class folders under `path`, whose images become `size` pixels square.
+    pub fn image_folder(path: impl Into<PathBuf>, size: usize) -> Self {
+        Self::ImageFolder { path: path.into(), size }
+    }
+
+    fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::Demo | Self::Cifar10 => None,
+            Self::Idx { path } | Self::ImageFolder { path, .. } => Some(path),
+        }
+    }
+}
+
+/// The network that seeds grow in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Host {
+    /// Blocks of convolution, BatchNorm, ReLU and 2x2 max-pool; a global average; a linear layer.
+    #[non_exhaustive]
+    Cnn {
+        /// The channels of each block.
+        #[serde(default = "default_widths")]
+        widths: Vec<usize>,
+        /// The side of each convolution; odd.
+        #[serde(default = "default_kernel")]
+        kernel: usize,
+    },
+}
+
+fn default_widths() -> Vec<usize> {
+    vec![4, 8, 16]
+}
+
+fn default_kernel() -> usize {
+    1
+}
+
+/// The family of a host, which decides the blueprints on offer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HostKind {
+    Cnn,
+    Transformer,
+}
+
+impl Host {
+    /// A CNN with a block for each of `widths`.
+    pub fn cnn(widths: impl Into<Vec<usize>>, kernel: usize) -> Self {
+        Self::Cnn { widths: widths.into(), kernel }
+    }
+
+    pub(crate) fn kind(&self) -> HostKind {
+        match self {
+            Self::Cnn { .. } => HostKind::Cnn,
+        }
+    }
+
+    fn blocks(&self) -> usize {
+        match self {
+            Self::Cnn { widths, .. } => widths.len(),
+        }
+    }
+}
+
+/// A place in the host where a seed can grow.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Slot {
+    /// The slot's name in schedules, events and reports.
+    pub name: String,
+    /// The block that it follows, from 0.
+    pub block: usize,
+    /// Puts the slot ahead of its block's pool.
+    #[serde(default)]
+    pub before_pool: bool,
+}
+
+impl Slot {
+    /// A slot after block `block`.
+    pub fn new(name: impl Into<String>, block: usize) -> Self {
+        Self { name: name.into(), block, before_pool: false }
+    }
+}
+
+/// The built-in controllers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ControllerKind {
+    /// Always waits.
+    Static,
+    /// Draws uniformly from the legal actions.
+    Random,
+    /// Grows the listed seeds and fossilizes them.
+    Schedule(Vec<Planting>),
+    /// Germinates on plateaus, and keeps what contributes.
+    Heuristic,
+    /// The recurrent policy, which learns.
+    Ppo,
+}
+
+/// One seed of a `Schedule`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Planting {
+    /// The slot's name.
+    pub slot: String,
+    /// What to grow there.
+    pub blueprint: Blueprint,
+    /// The first epoch in which it may germinate.
+    #[serde(default = "first_epoch")]
+    pub from_epoch: usize,
+}
+
+fn first_epoch() -> usize {
+    1
+}
+
+impl Planting {
+    /// Grows `blueprint` in `slot` as early as possible.
+    pub fn new(slot: impl Into<String>, blueprint: Blueprint) -> Self {
+        Self { slot: slot.into(), blueprint, from_epoch: first_epoch() }
+    }
+}
+
+impl Scene {
+    /// The slots as the forward pass meets them. Every slot index anywhere refers to this order.
+    pub fn ordered_slots(&self) -> Vec<&Slot> {
+        let mut slots: Vec<_> = self.slots.iter().collect();
+        slots.sort_by_key(|&slot| (slot.block, !slot.before_pool, &slot.name));
+        slots
+    }
+
+    pub(crate) fn slot_names(&self) -> Vec<String> {
+        self.ordered_slots().iter().map(|slot| slot.name.clone()).collect()
+    }
+}
+
+impl Training {
+    /// The learning rate in `epoch` (from 1) of `epochs`.
+    pub(crate) fn rate(&self, epoch: usize, epochs: usize) -> f64 {
+        let progress = (epoch - 1) as f64 / epochs as f64;
+        match self.lr_schedule {
+            LrSchedule::Constant => self.lr,
+            LrSchedule::Cosine => self.lr * 0.5 * (1.0 + (std::f64::consts::PI * progress).cos()),
+        }
+    }
+}
