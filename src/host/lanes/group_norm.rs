@@ -1,0 +1,113 @@
+//! GroupNorm with one group. Each example is a lane, so its statistics need no reduction across lanes.
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::batch_norm::Affine;
+use super::vector::{Cpu, Lanes, Maps, Vector, relu, splat, through_relu};
+use crate::host::NORM_EPSILON;
+
+/// The mean of `term` over `values`, in four sums so that additions overlap.
+#[inline(always)]
+fn mean_of(cpu: Cpu, values: &[Lanes], term: impl Fn(Vector) -> Vector) -> Vector {
+    let (fours, rest) = values.as_chunks::<4>();
+    let mut sums = [splat(cpu, 0.0); 4];
+    for four in fours {
+        for (sum, value) in sums.iter_mut().zip(four) {
+            *sum += term(value.get(cpu));
+        }
+    }
+    for value in rest {
+        sums[0] += term(value.get(cpu));
+    }
+    (sums[0] + sums[1] + sums[2] + sums[3]) * (values.len() as f32).recip()
+}
+
+/// Also returns each group's mean and inverse deviation. A group is `group` values in a row.
+#[simd]
+pub(super) fn forward(
+    cpu: Cpu,
+    x: &Maps,
+    group: usize,
+    affine: Affine,
+    with_relu: bool,
+) -> (Maps, Vec<[Lanes; 2]>) {
+    let channels = x.shape.channels;
+    let mut y = x.reshaped(x.shape);
+    let mut moments = vec![[Lanes::default(); 2]; x.len() / group];
+    for ((input, output), moments) in x.chunks_exact(group).zip(y.chunks_exact_mut(group)).zip(&mut moments) {
+        let mean = mean_of(
+            cpu,
+            input,
+            #[inline(always)]
+            |value| value,
+        );
+        let variance = mean_of(
+            cpu,
+            input,
+            #[inline(always)]
+            |value| (value - mean) * (value - mean),
+        );
+        let inverse = splat(cpu, 1.0) / (variance + NORM_EPSILON).sqrt();
+        moments[0].set(mean);
+        moments[1].set(inverse);
+        for (channel, (&scale, &shift)) in affine.scale.iter().zip(affine.shift).enumerate() {
+            let (slope, mut at) = (inverse * scale, channel);
+            while at < group {
+                let value = (input[at].get(cpu) - mean).mul_add(slope, shift);
+                output[at].set(if with_relu { relu(cpu, value) } else { value });
+                at += channels;
+            }
+        }
+    }
+    (y, moments)
+}
+
+/// Turns `dy` into the input's gradient. `rectified` is the output, if a ReLU made it. `gradient`
+/// takes the scale's, then the shift's.
+#[simd]
+pub(super) fn backward(
+    cpu: Cpu,
+    x: &Maps,
+    rectified: Option<&Maps>,
+    dy: &mut Maps,
+    moments: &[[Lanes; 2]],
+    scale: &[f32],
+    gradient: &mut [f32],
+) {
+    let (channels, group) = (x.shape.channels, x.len() / moments.len());
+    let mut totals = vec![Lanes::default(); 2 * channels];
+    for (index, ((input, dy), [mean, inverse])) in
+        x.chunks_exact(group).zip(dy.chunks_exact_mut(group)).zip(moments).enumerate()
+    {
+        let (mean, inverse) = (mean.get(cpu), inverse.get(cpu));
+        let output = rectified.map(|y| &y[index * group..][..group]);
+        let (mut group_sum, mut group_products) = (splat(cpu, 0.0), splat(cpu, 0.0));
+        for (channel, &scale) in scale.iter().enumerate() {
+            let (mut sum, mut products, mut at) = (splat(cpu, 0.0), splat(cpu, 0.0), channel);
+            while at < group {
+                let mut passed = dy[at].get(cpu);
+                if let Some(output) = output {
+                    passed = through_relu(cpu, output[at].get(cpu), passed);
+                }
+                sum += passed;
+                products = passed.mul_add(input[at].get(cpu) - mean, products);
+                dy[at].set(passed * scale);
+                at += channels;
+            }
+            products *= inverse;
+            totals[channel].add(cpu, products);
+            totals[channels + channel].add(cpu, sum);
+            group_sum = sum.mul_add(scale, group_sum);
+            group_products = products.mul_add(scale, group_products);
+        }
+        let share = -inverse * (group as f32).recip();
+        let (slope, intercept) = (share * inverse * group_products, share * group_sum);
+        for (dy, input) in dy.iter_mut().zip(input) {
+            dy.set(dy.get(cpu).mul_add(inverse, (input.get(cpu) - mean).mul_add(slope, intercept)));
+        }
+    }
+    for (gradient, total) in gradient.iter_mut().zip(&totals) {
+        *gradient = total.get(cpu).reduce_sum();
+    }
+}

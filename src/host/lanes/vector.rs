@@ -1,0 +1,196 @@
+//! The unit of work, sixteen examples side by side, and buffers of it.
+
+use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, f32x16, i32x16};
+
+use crate::data::Shape;
+
+pub(in crate::host) const LANES: usize = 16;
+
+cfg_select! {
+    target_arch = "x86_64" => {
+        /// Proof that the CPU has the instructions that the kernels are compiled for.
+        pub(in crate::host) type Cpu = fearless_simd::Avx2;
+        pub(in crate::host) const NAME: &str = "avx2";
+        pub(in crate::host) fn detect() -> Option<Cpu> {
+            fearless_simd::Level::new().as_avx2()
+        }
+    }
+    target_arch = "aarch64" => {
+        /// Proof that the CPU has the instructions that the kernels are compiled for.
+        pub(in crate::host) type Cpu = fearless_simd::Neon;
+        pub(in crate::host) const NAME: &str = "neon";
+        pub(in crate::host) fn detect() -> Option<Cpu> {
+            fearless_simd::Level::new().as_neon()
+        }
+    }
+    _ => {
+        pub(in crate::host) type Cpu = fearless_simd::Fallback;
+        pub(in crate::host) const NAME: &str = "scalar";
+        pub(in crate::host) fn detect() -> Option<Cpu> {
+            None
+        }
+    }
+}
+
+pub(super) type Vector = f32x16<Cpu>;
+pub(super) type HalfVector = f32x8<Cpu>;
+
+/// One value of each of sixteen examples: a cache line.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(align(64))]
+pub(in crate::host) struct Lanes(pub [f32; LANES]);
+
+impl Lanes {
+    #[inline(always)]
+    pub(super) fn get(&self, cpu: Cpu) -> Vector {
+        Vector::load_array_ref(cpu, &self.0)
+    }
+
+    #[inline(always)]
+    pub(super) fn half(&self, cpu: Cpu, half: usize) -> HalfVector {
+        HalfVector::from_slice(cpu, &self.0[half * LANES / 2..][..LANES / 2])
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&mut self, value: Vector) {
+        value.store_array(&mut self.0);
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, cpu: Cpu, value: Vector) {
+        self.set(self.get(cpu) + value);
+    }
+}
+
+#[inline(always)]
+pub(super) fn splat(cpu: Cpu, value: f32) -> Vector {
+    Vector::splat(cpu, value)
+}
+
+/// Keeps a NaN, so that divergence reaches the loss.
+#[inline(always)]
+pub(super) fn relu(cpu: Cpu, x: Vector) -> Vector {
+    x.simd_lt(0.0).select(splat(cpu, 0.0), x)
+}
+
+/// `gradient` where a ReLU's `output` is positive, else 0.
+#[inline(always)]
+pub(super) fn through_relu(cpu: Cpu, output: Vector, gradient: Vector) -> Vector {
+    output.simd_le(0.0).select(splat(cpu, 0.0), gradient)
+}
+
+/// e^x to 2e-7 relative error, saturating near float32's ends: 2^n times a Taylor series of the rest.
+#[inline(always)]
+pub(super) fn exp(cpu: Cpu, x: Vector) -> Vector {
+    let x = x.simd_lt(-80.0).select(splat(cpu, -80.0), x.simd_gt(80.0).select(splat(cpu, 80.0), x));
+    let n = (x * std::f32::consts::LOG2_E).round_ties_even();
+    let rest = n.mul_add(-std::f32::consts::LN_2, x);
+    let mut series = splat(cpu, 1.0 / 720.0);
+    for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+        series = series.mul_add(rest, coefficient);
+    }
+    let power: Vector = ((n.to_int::<i32x16<Cpu>>() + 127) << 23).bitcast();
+    series * power
+}
+
+#[inline(always)]
+pub(super) fn sigmoid(cpu: Cpu, x: Vector) -> Vector {
+    splat(cpu, 1.0) / (exp(cpu, -x) + 1.0)
+}
+
+#[inline(always)]
+pub(super) fn tanh(cpu: Cpu, x: Vector) -> Vector {
+    sigmoid(cpu, x + x).mul_add(2.0, -1.0)
+}
+
+thread_local! {
+    /// Buffers to reuse, newest last: it is the likeliest to be in the cache, and needs no zeroing.
+    static SPARE: RefCell<Vec<Vec<Lanes>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// More than one training step of a deep host leaves behind.
+const MAX_SPARE: usize = 256;
+
+/// A batch's values at one layer: [blocks of 16 examples, height, width, channels].
+///
+/// The last block may have spare lanes. They hold finite values, and every gradient in them is 0.
+#[derive(Debug, Default)]
+pub(in crate::host) struct Maps {
+    values: Vec<Lanes>,
+    pub shape: Shape,
+    pub examples: usize,
+}
+
+impl Maps {
+    /// The contents are left over from an earlier use, and must all be written.
+    pub fn scratch(shape: Shape, examples: usize) -> Self {
+        let length = examples.div_ceil(LANES) * shape.len();
+        let spare = SPARE.with_borrow_mut(|spare| {
+            Some(spare.remove(spare.iter().rposition(|values| values.len() == length)?))
+        });
+        Self { values: spare.unwrap_or_else(|| vec![Lanes::default(); length]), shape, examples }
+    }
+
+    /// Scratch for the same examples in another shape.
+    pub fn reshaped(&self, shape: Shape) -> Self {
+        Self::scratch(shape, self.examples)
+    }
+
+    pub fn zeroed(mut self) -> Self {
+        self.values.fill(Lanes::default());
+        self
+    }
+
+    pub fn blocks(&self) -> std::slice::ChunksExact<'_, Lanes> {
+        self.values.chunks_exact(self.shape.len())
+    }
+
+    pub fn blocks_mut(&mut self) -> std::slice::ChunksExactMut<'_, Lanes> {
+        self.values.chunks_exact_mut(self.shape.len())
+    }
+
+    /// 1 in each lane of `block` that holds an example, else 0.
+    pub fn occupied(&self, block: usize) -> Lanes {
+        Lanes(std::array::from_fn(|lane| f32::from(block * LANES + lane < self.examples)))
+    }
+}
+
+impl Clone for Maps {
+    fn clone(&self) -> Self {
+        let mut copy = self.reshaped(self.shape);
+        copy.copy_from_slice(self);
+        copy
+    }
+}
+
+impl Deref for Maps {
+    type Target = [Lanes];
+
+    fn deref(&self) -> &[Lanes] {
+        &self.values
+    }
+}
+
+impl DerefMut for Maps {
+    fn deref_mut(&mut self) -> &mut [Lanes] {
+        &mut self.values
+    }
+}
+
+impl Drop for Maps {
+    fn drop(&mut self) {
+        let values = std::mem::take(&mut self.values);
+        if !values.is_empty() {
+            SPARE.with_borrow_mut(|spare| {
+                if spare.len() == MAX_SPARE {
+                    spare.remove(0);
+                }
+                spare.push(values);
+            });
+        }
+    }
+}

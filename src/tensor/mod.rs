@@ -1,0 +1,30 @@
+//! What lies under every network: devices, stored tensors, and the bridge to libtorch.
+
+mod device;
+mod ffi;
+mod store;
+
+pub use device::Devices;
+pub(crate) use device::{autocast, enter, enter_cpu, gpu_count, with_threads};
+#[cfg(feature = "internals")]
+pub use ffi::count_operations;
+pub(crate) use ffi::{keep_freed_memory, libtorch_version};
+pub(crate) use store::{Archive, write_atomically};
+
+use tch::{TchError, Tensor};
+
+/// Copies a float32 tensor of any shape, on any device, into a vector.
+pub(crate) fn read_back(tensor: &Tensor) -> Result<Vec<f32>, TchError> {
+    let mut values = vec![0.0; tensor.numel()];
+    tensor.f_copy_data(&mut values, tensor.numel())?;
+    Ok(values)
+}
+
+pub(crate) fn squared_norm(values: &[f32]) -> f32 {
+    // Eight separate sums vectorise; one would have to run in order.
+    let (chunks, rest) = values.as_chunks::<8>();
+    let sums = chunks
+        .iter()
+        .fold([0.0; 8], |sums: [f32; 8], chunk| std::array::from_fn(|i| sums[i] + chunk[i] * chunk[i]));
+    sums.iter().sum::<f32>() + rest.iter().map(|value| value * value).sum::<f32>()
+}
