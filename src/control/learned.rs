@@ -1,0 +1,153 @@
+//! The policy as a controller: learning in a run, or frozen and greedy after one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Controller, Decision, Observations, Reason, Round, observation_size};
+use crate::error::{Error, Result};
+use crate::lifecycle::{Action, HEADS, Head, Op};
+use crate::ppo::{Actor, Draw, HeadSpec, Inputs, Learner, Policy, Spec};
+use crate::random::{Key, Purpose};
+use crate::scene::{Blueprint, Scene};
+use crate::tensor::Archive;
+
+const FILE_KIND: &str = "policy";
+const FORMAT: u32 = 1;
+
+pub(crate) fn policy_spec(slots: usize) -> Spec {
+    let head = |head: Head| HeadSpec {
+        name: head.name(),
+        choices: head.size(slots),
+        hidden: if head == Head::Blueprint { vec![256, 128] } else { vec![128] },
+        entropy_weight: match head {
+            Head::Op | Head::Slot => 1.0,
+            Head::Style | Head::Target => 1.2,
+            Head::Speed | Head::Curve => 1.3,
+            Head::Blueprint | Head::Tempo => 1.5,
+        },
+    };
+    let (observation, vocabulary) = (observation_size(slots), Blueprint::ALL.len());
+    Spec {
+        observation,
+        tokens: slots,
+        vocabulary,
+        embedding: 4,
+        width: 256,
+        critic_hidden: 128,
+        heads: HEADS.map(head).into(),
+    }
+}
+
+pub(crate) fn save_policy(policy: &Policy, path: &Path) -> Result<()> {
+    let mut archive = Archive::default();
+    archive.put_field("slots", &policy.spec.tokens);
+    policy.save(&mut archive)?;
+    archive.write(path, FILE_KIND, FORMAT)
+}
+
+/// Reads a policy for a scene of `slots` slots.
+pub(crate) fn load_policy(path: &Path, slots: usize) -> Result<Policy> {
+    let load = || {
+        let archive = Archive::read(path, FILE_KIND, FORMAT)?;
+        let trained: usize = archive.field("slots")?;
+        if trained != slots {
+            return Err(format!("this policy was trained for {trained} slots, but the scene has {slots}"));
+        }
+        Policy::load(policy_spec(slots), &archive)
+    };
+    load().map_err(|cause| Error::in_file(path, cause))
+}
+
+fn query(actor: &mut Option<Actor>, policy: &Policy, observations: &Observations) -> Result<Vec<Draw>> {
+    let mask = |env: usize, head: usize, op: usize| {
+        let (head, op) = (HEADS[head], Op::ALL[op]);
+        op.uses(head).then(|| observations.situation(env).masks.of_head(head, op))
+    };
+    let actor = actor
+        .as_mut()
+        .ok_or_else(|| Error::Failure("the policy was asked to decide before its round began".to_owned()))?;
+    actor.act(
+        policy,
+        &Inputs { observations: observations.features(), tokens: observations.blueprints(), mask: &mask },
+    )
+}
+
+fn decisions(draws: Vec<Draw>) -> Vec<Decision> {
+    draws
+        .into_iter()
+        .map(|draw| Decision {
+            action: Action::from_choices(&draw.choices),
+            reason: Reason::Policy(Box::new(draw)),
+        })
+        .collect()
+}
+
+/// The probability of each choice that was made.
+pub(super) fn explain(draw: &Draw) -> String {
+    let used = HEADS
+        .iter()
+        .zip(&draw.probabilities)
+        .zip(&draw.choices)
+        .filter(|((_, probabilities), _)| !probabilities.is_empty());
+    let parts = used.map(|((head, probabilities), &choice)| {
+        format!("p({})={:.2}", head.name(), probabilities[usize::from(choice)])
+    });
+    parts.collect::<Vec<_>>().join(" ")
+}
+
+/// A policy in training, which draws its actions.
+pub(crate) struct Trainee {
+    pub learner: Learner,
+    actor: Option<Actor>,
+}
+
+impl Trainee {
+    pub fn new(learner: Learner) -> Self {
+        Self { learner, actor: None }
+    }
+
+    pub fn untrained(scene: &Scene) -> Result<Self> {
+        let stream = Key::of_run(scene.seed).stream(Purpose::PolicyWeights);
+        Ok(Self::new(Learner::new(Policy::new(policy_spec(scene.slots.len()), stream)?)))
+    }
+
+    /// For each environment, Q of its final observation and of an op drawn there.
+    pub fn bootstrap(&mut self, observations: &Observations) -> Result<Vec<f32>> {
+        Ok(query(&mut self.actor, &self.learner.policy, observations)?
+            .iter()
+            .map(|draw| draw.estimate.value)
+            .collect())
+    }
+}
+
+impl Controller for Trainee {
+    fn begin(&mut self, round: &Round) {
+        self.actor = Some(Actor::new(&self.learner.policy, round.streams(), false));
+    }
+
+    fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
+        query(&mut self.actor, &self.learner.policy, observations).map(decisions)
+    }
+}
+
+/// A trained policy, frozen with its normaliser, which takes its likeliest actions.
+pub(crate) struct Learned {
+    policy: Arc<Policy>,
+    actor: Option<Actor>,
+}
+
+impl Learned {
+    pub fn new(policy: Arc<Policy>) -> Self {
+        Self { policy, actor: None }
+    }
+}
+
+impl Controller for Learned {
+    fn begin(&mut self, round: &Round) {
+        self.actor = Some(Actor::new(&self.policy, round.streams(), true));
+    }
+
+    fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
+        query(&mut self.actor, &self.policy, observations).map(decisions)
+    }
+}

@@ -1,0 +1,104 @@
+//! Controllers, what they observe, and what they are paid.
+
+mod heuristic;
+mod learned;
+mod observation;
+mod reward;
+mod signals;
+mod simple;
+#[cfg(test)]
+mod tests;
+
+use std::any::Any;
+use std::borrow::Cow;
+
+use rand::RngExt;
+
+pub(crate) use learned::{Learned, Trainee, load_policy, policy_spec, save_policy};
+pub(crate) use observation::observation_size;
+pub use observation::{Observations, Situation};
+pub(crate) use reward::{Economy, ROLLBACK_PENALTY, Standing};
+pub use signals::{ActionFeedback, Signals};
+
+use crate::error::Result;
+use crate::lifecycle::Action;
+use crate::ppo::Draw;
+use crate::random::{Key, Purpose, Stream};
+use crate::scene::{ControllerKind, Scene};
+
+/// Chooses one action for every host after every epoch but the last.
+pub trait Controller: Any + Send + Sync {
+    /// Called when a round starts, to forget the last one.
+    fn begin(&mut self, _round: &Round) {}
+
+    /// Returns a decision for each environment, in order. An action that the masks do not allow is
+    /// refused and changes nothing. An error ends the run.
+    fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>>;
+}
+
+/// The round that is starting.
+#[derive(Debug, Clone, Copy)]
+pub struct Round {
+    pub(crate) key: Key,
+    pub(crate) envs: usize,
+}
+
+impl Round {
+    /// The number of environments.
+    pub fn envs(&self) -> usize {
+        self.envs
+    }
+
+    /// A seed for a controller's random choices in `env`, fixed by the scene's seed and the round.
+    pub fn seed(&self, env: usize) -> u64 {
+        self.stream(env).random()
+    }
+
+    fn stream(&self, env: usize) -> Stream {
+        Key { env, ..self.key }.stream(Purpose::Actions)
+    }
+
+    fn streams(&self) -> Vec<Stream> {
+        (0..self.envs).map(|env| self.stream(env)).collect()
+    }
+}
+
+/// An action, and why it was chosen.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Decision {
+    pub(crate) action: Action,
+    pub(crate) reason: Reason,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Reason {
+    Rule(Cow<'static, str>),
+    Policy(Box<Draw>),
+}
+
+impl Decision {
+    /// `reason` goes into the decision's event.
+    pub fn new(action: Action, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self { action, reason: Reason::Rule(reason.into()) }
+    }
+}
+
+impl Reason {
+    pub fn explain(&self) -> Cow<'static, str> {
+        match self {
+            Self::Rule(rule) => rule.clone(),
+            Self::Policy(draw) => learned::explain(draw).into(),
+        }
+    }
+}
+
+/// The scene's own controller, before any learning.
+pub(crate) fn controller_for(scene: &Scene) -> Result<Box<dyn Controller>> {
+    Ok(match &scene.controller {
+        ControllerKind::Static => Box::new(simple::Static),
+        ControllerKind::Random => Box::new(simple::Random::default()),
+        ControllerKind::Schedule(plantings) => Box::new(simple::Schedule::new(plantings, scene)),
+        ControllerKind::Heuristic => Box::new(heuristic::Heuristic::new(scene)),
+        ControllerKind::Ppo => Box::new(Trainee::untrained(scene)?),
+    })
+}

@@ -1,0 +1,211 @@
+//! The observation: 31 values for the host and 30 for each slot, filled column by column.
+
+use bevy_ecs::prelude::Resource;
+
+use super::signals::{HISTORY, squash};
+use super::{ActionFeedback, Signals};
+use crate::lifecycle::{Blend, Masks, Op, Rules, SeedStage, SeedView, SlotView};
+use crate::scene::Scene;
+
+const HOST_FEATURES: usize = 31;
+const SLOT_FEATURES: usize = 30;
+/// Rows that are filled together, so that they stay in the first-level cache from column to column.
+const TILE: usize = 16;
+
+pub(crate) fn observation_size(slots: usize) -> usize {
+    HOST_FEATURES + SLOT_FEATURES * slots
+}
+
+/// What a controller knows of one environment.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Situation<'a> {
+    /// How the host's training is going.
+    pub signals: &'a Signals,
+    /// What became of the last action.
+    pub feedback: ActionFeedback,
+    /// The slots, in [`Scene::ordered_slots`]' order.
+    pub slots: &'a [SlotView],
+    /// The legal actions.
+    pub masks: &'a Masks,
+}
+
+/// What every environment looks like after an epoch: as typed views, and as a policy's input.
+#[derive(Resource, Debug)]
+pub struct Observations {
+    slots: usize,
+    epochs: f32,
+    gamma: f32,
+    rules: Rules,
+    pub(crate) hosts: Vec<(Signals, ActionFeedback)>,
+    /// [envs, slots]
+    pub(crate) slot_views: Vec<SlotView>,
+    masks: Vec<Masks>,
+    features: Vec<f32>,
+    blueprints: Vec<i64>,
+}
+
+impl Observations {
+    pub(crate) fn new(scene: &Scene) -> Self {
+        let (envs, slots, rules) = (scene.envs, scene.slots.len(), Rules::of(scene));
+        Self {
+            slots,
+            epochs: scene.epochs as f32,
+            gamma: scene.ppo.gamma as f32,
+            rules,
+            hosts: vec![Default::default(); envs],
+            slot_views: vec![SlotView { stage: SeedStage::Dormant, seed: None }; envs * slots],
+            masks: vec![rules.masks(&[]); envs],
+            features: vec![0.0; envs * observation_size(slots)],
+            blueprints: vec![-1; envs * slots],
+        }
+    }
+
+    /// Each environment's situation, in order.
+    pub fn situations(&self) -> impl ExactSizeIterator<Item = Situation<'_>> {
+        (0..self.hosts.len()).map(|env| self.situation(env))
+    }
+
+    /// `[envs, 31 + 30 x slots]`, row by row. Every value is finite and within [-2, 2].
+    pub fn features(&self) -> &[f32] {
+        &self.features
+    }
+
+    /// `[envs, slots]`: the index of each slot's blueprint, or -1 if it has no seed.
+    pub fn blueprints(&self) -> &[i64] {
+        &self.blueprints
+    }
+
+    pub(crate) fn situation(&self, env: usize) -> Situation<'_> {
+        let (signals, feedback) = &self.hosts[env];
+        Situation {
+            signals,
+            feedback: *feedback,
+            slots: &self.slot_views[env * self.slots..][..self.slots],
+            masks: &self.masks[env],
+        }
+    }
+
+    /// One environment's features and blueprint indices.
+    pub(crate) fn row(&self, env: usize) -> (&[f32], &[i64]) {
+        let size = observation_size(self.slots);
+        (&self.features[env * size..][..size], &self.blueprints[env * self.slots..][..self.slots])
+    }
+
+    /// Derives masks, blueprint indices and features from the views.
+    pub(crate) fn encode(&mut self) {
+        for (env, masks) in self.masks.iter_mut().enumerate() {
+            *masks = self.rules.masks(&self.slot_views[env * self.slots..][..self.slots]);
+        }
+        for (index, view) in self.blueprints.iter_mut().zip(&self.slot_views) {
+            *index = view.seed.as_ref().map_or(-1, |seed| seed.blueprint as i64);
+        }
+        let (mut features, size) = (std::mem::take(&mut self.features), observation_size(self.slots));
+        let (mut situations, mut seeds) = (Vec::with_capacity(TILE), Vec::with_capacity(TILE));
+        for (tile, rows) in features.chunks_mut(TILE * size).enumerate() {
+            rows.fill(0.0);
+            situations.clear();
+            situations
+                .extend((0..rows.len() / size).map(|row| (row * size, self.situation(tile * TILE + row))));
+            host_columns(Columns { rows, sources: &situations, next: 0 }, self.epochs);
+            for slot in 0..self.slots {
+                let next = observation_size(slot);
+                // An empty slot is all 0, and one that is cooling down has only its stage.
+                for (row, situation) in &situations {
+                    let stage = situation.slots[slot].stage;
+                    rows[row + next + 1 + stage as usize] = f32::from(stage != SeedStage::Dormant);
+                }
+                seeds.clear();
+                seeds.extend(situations.iter().filter_map(|(row, situation)| {
+                    Some((*row, (situation.slots[slot].seed.as_ref()?, situation.slots)))
+                }));
+                seed_columns(Columns { rows, sources: &seeds, next }, slot, self.gamma);
+            }
+        }
+        self.features = features;
+    }
+}
+
+/// Writes successive columns of some rows. Each source comes with the start of its row.
+struct Columns<'a, T> {
+    rows: &'a mut [f32],
+    sources: &'a [(usize, T)],
+    next: usize,
+}
+
+impl<T> Columns<'_, T> {
+    fn push(&mut self, feature: impl Fn(&T) -> f32) {
+        for (row, source) in self.sources {
+            self.rows[row + self.next] = feature(source);
+        }
+        self.next += 1;
+    }
+}
+
+/// `value` within `limit` either way, as a share of it. A NaN counts as the limit.
+fn bounded(value: f32, limit: f32) -> f32 {
+    value.min(limit).max(-limit) * limit.recip()
+}
+
+fn host_columns(mut columns: Columns<Situation>, epochs: f32) {
+    let share = |host: &Situation, counted: usize| counted as f32 / host.slots.len().max(1) as f32;
+    columns.push(|host| host.signals.epoch as f32 / epochs);
+    columns.push(|host| host.signals.squashed_losses[HISTORY - 1]);
+    columns.push(|host| bounded(host.signals.loss_fall, 2.0));
+    columns.push(|host| host.signals.accuracy / 100.0);
+    columns.push(|host| bounded(host.signals.accuracy_rise, 10.0));
+    columns.push(|host| bounded(host.signals.plateau_epochs as f32, 20.0));
+    columns.push(|host| f32::from(host.signals.stabilised));
+    (0..HISTORY).for_each(|at| columns.push(|host| host.signals.squashed_losses[at]));
+    (0..HISTORY).for_each(|at| columns.push(|host| host.signals.accuracies[at] / 100.0));
+    columns.push(|host| host.signals.best_accuracy / 100.0);
+    columns.push(|host| squash(host.signals.best_loss));
+    columns.push(|host| {
+        let parameters: usize =
+            host.slots.iter().flat_map(|slot| &slot.seed).map(|seed| seed.parameters).sum();
+        ((1.0 + parameters as f32).ln() / 500_001_f32.ln()).min(2.0)
+    });
+    columns.push(|host| share(host, host.slots.iter().filter(|slot| slot.seed.is_some()).count()));
+    for stage in [SeedStage::Training, SeedStage::Blending, SeedStage::Holding] {
+        columns.push(|host| share(host, host.slots.iter().filter(|slot| slot.stage == stage).count()));
+    }
+    columns.push(|host| f32::from(host.feedback.succeeded));
+    Op::ALL.iter().for_each(|&op| columns.push(|host| f32::from(host.feedback.op == op)));
+    debug_assert_eq!(columns.next, HOST_FEATURES);
+}
+
+fn seed_columns(mut columns: Columns<(&SeedView, &[SlotView])>, slot: usize, gamma: f32) {
+    let alpha_sum = |slots: &[SlotView]| {
+        bounded(slots.iter().flat_map(|slot| &slot.seed).fold(0.0, |sum, seed| sum + seed.alpha), 3.0)
+    };
+    columns.push(|_| 1.0);
+    columns.next += SeedStage::COUNT;
+    columns.push(|(seed, _)| seed.alpha);
+    columns.push(|(seed, _)| seed.alpha_target);
+    columns.push(|(seed, _)| match seed.ramp_epochs_left {
+        0 => 0.0,
+        _ if seed.alpha_target >= seed.alpha && seed.alpha_target > 0.0 => 0.5,
+        _ => 1.0,
+    });
+    columns.push(|(seed, _)| seed.alpha_change);
+    columns.push(|(seed, _)| bounded(seed.ramp_epochs_left as f32, 8.0));
+    columns.push(|(seed, _)| match seed.blend {
+        Blend::Add => 0.0,
+        Blend::Multiply => 0.5,
+        Blend::Gate => 1.0,
+    });
+    columns.push(|(seed, _)| bounded(seed.contribution, 10.0));
+    columns.push(|(seed, _)| bounded(seed.velocity, 10.0));
+    columns.push(|(seed, _)| bounded(seed.epochs_in_stage as f32, 50.0));
+    columns.push(|(seed, _)| bounded(seed.gradients.norm, 10.0));
+    columns.push(|(seed, _)| seed.gradients.health);
+    columns.push(|(seed, _)| seed.previous_health);
+    columns.push(|(seed, _)| f32::from(seed.gradients.vanishing));
+    columns.push(|(seed, _)| f32::from(seed.gradients.exploding));
+    columns.push(|(seed, _)| bounded(seed.interaction_sum, 10.0));
+    columns.push(|(seed, _)| bounded(seed.interaction_max, 5.0));
+    columns.push(|(_, slots)| alpha_sum(&slots[..slot]));
+    columns.push(|(_, slots)| alpha_sum(&slots[slot + 1..]));
+    columns.push(|(seed, _)| seed.contribution_age.map_or(0.0, |age| gamma.powi(age as i32)));
+    debug_assert_eq!(columns.next, observation_size(slot + 1));
+}

@@ -1,0 +1,79 @@
+//! The controllers that need no judgement: Static, Random and Schedule.
+
+use rand::seq::IteratorRandom;
+
+use super::{Controller, Decision, Observations, Round, Situation};
+use crate::error::Result;
+use crate::lifecycle::{Action, Choices, HEADS, Op, SeedStage, Style, Target, Tempo};
+use crate::random::Stream;
+use crate::scene::{Planting, Scene};
+
+pub(super) struct Static;
+
+impl Controller for Static {
+    fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
+        Ok(observations.situations().map(|_| Decision::new(Action::Wait, "never acts")).collect())
+    }
+}
+
+/// Uniform over the legal ops, then over each head.
+#[derive(Default)]
+pub(super) struct Random(Vec<Stream>);
+
+impl Controller for Random {
+    fn begin(&mut self, round: &Round) {
+        self.0 = round.streams();
+    }
+
+    fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
+        let draw = |(situation, stream): (Situation, &mut Stream)| {
+            let mut choices = Choices::default();
+            for head in HEADS {
+                let mask = situation.masks.of_head(head, Op::ALL[usize::from(choices[0])]);
+                choices[head as usize] =
+                    (0..u64::BITS as u8).filter(|choice| mask >> choice & 1 == 1).choose(stream).unwrap_or(0);
+            }
+            Decision::new(Action::from_choices(&choices), "drawn uniformly")
+        };
+        Ok(observations.situations().zip(&mut self.0).map(draw).collect())
+    }
+}
+
+/// Takes each listed seed to a fossil as fast as the lifecycle allows.
+pub(super) struct Schedule(Vec<(usize, Planting)>);
+
+impl Schedule {
+    pub fn new(plantings: &[Planting], scene: &Scene) -> Self {
+        let names = scene.slot_names();
+        let located = |planting: &Planting| {
+            Some((names.iter().position(|name| *name == planting.slot)?, planting.clone()))
+        };
+        Self(plantings.iter().filter_map(located).collect())
+    }
+
+    fn choose(&self, situation: Situation) -> Decision {
+        let next_step = |&(slot, Planting { blueprint, from_epoch, .. }): &(usize, Planting)| {
+            let (style, tempo, target) = (Style::LinearAdd, Tempo::Fast, Target::Full);
+            let (rank, action, reason) = match situation.slots[slot].stage {
+                SeedStage::Germinated | SeedStage::Training => {
+                    (0, Action::Advance { slot }, "a listed seed is not blending yet")
+                }
+                SeedStage::Dormant if situation.signals.epoch >= from_epoch => {
+                    (1, Action::Germinate { slot, blueprint, style, tempo, target }, "a listed slot is empty")
+                }
+                SeedStage::Blending => (2, Action::Advance { slot }, "a listed seed is fully blended"),
+                SeedStage::Holding => (3, Action::Fossilize { slot }, "a listed seed is holding"),
+                _ => return None,
+            };
+            situation.masks.allows(action).then(|| (rank, Decision::new(action, reason)))
+        };
+        let first = self.0.iter().filter_map(next_step).min_by_key(|(rank, _)| *rank);
+        first.map_or_else(|| Decision::new(Action::Wait, "no listed slot can move"), |(_, decision)| decision)
+    }
+}
+
+impl Controller for Schedule {
+    fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
+        Ok(observations.situations().map(|situation| self.choose(situation)).collect())
+    }
+}

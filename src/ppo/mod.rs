@@ -1,0 +1,22 @@
+//! Recurrent PPO for factored actions. It knows nothing of hosts.
+//!
+//! An action is a choice from each of several heads. The first, the op, decides which of the others
+//! are used and what they may choose, and conditions the critic.
+
+mod actor;
+mod adam;
+mod batch;
+mod diagnostics;
+mod network;
+mod normalizer;
+mod policy;
+mod rollout;
+#[cfg(test)]
+mod tests;
+mod update;
+
+pub(crate) use actor::{Actor, Draw, Inputs};
+pub(crate) use diagnostics::{Anomaly, Report};
+pub(crate) use policy::{HeadSpec, Policy, Spec};
+pub(crate) use rollout::{Episode, Estimate, PerHead, Step};
+pub(crate) use update::Learner;

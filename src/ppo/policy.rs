@@ -1,0 +1,213 @@
+//! A policy's shape, its parameters and its normaliser.
+
+use std::sync::{Mutex, PoisonError};
+
+use rand::RngExt;
+use rand_distr::StandardNormal;
+use tch::Tensor;
+
+use super::network::Network;
+use super::normalizer::Normalizer;
+use crate::error::Result;
+use crate::random::Stream;
+use crate::tensor::{self, Archive};
+
+#[derive(Debug, Clone)]
+pub(crate) struct HeadSpec {
+    pub name: String,
+    /// At most 64.
+    pub choices: usize,
+    pub hidden: Vec<usize>,
+    pub entropy_weight: f64,
+}
+
+/// The sizes of a policy.
+#[derive(Debug, Clone)]
+pub(crate) struct Spec {
+    pub observation: usize,
+    /// Indices that come with each observation and are embedded; -1 is none.
+    pub tokens: usize,
+    pub vocabulary: usize,
+    pub embedding: usize,
+    /// Of the encoder and the LSTM.
+    pub width: usize,
+    pub critic_hidden: usize,
+    /// The op's first.
+    pub heads: Vec<HeadSpec>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Init {
+    Normal(f32),
+    Orthogonal(f64),
+    Constant(f32),
+    /// 1 for the LSTM's forget gate, 0 for its others.
+    ForgetBias,
+}
+
+/// A named part of the flat parameter vector.
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    pub name: String,
+    pub shape: Vec<usize>,
+    init: Init,
+}
+
+impl Entry {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    fn draw(&self, stream: &mut Stream) -> Result<Vec<f32>> {
+        let mut normal = |deviation: f32| {
+            (0..self.len()).map(|_| deviation * stream.sample::<f32, _>(StandardNormal)).collect::<Vec<_>>()
+        };
+        Ok(match self.init {
+            Init::Normal(deviation) => normal(deviation),
+            Init::Constant(value) => vec![value; self.len()],
+            Init::ForgetBias => (0..self.len()).map(|index| f32::from(4 * index / self.len() == 1)).collect(),
+            Init::Orthogonal(gain) => {
+                let (rows, columns) = (self.shape[0] as i64, self.shape[1] as i64);
+                let tall = Tensor::from_slice(&normal(1.0)).view([rows.max(columns), rows.min(columns)]);
+                let (q, r) = Tensor::f_linalg_qr(&tall, "reduced")?;
+                // QR alone favours some signs; this makes the draw uniform.
+                let q = q * r.diagonal(0, 0, 1).sign() * gain;
+                tensor::read_back(&if rows < columns { q.tr() } else { q })?
+            }
+        })
+    }
+}
+
+impl Spec {
+    /// Every tensor, in the order that [`Network::new`] takes them.
+    pub(super) fn layout(&self) -> Vec<Entry> {
+        let entry =
+            |name: &str, shape: &[usize], init| Entry { name: name.to_owned(), shape: shape.to_vec(), init };
+        let layer = |name: &str, inputs: usize, outputs: usize, gain: f64| {
+            let weight = entry(&format!("{name}.weight"), &[outputs, inputs], Init::Orthogonal(gain));
+            [weight, entry(&format!("{name}.bias"), &[outputs], Init::Constant(0.0))]
+        };
+        let mlp = |name: &str, sizes: &[usize], last_gain: f64| {
+            let gain = |index| if index + 2 == sizes.len() { last_gain } else { std::f64::consts::SQRT_2 };
+            let layers = sizes.windows(2).enumerate();
+            layers
+                .flat_map(|(index, pair)| layer(&format!("{name}.{index}"), pair[0], pair[1], gain(index)))
+                .collect::<Vec<_>>()
+        };
+        let width = self.width;
+        let norm = |name: &str| {
+            [("weight", 1.0), ("bias", 0.0)]
+                .map(|(part, value)| entry(&format!("{name}.{part}"), &[width], Init::Constant(value)))
+        };
+
+        let mut layout =
+            vec![entry("embedding.weight", &[self.vocabulary + 1, self.embedding], Init::Normal(0.02))];
+        layout.extend(layer(
+            "encoder",
+            self.observation + self.tokens * self.embedding,
+            width,
+            std::f64::consts::SQRT_2,
+        ));
+        layout.extend(norm("encoder_norm"));
+        layout.extend(
+            ["ih", "hh"].map(|side| {
+                entry(&format!("lstm.weight_{side}"), &[4 * width, width], Init::Orthogonal(1.0))
+            }),
+        );
+        layout.push(entry("lstm.bias_ih", &[4 * width], Init::ForgetBias));
+        layout.push(entry("lstm.bias_hh", &[4 * width], Init::Constant(0.0)));
+        layout.extend(norm("lstm_norm"));
+        for head in &self.heads {
+            layout.extend(mlp(
+                &format!("heads.{}", head.name),
+                &[&[width], &head.hidden[..], &[head.choices]].concat(),
+                0.01,
+            ));
+        }
+        layout.extend(mlp("critic", &[width + self.ops(), self.critic_hidden, 1], 1.0));
+        layout
+    }
+
+    pub fn ops(&self) -> usize {
+        self.heads[0].choices
+    }
+
+    pub fn parameters(&self) -> usize {
+        self.layout().iter().map(Entry::len).sum()
+    }
+}
+
+/// Everything needed to act. It runs on the CPU wherever the environments do.
+#[derive(Debug)]
+pub(crate) struct Policy {
+    pub spec: Spec,
+    pub(super) layout: Vec<Entry>,
+    /// Flat. Locked only to take a handle: a tensor may be sent to a thread, but not shared.
+    values: Mutex<Tensor>,
+    pub(super) normalizer: Normalizer,
+}
+
+impl Policy {
+    pub fn new(spec: Spec, mut stream: Stream) -> Result<Self> {
+        tensor::enter_cpu();
+        let values = spec.layout().iter().map(|entry| entry.draw(&mut stream)).collect::<Result<Vec<_>>>()?;
+        Ok(Self::assemble(Normalizer::new(spec.observation), spec, &values.concat()))
+    }
+
+    fn assemble(normalizer: Normalizer, spec: Spec, values: &[f32]) -> Self {
+        Self { layout: spec.layout(), spec, values: Mutex::new(Tensor::from_slice(values)), normalizer }
+    }
+
+    /// A handle on the parameters themselves, not a copy.
+    pub(super) fn values(&self) -> Tensor {
+        self.values.lock().unwrap_or_else(PoisonError::into_inner).shallow_clone()
+    }
+
+    /// The network on this thread, sharing the parameters.
+    pub(super) fn network(&self) -> Network {
+        tensor::enter_cpu();
+        let lengths: Vec<i64> = self.layout.iter().map(|entry| entry.len() as i64).collect();
+        let shaped = |(flat, entry): (Tensor, &Entry)| {
+            flat.view(&entry.shape.iter().map(|&size| size as i64).collect::<Vec<_>>()[..])
+        };
+        Network::new(
+            &self.spec,
+            self.values().split_with_sizes(lengths, 0).into_iter().zip(&self.layout).map(shaped).collect(),
+        )
+    }
+
+    pub fn save(&self, archive: &mut Archive) -> Result<()> {
+        let values = tensor::read_back(&self.values())?;
+        let mut rest = &values[..];
+        for entry in &self.layout {
+            archive.put(&entry.name, &entry.shape, rest.split_off(..entry.len()).unwrap_or_default());
+        }
+        archive.put_field("normalizer", &self.normalizer);
+        Ok(())
+    }
+
+    pub fn load(spec: Spec, archive: &Archive) -> Result<Self, String> {
+        let values = spec
+            .layout()
+            .iter()
+            .map(|entry| archive.tensor(&entry.name, &entry.shape))
+            .collect::<Result<Vec<_>, _>>()?;
+        let normalizer: Normalizer = archive.field("normalizer")?;
+        if !normalizer.fits(spec.observation) {
+            return Err(format!("the normalizer is not for {} values", spec.observation));
+        }
+        Ok(Self::assemble(normalizer, spec, &values.concat()))
+    }
+}
+
+impl Clone for Policy {
+    fn clone(&self) -> Self {
+        let Self { spec, layout, normalizer, .. } = self;
+        Self {
+            spec: spec.clone(),
+            layout: layout.clone(),
+            values: Mutex::new(self.values().copy()),
+            normalizer: normalizer.clone(),
+        }
+    }
+}

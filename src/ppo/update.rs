@@ -1,0 +1,227 @@
+//! The PPO update, from top to bottom.
+
+use rand::seq::SliceRandom;
+use rayon::prelude::*;
+use tch::Tensor;
+
+use super::adam::{Adam, Gradient};
+use super::batch::{Replay, column, even_parts, numbers, shards};
+use super::diagnostics::{Measures, Sample, Watch};
+use super::rollout::{Target, moments, targets};
+use super::{Anomaly, Episode, Policy, Report, Spec};
+use crate::error::Result;
+use crate::random::Stream;
+use crate::scene::Ppo;
+use crate::stop::Stop;
+use crate::tensor::{Archive, squared_norm};
+
+/// A policy with everything that its training carries from round to round.
+#[derive(Debug, Clone)]
+pub(crate) struct Learner {
+    pub policy: Policy,
+    adam: Adam,
+    updates: usize,
+    watch: Watch,
+}
+
+impl Learner {
+    pub fn new(policy: Policy) -> Self {
+        Self { adam: Adam::new(policy.spec.parameters()), policy, updates: 0, watch: Watch::default() }
+    }
+
+    /// Whether a recent anomaly has turned on debug telemetry.
+    pub fn is_debugging(&self) -> bool {
+        self.watch.is_debugging()
+    }
+
+    /// Learns from one round. An update that fails, is stopped or is not finite changes no parameter.
+    pub fn update(
+        &mut self,
+        episodes: &[Episode],
+        settings: &Ppo,
+        stream: Stream,
+        stop: &Stop,
+    ) -> Result<Report> {
+        let mut next = self.clone();
+        let mut report = next.optimise(episodes, settings, stream, stop)?;
+        if !report.anomalies.contains(&Anomaly::NonFinite) {
+            *self = next;
+            // Only now, so that the update saw observations as the rollout did.
+            if settings.normalize_observations {
+                self.policy.normalizer.learn(
+                    episodes.iter().flat_map(|episode| &episode.steps).map(|step| &step.observation[..]),
+                );
+            }
+        }
+        self.updates += 1;
+        self.watch.review(&mut report);
+        Ok(report)
+    }
+
+    fn entropy_weight(&self, settings: &Ppo) -> f64 {
+        let left = settings
+            .entropy_anneal_updates
+            .map_or(1.0, |length| (1.0 - self.updates as f64 / length as f64).max(0.0));
+        let floor = settings.entropy_floor.min(settings.entropy);
+        floor + left * (settings.entropy - floor)
+    }
+
+    fn optimise(
+        &mut self,
+        episodes: &[Episode],
+        settings: &Ppo,
+        mut stream: Stream,
+        stop: &Stop,
+    ) -> Result<Report> {
+        let objective = Objective {
+            episodes,
+            targets: targets(episodes, settings),
+            settings,
+            entropy_weight: self.entropy_weight(settings),
+        };
+        let mut order: Vec<usize> = (0..episodes.len()).collect();
+        let (mut measured, mut steps, mut finite, mut grad_norms) = (Vec::new(), 0, true, Default::default());
+        'passes: for _ in 0..settings.passes {
+            order.shuffle(&mut stream);
+            for minibatch in even_parts(&order, settings.minibatches) {
+                stop.check()?;
+                let (gradient, measures) = objective.differentiate(&self.policy, minibatch)?;
+                finite = (measures.policy_loss + measures.value_loss + gradient.norm).is_finite();
+                let too_far = f64::from(measures.kl()) > 1.5 * settings.target_kl;
+                measured.push(measures);
+                if self.is_debugging() {
+                    let mut rest = gradient.values();
+                    let norm = |entry: &super::policy::Entry| {
+                        (
+                            entry.name.clone(),
+                            squared_norm(rest.split_off(..entry.len()).unwrap_or_default()).sqrt(),
+                        )
+                    };
+                    grad_norms = self.policy.layout.iter().map(norm).collect();
+                }
+                if !finite || too_far {
+                    break 'passes;
+                }
+                self.adam.step(&mut self.policy, gradient, settings.lr, settings.max_grad_norm);
+                steps += 1;
+            }
+        }
+        let mut report = Report {
+            entropy_weight: objective.entropy_weight as f32,
+            explained_variance: objective.explained_variance(),
+            optimizer_steps: if finite { steps } else { 0 },
+            grad_norms,
+            ..Report::of(&measured, &self.policy.spec, settings.clip as f32)
+        };
+        report.anomalies.extend((!finite).then_some(Anomaly::NonFinite));
+        Ok(report)
+    }
+
+    pub fn save(&self, archive: &mut Archive) -> Result<()> {
+        self.adam.save(archive);
+        archive.put_field("updates", &self.updates);
+        archive.put_field("watch", &self.watch);
+        self.policy.save(archive)
+    }
+
+    pub fn load(spec: Spec, archive: &Archive) -> Result<Self, String> {
+        let adam = Adam::load(spec.parameters(), archive)?;
+        Ok(Self {
+            policy: Policy::load(spec, archive)?,
+            adam,
+            updates: archive.field("updates")?,
+            watch: archive.field("watch")?,
+        })
+    }
+}
+
+/// The loss on one round's episodes.
+pub(super) struct Objective<'a> {
+    pub episodes: &'a [Episode],
+    pub targets: Vec<Vec<Target>>,
+    pub settings: &'a Ppo,
+    pub entropy_weight: f64,
+}
+
+impl Objective<'_> {
+    pub fn differentiate(&self, policy: &Policy, minibatch: &[usize]) -> Result<(Gradient, Measures)> {
+        let steps = || minibatch.iter().flat_map(|&episode| &self.episodes[episode].steps);
+        let counts: Vec<usize> = (0..policy.spec.heads.len())
+            .map(|head| steps().filter(|step| step.chose(head)).count())
+            .collect();
+        let mut measures = Measures { steps: steps().count(), ..Measures::default() };
+        let shards = shards(self.episodes, minibatch).into_par_iter();
+        let parts = shards
+            .map(|shard| self.on_shard(policy, shard, &counts, measures.steps))
+            .collect::<Result<Vec<_>>>()?;
+        let mut gradients = Vec::new();
+        for (gradient, part) in parts {
+            gradients.push(gradient);
+            measures.policy_loss += part.policy_loss;
+            measures.value_loss += part.value_loss;
+            measures.samples.extend(part.samples);
+        }
+        let gradient = Gradient::sum(gradients);
+        measures.grad_norm = gradient.norm;
+        Ok((gradient, measures))
+    }
+
+    /// A shard's share of a minibatch of `steps` steps, in which each head chose `counts` times.
+    fn on_shard(
+        &self,
+        policy: &Policy,
+        shard: &[usize],
+        counts: &[usize],
+        steps: usize,
+    ) -> Result<(Vec<f32>, Measures)> {
+        let Ppo { clip, value_clip, value_weight, .. } = *self.settings;
+        let replay = Replay::new(policy, self.episodes, shard);
+        let target = |row: usize| self.targets[replay.places[row].0][replay.places[row].1];
+        let mut measures = Measures::default();
+
+        let (values, returns) =
+            (replay.values(), column((0..replay.steps.len()).map(|row| target(row).value)));
+        let mut errors = (&values - &returns).square();
+        if let Some(limit) = value_clip {
+            let before = column(replay.steps.iter().map(|step| step.estimate.value));
+            errors = errors.maximum(&((values - &before).clamp(-limit, limit) + before - returns).square());
+        }
+        let value_loss = errors.sum(None) * (0.5 / steps as f64);
+        measures.value_loss = numbers(&value_loss)?[0];
+        let mut loss: Tensor = value_loss * value_weight;
+
+        for (head, spec) in policy.spec.heads.iter().enumerate() {
+            let Some(choices) = replay.choices(head) else { continue };
+            let rows = || choices.rows.iter().copied();
+            let advantages = column(
+                rows().map(|row| if head == 0 { target(row).op_advantage } else { target(row).advantage }),
+            );
+            let ratios = (&choices.log_probs
+                - column(rows().map(|row| replay.steps[row].estimate.log_probs[head])))
+            .exp();
+            let gains = (&ratios * &advantages).minimum(&(ratios.clamp(1.0 - clip, 1.0 + clip) * advantages));
+            let share = 1.0 / counts[head] as f64;
+            let policy_loss = gains.sum(None) * -share;
+            loss = loss + &policy_loss
+                - choices.entropy.sum(None) * (share * spec.entropy_weight * self.entropy_weight);
+
+            measures.policy_loss += numbers(&policy_loss)?[0];
+            let seen = rows().zip(numbers(&ratios)?).zip(numbers(&choices.entropy)?);
+            measures.samples.extend(seen.map(|((row, ratio), entropy)| Sample {
+                place: replay.places[row],
+                head,
+                ratio,
+                entropy,
+            }));
+        }
+        Ok((replay.gradient(&loss)?, measures))
+    }
+
+    /// The share of the returns' variance that the rollout's values foresaw.
+    fn explained_variance(&self) -> f32 {
+        let returns = self.targets.iter().flatten().map(|target| target.value);
+        let values = self.episodes.iter().flat_map(|episode| &episode.steps).map(|step| step.estimate.value);
+        1.0 - moments(returns.clone().zip(values).map(|(actual, foreseen)| actual - foreseen)).1
+            / moments(returns).1.max(1e-12)
+    }
+}

@@ -1,0 +1,200 @@
+//! The entities of the world and their state.
+//!
+//! An environment has slots, and a slot may have a seed; despawning one despawns what it holds.
+//! Query order is not stable, so anything that needs an order sorts by [`Environment`] or [`Place`].
+
+use bevy_ecs::prelude::*;
+use bevy_ecs::query::QueryData;
+
+use crate::control::Decision;
+use crate::host::{Design, Effect, Weights};
+use crate::lifecycle::{Blend, Curve, GradientHealth, Ramp, SeedStage, SeedView, SlotView, Tempo};
+use crate::ppo::Step;
+use crate::scene::Blueprint;
+
+/// Marks an environment: one host and its episode.
+#[derive(Component, Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Environment {
+    /// Its index in the round, from 0.
+    pub index: usize,
+}
+
+/// Which slot an entity is, or is the seed of.
+#[derive(Component, Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Place {
+    /// The environment's index.
+    pub env: usize,
+    /// The slot's index in [`Scene::ordered_slots`](crate::scene::Scene::ordered_slots).
+    pub slot: usize,
+}
+
+/// An environment's slots, in order.
+#[derive(Component, Debug)]
+#[relationship_target(relationship = SlotOf, linked_spawn)]
+pub(crate) struct Slots(Vec<Entity>);
+
+#[derive(Component, Debug)]
+#[relationship(relationship_target = Slots)]
+pub(crate) struct SlotOf(pub Entity);
+
+/// A slot's seed.
+#[derive(Component, Debug)]
+#[relationship_target(relationship = SeedOf, linked_spawn)]
+pub(crate) struct Occupant(Entity);
+
+impl Occupant {
+    pub fn seed(&self) -> Entity {
+        self.0
+    }
+}
+
+#[derive(Component, Debug)]
+#[relationship(relationship_target = Occupant)]
+pub(crate) struct SeedOf(pub Entity);
+
+/// How many seeds a slot has had, which keys the weights of its latest.
+#[derive(Component, Debug, Default)]
+pub(crate) struct Sown(pub usize);
+
+/// A host's mean training loss in this epoch.
+#[derive(Component, Debug, Default)]
+pub(crate) struct TrainLoss(pub f32);
+
+/// A host's or a seed's weights after the last healthy epoch.
+#[derive(Component, Debug)]
+pub(crate) struct Snapshot(pub Weights);
+
+/// An environment's decision in this epoch.
+#[derive(Component, Debug, Default)]
+pub(crate) struct Chosen(pub Option<Decision>);
+
+/// An environment's steps on their way to the rollout buffer.
+#[derive(Component, Debug, Default)]
+pub(crate) struct Transitions {
+    /// Decided, and awaiting its reward.
+    pub pending: Option<Step>,
+    pub completed: Option<Step>,
+}
+
+/// What a seed was built from.
+#[derive(Component, Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlueprintId(pub Blueprint);
+
+/// How a seed joins its host, and its parameter count when it does so that way.
+#[derive(Component, Debug, Clone, Copy)]
+pub(crate) struct Joint {
+    pub blend: Blend,
+    pub parameters: usize,
+}
+
+/// The ramp that a seed takes when it enters Blending.
+#[derive(Component, Debug, Clone, Copy)]
+pub(crate) struct FirstRamp {
+    pub tempo: Tempo,
+    pub curve: Curve,
+}
+
+/// A seed's weight in its host.
+#[derive(Component, Debug, Clone, Copy, Default)]
+pub(crate) struct Alpha {
+    pub value: f32,
+    pub target: f32,
+    /// In the last Advance.
+    pub change: f32,
+}
+
+/// The epochs since something began, and the host's accuracy when it did.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Span {
+    pub epochs: usize,
+    pub accuracy: f32,
+}
+
+#[derive(Component, Debug, Clone, Copy, Default)]
+pub(crate) struct SinceGermination(pub Span);
+
+#[derive(Component, Debug, Clone, Copy, Default)]
+pub(crate) struct InStage(pub Span);
+
+/// A seed's [`GradientHealth::health`] an epoch ago.
+#[derive(Component, Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct GradientHealthPrev(pub f32);
+
+/// The epochs since a seed's contribution was measured, if it ever was.
+#[derive(Component, Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CounterfactualAge(pub Option<usize>);
+
+/// A seed's last measured effect, and the smoothed change in its contribution.
+#[derive(Component, Debug, Clone, Copy, Default)]
+pub(crate) struct Contribution {
+    pub effect: Effect,
+    pub velocity: f32,
+}
+
+/// What decides how a seed runs.
+#[derive(QueryData)]
+pub(crate) struct Form {
+    pub place: &'static Place,
+    pub stage: &'static SeedStage,
+    pub blueprint: &'static BlueprintId,
+    pub joint: &'static Joint,
+    pub alpha: &'static Alpha,
+    pub ramp: Option<&'static Ramp>,
+}
+
+impl FormItem<'_, '_> {
+    pub fn design(&self) -> Design {
+        Design { slot: self.place.slot, blueprint: self.blueprint.0, blend: self.joint.blend }
+    }
+}
+
+/// A seed's plain data.
+#[derive(QueryData)]
+pub(crate) struct Seed {
+    pub entity: Entity,
+    pub slot: &'static SeedOf,
+    pub form: Form,
+    pub first_ramp: &'static FirstRamp,
+    life: &'static SinceGermination,
+    in_stage: &'static InStage,
+    contribution: &'static Contribution,
+    measured: &'static CounterfactualAge,
+    gradients: &'static GradientHealth,
+    previous_health: &'static GradientHealthPrev,
+}
+
+impl SeedItem<'_, '_> {
+    /// `accuracy` is the host's now.
+    pub fn view(&self, accuracy: f32) -> SeedView {
+        let (form, effect) = (&self.form, self.contribution.effect);
+        SeedView {
+            blueprint: form.blueprint.0,
+            blend: form.joint.blend,
+            parameters: form.joint.parameters,
+            alpha: form.alpha.value,
+            alpha_target: form.alpha.target,
+            alpha_change: form.alpha.change,
+            ramp_epochs_left: form.ramp.map_or(0, Ramp::steps_left),
+            age: self.life.0.epochs,
+            epochs_in_stage: self.in_stage.0.epochs,
+            gain_in_stage: accuracy - self.in_stage.0.accuracy,
+            gain_since_germination: accuracy - self.life.0.accuracy,
+            contribution: effect.contribution,
+            velocity: self.contribution.velocity,
+            contribution_age: self.measured.0,
+            interaction_sum: effect.interaction_sum,
+            interaction_max: effect.interaction_max,
+            gradients: *self.gradients,
+            previous_health: self.previous_health.0,
+        }
+    }
+
+    pub fn slot_view(&self, accuracy: f32) -> SlotView {
+        SlotView { stage: *self.form.stage, seed: Some(self.view(accuracy)) }
+    }
+}

@@ -1,0 +1,127 @@
+//! What happened in an epoch, as `events.jsonl` tells it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use bevy_ecs::prelude::Resource;
+use serde::Serialize;
+
+use super::Place;
+use crate::lifecycle::{Action, Blend, SeedStage};
+use crate::ppo::Anomaly;
+use crate::scene::{Blueprint, EventLevel};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct Event {
+    pub round: usize,
+    pub epoch: usize,
+    /// `None` for what concerns the whole round.
+    pub env: Option<usize>,
+    #[serde(flatten)]
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum Kind {
+    Rollback {
+        cause: &'static str,
+        first_bad_epoch: usize,
+    },
+    Epoch {
+        train_loss: f32,
+        val_loss: f32,
+        val_accuracy: f32,
+        /// Of the decision before this epoch.
+        reward: Option<f32>,
+    },
+    Seed {
+        slot: usize,
+        blueprint: Blueprint,
+        blend: Blend,
+        stage: SeedStage,
+        epochs_in_stage: usize,
+        gain_in_stage: f32,
+        alpha: f32,
+        contribution: Option<f32>,
+        grad_norm: f32,
+        grad_health: f32,
+        grad_vanishing: bool,
+        grad_exploding: bool,
+        grad_ratio: f32,
+        parameters: usize,
+        host_parameters: usize,
+    },
+    Decision {
+        #[serde(flatten)]
+        action: Action,
+        succeeded: bool,
+        reason: Cow<'static, str>,
+    },
+    Policy {
+        value: f32,
+        expected_value: f32,
+        probabilities: BTreeMap<String, Vec<f32>>,
+    },
+    Stage {
+        slot: usize,
+        blueprint: Option<Blueprint>,
+        from: SeedStage,
+        to: SeedStage,
+    },
+    Anomaly(Anomaly),
+}
+
+impl Kind {
+    /// The least level that logs it.
+    pub fn level(&self) -> EventLevel {
+        match self {
+            Self::Rollback { .. } | Self::Anomaly(_) => EventLevel::Anomalies,
+            Self::Decision { action: Action::Wait, .. } | Self::Epoch { .. } => EventLevel::Epochs,
+            Self::Decision { .. } | Self::Stage { .. } => EventLevel::Decisions,
+            Self::Seed { .. } => EventLevel::Seeds,
+            Self::Policy { .. } => EventLevel::Debug,
+        }
+    }
+}
+
+/// A change of stage, of a seed or of the slot that it left.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct StageChange {
+    pub place: Place,
+    pub blueprint: Option<Blueprint>,
+    pub from: SeedStage,
+    pub to: SeedStage,
+}
+
+/// How many seeds of one blueprint met each fate in one slot, over a round.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub(crate) struct Fates {
+    pub germinated: usize,
+    pub fossilized: usize,
+    pub pruned: usize,
+}
+
+/// What systems have reported.
+#[derive(Resource, Debug, Default)]
+pub(super) struct Journal {
+    /// Of this epoch, until Record turns them into events.
+    pub changes: Vec<StageChange>,
+    /// Of the epoch that ran last.
+    pub events: Vec<Event>,
+    /// Of this round, by slot and blueprint.
+    pub fates: BTreeMap<(usize, Blueprint), Fates>,
+    pub rollbacks: usize,
+}
+
+impl Journal {
+    pub fn note(&mut self, change: StageChange) {
+        if let Some(blueprint) = change.blueprint {
+            let fates = self.fates.entry((change.place.slot, blueprint)).or_default();
+            fates.germinated += usize::from(change.to == SeedStage::Germinated);
+            fates.fossilized += usize::from(change.to == SeedStage::Fossilized);
+            fates.pruned += usize::from(change.to == SeedStage::Pruned);
+        }
+        self.changes.push(change);
+    }
+}

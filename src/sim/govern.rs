@@ -1,0 +1,160 @@
+//! Govern: catches a host that diverges, and takes it back to its last healthy epoch.
+
+use std::collections::VecDeque;
+
+use bevy_ecs::prelude::*;
+
+use super::components::{Environment, Place, Seed, Snapshot, TrainLoss};
+use super::networks::Networks;
+use super::nursery::Nursery;
+use super::resources::{Clock, Engine};
+use super::validate::EarlierSignals;
+use crate::control::Signals;
+use crate::data::Part;
+use crate::error::Result;
+use crate::host::Weights;
+use crate::lifecycle::GradientHealth;
+
+/// Healthy losses that are remembered.
+const WINDOW: usize = 20;
+/// A loss is bad above both this many times their mean, and this many deviations over it.
+const BAD_ABOVE: (f32, f32) = (3.0, 6.0);
+/// Bad epochs running that make a divergence.
+const PATIENCE: usize = 3;
+
+/// The governor's finding on an epoch.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) enum Verdict {
+    #[default]
+    Healthy,
+    /// Bad, but not yet for long enough.
+    Suspect,
+    Diverged {
+        cause: &'static str,
+        first_bad_epoch: usize,
+    },
+}
+
+/// The governor's watch over one host.
+#[derive(Component, Debug, Default)]
+pub(super) struct Vigil {
+    healthy_losses: VecDeque<f32>,
+    bad_epochs: usize,
+    pub verdict: Verdict,
+}
+
+impl Vigil {
+    fn is_bad(&self, loss: f32) -> bool {
+        let count = self.healthy_losses.len() as f32;
+        let mean = self.healthy_losses.iter().sum::<f32>() / count;
+        let deviation =
+            (self.healthy_losses.iter().map(|loss| (loss - mean).powi(2)).sum::<f32>() / count).sqrt();
+        count > 0.0 && loss > BAD_ABOVE.0 * mean && loss > mean + BAD_ABOVE.1 * deviation
+    }
+
+    /// `finite` says whether everything but the validation `loss` is.
+    pub fn review(&mut self, epoch: usize, loss: f32, finite: bool) {
+        let diverged = |cause| Verdict::Diverged { cause, first_bad_epoch: epoch - self.bad_epochs };
+        self.verdict = if !finite || !loss.is_finite() {
+            diverged("a loss or weight is not finite")
+        } else if !self.is_bad(loss) {
+            Verdict::Healthy
+        } else if self.bad_epochs + 1 == PATIENCE {
+            diverged("the loss has soared for 3 epochs")
+        } else {
+            Verdict::Suspect
+        };
+        self.bad_epochs = if self.verdict == Verdict::Suspect { self.bad_epochs + 1 } else { 0 };
+        if self.verdict == Verdict::Healthy {
+            self.healthy_losses.push_front(loss);
+            self.healthy_losses.truncate(WINDOW);
+        }
+    }
+
+    fn has_diverged(&self) -> bool {
+        matches!(self.verdict, Verdict::Diverged { .. })
+    }
+}
+
+/// The sorted indices of the environments whose vigil passes `test`.
+fn envs_where(hosts: &Query<(&Environment, &Vigil)>, test: impl Fn(&Vigil) -> bool) -> Vec<usize> {
+    let mut envs: Vec<usize> =
+        hosts.iter().filter(|(_, vigil)| test(vigil)).map(|(env, _)| env.index).collect();
+    envs.sort_unstable();
+    envs
+}
+
+/// The environment that a host or a seed belongs to.
+type Owner = AnyOf<(&'static Environment, &'static Place)>;
+
+fn is_among(envs: &[usize], (host, seed): (Option<&Environment>, Option<&Place>)) -> bool {
+    host.map(|env| env.index)
+        .or(seed.map(|place| place.env))
+        .is_some_and(|env| envs.binary_search(&env).is_ok())
+}
+
+pub(super) fn diagnose(clock: Res<Clock>, mut hosts: Query<(&Signals, &TrainLoss, &Weights, &mut Vigil)>) {
+    for (signals, train_loss, weights, mut vigil) in &mut hosts {
+        vigil.review(clock.epoch, signals.loss, train_loss.0.is_finite() && weights.is_finite());
+    }
+}
+
+/// Restores each diverged host and its fossils without their momentum, and prunes its live seeds.
+pub(super) fn roll_back(
+    hosts: Query<(&Environment, &Vigil)>,
+    seeds: Query<Seed>,
+    mut networks: Query<(Owner, &mut Weights, &Snapshot)>,
+    mut nursery: Nursery,
+) {
+    let diverged = envs_where(&hosts, Vigil::has_diverged);
+    if diverged.is_empty() {
+        return;
+    }
+    nursery.journal.rollbacks += diverged.len();
+    for (_, mut weights, snapshot) in networks.iter_mut().filter(|(owner, ..)| is_among(&diverged, *owner)) {
+        weights.clone_from(&snapshot.0);
+        weights.clear_momentum();
+    }
+    for seed in seeds.iter().filter(|seed| diverged.binary_search(&seed.form.place.env).is_ok()) {
+        if seed.form.stage.is_live() {
+            nursery.remove(&seed);
+        } else {
+            nursery.commands.entity(seed.entity).insert(GradientHealth::default());
+        }
+    }
+}
+
+/// Validates the restored hosts, so that nothing later sees the bad values.
+pub(super) fn revalidate(
+    engine: Res<Engine>,
+    networks: Networks,
+    hosts: Query<(&Environment, &Vigil)>,
+    mut signals: Query<(&Environment, &mut Signals, &EarlierSignals)>,
+) -> Result<()> {
+    let diverged = envs_where(&hosts, Vigil::has_diverged);
+    if diverged.is_empty() {
+        return Ok(());
+    }
+    let restored =
+        networks.blended().into_iter().filter(|network| diverged.binary_search(&network.env).is_ok());
+    let results =
+        engine.0.evaluate(restored.map(|network| (network, vec![0])).collect(), Part::Validation)?;
+    for (env, mut signals, earlier) in &mut signals {
+        if let Ok(index) = diverged.binary_search(&env.index) {
+            *signals = earlier.0.after(results[index][0].loss(), results[index][0].accuracy());
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn take_snapshots(
+    hosts: Query<(&Environment, &Vigil)>,
+    mut networks: Query<(Owner, &Weights, &mut Snapshot)>,
+) {
+    let healthy = envs_where(&hosts, |vigil| vigil.verdict == Verdict::Healthy);
+    for (_, weights, mut snapshot) in networks.iter_mut().filter(|(owner, ..)| is_among(&healthy, *owner)) {
+        // A rollback clears the optimiser's state, so that needs no copy.
+        snapshot.0.values.clone_from(&weights.values);
+        snapshot.0.statistics.clone_from(&weights.statistics);
+    }
+}

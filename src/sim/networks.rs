@@ -1,0 +1,49 @@
+//! Gathering entities into the networks that the trainer runs.
+
+use bevy_ecs::prelude::*;
+use bevy_ecs::system::SystemParam;
+use smallvec::SmallVec;
+
+use super::components::{Environment, Form, FormItem};
+use crate::host::{Design, Graft, Network, Role, Weights};
+use crate::lifecycle::{Blend, Ramp, SeedStage};
+
+/// The seed as the trainer sees it; `None` while it does not run.
+fn graft<W>(form: &FormItem, weights: W) -> Option<Graft<W>> {
+    let (role, design) = match form.stage {
+        SeedStage::Germinated => return None,
+        SeedStage::Training => (Role::Isolated, Design { blend: Blend::Add, ..form.design() }),
+        _ if form.ramp.is_some_and(Ramp::is_falling) => (Role::Frozen, form.design()),
+        _ => (Role::Blended, form.design()),
+    };
+    Some(Graft { design, role, alpha: form.alpha.value, weights })
+}
+
+/// Every environment's network, in order, with the seeds that run.
+pub(super) fn assemble<'a, W>(
+    hosts: impl Iterator<Item = (&'a Environment, W)>,
+    seeds: impl Iterator<Item = (FormItem<'a, 'a>, W)>,
+) -> Vec<Network<W>> {
+    let mut networks: Vec<_> =
+        hosts.map(|(env, host)| Network { env: env.index, host, seeds: SmallVec::new() }).collect();
+    networks.sort_unstable_by_key(|network| network.env);
+    for (form, weights) in seeds {
+        networks[form.place.env].seeds.extend(graft(&form, weights));
+    }
+    networks.iter_mut().for_each(|network| network.seeds.sort_unstable_by_key(|seed| seed.design.slot));
+    networks
+}
+
+/// Read-only access to the networks.
+#[derive(SystemParam)]
+pub(super) struct Networks<'w, 's> {
+    hosts: Query<'w, 's, (&'static Environment, &'static Weights)>,
+    pub seeds: Query<'w, 's, (Form, &'static Weights)>,
+}
+
+impl Networks<'_, '_> {
+    /// Every environment's network, in order, with the seeds that affect its output.
+    pub fn blended(&self) -> Vec<Network<&Weights>> {
+        assemble(self.hosts.iter(), self.seeds.iter().filter(|(form, _)| form.alpha.value > 0.0))
+    }
+}

@@ -1,0 +1,61 @@
+//! Where a scene runs, as opposed to what it computes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::data::{Dataset, Outline, Store};
+use crate::error::Result;
+use crate::host::{Trainer, check_fit};
+use crate::scene::Scene;
+use crate::stop::Stop;
+use crate::tensor::Devices;
+
+/// The devices and the data folder of a simulation.
+///
+/// The default is every visible GPU or else the CPU, and the folder and downloading that
+/// `ESPER_DATA_DIR` and `ESPER_NO_DOWNLOAD` ask for.
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub(crate) devices: Devices,
+    pub(crate) store: Store,
+    pub(crate) stop: Stop,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { devices: Devices::auto(), store: Store::default(), stop: Stop::default() }
+    }
+}
+
+impl Options {
+    /// Trains hosts on `devices`.
+    pub fn devices(self, devices: Devices) -> Self {
+        Self { devices, ..self }
+    }
+
+    /// Looks for CIFAR-10 in `folder`, and downloads it there.
+    pub fn data_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.store.folder = folder.into();
+        self
+    }
+
+    /// Makes missing data an error instead of a download.
+    pub fn no_download(mut self) -> Self {
+        self.store.download = false;
+        self
+    }
+
+    /// Everything that can be checked without reading data.
+    pub(crate) fn check(&self, scene: &Scene) -> Result<()> {
+        scene.check()?;
+        Outline::of_source(&scene.data.source)
+            .map_or(Ok(()), |outline| check_fit(scene, &outline, self.devices.is_cpu()))
+    }
+
+    pub(crate) fn trainer(&self, scene: &Scene) -> Result<Trainer> {
+        self.check(scene)?;
+        let data = Dataset::load(&scene.data, &self.store, &self.stop)?;
+        check_fit(scene, &data.outline(), self.devices.is_cpu())?;
+        Trainer::new(scene, Arc::new(data), self.devices.clone(), self.stop.clone())
+    }
+}

@@ -1,0 +1,103 @@
+//! Record: the rollout buffer and the epoch's events.
+
+use bevy_ecs::prelude::*;
+
+use super::components::{Chosen, Environment, TrainLoss, Transitions};
+use super::events::{Event, Journal, Kind, StageChange};
+use super::govern::{Verdict, Vigil};
+use super::resources::{Clock, Engine, Pilot, Rollout, Settings};
+use crate::control::{ActionFeedback, Decision, Observations, ROLLBACK_PENALTY, Reason};
+use crate::lifecycle::{HEADS, SeedStage, SeedView};
+use crate::scene::EventLevel;
+
+pub(super) fn fill_rollout(
+    mut rollout: ResMut<Rollout>,
+    mut hosts: Query<(&Environment, &mut Transitions, &Vigil)>,
+) {
+    for (env, mut transitions, vigil) in &mut hosts {
+        let steps = &mut rollout.episodes[env.index].steps;
+        steps.extend(transitions.completed.take());
+        // Epoch t's decision is step t - 1, and the one before the first bad epoch pays.
+        if let Verdict::Diverged { first_bad_epoch: epoch @ 2.., .. } = vigil.verdict {
+            steps[epoch - 2].reward -= ROLLBACK_PENALTY;
+        }
+    }
+}
+
+pub(super) fn emit_events(
+    (scene, clock, engine, pilot): (Res<Settings>, Res<Clock>, Res<Engine>, Res<Pilot>),
+    (observations, rollout): (Res<Observations>, Res<Rollout>),
+    mut hosts: Query<(&Environment, &TrainLoss, &Vigil, &ActionFeedback, &mut Chosen)>,
+    journal: ResMut<Journal>,
+) {
+    let debugging = pilot.trainee().is_some_and(|trainee| trainee.learner.is_debugging());
+    // An anomaly raises the detail only where every epoch is logged, so a quiet log stays small.
+    let level = if debugging && scene.telemetry.events >= EventLevel::Epochs {
+        EventLevel::Debug
+    } else {
+        scene.telemetry.events
+    };
+    let Journal { changes, events, .. } = journal.into_inner();
+    events.clear();
+    changes.sort_by_key(|change| change.place);
+    let mut changes = changes.drain(..).peekable();
+    for (env, train_loss, vigil, feedback, mut chosen) in hosts.iter_mut().sort::<&Environment>() {
+        let mut emit = |kind: Kind| {
+            if kind.level() <= level {
+                events.push(Event { round: clock.round, epoch: clock.epoch, env: Some(env.index), kind });
+            }
+        };
+        if let Verdict::Diverged { cause, first_bad_epoch } = vigil.verdict {
+            emit(Kind::Rollback { cause, first_bad_epoch });
+        }
+        let situation = observations.situation(env.index);
+        let (val_loss, val_accuracy) = (situation.signals.loss, situation.signals.accuracy);
+        let reward = rollout.episodes[env.index].steps.last().map(|step| step.reward);
+        emit(Kind::Epoch { train_loss: train_loss.0, val_loss, val_accuracy, reward });
+        for (slot, view) in situation.slots.iter().enumerate() {
+            if let Some(seed) = &view.seed {
+                emit(telemetry(slot, view.stage, seed, engine.0.catalog.host.parameters()));
+            }
+        }
+        if let Some(Decision { action, reason }) = chosen.0.take() {
+            emit(Kind::Decision { action, succeeded: feedback.succeeded, reason: reason.explain() });
+            if let (Reason::Policy(draw), EventLevel::Debug) = (reason, level) {
+                let used = HEADS
+                    .iter()
+                    .map(|head| head.name())
+                    .zip(draw.probabilities)
+                    .filter(|(_, values)| !values.is_empty());
+                emit(Kind::Policy {
+                    value: draw.estimate.value,
+                    expected_value: draw.estimate.expected_value,
+                    probabilities: used.collect(),
+                });
+            }
+        }
+        while let Some(StageChange { place, blueprint, from, to }) =
+            changes.next_if(|change| change.place.env == env.index)
+        {
+            emit(Kind::Stage { slot: place.slot, blueprint, from, to });
+        }
+    }
+}
+
+fn telemetry(slot: usize, stage: SeedStage, seed: &SeedView, host_parameters: usize) -> Kind {
+    Kind::Seed {
+        slot,
+        blueprint: seed.blueprint,
+        blend: seed.blend,
+        stage,
+        epochs_in_stage: seed.epochs_in_stage,
+        gain_in_stage: seed.gain_in_stage,
+        alpha: seed.alpha,
+        contribution: seed.contribution_age.map(|_| seed.contribution),
+        grad_norm: seed.gradients.norm,
+        grad_health: seed.gradients.health,
+        grad_vanishing: seed.gradients.vanishing,
+        grad_exploding: seed.gradients.exploding,
+        grad_ratio: seed.gradients.ratio,
+        parameters: seed.parameters,
+        host_parameters,
+    }
+}

@@ -1,0 +1,85 @@
+//! What all environments share.
+
+use std::ops::Deref;
+
+use bevy_ecs::prelude::*;
+
+use crate::control::{Controller, Trainee};
+use crate::data::Batches;
+use crate::host::{Design, Trainer};
+use crate::ppo::{Episode, Report};
+use crate::random::Key;
+use crate::scene::Scene;
+
+/// Where the simulation is.
+#[derive(Resource, Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Clock {
+    /// The round that is running or has just ended, from 1.
+    pub round: usize,
+    /// The epoch that is running or has just ended, from 1.
+    pub epoch: usize,
+    pub(super) epochs: usize,
+    pub(super) seed: u64,
+    pub(super) unseen: bool,
+}
+
+impl Clock {
+    /// Whether this is the episode's last epoch.
+    pub fn is_last_epoch(&self) -> bool {
+        self.epoch == self.epochs
+    }
+
+    pub(super) fn tick(&mut self) {
+        (self.round, self.epoch) =
+            if self.is_last_epoch() { (self.round + 1, 1) } else { (self.round, self.epoch + 1) };
+    }
+
+    pub(super) fn key(&self, env: usize) -> Key {
+        Key { seed: self.seed, unseen: self.unseen, round: self.round, env }
+    }
+}
+
+#[derive(Resource)]
+pub(super) struct Settings(pub Scene);
+
+impl Deref for Settings {
+    type Target = Scene;
+
+    fn deref(&self) -> &Scene {
+        &self.0
+    }
+}
+
+#[derive(Resource)]
+pub(super) struct Engine(pub Trainer);
+
+/// The round's batches.
+#[derive(Resource)]
+pub(super) struct Feed(pub Batches);
+
+/// Seeds that every host starts with, as fossils.
+#[derive(Resource, Default)]
+pub(super) struct Inheritance(pub Vec<Design>);
+
+/// The controller in charge.
+#[derive(Resource)]
+pub(super) struct Pilot(pub Box<dyn Controller>);
+
+impl Pilot {
+    /// The controller, if it is one that learns.
+    pub fn trainee(&self) -> Option<&Trainee> {
+        (&*self.0 as &dyn std::any::Any).downcast_ref()
+    }
+
+    pub fn trainee_mut(&mut self) -> Option<&mut Trainee> {
+        (&mut *self.0 as &mut dyn std::any::Any).downcast_mut()
+    }
+}
+
+/// The round's episodes so far, by environment, and the update that they led to.
+#[derive(Resource, Default)]
+pub(super) struct Rollout {
+    pub episodes: Vec<Episode>,
+    pub update: Option<Report>,
+}

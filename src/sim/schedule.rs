@@ -1,0 +1,127 @@
+//! The whole epoch: its sets in order, and the systems of each.
+
+use std::time::Instant;
+
+use bevy_ecs::prelude::*;
+use bevy_ecs::schedule::{LogLevel, ScheduleBuildSettings, SingleThreadedExecutor};
+
+use super::resources::Clock;
+use super::{act, advance, decide, govern, learn, observe, record, reward, spawn, train, validate};
+use crate::error::{Error, Result};
+
+/// The parts of an epoch, in the order that they run.
+#[derive(SystemSet, Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EpochSet {
+    /// At a round's start: fresh hosts, empty slots, and a controller with no memory.
+    Spawn,
+    /// One epoch for every host and its seeds; gradient statistics; age counters tick.
+    Train,
+    /// Loss, accuracy and counterfactuals; the host's signals.
+    Validate,
+    /// Catches divergence and rolls back.
+    Govern,
+    /// Completes the previous decision's transition, now that its effect is known.
+    Reward,
+    /// Fills the [`Observations`](crate::Observations).
+    Observe,
+    /// One query of the controller. Skipped in the last epoch, like the next two, so that the
+    /// network that was scored is the one that remains.
+    Decide,
+    /// Applies the actions.
+    Act,
+    /// Automatic transitions, alpha ramps and cool-downs.
+    Advance,
+    /// Fills the rollout buffer, and emits events.
+    Record,
+    /// At a round's end: the PPO update.
+    Learn,
+}
+
+use EpochSet::{Act, Advance, Decide, Govern, Learn, Observe, Record, Reward, Spawn, Train, Validate};
+
+impl EpochSet {
+    /// Every set, in order.
+    pub const ALL: &[Self] =
+        &[Spawn, Train, Validate, Govern, Reward, Observe, Decide, Act, Advance, Record, Learn];
+}
+
+pub(super) fn epoch() -> Schedule {
+    let mut schedule = Schedule::default();
+    // Parallelism lives inside Train, Validate and Learn, where the time goes.
+    schedule.set_executor(SingleThreadedExecutor::new());
+    schedule.set_build_settings(ScheduleBuildSettings {
+        ambiguity_detection: LogLevel::Error,
+        ..Default::default()
+    });
+    schedule.add_systems((
+        (spawn::spawn_round, decide::begin_round).chain().in_set(Spawn),
+        (train::train_networks.pipe(note_fault), train::tick_ages).chain().in_set(Train),
+        validate::validate_networks.pipe(note_fault).in_set(Validate),
+        (govern::diagnose, govern::roll_back, govern::revalidate.pipe(note_fault), govern::take_snapshots)
+            .chain()
+            .in_set(Govern),
+        reward::pay.in_set(Reward),
+        observe::observe.in_set(Observe),
+        decide::decide.pipe(note_fault).in_set(Decide),
+        act::apply_actions.in_set(Act),
+        (advance::auto_advance, advance::step_ramps, advance::remove_faded, advance::cool_down)
+            .chain()
+            .in_set(Advance),
+        (record::fill_rollout, record::emit_events).chain().in_set(Record),
+        learn::update_policy.pipe(note_fault).in_set(Learn),
+    ));
+    schedule.configure_sets(Spawn.run_if(|clock: Res<Clock>| clock.epoch == 1));
+    schedule.configure_sets((Decide, Act, Advance).run_if(|clock: Res<Clock>| !clock.is_last_epoch()));
+    schedule.configure_sets(Learn.run_if(|clock: Res<Clock>| clock.is_last_epoch()));
+
+    // Each set is followed by users' systems and then by its lap, which the next set waits for.
+    for (index, &set) in EpochSet::ALL.iter().enumerate() {
+        schedule.configure_sets((set.run_if(no_fault), After(set).run_if(no_fault), Lap(set)).chain());
+        schedule.add_systems((move |mut stopwatch: ResMut<Stopwatch>| stopwatch.lap(set)).in_set(Lap(set)));
+        if let Some(&next) = EpochSet::ALL.get(index + 1) {
+            schedule.configure_sets(Lap(set).before(next));
+        }
+    }
+    schedule
+}
+
+/// Users' systems that follow a set.
+#[derive(SystemSet, Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct After(pub EpochSet);
+
+#[derive(SystemSet, Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct Lap(EpochSet);
+
+/// The error that ended an epoch early. No set runs after one.
+#[derive(Resource, Debug, Default)]
+pub(super) struct Fault(pub Option<Error>);
+
+fn note_fault(In(result): In<Result<()>>, mut fault: ResMut<Fault>) {
+    fault.0 = fault.0.take().or(result.err());
+}
+
+fn no_fault(fault: Res<Fault>) -> bool {
+    fault.0.is_none()
+}
+
+/// The time spent in each set.
+#[derive(Resource, Debug)]
+pub(super) struct Stopwatch {
+    pub last: Instant,
+    pub seconds: [f64; EpochSet::ALL.len()],
+}
+
+impl Default for Stopwatch {
+    fn default() -> Self {
+        Self { last: Instant::now(), seconds: Default::default() }
+    }
+}
+
+impl Stopwatch {
+    fn lap(&mut self, set: EpochSet) {
+        let now = Instant::now();
+        self.seconds[set as usize] += (now - self.last).as_secs_f64();
+        self.last = now;
+    }
+}
