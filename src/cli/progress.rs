@@ -1,0 +1,135 @@
+//! What the terminal shows. Output is a courtesy: a closed or full stream never stops the work.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::host::Trainer;
+use crate::run::{Metrics, Summary, Watcher};
+use crate::scene::Scene;
+use crate::sim::Simulation;
+
+/// How long plain output may stay silent while work goes on.
+const HEARTBEAT: Duration = Duration::from_secs(30);
+
+pub(super) fn say(line: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// A bar with speed and time left on a terminal, and an occasional plain line elsewhere.
+pub(super) struct Progress {
+    bar: ProgressBar,
+    unit: &'static str,
+    last_line: Mutex<Instant>,
+}
+
+impl Progress {
+    pub fn new(unit: &'static str) -> Self {
+        let style =
+            ProgressStyle::with_template("{wide_bar} {msg}").unwrap_or_else(|_| ProgressStyle::default_bar());
+        Self {
+            bar: ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear),
+            unit,
+            last_line: Mutex::new(Instant::now()),
+        }
+    }
+
+    pub fn advance(&self, steps: usize, total: usize) {
+        self.bar.set_length(total as u64);
+        self.bar.inc(steps as u64);
+        let status = || {
+            format!(
+                "{}/{total} {}, {:.1}/s, {} left",
+                self.bar.position(),
+                self.unit,
+                self.rate(),
+                HumanDuration(self.time_left())
+            )
+        };
+        if !self.bar.is_hidden() {
+            self.bar.set_message(status());
+        } else if self.last_line.lock().is_ok_and(|last| last.elapsed() > HEARTBEAT) {
+            self.say(status());
+        }
+    }
+
+    fn rate(&self) -> f64 {
+        self.bar.position() as f64 / self.bar.elapsed().as_secs_f64()
+    }
+
+    fn time_left(&self) -> Duration {
+        let left = self.bar.length().unwrap_or(0).saturating_sub(self.bar.position());
+        Duration::try_from_secs_f64(left as f64 / self.rate()).unwrap_or_default()
+    }
+
+    pub fn say(&self, line: impl Display) {
+        self.bar.suspend(|| say(line));
+        if let Ok(mut last) = self.last_line.lock() {
+            *last = Instant::now();
+        }
+    }
+}
+
+/// Says which environments train on which device.
+pub(super) fn say_placement(trainer: &Trainer, envs: usize) {
+    for (index, device) in trainer.devices.names().iter().enumerate() {
+        let own: Vec<usize> = (0..envs).filter(|&env| trainer.device_of(env) == index).collect();
+        let span = |run: &[usize]| {
+            if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
+        };
+        let spans: Vec<String> = own.chunk_by(|a, b| a + 1 == *b).map(span).collect();
+        let spans = if spans.is_empty() { "none".to_owned() } else { spans.join(", ") };
+        say(format_args!(
+            "{device}: environments {spans} (cohorts of {}, {} kernels)",
+            trainer.cohort,
+            trainer.kernels()
+        ));
+    }
+}
+
+/// Shows a training run.
+pub(super) struct RunDisplay<'a> {
+    scene: &'a Scene,
+    /// With the env-steps that were left at the start.
+    progress: Option<(Progress, usize)>,
+}
+
+impl<'a> RunDisplay<'a> {
+    pub fn new(scene: &'a Scene) -> Self {
+        Self { scene, progress: None }
+    }
+}
+
+impl Watcher for RunDisplay<'_> {
+    fn started(&mut self, simulation: &Simulation, summary: &Summary) {
+        let Scene { rounds, envs, epochs, .. } = *self.scene;
+        say(self.scene.to_ron().unwrap_or_default().trim_end());
+        say_placement(simulation.trainer(), envs);
+        if summary.rounds_done > 0 {
+            say(format_args!("resuming after round {}", summary.rounds_done));
+        }
+        self.progress = Some((Progress::new("env-steps"), (rounds - summary.rounds_done) * envs * epochs));
+    }
+
+    fn epoch_ended(&mut self, _: &Simulation) {
+        self.progress.iter().for_each(|(progress, total)| progress.advance(self.scene.envs, *total));
+    }
+
+    fn round_ended(&mut self, metrics: &Metrics) {
+        let Some((progress, _)) = &self.progress else { return };
+        let Metrics { round, val_score, val_accuracy, added_parameters, time, .. } = metrics;
+        let learning = metrics.update.as_ref().map(|update| {
+            format!("  kl {:.4}  explained {:5.2}", update.approx_kl, update.explained_variance)
+        });
+        progress.say(format_args!(
+            "round {round:>3}/{}  score {val_score:5.1}  accuracy {val_accuracy:4.1}  added {added_parameters:5.0}{}  {:.0} env-steps/s  {:#} left",
+            self.scene.rounds,
+            learning.unwrap_or_default(),
+            time.env_steps_per_s,
+            HumanDuration(progress.time_left()),
+        ));
+    }
+}

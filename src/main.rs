@@ -1,0 +1,5 @@
+//! The `esper-sim` command.
+
+fn main() -> std::process::ExitCode {
+    esper_sim::cli::main()
+}

@@ -1,0 +1,105 @@
+//! Checkpoints. Hosts are made afresh each round from keyed streams, so the learner and a position
+//! in the logs are all that a resume needs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Summary;
+use super::logs::Lengths;
+use crate::control::policy_spec;
+use crate::error::{Error, Result};
+use crate::ppo::Learner;
+use crate::scene::{ControllerKind, Scene};
+use crate::tensor::Archive;
+
+pub(super) const CHECKPOINTS: &str = "checkpoints";
+const FILE_KIND: &str = "checkpoint";
+const FORMAT: u32 = 1;
+const KEPT: usize = 2;
+
+/// How far a run had come.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Position {
+    pub summary: Summary,
+    pub logs: Lengths,
+}
+
+pub(super) struct Checkpoints(PathBuf);
+
+impl Checkpoints {
+    pub fn in_folder(run: &Path) -> Self {
+        Self(run.join(CHECKPOINTS))
+    }
+
+    /// Each file's round and path, newest first.
+    fn list(&self) -> Result<Vec<(usize, PathBuf)>> {
+        if !self.0.exists() {
+            return Ok(Vec::new());
+        }
+        let entries = fs::read_dir(&self.0).map_err(|cause| Error::in_file(&self.0, cause))?;
+        let numbered = |path: PathBuf| {
+            let round = path
+                .file_name()?
+                .to_str()?
+                .strip_prefix("round-")?
+                .strip_suffix(".safetensors")?
+                .parse()
+                .ok()?;
+            Some((round, path))
+        };
+        let mut found: Vec<_> = entries.flatten().filter_map(|entry| numbered(entry.path())).collect();
+        found.sort_by(|a, b| b.cmp(a));
+        Ok(found)
+    }
+
+    /// The newest checkpoint that is whole, if any was ever written.
+    pub fn latest(&self, scene: &Scene) -> Result<Option<(Position, Option<Learner>)>> {
+        let load = |path: &Path| {
+            let archive = Archive::read(path, FILE_KIND, FORMAT)?;
+            let learns = scene.controller == ControllerKind::Ppo;
+            let learner =
+                learns.then(|| Learner::load(policy_spec(scene.slots.len()), &archive)).transpose()?;
+            Ok::<_, String>((archive.field("position")?, learner))
+        };
+        let files = self.list()?;
+        for (_, path) in &files {
+            match load(path) {
+                Ok(checkpoint) => return Ok(Some(checkpoint)),
+                Err(cause) => tracing::warn!("passing over the checkpoint {}: {cause}", path.display()),
+            }
+        }
+        if files.is_empty() {
+            return Ok(None);
+        }
+        Err(Error::in_file(
+            &self.0,
+            "no checkpoint here can be read; restore one, or delete this folder to run again from round 1",
+        ))
+    }
+
+    pub fn write(&self, position: &Position, learner: Option<&Learner>) -> Result<()> {
+        let round = position.summary.rounds_done;
+        let mut archive = Archive::default();
+        archive.put_field("position", position);
+        learner.map_or(Ok(()), |learner| learner.save(&mut archive))?;
+        fs::create_dir_all(&self.0).map_err(|cause| Error::writing(&self.0, cause))?;
+        archive.write(&self.0.join(format!("round-{round:06}.safetensors")), FILE_KIND, FORMAT)?;
+
+        // Any of a later round was found damaged, and a partial one was left by a kill.
+        let kept: Vec<PathBuf> = self
+            .list()?
+            .into_iter()
+            .filter(|(of, _)| *of <= round)
+            .take(KEPT)
+            .map(|(_, path)| path)
+            .collect();
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let ours = entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with("round-"))
+            .map(|entry| entry.path());
+        ours.filter(|path| !kept.contains(path))
+            .try_for_each(|path| fs::remove_file(&path).map_err(|cause| Error::writing(&path, cause)))
+    }
+}

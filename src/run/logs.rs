@@ -1,0 +1,138 @@
+//! The files that a run appends to. A checkpoint records their lengths and a resume cuts them back
+//! to those, so no line is lost or doubled.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{FORMAT, Metrics, tensorboard};
+use crate::error::{Error, Result};
+use crate::sim::Event;
+
+pub(crate) const METRICS: &str = "metrics.jsonl";
+pub(crate) const EVENTS: &str = "events.jsonl";
+const TENSORBOARD: &str = "tensorboard/events.out.tfevents.0.esper-sim";
+
+/// Each log's length in bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lengths {
+    metrics: u64,
+    events: u64,
+    tensorboard: u64,
+}
+
+struct Log {
+    path: PathBuf,
+    file: File,
+    length: u64,
+}
+
+impl Log {
+    fn open(path: PathBuf, length: u64) -> Result<Self> {
+        let open = || {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let file = File::options().create(true).append(true).open(&path)?;
+            if file.metadata()?.len() >= length {
+                return file.set_len(length).map(|()| (file, length));
+            }
+            // Deleting a log is how users make room on a full disk; the run is worth more than its past.
+            let mut aside = path.clone().into_os_string();
+            aside.push(".incomplete");
+            tracing::warn!("{} is shorter than the checkpoint recorded, so it starts afresh", path.display());
+            if file.metadata()?.len() > 0 {
+                fs::rename(&path, aside)?;
+            }
+            Ok((File::options().create(true).append(true).open(&path)?, 0))
+        };
+        let (file, length) = open().map_err(|cause| Error::writing(&path, cause))?;
+        Ok(Self { path, file, length })
+    }
+
+    fn blame(&self, result: io::Result<()>) -> Result<()> {
+        result.map_err(|cause| Error::writing(&self.path, cause))
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let written = self.file.write_all(bytes);
+        match written {
+            Ok(()) => self.length += bytes.len() as u64,
+            // A full disk must not leave half a line.
+            Err(_) => drop(self.file.set_len(self.length)),
+        }
+        self.blame(written)
+    }
+
+    fn append_lines(&mut self, values: impl Iterator<Item = impl Serialize>) -> Result<()> {
+        let mut lines = Vec::new();
+        for value in values {
+            self.blame(serde_json::to_writer(&mut lines, &value).map_err(Into::into))?;
+            lines.push(b'\n');
+        }
+        self.append(&lines)
+    }
+}
+
+pub(crate) struct Logs {
+    metrics: Log,
+    events: Log,
+    tensorboard: Log,
+    /// As the last finished round left them.
+    finished: Lengths,
+}
+
+#[derive(Serialize)]
+struct EventLine<'a> {
+    format: u32,
+    #[serde(flatten)]
+    event: &'a Event,
+}
+
+impl Logs {
+    pub fn open(folder: &Path, lengths: Lengths) -> Result<Self> {
+        let mut logs = Self {
+            metrics: Log::open(folder.join(METRICS), lengths.metrics)?,
+            events: Log::open(folder.join(EVENTS), lengths.events)?,
+            tensorboard: Log::open(folder.join(TENSORBOARD), lengths.tensorboard)?,
+            finished: lengths,
+        };
+        if logs.tensorboard.length == 0 {
+            logs.tensorboard.append(&tensorboard::header())?;
+        }
+        logs.mark();
+        Ok(logs)
+    }
+
+    fn mark(&mut self) {
+        self.finished = Lengths {
+            metrics: self.metrics.length,
+            events: self.events.length,
+            tensorboard: self.tensorboard.length,
+        };
+    }
+
+    pub fn write_events(&mut self, events: &[Event]) -> Result<()> {
+        self.events.append_lines(events.iter().map(|event| EventLine { format: FORMAT, event }))
+    }
+
+    pub fn finish_round(&mut self, metrics: &Metrics) -> Result<()> {
+        self.metrics.append_lines([metrics].iter())?;
+        self.tensorboard.append(&tensorboard::scalars(metrics))?;
+        self.mark();
+        Ok(())
+    }
+
+    pub fn drop_unfinished_round(&mut self) -> Result<()> {
+        self.events.length = self.finished.events;
+        self.events.blame(self.events.file.set_len(self.events.length))
+    }
+
+    /// Waits for the finished rounds to reach the disk, and returns their lengths.
+    pub fn sync(&self) -> Result<Lengths> {
+        [&self.metrics, &self.events, &self.tensorboard]
+            .iter()
+            .try_for_each(|log| log.blame(log.file.sync_data()))?;
+        Ok(self.finished)
+    }
+}

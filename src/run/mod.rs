@@ -1,0 +1,148 @@
+//! A training run and its folder: logs, checkpoints, and carrying on after a stop.
+
+mod checkpoint;
+mod folder;
+mod logs;
+mod metrics;
+mod summary;
+mod tensorboard;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use self::checkpoint::{Checkpoints, Position};
+pub(crate) use self::folder::{Folder, POLICY, SCENE, read_json, refuse_other_scene, write_json};
+pub(crate) use self::logs::{EVENTS, Logs, METRICS};
+pub(crate) use self::metrics::Metrics;
+pub(crate) use self::summary::{Command, Status, Summary};
+use crate::control::{Trainee, controller_for, save_policy};
+use crate::error::{Error, Result, refuse};
+use crate::scene::Scene;
+use crate::sim::{Options, Simulation};
+
+/// The version of `summary.json`, `metrics.jsonl` and `events.jsonl`.
+pub(crate) const FORMAT: u32 = 1;
+
+/// A round is checkpointed if the last checkpoint is this many times as old as it took to write,
+/// or older than this.
+const CHECKPOINT_AFTER: (u32, Duration) = (50, Duration::from_secs(30));
+
+/// Hears how a run is going.
+pub(crate) trait Watcher {
+    fn started(&mut self, _simulation: &Simulation, _summary: &Summary) {}
+    fn epoch_ended(&mut self, _simulation: &Simulation) {}
+    fn round_ended(&mut self, _metrics: &Metrics) {}
+}
+
+/// For runs that nobody watches.
+impl Watcher for () {}
+
+/// Runs `scene` in the folder `out`, from its last checkpoint if it has one.
+pub(crate) fn train(
+    scene: &Scene,
+    options: &Options,
+    out: &Path,
+    watcher: &mut dyn Watcher,
+) -> Result<Summary> {
+    options.check(scene)?;
+    // Before the data, which may be slow, but without creating anything for a run that cannot start.
+    let early = out.exists().then(|| Folder::claim(out, scene, Command::Train)).transpose()?;
+    let mut trainer = options.trainer(scene)?;
+    let folder = early.map_or_else(|| Folder::claim(out, scene, Command::Train), Ok)?;
+    let checkpoints = Checkpoints::in_folder(out);
+    let fresh = Summary::new(Command::Train, scene, &trainer);
+    let (position, learner) = checkpoints
+        .latest(scene)?
+        .unwrap_or((Position { summary: fresh.clone(), logs: Default::default() }, None));
+    if position.summary.data_hash != fresh.data_hash {
+        refuse!(
+            "{}: this run began on other data (hash {}, now {}); restore the data or choose another --out",
+            out.display(),
+            position.summary.data_hash,
+            fresh.data_hash
+        );
+    }
+    if position.summary.rounds_done > scene.rounds {
+        refuse!(
+            "{}: this run has done {} rounds, so rounds cannot be {}",
+            out.display(),
+            position.summary.rounds_done,
+            scene.rounds
+        );
+    }
+    if position.summary.kernels == fresh.kernels {
+        trainer.cohort = position.summary.cohort;
+    } else {
+        tracing::warn!(
+            "this run began on {} kernels and goes on with {}, which round differently",
+            position.summary.kernels,
+            fresh.kernels
+        );
+    }
+    let summary = Summary { cohort: trainer.cohort, ..fresh.carrying_on(position.summary) };
+    let controller =
+        learner.map_or_else(|| controller_for(scene), |learner| Ok(Box::new(Trainee::new(learner)) as _))?;
+    let mut simulation = Simulation::assemble(scene.clone(), trainer, controller);
+    simulation.skip_to(summary.rounds_done + 1, false);
+
+    folder.begin(scene, &summary)?;
+    let logs = Logs::open(out, position.logs)?;
+    let mut run = Run { folder, checkpoints, logs, simulation, summary };
+    watcher.started(&run.simulation, &run.summary);
+    let result = run.play(scene, watcher);
+    run.summary.conclude(&result);
+    let written = run.folder.write_summary(&run.summary);
+    result.and(written).map(|()| run.summary)
+}
+
+struct Run {
+    folder: Folder,
+    checkpoints: Checkpoints,
+    logs: Logs,
+    simulation: Simulation,
+    /// As of the last finished round.
+    summary: Summary,
+}
+
+impl Run {
+    fn play(&mut self, scene: &Scene, watcher: &mut dyn Watcher) -> Result<()> {
+        let (mut round_began, mut checkpoint_due) = (Instant::now(), Instant::now());
+        let mut timed = self.simulation.seconds();
+        while self.summary.rounds_done < scene.rounds {
+            if let Err(error) = self.simulation.run_epoch() {
+                // An update is all or nothing, so the learner is still as the last round left it.
+                self.logs.drop_unfinished_round()?;
+                return self.save().and(Err(error));
+            }
+            self.logs.write_events(self.simulation.events())?;
+            watcher.epoch_ended(&self.simulation);
+            if !self.simulation.clock().is_last_epoch() {
+                continue;
+            }
+            let metrics = Metrics::of(&mut self.simulation, scene, round_began.elapsed(), &mut timed)?;
+            round_began = Instant::now();
+            self.logs.finish_round(&metrics)?;
+            self.summary.add_round(&metrics);
+            watcher.round_ended(&metrics);
+            if round_began >= checkpoint_due {
+                let began = Instant::now();
+                self.save()?;
+                checkpoint_due =
+                    Instant::now() + (began.elapsed() * CHECKPOINT_AFTER.0).min(CHECKPOINT_AFTER.1);
+            }
+        }
+        self.save()
+    }
+
+    /// Makes the finished rounds safe. The logs reach the disk before the checkpoint that counts on them.
+    fn save(&mut self) -> Result<(), Error> {
+        if self.summary.rounds_done == 0 {
+            return Ok(());
+        }
+        let learner = self.simulation.learner();
+        self.checkpoints
+            .write(&Position { summary: self.summary.clone(), logs: self.logs.sync()? }, learner)?;
+        learner.map_or(Ok(()), |learner| save_policy(&learner.policy, &self.folder.path.join(POLICY)))?;
+        self.folder.write_summary(&self.summary)
+    }
+}

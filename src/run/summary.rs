@@ -1,0 +1,134 @@
+//! `summary.json`: how far a run has come, and on what.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{FORMAT, Metrics, read_json};
+use crate::control::{observation_size, policy_spec};
+use crate::error::{Error, Result};
+use crate::host::Trainer;
+use crate::scene::{ControllerKind, Scene};
+
+pub(super) const SUMMARY: &str = "summary.json";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Command {
+    Train,
+    Grow,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Status {
+    Running,
+    Finished,
+    Interrupted,
+    Failed,
+}
+
+/// Checkpoints store this too, so a field that is added needs a serde default.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub format: u32,
+    pub command: Command,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub rounds_done: usize,
+    pub env_steps: usize,
+    /// Spent on finished rounds, so without start-up.
+    pub seconds: f64,
+    pub env_steps_per_s: f64,
+    /// The last round's means.
+    pub val_accuracy: Option<f32>,
+    pub val_score: Option<f32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test_accuracy: Option<f32>,
+    pub observation_size: usize,
+    /// 0 for a controller that has no policy.
+    pub policy_parameters: usize,
+    pub host_parameters: usize,
+    pub systems: BTreeMap<String, f64>,
+    pub version: String,
+    pub libtorch: String,
+    pub devices: Vec<String>,
+    pub kernels: String,
+    pub cohort: usize,
+    pub data_hash: String,
+    pub classes: Vec<String>,
+    /// In the order that slot indices refer to.
+    pub slots: Vec<String>,
+}
+
+impl Summary {
+    pub fn new(command: Command, scene: &Scene, trainer: &Trainer) -> Self {
+        let slots = scene.slots.len();
+        Self {
+            format: FORMAT,
+            command,
+            status: Status::Running,
+            error: None,
+            rounds_done: 0,
+            env_steps: 0,
+            seconds: 0.0,
+            env_steps_per_s: 0.0,
+            val_accuracy: None,
+            val_score: None,
+            test_accuracy: None,
+            observation_size: observation_size(slots),
+            policy_parameters: if scene.controller == ControllerKind::Ppo {
+                policy_spec(slots).parameters()
+            } else {
+                0
+            },
+            host_parameters: trainer.catalog.host.parameters(),
+            systems: BTreeMap::new(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            libtorch: crate::tensor::libtorch_version(),
+            devices: trainer.devices.names(),
+            kernels: trainer.kernels().to_owned(),
+            cohort: trainer.cohort,
+            data_hash: trainer.data.hash(),
+            classes: trainer.data.classes.clone(),
+            slots: scene.slot_names(),
+        }
+    }
+
+    /// Reads the summary of the run in `folder`.
+    pub fn read(folder: &Path) -> Result<Self> {
+        read_json(&folder.join(SUMMARY), FORMAT)
+    }
+
+    pub fn exists_in(folder: &Path) -> bool {
+        folder.join(SUMMARY).is_file()
+    }
+
+    /// This process's summary, with the progress of an `earlier` one.
+    pub(super) fn carrying_on(self, earlier: Self) -> Self {
+        let Self {
+            rounds_done, env_steps, seconds, env_steps_per_s, val_accuracy, val_score, systems, ..
+        } = earlier;
+        Self { rounds_done, env_steps, seconds, env_steps_per_s, val_accuracy, val_score, systems, ..self }
+    }
+
+    pub fn add_round(&mut self, metrics: &Metrics) {
+        (self.rounds_done, self.env_steps) = (metrics.round, metrics.env_steps);
+        (self.val_accuracy, self.val_score) = (Some(metrics.val_accuracy), Some(metrics.val_score));
+        self.seconds += metrics.time.seconds;
+        self.env_steps_per_s = self.env_steps as f64 / self.seconds;
+        for (name, seconds) in &metrics.time.systems {
+            *self.systems.entry(name.clone()).or_default() += seconds;
+        }
+    }
+
+    pub fn conclude(&mut self, result: &Result<()>) {
+        (self.status, self.error) = match result {
+            Ok(()) => (Status::Finished, None),
+            Err(Error::Interrupted) => (Status::Interrupted, None),
+            Err(error) => (Status::Failed, Some(error.to_string())),
+        };
+    }
+}

@@ -1,0 +1,215 @@
+//! `sweep`: a grid of runs, one folder each.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Interval, Table};
+use crate::error::{Error, Result, refuse};
+use crate::run::{self, Folder, SCENE, Status, Summary, read_json, write_json};
+use crate::scene::{Scene, split_top_level};
+use crate::sim::Options;
+
+pub(super) const FILE: &str = "sweep.json";
+const FORMAT: u32 = 1;
+const MAX_RUNS: usize = 10_000;
+const MAX_NAME: usize = 100;
+
+/// One point of the grid.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Point {
+    /// Within the sweep's folder.
+    pub folder: String,
+    /// The value of each varied key, as it was typed.
+    pub values: Vec<String>,
+    pub seed: u64,
+}
+
+/// `sweep.json`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Sweep {
+    format: u32,
+    pub(super) scene: Scene,
+    pub(super) keys: Vec<String>,
+    pub(super) runs: Vec<Point>,
+    #[serde(skip)]
+    pub(super) out: PathBuf,
+}
+
+/// A folder name that any shell and file system takes. One that had to be changed ends in a hash.
+fn folder_name(keys: &[String], values: &[String], seed: u64) -> String {
+    let plain: String = keys.iter().zip(values).map(|(key, value)| format!("{key}={value}_")).collect();
+    let safe = |c: char| if c.is_ascii_alphanumeric() || "._=-".contains(c) { c } else { '-' };
+    let mut name: String = plain.chars().take(MAX_NAME).map(safe).collect();
+    if name != plain {
+        name += &format!("{}_", crate::hex(&Sha256::digest(&plain)[..4]));
+    }
+    format!("{name}seed={seed}")
+}
+
+impl Sweep {
+    /// Lays out the grid of `vary` (each `KEY=A,B`) and `seeds`, and checks every scene in it.
+    pub fn plan(
+        scene: &Scene,
+        options: &Options,
+        vary: &[String],
+        seeds: &[u64],
+        out: &Path,
+    ) -> Result<Self> {
+        let seeds = if seeds.is_empty() { &[scene.seed] } else { seeds };
+        let (mut keys, mut settings) = (Vec::<String>::new(), vec![Vec::new()]);
+        for axis in vary {
+            let Some((key, values)) = axis.split_once('=') else {
+                refuse!("--vary {axis}: expected KEY=A,B")
+            };
+            let (key, values) = (key.trim(), split_top_level(values));
+            if key == "seed" || keys.iter().any(|earlier| earlier == key) {
+                refuse!("--vary {key}: each key can be varied once, and the seed only with --seeds");
+            }
+            if settings.len() * values.len() * seeds.len() > MAX_RUNS {
+                refuse!("--vary {key}: a sweep may have at most {MAX_RUNS} runs");
+            }
+            keys.push(key.to_owned());
+            let extended = |setting: &Vec<String>| {
+                values
+                    .iter()
+                    .map(|value| [setting.clone(), vec![(*value).to_owned()]].concat())
+                    .collect::<Vec<_>>()
+            };
+            settings = settings.iter().flat_map(extended).collect();
+        }
+        let point = |values: &Vec<String>, seed| Point {
+            folder: folder_name(&keys, values, seed),
+            values: values.clone(),
+            seed,
+        };
+        let runs: Vec<Point> =
+            settings.iter().flat_map(|values| seeds.iter().map(|&seed| point(values, seed))).collect();
+        let mut folders = std::collections::BTreeSet::new();
+        if let Some(twice) = runs.iter().find(|run| !folders.insert(&run.folder)) {
+            refuse!("the sweep lists {} twice; give each value and seed once", twice.folder);
+        }
+        let out = std::path::absolute(out).map_err(|cause| Error::in_file(out, cause))?;
+        let sweep = Self { format: FORMAT, scene: scene.clone(), keys, runs, out };
+        for run in &sweep.runs {
+            let scene = sweep.scene_of(run)?;
+            if run.seed == seeds[0] {
+                options.check(&scene)?;
+            }
+            Folder::check(&sweep.out.join(&run.folder), &scene, run::Command::Train)?;
+        }
+        Ok(sweep)
+    }
+
+    pub(super) fn read(folder: &Path) -> Result<Self> {
+        Ok(Self { out: folder.to_owned(), ..read_json(&folder.join(FILE), FORMAT)? })
+    }
+
+    /// Locks the sweep's folder and records the grid there.
+    pub fn claim(&self) -> Result<Folder> {
+        let folder = Folder::lock(&self.out)?;
+        if self.out.join(SCENE).exists() && Summary::exists_in(&self.out) {
+            refuse!("{} holds a single run; choose another --out", self.out.display());
+        }
+        write_json(&self.out.join(FILE), self).map(|()| folder)
+    }
+
+    fn scene_of(&self, run: &Point) -> Result<Scene> {
+        let mut scene = self.scene.clone();
+        self.keys.iter().zip(&run.values).try_for_each(|(key, value)| scene.set(key, value))?;
+        scene.seed = run.seed;
+        Ok(scene)
+    }
+
+    fn finished(&self, run: &Point) -> Option<Summary> {
+        let (summary, scene) = (Summary::read(&self.out.join(&run.folder)).ok()?, self.scene_of(run).ok()?);
+        (summary.status == Status::Finished && summary.rounds_done == scene.rounds).then_some(summary)
+    }
+
+    pub fn unfinished(&self) -> Vec<&Point> {
+        self.runs.iter().filter(|run| self.finished(run).is_none()).collect()
+    }
+
+    /// Does the unfinished runs here: one for each GPU, or each of `threads` cores, at a time.
+    /// `ended` hears how each went. Returns how many failed.
+    pub fn run_here(
+        &self,
+        options: &Options,
+        threads: usize,
+        ended: &(dyn Fn(&Point, &Result<Summary>) + Sync),
+    ) -> Result<usize> {
+        let runs = self.unfinished();
+        let workers =
+            if options.devices.is_cpu() { threads } else { options.devices.list().len() }.min(runs.len());
+        let (next, failures) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let train = |run: &Point, worker: usize| {
+            let (options, out) =
+                (options.clone().devices(options.devices.nth(worker)), self.out.join(&run.folder));
+            let summary = crate::tensor::with_threads((threads / workers).max(1), || {
+                run::train(&self.scene_of(run)?, &options, &out, &mut ())
+            })?;
+            super::report(std::slice::from_ref(&out), None).map(|_| summary)
+        };
+        std::thread::scope(|scope| {
+            for worker in 0..workers {
+                let (runs, next, failures) = (&runs, &next, &failures);
+                scope.spawn(move || {
+                    while let Some(run) = runs
+                        .get(next.fetch_add(1, Ordering::Relaxed))
+                        .filter(|_| options.stop.check().is_ok())
+                    {
+                        let result = train(run, worker);
+                        failures.fetch_add(usize::from(result.is_err()), Ordering::Relaxed);
+                        ended(run, &result);
+                    }
+                });
+            }
+        });
+        options.stop.check().map(|()| failures.into_inner())
+    }
+
+    /// The runs of each setting, in the grid's order.
+    pub(super) fn settings(&self) -> impl Iterator<Item = &[Point]> {
+        self.runs.chunk_by(|a, b| a.values == b.values)
+    }
+
+    pub(super) fn label(&self, run: &Point) -> String {
+        self.keys
+            .iter()
+            .zip(&run.values)
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    pub fn table(&self) -> Table {
+        let row = |runs: &[Point]| {
+            let summaries: BTreeMap<u64, Summary> =
+                runs.iter().filter_map(|run| Some((run.seed, self.finished(run)?))).collect();
+            let cell = |figure: fn(&Summary) -> Option<f32>| {
+                let values: Vec<f64> = summaries.values().filter_map(figure).map(f64::from).collect();
+                let single = || values.first().map_or("-".to_owned(), |value| format!("{value:.1}"));
+                Interval::student(&values).map_or_else(single, |interval| interval.to_string())
+            };
+            let figures = [
+                format!("{} of {}", summaries.len(), runs.len()),
+                cell(|run| run.val_score),
+                cell(|run| run.val_accuracy),
+            ];
+            runs[0].values.iter().cloned().chain(figures).collect()
+        };
+        Table {
+            header: self
+                .keys
+                .iter()
+                .cloned()
+                .chain(["Finished", "val_score", "val_accuracy (%)"].map(String::from))
+                .collect(),
+            rows: self.settings().map(row).collect(),
+            notes: vec!["Each run's last round; means over seeds, with 95% Student intervals.".to_owned()],
+        }
+    }
+}
