@@ -20,6 +20,8 @@ mod sim;
 mod stop;
 mod study;
 mod tensor;
+#[cfg(test)]
+mod testing;
 
 /// The version of bevy_ecs that added systems must be written against.
 pub use bevy_ecs;
@@ -36,7 +38,7 @@ pub use tensor::Devices;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::tensor::count_operations;
+    pub use crate::tensor::{count_operations, keep_freed_memory};
 }
 
 fn hex(bytes: &[u8]) -> String {

@@ -137,7 +137,20 @@ fn compare(common: &Common, contest: &Contest, stop: &Stop) -> Result<()> {
 fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) -> Result<()> {
     let (scene, options) = (common.scene(policy)?, common.options(stop)?);
     options.check(&scene)?;
-    Ok(())
+    in_folder(common, "grow", |out| {
+        let progress = Progress::new("epochs");
+        let summary = study::grow(&scene, &options, policy, out, &|lines| {
+            lines.iter().for_each(|line| progress.say(line));
+            progress.advance(1, scene.epochs + 1);
+        })?;
+        drop(progress);
+        let accuracy = summary.test_accuracy.unwrap_or(f32::NAN);
+        say(format_args!(
+            "test accuracy {accuracy:.1}%; model.onnx and model.safetensors are in {}",
+            out.display()
+        ));
+        Ok(())
+    })
 }
 
 fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<()> {

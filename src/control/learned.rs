@@ -34,6 +34,8 @@ pub(crate) fn policy_spec(slots: usize) -> Spec {
         embedding: 4,
         width: 256,
         critic_hidden: 128,
+        // The op and the slot: what suits one slot need not suit another.
+        leading_heads: 2,
         heads: HEADS.map(head).into(),
     }
 }

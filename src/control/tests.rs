@@ -1,1 +1,236 @@
+use super::*;
+use crate::lifecycle::*;
+use crate::scene::Blueprint;
+use crate::testing::{assert_close, scene};
 
+const EMPTY: SlotView = SlotView { stage: SeedStage::Dormant, seed: None };
+
+fn seed(stage: SeedStage, change: impl FnOnce(&mut SeedView)) -> SlotView {
+    let mut seed = SeedView {
+        blueprint: Blueprint::ConvLight,
+        blend: Blend::Add,
+        parameters: 500,
+        alpha: 1.0,
+        alpha_target: 1.0,
+        alpha_change: 0.0,
+        ramp_epochs_left: 0,
+        age: 9,
+        epochs_in_stage: 3,
+        gain_in_stage: 0.0,
+        gain_since_germination: 1.0,
+        contribution: 2.0,
+        velocity: 0.0,
+        contribution_age: Some(0),
+        interaction_sum: 0.0,
+        interaction_max: 0.0,
+        gradients: GradientHealth::default(),
+        previous_health: 1.0,
+    };
+    change(&mut seed);
+    SlotView { stage, seed: Some(seed) }
+}
+
+fn signals(history: &[(f32, f32)]) -> Signals {
+    history.iter().fold(Signals::default(), |signals, &(loss, accuracy)| signals.after(loss, accuracy))
+}
+
+fn observed(signals: Signals, slots: [SlotView; 3]) -> Observations {
+    let mut observations = Observations::new(&scene(&["envs=1", "epochs=20", "ppo.gamma=0.5"]));
+    (observations.hosts[0].0, observations.slot_views) = (signals, slots.into());
+    observations.encode();
+    observations
+}
+
+#[test]
+fn the_observation_has_its_fixed_layout() {
+    let blending = seed(SeedStage::Blending, |seed| {
+        (seed.blueprint, seed.blend, seed.alpha, seed.alpha_target, seed.alpha_change) =
+            (Blueprint::Norm, Blend::Multiply, 0.6, 0.5, -0.1);
+        (seed.ramp_epochs_left, seed.velocity, seed.epochs_in_stage, seed.contribution_age) =
+            (2, -30.0, 5, Some(2));
+        (seed.previous_health, seed.interaction_sum, seed.interaction_max) = (0.9, 3.0, 2.0);
+        seed.gradients = GradientHealth::measure((&[f32::NAN, 1.0], 2), (&[1.0], 1));
+    });
+    let embargoed = SlotView { stage: SeedStage::Embargoed, seed: None };
+    let observations = observed(
+        signals(&[(10.0, 30.0), (120.0, 25.0)]),
+        [embargoed, blending, seed(SeedStage::Fossilized, |_| ())],
+    );
+    let host = [
+        &[0.1, 2.0, -1.0, 0.25, -0.5, 0.05, 0.0, 0.0, 0.0, 0.0, 1.0, 2.0, 0.0, 0.0, 0.0, 0.3, 0.25, 0.3, 1.0]
+            [..],
+        &[
+            1_001_f32.ln() / 500_001_f32.ln(),
+            2.0 / 3.0,
+            0.0,
+            1.0 / 3.0,
+            0.0,
+            1.0,
+            1.0,
+            0.0,
+            0.0,
+            0.0,
+            0.0,
+            0.0,
+        ],
+    ];
+    let cooling: [f32; 30] = std::array::from_fn(|index| f32::from(index == 9));
+    let stage = [1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0];
+    let rest = [
+        0.6,
+        0.5,
+        1.0,
+        -0.1,
+        0.25,
+        0.5,
+        0.2,
+        -1.0,
+        0.1,
+        1.0,
+        0.6,
+        0.9,
+        0.0,
+        1.0,
+        0.3,
+        0.4,
+        0.0,
+        1.0 / 3.0,
+        0.25,
+    ];
+    assert_eq!((observations.features().len(), observations.blueprints()), (121, &[-1, 3, 1][..]));
+    assert_close(
+        &observations.features()[..91],
+        &[host[0], host[1], &cooling, &stage, &rest].concat(),
+        1e-6,
+        "features",
+    );
+    assert_close(&observations.features()[118..], &[0.2, 0.0, 1.0], 1e-6, "the last slot");
+    assert!(observed(signals(&[(1.0, 1.0)]), [EMPTY; 3]).features()[31..].iter().all(|&value| value == 0.0));
+}
+
+#[test]
+fn stabilised_latches_after_three_small_falls_and_a_rise_never_counts() {
+    let stabilised =
+        |losses: &[f32]| signals(&losses.iter().map(|&loss| (loss, 0.0)).collect::<Vec<_>>()).stabilised;
+    assert!(stabilised(&[1.0, 0.99, 0.98, 0.97]) && stabilised(&[1.0, 0.99, 0.98, 0.97, 5.0]));
+    assert!(
+        !stabilised(&[1.0, 0.99, 0.98])
+            && !stabilised(&[1.0, 0.99, 0.991, 0.98, 0.97])
+            && !stabilised(&[1.0, 0.99, 0.9, 0.89])
+    );
+    let plateau = |accuracies: &[f32]| {
+        signals(&accuracies.iter().map(|&accuracy| (1.0, accuracy)).collect::<Vec<_>>()).plateau_epochs
+    };
+    assert_eq!((plateau(&[10.0, 10.4, 5.0]), plateau(&[10.0, 10.0, 10.5])), (2, 0));
+}
+
+#[test]
+fn gradient_health_and_strict_gates_follow_their_thresholds() {
+    let health = GradientHealth::measure((&[1e-8, 101.0, 3.0, 4.0], 4), (&[50.0], 100));
+    assert_close(&[health.health, health.norm, health.ratio], &[0.675, 25.281, 10.112], 1e-4, "health");
+    assert!(health.vanishing && health.exploding);
+    let passes = |into, change: fn(&mut SeedView)| {
+        let fit = seed(SeedStage::Training, |seed| {
+            (seed.gradients.ratio, seed.gradients.health, seed.contribution) = (0.1, 0.7, 1.0);
+            change(seed);
+        });
+        passes_strict_gate(&fit.seed.unwrap(), into)
+    };
+    assert!(
+        [SeedStage::Blending, SeedStage::Holding, SeedStage::Fossilized]
+            .iter()
+            .all(|&into| passes(into, |_| ()))
+    );
+    let faults: [fn(&mut SeedView); 4] = [
+        |seed| seed.epochs_in_stage = 2,
+        |seed| seed.gradients.health = 0.69,
+        |seed| seed.gradients.exploding = true,
+        |seed| seed.gradients.ratio = 0.09,
+    ];
+    assert!(faults.iter().all(|&fault| !passes(SeedStage::Blending, fault)));
+    assert!(
+        !passes(SeedStage::Holding, faults[0])
+            && !passes(SeedStage::Fossilized, |seed| seed.contribution = 0.99)
+    );
+}
+
+#[test]
+fn score_and_standing_follow_their_formulas() {
+    let prices = ["epochs=2", "reward=(rent: 2, stage_weight: 0.5, contribution_weight: 0.25)"];
+    let economy = Economy::new(&scene(&prices), 77, 10);
+    let slots = [seed(SeedStage::Fossilized, |_| ()), seed(SeedStage::Blending, |seed| seed.alpha = 0.5)];
+    let seeds = slots.map(|slot| (slot.stage, slot.seed.unwrap()));
+    let (first, last) = (signals(&[(1.0, 40.0)]), signals(&[(1.0, 40.0); 2]));
+    let expected = [40.0 - 2.0 * 8.5_f32.ln(), 40.0 - 2.0 * 6_f32.ln() + 0.5 * 9.5 + 0.25 * 4.0];
+    assert_close(
+        &[economy.standing(&last, &seeds).0, economy.standing(&first, &seeds).0],
+        &expected,
+        1e-6,
+        "standings",
+    );
+    assert_eq!(economy.score(40.0, &seeds), economy.standing(&last, &seeds).0);
+
+    let economy = Economy::new(&scene(&["reward.family=Loss"]), 77, 10);
+    let at = |loss: f32| economy.standing(&signals(&[(loss, 40.0)]), &[]);
+    assert_close(&[at(10_f32.ln() / 4.0).0], &[75.0], 1e-6, "loss");
+    assert!(
+        economy.reward(at(2.0), at(1.0)) > economy.reward(at(2.0), at(1.5)).max(0.0)
+            && at(f32::NAN).0.is_finite()
+    );
+}
+
+fn heuristic() -> impl FnMut(usize, [SlotView; 3]) -> Action {
+    let mut controller = controller_for(&scene(&["controller=Heuristic"])).unwrap();
+    controller.begin(&Round { key: Key::default(), envs: 1 });
+    move |epoch, slots| {
+        controller.decide(&observed(signals(&vec![(1.0, 10.0); epoch]), slots)).unwrap()[0].action
+    }
+}
+
+#[test]
+fn the_heuristic_judges_live_seeds_furthest_first() {
+    let op = |slot: SlotView| heuristic()(9, [EMPTY, slot, EMPTY]).op();
+    let holding = |change: fn(&mut SeedView)| op(seed(SeedStage::Holding, change));
+    assert_eq!(holding(|seed| seed.contribution = 0.6), Op::Fossilize);
+    assert_eq!(holding(|seed| seed.contribution = 0.5), Op::Prune);
+    assert_eq!(holding(|seed| seed.gain_since_germination = -0.1), Op::Prune);
+    assert_eq!(holding(|seed| seed.contribution_age = None), Op::Wait);
+    assert_eq!(
+        op(seed(SeedStage::Training, |seed| (seed.epochs_in_stage, seed.gain_in_stage) = (5, -2.0))),
+        Op::Prune
+    );
+    assert_eq!(
+        op(seed(SeedStage::Training, |seed| (seed.epochs_in_stage, seed.gain_in_stage) = (4, -9.0))),
+        Op::Advance
+    );
+    assert_eq!(op(seed(SeedStage::Blending, |seed| seed.ramp_epochs_left = 1)), Op::Wait);
+    assert_eq!(
+        heuristic()(9, [seed(SeedStage::Training, |_| ()), EMPTY, seed(SeedStage::Holding, |_| ())]),
+        Action::Fossilize { slot: 2 }
+    );
+}
+
+#[test]
+fn the_heuristic_germinates_on_a_plateau_and_rotates_past_what_it_pruned() {
+    let mut decide = heuristic();
+    let germinate = |slot, blueprint| Action::Germinate {
+        slot,
+        blueprint,
+        style: Style::SigmoidAdd,
+        tempo: Tempo::Medium,
+        target: Target::Full,
+    };
+    assert_eq!(decide(4, [EMPTY; 3]), Action::Wait);
+    assert_eq!(
+        decide(5, [seed(SeedStage::Fossilized, |_| ()), EMPTY, EMPTY]),
+        germinate(1, Blueprint::ConvLight)
+    );
+    let useless =
+        seed(SeedStage::Holding, |seed| (seed.blueprint, seed.contribution) = (Blueprint::Attention, 0.0));
+    assert_eq!(decide(11, [useless, EMPTY, EMPTY]).op(), Op::Prune);
+    assert_eq!(decide(12, [SlotView { stage: SeedStage::Pruned, seed: None }, EMPTY, EMPTY]), Action::Wait);
+    assert_eq!(
+        (decide(15, [EMPTY; 3]), decide(16, [EMPTY; 3])),
+        (Action::Wait, germinate(0, Blueprint::Norm))
+    );
+}

@@ -75,6 +75,7 @@ fn receive(remote: &Remote, partial: &Path, stop: &Stop) -> Result<()> {
 fn stream(url: String) -> Receiver<Result<Vec<u8>, String>> {
     let (sender, receiver) = sync_channel(16);
     std::thread::spawn(move || {
+        #[allow(deprecated, reason = "a public file with a checksum needs no post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build();
         let agent = ureq::Agent::config_builder().tls_config(tls).build().new_agent();

@@ -1,1 +1,343 @@
+use std::fs;
+use std::io::{Cursor, Read, Write};
+use std::net::TcpListener;
+use std::path::Path;
 
+use flate2::write::GzEncoder;
+use image::{DynamicImage, GrayImage, ImageFormat};
+use proptest::prelude::*;
+
+use super::download::{Remote, fetch};
+use super::*;
+use crate::error::Error;
+use crate::scene::tests::{mangled, seeded};
+use crate::testing;
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn write(path: impl AsRef<Path>, bytes: &[u8]) {
+    fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
+    fs::write(path, bytes).unwrap();
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T>, words: &[&str]) {
+    assert!(
+        matches!(&result, Err(Error::Input(message)) if words.iter().all(|word| message.contains(word))),
+        "{:?}",
+        result.map(drop)
+    );
+}
+
+#[test]
+fn the_parts_are_disjoint_and_training_sets_the_scale() {
+    let (raw, data) = (demo::read().unwrap(), testing::data(&testing::scene(&["data.validation=None"])));
+    assert_eq!(data.parts.each_ref().map(Examples::len), [4_500, 500, 1_000]);
+    assert_eq!(
+        [&data.part(Part::Validation).inputs[..], &data.part(Part::Train).inputs].concat(),
+        raw.train.inputs
+    );
+    assert_eq!(raw.train.labels[..5], [9, 0, 0, 3, 0]);
+    let (slope, intercept) = data.standardisation()[0];
+    let values =
+        || data.part(Part::Train).inputs.iter().map(|&byte| f64::from(slope * f32::from(byte) + intercept));
+    let count = values().count() as f64;
+    assert!(
+        (values().sum::<f64>() / count).abs() < 1e-5
+            && (values().map(|value| value * value).sum::<f64>() / count - 1.0).abs() < 1e-5
+    );
+}
+
+#[test]
+fn an_epoch_is_one_shuffled_pass_unless_told_otherwise() {
+    let scene = testing::scene(&["training.batches_per_epoch=None", "data.augment=true"]);
+    let mut batches = Batches::new(Key::of_run(1), 1_600, &scene);
+    let (first, second) = (batches.next_epoch(), batches.next_epoch());
+    let mut seen: Vec<u32> = first.iter().map(|pick| pick.index).collect();
+    assert!(!seen.is_sorted() && first != second);
+    seen.sort_unstable();
+    assert_eq!(seen, (0..1_600).collect::<Vec<_>>());
+    let crops: std::collections::BTreeSet<_> =
+        first.iter().map(|pick| (pick.top, pick.left, pick.flip)).collect();
+    assert_eq!(crops.len(), 9 * 9 * 2);
+}
+
+/// Two images, in CIFAR-10's planes, and their labels.
+fn cifar_images(file: u8) -> (Vec<u8>, [u8; 2]) {
+    (demo::read().unwrap().test.inputs[usize::from(file) * 6_144..][..6_144].to_vec(), [file, 9])
+}
+
+fn cifar_binary(file: u8) -> Vec<u8> {
+    let (pixels, labels) = cifar_images(file);
+    [&labels[..1], &pixels[..3_072], &labels[1..], &pixels[3_072..]].concat()
+}
+
+/// As Python 2 wrote the real ones.
+fn cifar_pickle(file: u8) -> Vec<u8> {
+    let (pixels, [first, second]) = cifar_images(file);
+    let array = b"cnumpy.core.multiarray\n_reconstruct\nq\x03cnumpy\nndarray\nq\x04K\x00\x85U\x01b\x87Rq\x05(K\x01K\x02M\x00\x0c\x86\
+        cnumpy\ndtype\nq\x06U\x02u1K\x00K\x01\x87Rq\x07(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89T\x00\x18\x00\x00";
+    [b"\x80\x02}q\x01(U\x06labels](K", &[first, b'K', second][..], b"eU\x04data", array, &pixels, b"tbu."]
+        .concat()
+}
+
+fn cifar_names() -> impl Iterator<Item = (u8, String)> {
+    (0..6).map(|file| {
+        (file, if file == 5 { "test_batch".to_owned() } else { format!("data_batch_{}", file + 1) })
+    })
+}
+
+fn read_cifar(given: &Path) -> Result<Raw> {
+    cifar::read_at(&cifar::locate(given).unwrap(), 2, &Stop::default())
+}
+
+#[test]
+fn cifar_is_the_same_in_either_edition_packed_or_not() {
+    let root = tempfile::tempdir().unwrap();
+    let mut reads = Vec::new();
+    for (edition, folder, ending, content) in
+        [("binary", "bin", ".bin", cifar_binary as fn(u8) -> Vec<u8>), ("python", "py", "", cifar_pickle)]
+    {
+        let (parent, name) = (root.path().join(edition), format!("cifar-10-batches-{folder}"));
+        cifar_names().for_each(|(file, stem)| write(parent.join(&name).join(stem + ending), &content(file)));
+        let mut tar = tar::Builder::new(Vec::new());
+        tar.append_dir_all(&name, parent.join(&name)).unwrap();
+        let archive = root.path().join(format!("packed-{edition}/cifar-10-{edition}.tar.gz"));
+        write(&archive, &gzip(&tar.into_inner().unwrap()));
+        reads.extend(
+            [&parent, &parent.join(&name), &archive, archive.parent().unwrap()]
+                .map(|given| read_cifar(given).unwrap()),
+        );
+        let bytes = fs::read(&archive).unwrap();
+        write(&archive, &bytes[..bytes.len() - 5]);
+        assert_refused(read_cifar(&archive), &[".tar.gz", "download it again"]);
+    }
+    assert!(reads.iter().all(|read| *read == reads[0]));
+    let (planes, Raw { train, test, .. }) = (cifar_images(5).0, &reads[0]);
+    assert_eq!((train.len(), &test.labels[..]), (10, &[5, 9][..]));
+    assert_eq!(test.inputs[3 * 100..][..3], [planes[100], planes[1_124], planes[2_148]]);
+}
+
+#[test]
+fn damaged_cifar_is_named_with_its_cause_and_remedy() {
+    let root = tempfile::tempdir().unwrap();
+    cifar_names().for_each(|(file, stem)| write(root.path().join(stem + ".bin"), &cifar_binary(file)));
+    let victim = root.path().join("data_batch_3.bin");
+    write(&victim, &cifar_binary(2)[..3_073]);
+    assert_refused(read_cifar(root.path()), &["data_batch_3.bin", "truncated", "download it again"]);
+    write(&victim, &cifar_binary(10));
+    assert_refused(read_cifar(root.path()), &["data_batch_3.bin", "label 10"]);
+    fs::remove_file(&victim).unwrap();
+    assert_refused(read_cifar(root.path()), &["data_batch_3 is missing"]);
+    write(root.path().join("data_batch_3"), b"cos\nsystem\n(S'echo'\ntR.");
+    assert_refused(read_cifar(root.path()), &["not a pickled CIFAR-10 batch"]);
+}
+
+fn idx_file(sizes: &[u32], values: &[u8]) -> Vec<u8> {
+    [0, 0, 8, sizes.len() as u8]
+        .into_iter()
+        .chain(sizes.iter().flat_map(|size| size.to_be_bytes()))
+        .chain(values.iter().copied())
+        .collect()
+}
+
+#[test]
+fn idx_is_the_same_gzipped_or_not_under_either_name() {
+    let pixels = demo::read().unwrap().test.inputs;
+    let files = |count: u32| {
+        [
+            ("images", 3, idx_file(&[count, 14, 14], &pixels[..196 * count as usize])),
+            ("labels", 1, idx_file(&[count], &[3, 1, 7, 1, 3][..count as usize])),
+        ]
+    };
+    let reads = [("-", ""), (".", ""), ("-", ".gz")].map(|(joint, ending)| {
+        let root = tempfile::tempdir().unwrap();
+        for (split, count) in [("train", 5), ("t10k", 2)] {
+            for (what, rank, bytes) in files(count) {
+                write(
+                    root.path().join(format!("{split}-{what}{joint}idx{rank}-ubyte{ending}")),
+                    &if ending.is_empty() { bytes } else { gzip(&bytes) },
+                );
+            }
+        }
+        (idx::read(root.path()).unwrap(), root)
+    });
+    assert!(reads.iter().all(|(read, _)| *read == reads[0].0));
+    let (read, root) = &reads[0];
+    assert_eq!(
+        (&read.classes[..], &read.test.labels[..], &read.test.inputs[..]),
+        (&["1", "3", "7"].map(String::from)[..], &[1, 0][..], &pixels[..392])
+    );
+    let labels = root.path().join("t10k-labels-idx1-ubyte");
+    for (bytes, cause) in [
+        (idx_file(&[2], &[1]), "truncated"),
+        (idx_file(&[2], &[1, 2]), "label 2 is out of range"),
+        (idx_file(&[1], &[1]), "2 images"),
+    ] {
+        write(&labels, &bytes);
+        assert_refused(idx::read(root.path()), &[cause]);
+    }
+}
+
+fn encoded(image: &DynamicImage, format: ImageFormat) -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    image.write_to(&mut bytes, format).unwrap();
+    bytes.into_inner()
+}
+
+fn picture(index: usize) -> DynamicImage {
+    GrayImage::from_raw(14, 14, demo::read().unwrap().test.inputs[196 * index..][..196].to_vec())
+        .unwrap()
+        .into()
+}
+
+#[test]
+fn an_image_reads_the_same_in_any_form() {
+    let (original, png) = (picture(1), ImageFormat::Png);
+    let read = |bytes: Vec<u8>| folder::decode(Cursor::new(bytes), 14).unwrap();
+    let expected = original.to_rgb8().into_raw();
+    let mut wide = DynamicImage::new_rgb8(20, 14);
+    image::imageops::overlay(&mut wide, &original, 3, 0);
+    for image in [
+        original.clone(),
+        original.to_rgba8().into(),
+        original.to_luma16().into(),
+        original.to_rgb16().into(),
+        wide,
+    ] {
+        assert_eq!(read(encoded(&image, png)), expected);
+    }
+    assert_eq!(read(encoded(&original.to_rgba8().into(), ImageFormat::Gif)), expected);
+    // Orientation 6 asks for a quarter turn clockwise.
+    let jpeg = encoded(&original.rotate270(), ImageFormat::Jpeg);
+    let exif = b"\xff\xe1\x00\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    let upright = image::load_from_memory(&jpeg).unwrap().rotate90().to_rgb8().into_raw();
+    assert_eq!(read([&jpeg[..2], exif, &jpeg[2..]].concat()), upright);
+}
+
+#[test]
+fn image_folders_load_with_or_without_a_test_split() {
+    let layouts: [(&[&str], usize, usize); 5] = [
+        (&[""], 27, 3),
+        (&["train"], 27, 3),
+        (&["train", "test"], 30, 30),
+        (&["Train", "val"], 30, 30),
+        (&["train", "val", "test"], 60, 30),
+    ];
+    for (splits, train, test) in layouts {
+        let root = tempfile::tempdir().unwrap();
+        for (split, class) in
+            splits.iter().flat_map(|split| ["café", "car", "train"].map(|class| (split, class)))
+        {
+            let folder = root.path().join(split).join(class);
+            (0..10).for_each(|index| {
+                write(
+                    folder.join(format!("é{index}.JPG")),
+                    &encoded(
+                        &picture(index).resize_exact(9 + index as u32, 20, image::imageops::Nearest),
+                        ImageFormat::Jpeg,
+                    ),
+                )
+            });
+            [".DS_Store", "._x.jpg", "Thumbs.db", "../.ipynb_checkpoints/a.jpg"]
+                .iter()
+                .for_each(|litter| write(folder.join(litter), b"litter"));
+        }
+        let read = || folder::read(root.path(), 8, &Stop::default());
+        let raw = read().unwrap();
+        assert_eq!(
+            (raw.train.len(), raw.test.len(), raw.shape),
+            (train, test, Shape { height: 8, width: 8, channels: 1 }),
+            "{splits:?}"
+        );
+        assert_eq!(raw.classes, ["café", "car", "train"]);
+        assert!((0..3).all(|class| raw.test.labels.contains(&class)) && !raw.train.labels.is_sorted());
+        let class = root.path().join(splits[0]).join("car");
+        let red = encoded(&image::RgbImage::from_pixel(4, 4, [200, 0, 0].into()).into(), ImageFormat::Png);
+        ["red.png", "red2.png"].iter().for_each(|name| write(class.join(name), &red));
+        assert_eq!(read().unwrap().shape.channels, 3);
+        write(class.join("broken.png"), &red[..30]);
+        assert_refused(read(), &["broken.png", "unreadable"]);
+    }
+}
+
+/// Answers one request on loopback with each of `responses`.
+fn serve(responses: impl FnOnce(&str) -> Vec<Vec<u8>>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/file", listener.local_addr().unwrap());
+    let responses = responses(&url);
+    std::thread::spawn(move || {
+        for (response, mut stream) in responses.iter().zip(listener.incoming().flatten()) {
+            let _ = stream.read(&mut [0; 4_096]).and_then(|_| stream.write_all(response));
+        }
+    });
+    url
+}
+
+#[test]
+fn a_download_appears_whole_and_checked_or_not_at_all() {
+    let body = cifar_binary(0);
+    let ok = |sent: &[u8]| {
+        [
+            format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len())
+                .as_bytes(),
+            sent,
+        ]
+        .concat()
+    };
+    let redirect = |url: &str| {
+        format!("HTTP/1.1 302 Found\r\nConnection: close\r\nContent-Length: 0\r\nLocation: {url}2\r\n\r\n")
+            .into_bytes()
+    };
+    let url = serve(|url| {
+        vec![
+            ok(&body[..100]),
+            ok(&cifar_binary(1)),
+            b"HTTP/1.1 404 Not Found\r\nConnection: close\r\n\r\n".to_vec(),
+            redirect(url),
+            ok(&body),
+        ]
+    });
+    let (root, remote) = (
+        tempfile::tempdir().unwrap(),
+        Remote { url, bytes: body.len(), sha256: crate::hex(&Sha256::digest(&body)) },
+    );
+    let path = root.path().join("new/data.tar.gz");
+    for cause in ["cannot download", "checksum is wrong", "404"] {
+        let message = fetch(&remote, &path, &Stop::default()).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+        assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1, "only the lock may remain");
+    }
+    fetch(&remote, &path, &Stop::default()).unwrap();
+    assert_eq!(fs::read(path).unwrap(), body);
+}
+
+proptest! {
+    #![proptest_config(seeded(2_000))]
+
+    #[test]
+    fn any_cifar_file_is_two_images_or_a_refusal(bytes in prop_oneof![mangled(cifar_pickle(0)), mangled(cifar_binary(0))], binary: bool) {
+        if let Ok(batch) = cifar::parse(&bytes, binary, 2) {
+            prop_assert!(batch.inputs.len() == 6_144 && batch.len() == 2 && batch.labels.iter().all(|&label| label < 10));
+        }
+    }
+
+    #[test]
+    fn any_idx_file_is_whole_or_a_refusal(bytes in prop_oneof![mangled(idx_file(&[2, 3, 3], &[7; 18])), mangled(gzip(&idx_file(&[2, 3, 3], &[7; 18])))]) {
+        let labels = idx::parse(&idx_file(&[2], &[0, 1])[..]).unwrap();
+        if let Ok((shape, examples)) = idx::parse(&bytes[..]).and_then(|images| idx::pair(images, labels)) {
+            prop_assert_eq!(examples.inputs.len(), 2 * shape.len());
+        }
+    }
+
+    #[test]
+    fn any_image_is_decoded_or_refused(bytes in prop_oneof![mangled(encoded(&picture(0), ImageFormat::Png)), mangled(encoded(&picture(0), ImageFormat::Jpeg))]) {
+        if let Ok(pixels) = folder::decode(Cursor::new(bytes), 4) {
+            prop_assert_eq!(pixels.len(), 48);
+        }
+    }
+}

@@ -12,7 +12,7 @@ mod lanes;
 mod plan;
 mod stacked;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod weights;
 
 use smallvec::SmallVec;
@@ -21,7 +21,7 @@ pub(crate) use catalog::{Catalog, Design};
 pub(crate) use cohorts::Trainer;
 pub(crate) use counterfactual::{Effect, effects, passes_for};
 pub(crate) use footprint::check_fit;
-pub(crate) use plan::{Layer, NORM_EPSILON, Plan, Segment};
+pub(crate) use plan::{Layer, NORM_EPSILON, Node, Plan};
 pub(crate) use weights::{StepRule, Weights};
 
 /// How a seed takes part in training.

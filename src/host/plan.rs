@@ -54,6 +54,7 @@ pub(crate) enum Layer {
     BatchNormRelu {
         scale: TensorId,
         shift: TensorId,
+        #[serde(skip)]
         statistics: usize,
         pool: bool,
     },
@@ -104,10 +105,6 @@ pub(crate) struct Segment {
 impl Segment {
     pub fn shape(&self, value: ValueId) -> Shape {
         value.checked_sub(1).map_or(self.input, |node| self.nodes[node].shape)
-    }
-
-    pub fn output(&self) -> Shape {
-        self.shape(self.nodes.len())
     }
 }
 

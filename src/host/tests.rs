@@ -1,1 +1,430 @@
+use serde::Deserialize;
 
+pub(crate) use super::stacked::tests::logits;
+use super::*;
+use crate::data::{Batches, Part, Pick};
+use crate::lifecycle::Blend;
+use crate::random::{Key, Purpose};
+use crate::scene::{Blueprint, HostKind, Scene};
+use crate::tensor::{Devices, gpu_count};
+use crate::testing::{self, assert_close, outside, scene};
+
+const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
+
+type Owned = Network<Weights>;
+
+pub(crate) fn network(
+    trainer: &Trainer,
+    env: usize,
+    seeds: &[(usize, Blueprint, Blend, Role, f32)],
+) -> Owned {
+    let key = Key { env, ..Key::of_run(7) };
+    let graft = |&(slot, blueprint, blend, role, alpha): &(usize, Blueprint, Blend, Role, f32)| {
+        let design = Design { slot, blueprint, blend };
+        Graft {
+            design,
+            role,
+            alpha,
+            weights: Weights::new(
+                trainer.catalog.seed(design),
+                key.stream(Purpose::SeedWeights { slot, count: 0 }),
+            ),
+        }
+    };
+    Network {
+        env,
+        host: Weights::new(&trainer.catalog.host, key.stream(Purpose::HostWeights)),
+        seeds: seeds.iter().map(graft).collect(),
+    }
+}
+
+pub(crate) fn train(trainer: &Trainer, scene: &Scene, networks: &mut [Owned]) -> Vec<Trained> {
+    train_on(
+        trainer,
+        scene,
+        networks,
+        &Batches::new(Key::of_run(7), trainer.data.part(Part::Train).len(), scene).next_epoch(),
+    )
+}
+
+fn train_on(trainer: &Trainer, scene: &Scene, networks: &mut [Owned], picks: &[Pick]) -> Vec<Trained> {
+    fn lend(Network { env, host, seeds }: &mut Owned) -> Network<&mut Weights> {
+        Network {
+            env: *env,
+            host,
+            seeds: seeds
+                .iter_mut()
+                .map(|seed| Graft {
+                    design: seed.design,
+                    role: seed.role,
+                    alpha: seed.alpha,
+                    weights: &mut seed.weights,
+                })
+                .collect(),
+        }
+    }
+    trainer
+        .train(
+            networks.iter_mut().map(lend).collect(),
+            picks,
+            &StepRule::new(&scene.training, scene.training.lr),
+        )
+        .unwrap()
+}
+
+/// The network with its seeds in `off`, and its isolated ones, left out.
+pub(crate) fn without(network: &Owned, off: Pass) -> Network<&Weights> {
+    let kept =
+        network.seeds.iter().filter(|seed| seed.role != Role::Isolated && off >> seed.design.slot & 1 == 0);
+    let seeds = kept.map(|seed| Graft {
+        design: seed.design,
+        role: seed.role,
+        alpha: seed.alpha,
+        weights: &seed.weights,
+    });
+    Network { env: network.env, host: &network.host, seeds: seeds.collect() }
+}
+
+fn validate(trainer: &Trainer, networks: &[Owned], passes: &[Pass]) -> Vec<Vec<Tally>> {
+    trainer
+        .evaluate(
+            networks.iter().map(|network| (without(network, 0), passes.to_vec())).collect(),
+            Part::Validation,
+        )
+        .unwrap()
+}
+
+pub(crate) fn every_design(kind: HostKind) -> impl Iterator<Item = (Blueprint, Blend)> {
+    Blueprint::offered(kind).flat_map(|blueprint| Blend::ALL.iter().map(move |&blend| (blueprint, blend)))
+}
+
+/// Hosts that between them hold every blueprint, blend and role, and one with no seed.
+fn mixed(trainer: &Trainer, scene: &Scene) -> Vec<Owned> {
+    let designs: Vec<_> = every_design(scene.host.kind()).collect();
+    let seeds = |env: usize| {
+        let seed = |slot: usize| {
+            let (blueprint, blend) = designs[(env + 8 * slot) % designs.len()];
+            let role = [Role::Blended, Role::Isolated, Role::Blended, Role::Frozen][(env / 3 + slot) % 4];
+            (
+                slot,
+                blueprint,
+                if role == Role::Isolated { Blend::Add } else { blend },
+                role,
+                0.3 + 0.2 * slot as f32,
+            )
+        };
+        (0..scene.slots.len()).filter(|slot| env > 0 && (env + slot) % 5 != 0).map(seed).collect::<Vec<_>>()
+    };
+    (0..scene.envs).map(|env| network(trainer, env, &seeds(env))).collect()
+}
+
+/// Everything that training and validating show of each network.
+fn figures(trainer: &Trainer, scene: &Scene, mut networks: Vec<Owned>) -> Vec<[Vec<f32>; 5]> {
+    let reports = train(trainer, scene, &mut networks);
+    let tallies = validate(trainer, &networks, &passes_for(&[0, 1]));
+    let of = |((network, report), tallies): ((&Owned, Trained), Vec<Tally>)| {
+        let all = || [&network.host].into_iter().chain(network.seeds.iter().map(|seed| &seed.weights));
+        [
+            tallies.iter().map(|tally| tally.loss()).chain([report.loss]).collect(),
+            [report.host_norms, report.seed_norms.concat()].concat(),
+            all().flat_map(|weights| weights.values.clone()).collect(),
+            all().flat_map(|weights| weights.momentum.clone()).collect(),
+            network.host.statistics.clone(),
+        ]
+    };
+    networks.iter().zip(reports).zip(tallies).map(of).collect()
+}
+
+fn assert_agree(base: &[&str], first: (&str, Devices), second: (&str, Devices), tolerance: f32) {
+    let [ours, theirs] = [first, second].map(|(setting, devices)| {
+        let scene = scene(
+            &[&["envs=22", "training.batches_per_epoch=2", "training.lr=0.02"], base, &[setting]].concat(),
+        );
+        let trainer = testing::trainer_on(&scene, testing::data(&scene), devices);
+        figures(&trainer, &scene, mixed(&trainer, &scene))
+    });
+    for (env, (ours, theirs)) in ours.iter().zip(&theirs).enumerate() {
+        for (what, (ours, theirs)) in
+            ["losses", "norms", "values", "momentum", "statistics"].iter().zip(ours.iter().zip(theirs))
+        {
+            assert_close(ours, theirs, tolerance, (base, env, what));
+        }
+    }
+}
+
+#[test]
+fn hosts_have_their_documented_parameter_counts() {
+    for (name, count) in [("cifar3slot", 6_418), ("cifar77", 77)] {
+        let scene = Scene::built_in(name).unwrap();
+        assert_eq!(
+            Catalog::new(&scene, &crate::data::Outline::of_source(&scene.data.source).unwrap())
+                .host
+                .parameters(),
+            count
+        );
+    }
+}
+
+#[derive(Debug, Deserialize)]
+struct Case {
+    blueprint: Blueprint,
+    blend: String,
+    optimizer: String,
+    losses: Vec<f32>,
+    gradient_norms: Vec<f32>,
+    changes: Vec<f32>,
+    statistics: Vec<f32>,
+}
+
+#[test]
+fn outputs_gradients_and_steps_match_pytorch() {
+    let cases: Vec<Case> = serde_json::from_str(include_str!("../../tests/fixtures/pytorch.json")).unwrap();
+    assert_eq!(cases.len(), 56);
+    let wave =
+        |count: usize, phase: f64| (0..count).map(move |index| (index as f64 * 1.7 + phase).sin() as f32);
+    for (case, backend) in cases.iter().flat_map(|case| BACKENDS.map(|backend| (case, backend))) {
+        let lr = if case.optimizer == "Sgd" { 0.05 } else { 0.01 };
+        let training = format!(
+            "training=(batch_size: 19, lr: {lr}, optimizer: {}, weight_decay: 0.05, max_grad_norm: 0.1)",
+            case.optimizer
+        );
+        let scene = scene(&[
+            backend,
+            &training,
+            "host=Cnn(widths: [6, 5], kernel: 3)",
+            r#"slots=[(name: "a", block: 0)]"#,
+            "data.validation=21",
+        ]);
+        let trainer = testing::trainer(&scene);
+        let (blend, role) =
+            ron::from_str(&case.blend).map_or((Blend::Add, Role::Isolated), |blend| (blend, Role::Blended));
+        let mut networks = [network(&trainer, 0, &[(0, case.blueprint, blend, role, 0.7)])];
+        let start = |weights: &Weights, phase| {
+            wave(weights.values.len(), phase).map(|value| 0.4 * value).collect::<Vec<_>>()
+        };
+        let starts = [start(&networks[0].host, 0.5), start(&networks[0].seeds[0].weights, 1.0)];
+        [networks[0].host.values, networks[0].seeds[0].weights.values] = starts.clone();
+
+        let report =
+            train_on(&trainer, &scene, &mut networks, &(0..3 * 19).map(Pick::plain).collect::<Vec<_>>())
+                .remove(0);
+        let what = (backend, case.blueprint, &case.blend, &case.optimizer);
+        assert_close(
+            &[report.loss, validate(&trainer, &networks, &[0])[0][0].loss()],
+            &case.losses,
+            2e-5,
+            what,
+        );
+        assert_close(
+            &[report.host_norms, report.seed_norms.concat()].concat(),
+            &case.gradient_norms,
+            1e-3,
+            what,
+        );
+        assert_close(&networks[0].host.statistics, &case.statistics, 1e-4, what);
+        let ends = [&networks[0].host.values, &networks[0].seeds[0].weights.values];
+        for ((start, end), expected) in starts.iter().zip(ends).zip(case.changes.chunks(3)) {
+            let sign = |value: f32| if value == 0.0 { 0.0 } else { value.signum() };
+            let along = |phase| {
+                start
+                    .iter()
+                    .zip(end)
+                    .zip(wave(start.len(), phase))
+                    .map(|((start, end), wave)| (end - start) * sign(wave))
+                    .sum()
+            };
+            assert_close(&[0.0, 2.0, 4.0].map(along), expected, 5e-3, what);
+        }
+    }
+}
+
+#[test]
+fn our_kernels_match_libtorch_forward_and_backward() {
+    let odd_slots = r#"slots=[(name: "a", block: 0, before_pool: true), (name: "b", block: 0), (name: "c", block: 0), (name: "d", block: 4)]"#;
+    let shapes: [&[&str]; 4] = [
+        &[],
+        &["host=Cnn(widths: [1, 2, 4], kernel: 1)", "training.batch_size=35", "data.augment=true"],
+        &["host=Cnn(widths: [8, 16, 32], kernel: 3)", "training.batch_size=7"],
+        &["host=Cnn(widths: [3, 7, 5, 2, 9], kernel: 5)", odd_slots],
+    ];
+    for shape in shapes {
+        assert_agree(shape, (BACKENDS[0], Devices::cpu()), (BACKENDS[1], Devices::cpu()), 2e-3);
+    }
+}
+
+#[test]
+fn a_cohort_gives_each_host_what_it_gets_alone() {
+    assert_agree(
+        &[BACKENDS[0]],
+        ("engine.cohort=22", Devices::cpu()),
+        ("engine.cohort=1", Devices::cpu()),
+        0.0,
+    );
+    assert_agree(
+        &[BACKENDS[1]],
+        ("engine.cohort=22", Devices::cpu()),
+        ("engine.cohort=1", Devices::cpu()),
+        2e-3,
+    );
+}
+
+#[test]
+fn a_nan_in_one_host_reaches_no_other() {
+    for backend in BACKENDS {
+        let scene = scene(&[backend, "envs=22", "engine.cohort=22", "training.batches_per_epoch=2"]);
+        let trainer = testing::trainer(&scene);
+        let mut poisoned = mixed(&trainer, &scene);
+        poisoned[3].host.values[0] = f32::NAN;
+        poisoned[8].seeds.iter_mut().for_each(|seed| seed.weights.values.fill(f32::INFINITY));
+        let (poisoned, clean) =
+            (figures(&trainer, &scene, poisoned), figures(&trainer, &scene, mixed(&trainer, &scene)));
+        for env in 0..22 {
+            if [3, 8].contains(&env) {
+                assert!(poisoned[env][0][0].is_nan(), "{backend}: {env} hides its NaN");
+            } else {
+                assert_eq!(poisoned[env], clean[env], "{backend}: {env}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_training_seed_learns_and_leaves_the_host_untouched_even_as_nan() {
+    for (backend, blueprint) in BACKENDS
+        .iter()
+        .flat_map(|backend| Blueprint::offered(HostKind::Cnn).map(move |blueprint| (backend, blueprint)))
+    {
+        let scene = scene(&[backend, "training.batches_per_epoch=2"]);
+        let trainer = testing::trainer(&scene);
+        let seeded = || network(&trainer, 0, &[(1, blueprint, Blend::Add, Role::Isolated, 0.0)]);
+        let mut networks = [network(&trainer, 0, &[]), seeded(), seeded()];
+        networks[2].seeds[0].weights.values.fill(f32::NAN);
+        let reports: Vec<_> =
+            networks.chunks_mut(1).map(|network| train(&trainer, &scene, network).remove(0)).collect();
+        for index in [1, 2] {
+            assert_eq!(networks[index].host, networks[0].host, "{backend} {blueprint:?}");
+            assert_eq!(
+                (reports[index].loss, &reports[index].host_norms),
+                (reports[0].loss, &reports[0].host_norms)
+            );
+        }
+        assert_ne!(networks[1].seeds[0].weights.values, seeded().seeds[0].weights.values);
+    }
+}
+
+#[test]
+fn every_tensor_of_every_blueprint_and_blend_learns_unless_frozen() {
+    for backend in BACKENDS {
+        let scene = scene(&[backend, "envs=42", "training.batches_per_epoch=4"]);
+        let trainer = testing::trainer(&scene);
+        let seeds = every_design(HostKind::Cnn).flat_map(|(blueprint, blend)| {
+            [Role::Blended, Role::Frozen].map(|role| (2, blueprint, blend, role, 1.0))
+        });
+        let build = |(env, seed)| network(&trainer, env, &[seed]);
+        let mut networks: Vec<_> = seeds.enumerate().map(build).collect();
+        let before: Vec<_> = networks.iter().map(|network| network.seeds[0].weights.clone()).collect();
+        let reports = train(&trainer, &scene, &mut networks);
+        for ((network, before), report) in networks.iter().zip(before).zip(reports) {
+            let Graft { design, role, weights, .. } = &network.seeds[0];
+            assert!(report.host_norms[0] > 0.0, "the first layer gets no gradient through {design:?}");
+            if *role == Role::Frozen {
+                assert_eq!((weights, &report.seed_norms[0][..]), (&before, &[][..]));
+                continue;
+            }
+            for tensor in &trainer.catalog.seed(*design).tensors {
+                assert_ne!(
+                    weights.values[tensor.range.clone()],
+                    before.values[tensor.range.clone()],
+                    "{backend} {design:?} {}",
+                    tensor.name
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn shared_prefixes_equal_plain_passes_over_every_example() {
+    for backend in BACKENDS {
+        // 77 leaves both back ends a short last batch.
+        let scene = scene(&[backend, "envs=8", "data.validation=77"]);
+        let (trainer, passes) = (testing::trainer(&scene), passes_for(&[0, 1, 2]));
+        let mut networks = mixed(&trainer, &scene);
+        train(&trainer, &scene, &mut networks);
+        for (network, shared) in networks.iter().zip(validate(&trainer, &networks, &passes)) {
+            for (&off, shared) in passes.iter().zip(shared) {
+                let plain =
+                    trainer.evaluate(vec![(without(network, off), vec![0])], Part::Validation).unwrap()[0][0];
+                assert_eq!((shared.correct, shared.count), (plain.correct, 77.0));
+                assert_close(&[shared.loss()], &[plain.loss()], 1e-5, (backend, off));
+            }
+        }
+    }
+}
+
+#[test]
+fn effects_follow_their_formulas_and_pairs_stop_at_four_seeds() {
+    let tallies = |accuracies: &[f64]| {
+        accuracies.iter().map(|&correct| Tally { loss_sum: 0.0, correct, count: 100.0 }).collect::<Vec<_>>()
+    };
+    assert_eq!(passes_for(&[0, 2, 3]), [0, 1, 4, 8, 5, 9, 12]);
+    let first = effects(&[0, 2, 3], &tallies(&[50.0, 40.0, 45.0, 49.0, 38.0, 37.0, 44.0]))[0];
+    assert_eq!(first, Effect { contribution: 10.0, interaction_sum: 1.0, interaction_max: 3.0 });
+    assert_eq!((passes_for(&[0, 1, 2, 3]).len(), passes_for(&[0, 1, 2, 3, 4]).len()), (11, 6));
+    assert_eq!(
+        effects(&[0, 1, 2, 3, 4], &tallies(&[9.0, 7.0, 1.0, 1.0, 1.0, 1.0]))[0],
+        Effect { contribution: 2.0, ..Effect::default() }
+    );
+}
+
+fn assert_amp_is_close(devices: Devices) {
+    let [amp, full] = ["engine.amp=true", BACKENDS[1]].map(|setting| {
+        let scene = scene(&[setting, "envs=22"]);
+        let trainer = testing::trainer_on(&scene, testing::data(&scene), devices.clone());
+        figures(&trainer, &scene, mixed(&trainer, &scene))
+            .into_iter()
+            .flat_map(|[losses, ..]| losses)
+            .collect::<Vec<_>>()
+    });
+    assert_ne!(amp, full);
+    assert_close(&amp, &full, 0.03, "bf16");
+}
+
+#[test]
+fn amp_rounds_differently_but_stays_close() {
+    assert_amp_is_close(Devices::cpu());
+}
+
+#[test]
+fn a_gpu_matches_the_cpu() {
+    if gpu_count() < 1 {
+        return outside::say_skipped("it needs a GPU");
+    }
+    // cuDNN may convolve in TF32, which keeps three digits.
+    assert_agree(
+        &["data.augment=true"],
+        ("engine.cohort=11", "cuda:0".parse().unwrap()),
+        (BACKENDS[0], Devices::cpu()),
+        5e-2,
+    );
+    assert_amp_is_close("cuda:0".parse().unwrap());
+}
+
+#[test]
+fn two_gpus_both_do_work() {
+    if gpu_count() < 2 {
+        return outside::say_skipped("it needs two GPUs");
+    }
+    let scene = scene(&["envs=22"]);
+    let trainer = testing::trainer_on(&scene, testing::data(&scene), "cuda:0,cuda:1".parse().unwrap());
+    let reports = train(&trainer, &scene, &mut mixed(&trainer, &scene));
+    assert!(reports.iter().all(|report| report.loss > 0.0 && report.loss.is_finite()));
+    assert_eq!(stacked::tests::devices_that_trained(), [0, 1].map(tch::Device::Cuda));
+}
+
+#[test]
+fn running_out_of_memory_names_the_setting_to_lower() {
+    let failure =
+        tch::Tensor::f_empty([1 << 50], (tch::Kind::Float, tch::Device::cuda_if_available())).unwrap_err();
+    assert!(crate::Error::from(failure).to_string().contains("lower engine.cohort"));
+}

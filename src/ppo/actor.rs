@@ -5,11 +5,11 @@ use rand::RngExt;
 use smallvec::smallvec;
 use tch::Tensor;
 
-use super::network::Memory;
+use super::network::{Memory, Network};
 use super::{Estimate, PerHead, Policy};
 use crate::error::{Error, Result};
 use crate::random::Stream;
-use crate::tensor::read_back;
+use crate::tensor::{enter_cpu, read_back};
 
 /// What every episode sees at one step.
 pub(crate) struct Inputs<'a> {
@@ -33,7 +33,8 @@ pub(crate) struct Draw {
 
 /// The memory and the random stream of each episode of a round.
 pub(crate) struct Actor {
-    memory: SyncCell<Memory>,
+    /// The network shares the policy's parameters.
+    state: SyncCell<(Network, Memory)>,
     streams: Vec<Stream>,
     /// Takes each head's likeliest choice instead of drawing.
     greedy: bool,
@@ -41,16 +42,17 @@ pub(crate) struct Actor {
 
 impl Actor {
     pub fn new(policy: &Policy, streams: Vec<Stream>, greedy: bool) -> Self {
-        Self { memory: SyncCell::new(Memory::zeroed(streams.len(), policy.spec.width)), streams, greedy }
+        Self { state: SyncCell::new((policy.network(), Memory::zeroed(streams.len(), policy.spec.width))), streams, greedy }
     }
 
     /// Draws the op, then each head that it uses from that op's mask, so every action is legal.
     pub fn act(&mut self, policy: &Policy, inputs: &Inputs) -> Result<Vec<Draw>> {
-        let (spec, episodes, network) = (&policy.spec, self.streams.len(), policy.network());
+        enter_cpu();
+let (spec, episodes, (network, memory)) = (&policy.spec, self.streams.len(), self.state.get());
         let observations =
             Tensor::from_slice(&policy.normalizer.apply(inputs.observations)).view([episodes as i64, -1]);
         let tokens = Tensor::from_slice(inputs.tokens).view([episodes as i64, spec.tokens as i64]);
-        let states = network.step(&observations, &tokens, self.memory.get());
+        let states = network.step(&observations, &tokens, memory);
         let heads = spec.heads.len();
         let estimate = Estimate { log_probs: smallvec![0.0; heads], ..Estimate::default() };
         let blank = Draw {
@@ -70,7 +72,11 @@ impl Actor {
             }
             let rows =
                 Tensor::from_slice(&users.iter().map(|&(episode, _)| episode as i64).collect::<Vec<_>>());
-            let logits = read_back(&network.logits(head, &states.index_select(0, &rows)))?;
+            let logits = read_back(&network.logits(
+                head,
+                &states.index_select(0, &rows),
+                users.iter().map(|&(episode, _)| &draws[episode].choices[..]),
+            ))?;
             for (&(episode, mask), logits) in users.iter().zip(logits.chunks_exact(head_spec.choices)) {
                 let fault =
                     |cause: &str| Error::Failure(format!("the policy's {} head {cause}", head_spec.name));

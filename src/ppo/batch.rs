@@ -90,7 +90,8 @@ impl<'a> Replay<'a> {
         let closed: Vec<bool> = steps()
             .flat_map(|step| (0..size).map(move |choice| step.masks[head] >> choice & 1 == 0))
             .collect();
-        let logits = self.network.logits(head, &self.states.index_select(0, &indices(rows.iter().copied())));
+        let states = self.states.index_select(0, &indices(rows.iter().copied()));
+        let logits = self.network.logits(head, &states, steps().map(|step| &step.choices[..]));
         let logs = logits
             .masked_fill(&Tensor::from_slice(&closed).view_as(&logits), MASKED)
             .log_softmax(1, Kind::Float);

@@ -25,6 +25,7 @@ pub(super) struct Network {
     /// Where each head's tensors start, then the critic's.
     starts: Vec<usize>,
     ops: i64,
+    leading_heads: usize,
 }
 
 const EMBEDDING: usize = 0;
@@ -40,7 +41,7 @@ impl Network {
         for head in &spec.heads {
             starts.push(starts[starts.len() - 1] + 2 * (head.hidden.len() + 1));
         }
-        Self { tensors, starts, ops: spec.ops() as i64 }
+        Self { tensors, starts, ops: spec.ops() as i64, leading_heads: spec.leading_heads }
     }
 
     /// Makes each tensor a leaf of its own, so that threads can differentiate side by side.
@@ -75,12 +76,19 @@ impl Network {
 
     /// One step of every episode: the state, [episodes, width].
     pub fn step(&self, observations: &Tensor, tokens: &Tensor, memory: &mut Memory) -> Tensor {
-        let [input, recurrent, input_bias, recurrent_bias] =
-            [0, 1, 2, 3].map(|offset| &self.tensors[LSTM + offset]);
-        let x = self.encode(observations, tokens);
-        let (hidden, cell) =
-            x.lstm_cell(&[&memory.0, &memory.1], input, recurrent, Some(input_bias), Some(recurrent_bias));
-        *memory = Memory(hidden, cell);
+        // The two products are most of a step, so each goes to a worker.
+        let product = |x: Tensor, at: usize| {
+            let (weight, bias) = (self.tensors[at].shallow_clone(), self.tensors[at + 2].shallow_clone());
+            move || {
+                crate::tensor::enter_cpu();
+                x.linear(&weight, Some(&bias))
+            }
+        };
+        let (new, old) = rayon::join(product(self.encode(observations, tokens), LSTM), product(memory.0.shallow_clone(), LSTM + 1));
+        // Input, forget, cell and output, as PyTorch orders them.
+        let gates = (new + old).chunk(4, 1);
+        let cell = gates[1].sigmoid() * &memory.1 + gates[0].sigmoid() * gates[2].tanh();
+        *memory = Memory(gates[3].sigmoid() * cell.tanh(), cell);
         self.norm(LSTM_NORM, &memory.0)
     }
 
@@ -93,12 +101,29 @@ impl Network {
         self.norm(LSTM_NORM, &hidden.flatten(0, 1))
     }
 
-    /// [rows, choices], unmasked.
-    pub fn logits(&self, head: usize, states: &Tensor) -> Tensor {
+    /// [rows, choices], unmasked. `choices` has each row's action, of which only earlier heads count.
+    ///
+    /// A leading head's choice is added to the state as a fixed pattern of signs, orthogonal to that
+    /// of every other choice. The head's first layer learns what to make of it, with no new parameter.
+    pub fn logits<'a>(
+        &self,
+        head: usize,
+        states: &Tensor,
+        choices: impl Iterator<Item = &'a [u8]>,
+    ) -> Tensor {
+        let (width, shown) = (states.size()[1] as usize, head.min(self.leading_heads));
+        let mut patterns = vec![0.0_f32; states.numel()];
+        for (row, choices) in patterns.chunks_exact_mut(width).zip(choices) {
+            for (leader, &choice) in choices[..shown].iter().enumerate() {
+                let walsh_row = 1 + leader + self.leading_heads * usize::from(choice);
+                for (unit, value) in row.iter_mut().enumerate() {
+                    *value += if (walsh_row & unit).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+                }
+            }
+        }
+        let inputs = states + Tensor::from_slice(&patterns).view_as(states);
         let (first, last) = (self.starts[head], self.starts[head + 1] - 2);
-        let hidden =
-            (first..last).step_by(2).fold(states.shallow_clone(), |x, at| self.linear(at, &x).relu());
-        self.linear(last, &hidden)
+        self.linear(last, &(first..last).step_by(2).fold(inputs, |x, at| self.linear(at, &x).relu()))
     }
 
     /// Q(s, op) of every op: [rows, ops]. A one-hot op only adds a column of the first layer, so

@@ -34,6 +34,8 @@ pub(crate) struct Spec {
     pub critic_hidden: usize,
     /// The op's first.
     pub heads: Vec<HeadSpec>,
+    /// How many of the first heads have their choices shown to the heads after them.
+    pub leading_heads: usize,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -57,6 +57,9 @@ pub(super) struct Target {
 /// The targets of each step of each episode, with advantages standardised over all of them.
 pub(super) fn targets(episodes: &[Episode], settings: &Ppo) -> Vec<Vec<Target>> {
     let mut targets: Vec<_> = episodes.iter().map(|episode| raw_targets(episode, settings)).collect();
+    if settings.peer_baseline {
+        subtract_peers(&mut targets);
+    }
     let (mean, variance) = moments(targets.iter().flatten().map(|target| target.op_advantage));
     for target in targets.iter_mut().flatten() {
         for advantage in [&mut target.op_advantage, &mut target.advantage] {
@@ -64,6 +67,21 @@ pub(super) fn targets(episodes: &[Episode], settings: &Ppo) -> Vec<Vec<Target>> 
         }
     }
     targets
+}
+
+/// Leaves each episode out of its own baseline, which keeps the gradient unbiased.
+fn subtract_peers(targets: &mut [Vec<Target>]) {
+    for step in 0..targets.iter().map(Vec::len).max().unwrap_or(0) {
+        let mut peers: Vec<&mut Target> =
+            targets.iter_mut().filter_map(|episode| episode.get_mut(step)).collect();
+        let (total, others) =
+            (peers.iter().map(|target| target.advantage).sum::<f32>(), (peers.len() - 1).max(1) as f32);
+        for target in &mut peers {
+            let luck = (total - target.advantage) / others;
+            target.advantage -= luck;
+            target.op_advantage -= luck;
+        }
+    }
 }
 
 pub(super) fn raw_targets(episode: &Episode, settings: &Ppo) -> Vec<Target> {

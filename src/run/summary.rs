@@ -37,6 +37,9 @@ pub(crate) struct Summary {
     pub status: Status,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The policy that `grow` was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
     pub rounds_done: usize,
     pub env_steps: usize,
     /// Spent on finished rounds, so without start-up.
@@ -71,6 +74,7 @@ impl Summary {
             command,
             status: Status::Running,
             error: None,
+            policy: None,
             rounds_done: 0,
             env_steps: 0,
             seconds: 0.0,

@@ -4,15 +4,15 @@ mod blueprint;
 mod check;
 mod overrides;
 mod parse;
+mod source;
 #[cfg(test)]
-mod tests;
-
-use std::path::PathBuf;
+pub(crate) mod tests;
 
 use serde::{Deserialize, Serialize};
 
 pub use blueprint::Blueprint;
 pub(crate) use overrides::split_top_level;
+pub use source::Source;
 
 /// The version of the scene format that this build writes.
 const FORMAT: u32 = 1;
@@ -161,6 +161,9 @@ settings! {
         episode_end: EpisodeEnd = EpisodeEnd::Terminal,
         /// What the op head's advantage is measured from.
         op_baseline: OpBaseline = OpBaseline::Expected,
+                /// Subtracts from each advantage what the round's other episodes had at the same step. They
+        /// saw the same batches, so this removes the luck of those.
+        peer_baseline: bool = true,
         /// Standardises observations with their running mean and deviation.
         normalize_observations: bool = true,
     }
@@ -281,55 +284,6 @@ choice! {
         Seeds,
         /// The policy's probabilities and values behind every decision.
         Debug,
-    }
-}
-
-/// Where the examples come from. Paths in a scene file are relative to that file.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub enum Source {
-    /// 6,000 Fashion-MNIST images of 14x14 pixels, built into the binary.
-    Demo,
-    /// CIFAR-10, from the data folder; downloaded if it is missing.
-    Cifar10,
-    /// MNIST's four IDX files, gzipped or not.
-    #[non_exhaustive]
-    Idx {
-        /// The folder that holds them.
-        path: PathBuf,
-    },
-    /// A folder of images for each class.
-    #[non_exhaustive]
-    ImageFolder {
-        /// The folder that holds the class folders, or `train` and `test` folders of them.
-        path: PathBuf,
-        /// The side, in pixels, that every image is scaled and cropped to.
-        #[serde(default = "default_image_size")]
-        size: usize,
-    },
-}
-
-fn default_image_size() -> usize {
-    32
-}
-
-impl Source {
-    /// IDX files in the folder `path`.
-    pub fn idx(path: impl Into<PathBuf>) -> Self {
-        Self::Idx { path: path.into() }
-    }
-
-    /// Class folders under `path`, whose images become `size` pixels square.
-    pub fn image_folder(path: impl Into<PathBuf>, size: usize) -> Self {
-        Self::ImageFolder { path: path.into(), size }
-    }
-
-    fn path_mut(&mut self) -> Option<&mut PathBuf> {
-        match self {
-            Self::Demo | Self::Cifar10 => None,
-            Self::Idx { path } | Self::ImageFolder { path, .. } => Some(path),
-        }
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
 
+use super::source::with_named_fields;
 use super::{FORMAT, Scene};
 use crate::error::{Error, Result, refuse};
 
@@ -122,7 +123,8 @@ fn declared_format(text: &str) -> Option<u32> {
 
 /// Fails with a line number and a cause.
 pub(super) fn from_ron(text: &str) -> Result<Scene, (usize, String)> {
-    options().from_str(text).map_err(|error| {
+    let retry = |error| with_named_fields(text).map_or(Err(error), |text| options().from_str(&text));
+    options().from_str(text).or_else(retry).map_err(|error| {
         let cause = match &error.code {
             ron::Error::NoSuchStructField { expected, found, .. } => {
                 unknown("field", found, expected.iter().copied())

@@ -1,1 +1,188 @@
+use proptest::prelude::*;
 
+use super::*;
+use crate::error::Error;
+
+fn refusal<T: std::fmt::Debug>(result: crate::Result<T>) -> String {
+    match result {
+        Err(Error::Input(message)) => message,
+        other => panic!("expected a refusal, got {other:?}"),
+    }
+}
+
+fn load(bytes: &[u8]) -> crate::Result<Scene> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Scene::load(file.path())
+}
+
+#[test]
+fn scenes_read_the_same_however_they_were_saved() {
+    let clean = "(\n  max_seeds: 2,\n  training: (lr: 1.0, weight_decay: 0.001),\n)\n";
+    let expected = load(clean.as_bytes()).unwrap();
+    assert_eq!((expected.max_seeds, expected.training.lr), (Some(2), 1.0));
+    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        format!("// a comment\n/* another */ Scene{clean}// the end"),
+        clean.replace("1.0", "1").replace("0.001", "1e-3"),
+        clean.replace('2', "Some(2)"),
+        "\u{feff} {\"max_seeds\": 2, \"training\": {\"lr\": 1, \"weight_decay\": 1e-3}}".to_owned(),
+    ];
+    for bytes in texts.into_iter().map(String::into_bytes).chain([utf16]) {
+        assert_eq!(load(&bytes).unwrap(), expected, "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn a_resolved_scene_reads_back_as_itself() {
+    for entry in
+        std::fs::read_dir("scenes").unwrap().chain(std::fs::read_dir("scenes/bench").unwrap()).flatten()
+    {
+        if entry.path().is_file() {
+            let scene = Scene::load(entry.path()).unwrap();
+            scene.check().unwrap();
+            assert_eq!(load(scene.to_ron().unwrap().as_bytes()).unwrap(), scene);
+            assert_eq!(load(scene.to_tree().unwrap().to_string().as_bytes()).unwrap(), scene);
+        }
+    }
+}
+
+#[test]
+fn a_misspelling_gets_its_file_its_line_and_the_nearest_name() {
+    for (text, line, nearest) in [
+        ("(\n\n  epohcs: 3)", 3, "epochs"),
+        ("(\n  training: (batchsize: 3))", 2, "batch_size"),
+        ("(\n  gates: strict)", 2, "Strict"),
+        ("(\n  host: Cnn(width: [1]))", 2, "widths"),
+        ("(controller: Schedule([\n\n\n(slot: \"midd\", blueprint: Norm)]))", 4, "mid"),
+        ("{\n\"ppo\": {\"gama\": 1}}", 2, "gamma"),
+        ("{\"controller\": \"Heuristc\"}", 1, "Heuristic"),
+    ] {
+        let message = refusal(Scene::parse(text, "my.ron"));
+        assert!(
+            message.starts_with(&format!("my.ron:{line}:"))
+                && message.contains(&format!("did you mean `{nearest}`")),
+            "{message}"
+        );
+    }
+    assert!(refusal(Scene::default().set("ppo.lambada", "1")).contains("did you mean `lambda`"));
+    assert!(refusal(Scene::load("quik")).contains("did you mean `quick`"));
+}
+
+#[test]
+fn an_impossible_value_is_refused_with_its_field_and_range() {
+    for (key, value, expected) in [
+        ("envs", "0", "envs is 0; it must be from 1 to 65536"),
+        ("epochs", "1000000", "epochs is 1000000; it must be from 2 to 100000"),
+        ("training.lr", "NaN", "training.lr is NaN; it must be from"),
+        ("ppo.value_clip", "inf", "ppo.value_clip is inf"),
+        ("ppo.gamma", "1.5", "ppo.gamma is 1.5; it must be from 0.0 to 1.0"),
+        ("slots", r#"[(name: "a", block: 3)]"#, "the block of `a` is 3; it must be from 0 to 2"),
+        ("slots", r#"[(name: "a", block: 0), (name: "a", block: 1)]"#, "two are named `a`"),
+        ("host.kernel", "2", "host.kernel is 2; it must be odd"),
+        ("host.widths", "[]", "host.widths is 0"),
+        ("controller", r#"Schedule([(slot: "mid", blueprint: Lora)])"#, "Lora does not fit a Cnn host"),
+        ("controller", r#"Schedule([(slot: "mid", blueprint: Noop)])"#, "Noop does not fit"),
+        ("envs", "1, epochs: 3", "more than one value"),
+        ("envs", "-1", "--set envs"),
+        ("envs.x", "1", "there is no `x`"),
+    ] {
+        let mut scene = Scene::default();
+        let message = refusal(scene.set(key, value).and_then(|()| scene.check()));
+        assert!(message.contains(expected), "{message}");
+    }
+    assert!(refusal(load(b"(\n format: 2,\n novelty: 1)")).contains("format 2 is unknown"));
+    assert!(refusal(load(&vec![b' '; 2 << 20])).contains("at most 1048576 bytes"));
+}
+
+#[test]
+fn set_changes_one_field_and_keeps_its_neighbours() {
+    let mut scene = Scene::load("cifar3slot").unwrap();
+    let before = scene.clone();
+    for (key, value) in [
+        ("host.widths", "[2, 3, 4]"),
+        ("training.optimizer", "AdamW"),
+        ("data.validation", "None"),
+        ("seed", "18446744073709551615"),
+    ] {
+        scene.set(key, value).unwrap();
+    }
+    assert_eq!((&scene.host, scene.data.validation, scene.seed), (&Host::cnn([2, 3, 4], 3), None, u64::MAX));
+    let keys: Vec<_> = before
+        .differences(&scene)
+        .unwrap()
+        .iter()
+        .map(|line| line.split(' ').next().unwrap().to_owned())
+        .collect();
+    assert_eq!(keys, ["seed", "data.validation", "host.widths", "training.optimizer"]);
+    scene.set("data.source", r#"ImageFolder(path: "/pets")"#).unwrap();
+    scene.set("data.source.size", "8").unwrap();
+    assert_eq!(scene.data.source, Source::image_folder("/pets", 8));
+    assert_eq!(split_top_level(r#"[1,2], (a: ",\","), 3"#), ["[1,2]", r#"(a: ",\",")"#, "3"]);
+}
+
+#[test]
+fn a_data_path_may_be_positional_and_is_relative_to_its_scene() {
+    let folder = std::env::temp_dir();
+    for (source, expected) in [
+        (r#"Idx("mnist")"#, Source::idx(folder.join("mnist"))),
+        (r#"Idx(path: "mnist")"#, Source::idx(folder.join("mnist"))),
+        (r#"ImageFolder("a (b)", 8)"#, Source::image_folder(folder.join("a (b)"), 8)),
+        (r#"ImageFolder("a")"#, Source::image_folder(folder.join("a"), 32)),
+        (r#"ImageFolder(size: 8, path: "/a")"#, Source::image_folder("/a", 8)),
+    ] {
+        assert_eq!(load(format!("(data: (source: {source}))").as_bytes()).unwrap().data.source, expected);
+    }
+    assert!(
+        refusal(load(br#"(data: (source: ImageFolder(path: "a", sise: 8)))"#))
+            .contains("did you mean `size`")
+    );
+}
+
+/// Arbitrary bytes, and a real file with some of its bytes changed and its end cut off.
+pub(crate) fn mangled(original: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
+    let length = original.len();
+    let edits = prop::collection::vec((prop_oneof![0..length.min(400), 0..length], any::<u8>()), 0..4);
+    let edited = (edits, prop_oneof![Just(length), 0..length]).prop_map(move |(edits, kept)| {
+        let mut bytes = original.clone();
+        edits.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+        bytes[..kept].to_vec()
+    });
+    prop_oneof![1 => prop::collection::vec(any::<u8>(), 0..200), 4 => edited]
+}
+
+pub(crate) fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(1_000))]
+
+    #[test]
+    fn any_bytes_are_a_scene_or_a_refusal(bytes in prop_oneof![
+        mangled(Scene::load("scenes/bench/tiny.ron").unwrap().to_ron().unwrap().into_bytes()),
+        mangled(Scene::default().to_tree().unwrap().to_string().into_bytes()),
+        Just(b"(host: ".iter().chain(&[b'('; 100_000]).copied().collect()),
+    ]) {
+        prop_assert!(matches!(load(&bytes).and_then(|scene| scene.check()), Ok(()) | Err(Error::Input(_))));
+    }
+
+    #[test]
+    fn any_setting_is_taken_or_changes_nothing(
+        key in "(envs|host|host.widths|data.source|ppo.lr|slots|controller|.{0,9})(\\..{0,3})?",
+        value in "[-0-9.e]{0,9}|[\\[\\](),:\"/*a-cSone ]{0,12}|.{0,20}",
+    ) {
+        let mut scene = Scene::default();
+        if let Err(error) = scene.set(&key, &value) {
+            prop_assert!(matches!(error, Error::Input(_)));
+            prop_assert_eq!(scene, Scene::default());
+        }
+    }
+}

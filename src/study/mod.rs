@@ -2,6 +2,9 @@
 
 mod compare;
 mod episode;
+mod export;
+mod grow;
+mod report;
 mod slurm;
 mod statistics;
 mod sweep;
@@ -9,12 +12,8 @@ mod table;
 
 pub(crate) use compare::{Contest, Control, compare};
 pub(crate) use episode::PolicySource;
+pub(crate) use grow::grow;
+pub(crate) use report::report;
 use statistics::Interval;
 pub(crate) use sweep::Sweep;
 use table::Table;
-pub(crate) fn report(
-    f: &[std::path::PathBuf],
-    _: Option<&std::path::Path>,
-) -> crate::Result<std::path::PathBuf> {
-    Ok(f[0].clone())
-}

@@ -94,13 +94,12 @@ impl Module<'_> {
                 features(if pooled { pool(y)? } else { y }.f_relu()?)
             }
             Layer::GroupNorm { scale, shift, relu } => {
-                let y = image(&x.f_to_kind(Kind::Float)?)?.f_group_norm(
-                    networks,
-                    flat(scale)?,
-                    flat(shift)?,
-                    epsilon,
-                    true,
-                )?;
+                let x = image(&x.f_to_kind(Kind::Float)?)?;
+                let normalise = |x: &Tensor| x.f_group_norm(networks, flat(scale)?, flat(shift)?, epsilon, true);
+                // libtorch's channels-last backward pass crashes if the input needs no gradient,
+                // as an isolated seed's does not. Three axes keep clear of that kernel.
+                let crashes = self.tensors[scale].requires_grad() && !x.requires_grad();
+                let y = if crashes { normalise(&x.f_flatten(2, 3)?)?.f_view_as(&x)? } else { normalise(&x)? };
                 features(if relu { y.f_relu()? } else { y })
             }
             Layer::MaxPool => features(pool(image(x)?)?),

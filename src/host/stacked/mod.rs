@@ -6,6 +6,8 @@
 mod layers;
 mod resident;
 mod stack;
+#[cfg(test)]
+pub(super) mod tests;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -188,6 +190,8 @@ pub(super) fn train(
         let _ = loss_sums.f_add_(&losses.f_detach()?)?;
     }
 
+    #[cfg(test)]
+    tests::note_training(&loss_sums);
     let mut results = vec![loss_sums];
     for (stack, learner) in &learners {
         results.push(learner.results(stack)?);

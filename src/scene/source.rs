@@ -1,0 +1,76 @@
+//! Where a scene's examples come from.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Where the examples come from. Paths in a scene file are relative to that file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Source {
+    /// 6,000 Fashion-MNIST images of 14x14 pixels, built into the binary.
+    Demo,
+    /// CIFAR-10, from the data folder; downloaded if it is missing.
+    Cifar10,
+    /// MNIST's four IDX files, gzipped or not.
+    #[non_exhaustive]
+    Idx {
+        /// The folder that holds them.
+        path: PathBuf,
+    },
+    /// A folder of images for each class.
+    #[non_exhaustive]
+    ImageFolder {
+        /// The folder that holds the class folders, or `train` and `test` folders of them.
+        path: PathBuf,
+        /// The side, in pixels, that every image is scaled and cropped to.
+        #[serde(default = "default_image_size")]
+        size: usize,
+    },
+}
+
+impl Source {
+    /// IDX files in the folder `path`.
+    pub fn idx(path: impl Into<PathBuf>) -> Self {
+        Self::Idx { path: path.into() }
+    }
+
+    /// Class folders under `path`, whose images become `size` pixels square.
+    pub fn image_folder(path: impl Into<PathBuf>, size: usize) -> Self {
+        Self::ImageFolder { path: path.into(), size }
+    }
+
+    pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::Demo | Self::Cifar10 => None,
+            Self::Idx { path } | Self::ImageFolder { path, .. } => Some(path),
+        }
+    }
+}
+
+fn default_image_size() -> usize {
+    32
+}
+
+/// Rewrites `ImageFolder("a", 8)` as `ImageFolder(path: "a", size: 8)`, and likewise for other
+/// sources. serde takes a variant's fields by name or by position, but not either way.
+pub(super) fn with_named_fields(text: &str) -> Option<String> {
+    let positional = |variant| {
+        text.match_indices(variant)
+            .map(|(at, found)| text.split_at(at + found.len()))
+            .find(|(_, rest)| rest.trim_start().starts_with('"'))
+    };
+    let (before, rest) = ["Idx(", "ImageFolder("].into_iter().find_map(positional)?;
+    let path = *super::split_top_level(rest).first()?;
+    let after = rest.trim_start().strip_prefix(path)?.trim_start();
+    Some(
+        match after
+            .strip_prefix(',')
+            .filter(|size| size.trim_start().starts_with(|c: char| c.is_ascii_digit()))
+        {
+            Some(size) => format!("{before}path: {path}, size: {size}"),
+            None => format!("{before}path: {rest}"),
+        },
+    )
+}

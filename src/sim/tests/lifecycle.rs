@@ -1,0 +1,267 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::lifecycle::SeedStage::{self, *};
+use crate::lifecycle::{Blend, Curve, HEADS, Op, Speed, Style, Target, Tempo};
+use crate::scene::tests::seeded;
+
+const EPOCHS: usize = 45;
+
+/// What one epoch observed, what was then tried, and what came of it.
+#[derive(Debug, Clone)]
+struct Turn {
+    slots: Vec<SlotView>,
+    action: Action,
+    legal: bool,
+    succeeded: bool,
+    changes: Vec<(usize, SeedStage, SeedStage)>,
+}
+
+/// Each epoch's numbers pick an action: mostly from the masks, and if the flag is set, from anything.
+type Script = Vec<(bool, [u8; 8])>;
+
+fn scripts() -> impl Strategy<Value = Script> {
+    prop::collection::vec((prop::bool::weighted(0.25), any::<[u8; 8]>()), EPOCHS)
+}
+
+fn play(settings: &[&str], mut script: Script, drop_illegal: bool) -> Vec<Turn> {
+    let scene =
+        scene(&[&["envs=1", "epochs=45", "host.widths=[2, 2, 2]", "data.validation=16"], settings].concat());
+    let mut simulation = simulation(&scene);
+    simulation.set_controller(Scripted(move |situation: crate::Situation| {
+        let (wild, mut choices) = script.pop().unwrap();
+        for head in HEADS {
+            let mask = if wild || head as usize > 0 && !Op::ALL[usize::from(choices[0])].uses(head) {
+                (1 << head.size(4)) - 1
+            } else {
+                situation.masks.of_head(head, Op::ALL[usize::from(choices[0]) % Op::ALL.len()])
+            };
+            let open: Vec<u8> = (0..64).filter(|choice| mask >> choice & 1 == 1).collect();
+            choices[head as usize] = open[usize::from(choices[head as usize]) % open.len()];
+        }
+        let action = Action::from_choices(&choices);
+        assert!(situation.masks.allows(Action::Wait) && (wild || situation.masks.allows(action)));
+        if drop_illegal && !situation.masks.allows(action) { Action::Wait } else { action }
+    }));
+    let turn = |_| {
+        simulation.run_epoch().unwrap();
+        let (mut action, mut succeeded, mut changes) = (Action::Wait, true, Vec::new());
+        for event in simulation.events() {
+            match event.kind {
+                Kind::Decision { action: tried, succeeded: done, .. } => (action, succeeded) = (tried, done),
+                Kind::Stage { slot, from, to, .. } => changes.push((slot, from, to)),
+                _ => {}
+            }
+        }
+        assert!(simulation.observations().features().iter().all(|value| value.abs() <= 2.0));
+        // A pruned seed leaves no entity, parameter or optimiser state behind.
+        let slots = simulation.slots();
+        let arrivals = |stage| changes.iter().filter(|change| change.2 == stage).count();
+        let seeds =
+            slots.iter().filter(|slot| slot.seed.is_some()).count() + arrivals(Germinated) - arrivals(Pruned);
+        assert_eq!(simulation.world.query::<&Weights>().iter(&simulation.world).count(), 1 + seeds);
+        assert_eq!(simulation.world.query::<&Place>().iter(&simulation.world).count(), 3 + seeds);
+        Turn {
+            slots,
+            action,
+            legal: simulation.observations().situation(0).masks.allows(action),
+            succeeded,
+            changes,
+        }
+    };
+    (0..EPOCHS).map(turn).collect()
+}
+
+fn assert_only_drawn_transitions(turns: &[Turn]) {
+    for (turn, next) in turns.iter().zip(&turns[1..]) {
+        let mut stages: Vec<_> = turn.slots.iter().map(|slot| slot.stage).collect();
+        for &(slot, from, to) in &turn.changes {
+            let drawn = matches!(
+                (from, to),
+                (Dormant, Germinated)
+                    | (Germinated, Training)
+                    | (Training | Holding, Blending)
+                    | (Blending, Holding)
+                    | (Holding, Fossilized)
+                    | (Germinated | Training | Blending | Holding, Pruned)
+                    | (Pruned, Embargoed)
+                    | (Embargoed, Resetting)
+                    | (Resetting, Dormant)
+            );
+            assert!(
+                drawn
+                    && stages[slot] == from
+                    && (to != Fossilized || turn.action == Action::Fossilize { slot }),
+                "{turn:?}"
+            );
+            stages[slot] = to;
+        }
+        assert_eq!(stages, next.slots.iter().map(|slot| slot.stage).collect::<Vec<_>>());
+    }
+}
+
+fn assert_alpha_behaves(turns: &[Turn]) {
+    for (turn, next) in turns.iter().zip(&turns[1..]) {
+        for (before, after) in turn.slots.iter().zip(&next.slots) {
+            let Some(seed) = after.seed else { continue };
+            let expected = match after.stage {
+                Germinated | Training => 0.0..=0.0,
+                Blending => 0.0..=1.0,
+                _ => 1.0..=1.0,
+            };
+            let earlier = before.seed.map_or(0.0, |seed| seed.alpha);
+            let towards_target = earlier.min(seed.alpha_target)..=earlier.max(seed.alpha_target);
+            assert!(
+                expected.contains(&seed.alpha) && towards_target.contains(&seed.alpha),
+                "{before:?} {after:?}"
+            );
+            assert!(after.stage != Blending || seed.ramp_epochs_left > 0 || seed.alpha == seed.alpha_target);
+        }
+    }
+}
+
+fn assert_seven_epochs_of_cool_down(turns: &[Turn]) {
+    for (epoch, turn) in turns.iter().enumerate() {
+        for &(slot, ..) in turn.changes.iter().filter(|change| change.2 == Pruned) {
+            let expected =
+                [Pruned, Embargoed, Embargoed, Embargoed, Embargoed, Embargoed, Resetting, Dormant];
+            assert!(
+                turns[epoch + 1..]
+                    .iter()
+                    .zip(expected)
+                    .all(|(later, stage)| later.slots[slot].stage == stage)
+            );
+            assert!(turn.slots[slot].seed.unwrap().age >= 3);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(96))]
+
+    #[test]
+    fn the_lifecycle_holds_for_any_actions(script in scripts(), max_seeds in 0..5_usize, strict: bool, automatic: bool) {
+        let settings = [format!("max_seeds={max_seeds}"), format!("gates={}", if strict { "Strict" } else { "Permissive" }), format!("auto_advance={automatic}")];
+        let turns = play(&settings.each_ref().map(String::as_str), script, false);
+        assert_only_drawn_transitions(&turns);
+        assert_alpha_behaves(&turns);
+        assert_seven_epochs_of_cool_down(&turns);
+        for turn in &turns {
+            prop_assert!(turn.slots.iter().filter(|slot| slot.seed.is_some()).count() <= max_seeds);
+            let gated = strict && matches!(turn.action.op(), Op::Advance | Op::Fossilize);
+            prop_assert!(turn.succeeded == turn.legal || gated && turn.legal, "{:?}", turn);
+            prop_assert!(!(automatic && turn.legal && turn.action.op() == Op::Advance));
+        }
+    }
+
+    #[test]
+    fn a_refused_action_changes_nothing(script in scripts()) {
+        let observed = |drop_illegal| play(&[], script.clone(), drop_illegal).into_iter().map(|turn| turn.slots).collect::<Vec<_>>();
+        prop_assert_eq!(observed(false), observed(true));
+    }
+}
+
+/// A simulation that takes each action in its epoch.
+fn timetable(settings: &[&str], actions: Vec<(usize, Action)>) -> Simulation {
+    let mut simulation = simulation(&scene(&[&["envs=1", "epochs=40"], settings].concat()));
+    let due = move |situation: crate::Situation| {
+        actions.iter().find(|(epoch, _)| *epoch == situation.signals.epoch).map_or(Action::Wait, |due| due.1)
+    };
+    simulation.set_controller(Scripted(due));
+    simulation
+}
+
+const SOW: Action = Action::Germinate {
+    slot: 1,
+    blueprint: Blueprint::ConvLight,
+    style: Style::LinearAdd,
+    tempo: Tempo::Fast,
+    target: Target::Full,
+};
+
+#[test]
+fn ramps_take_their_first_step_at_once_and_a_falling_seed_is_frozen() {
+    let prune = Action::Prune { slot: 1, speed: Speed::Medium, curve: Curve::Cosine };
+    let mut simulation = timetable(&["auto_advance=true"], vec![(1, SOW), (7, prune)]);
+    let (mut seen, mut weights) = (Vec::new(), Vec::new());
+    for epoch in 1..=12 {
+        simulation.run_epoch().unwrap();
+        let slot = simulation.slots()[1];
+        seen.push((slot.stage, slot.seed.map_or(0.0, |seed| (seed.alpha * 1e3).round())));
+        weights.extend((6..=10).contains(&epoch).then(|| simulation.weights(Some(1)).clone()));
+    }
+    let rising = [
+        (Dormant, 0.0),
+        (Germinated, 0.0),
+        (Training, 0.0),
+        (Blending, 333.0),
+        (Blending, 667.0),
+        (Blending, 1e3),
+        (Holding, 1e3),
+    ];
+    assert_eq!(
+        seen,
+        [&rising[..], &[905.0, 655.0, 345.0, 95.0].map(|alpha| (Blending, alpha)), &[(Pruned, 0.0)]].concat()
+    );
+    assert!(weights[0] != weights[1] && weights[1..].iter().all(|later| *later == weights[1]));
+}
+
+#[test]
+fn retargeting_keeps_momentum_and_a_gate_exists_only_while_it_is_the_blend() {
+    let retarget = |style, target| Action::SetAlphaTarget {
+        slot: 1,
+        style,
+        target,
+        speed: Speed::Instant,
+        curve: Curve::Linear,
+    };
+    let [mut changed, mut plain] = [
+        vec![
+            (1, SOW),
+            (8, retarget(Style::Gated, Target::Half)),
+            (9, retarget(Style::LinearMultiply, Target::Most)),
+        ],
+        vec![(1, SOW)],
+    ]
+    .map(|actions| timetable(&["auto_advance=true"], actions));
+    [&mut changed, &mut plain].into_iter().for_each(|simulation| simulation.run_epochs(8));
+    let (gated, before) = (changed.weights(Some(1)).clone(), plain.weights(Some(1)).clone());
+    assert_eq!(
+        (&gated.values[..592], &gated.momentum[..592], gated.values.len()),
+        (&before.values[..], &before.momentum[..], 592 + 81)
+    );
+    let facts = |simulation: &mut Simulation| {
+        simulation.run_epoch().unwrap();
+        simulation.slots()[1].seed.map(|seed| (seed.blend, seed.parameters, seed.alpha))
+    };
+    assert_eq!(
+        [facts(&mut changed), facts(&mut changed)],
+        [Some((Blend::Gate, 673, 0.5)), Some((Blend::Multiply, 592, 0.7))]
+    );
+}
+
+#[test]
+fn a_strict_gate_fails_a_legal_action_and_says_so() {
+    let advance = Action::Advance { slot: 1 };
+    let mut simulation =
+        timetable(&["gates=Strict"], vec![(1, SOW), (2, advance), (4, advance), (5, advance)]);
+    simulation.run_epochs(4);
+    let seen = [(); 2].map(|()| {
+        simulation.run_epoch().unwrap();
+        (simulation.observations().situation(0).feedback.succeeded, simulation.slots()[1].stage)
+    });
+    assert_eq!(seen, [(false, Training), (true, Blending)]);
+}
+
+#[test]
+fn a_schedule_keeps_the_baselines_timetable() {
+    let events = simulation(&scene(&["envs=1", "epochs=16", GROW_ALL])).round_events();
+    let first_epochs = |stage| {
+        events
+            .iter()
+            .filter(|event| matches!(event.kind, Kind::Stage { to, .. } if to == stage))
+            .map(|event| event.epoch + 1)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!([Training, Fossilized].map(first_epochs), [[3, 6, 9], [14, 15, 16]]);
+}

@@ -1,0 +1,226 @@
+//! The kinds of chart, as inline SVG.
+
+use std::ops::Range;
+
+use plotters::coord::Shift;
+use plotters::coord::types::RangedCoordf64;
+use plotters::prelude::*;
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+use crate::study::Interval;
+
+/// Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+pub(super) const PALETTE: [RGBColor; 8] = [
+    RGBColor(0, 114, 178),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(86, 180, 233),
+    RGBColor(213, 94, 0),
+    RGBColor(240, 228, 66),
+    RGBColor(0, 0, 0),
+];
+pub(super) const FONT: (&str, u32) = ("sans-serif", 15);
+const SIZE: (u32, u32) = (420, 270);
+/// The most points in a line. Longer ones are averaged down, which also bounds the page's size.
+const MAX_POINTS: usize = 500;
+
+pub(super) type Point = (f64, f64);
+pub(super) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub(super) type Drawn<T = ()> = std::result::Result<T, DrawingAreaErrorKind<std::io::Error>>;
+type Plane<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Figure {
+    title: String,
+    /// plotters has escaped the text in it.
+    svg: String,
+    /// Names and CSS colours.
+    legend: Vec<(String, String)>,
+    wide: bool,
+}
+
+impl Figure {
+    pub fn draw(
+        title: &str,
+        size: (u32, u32),
+        legend: Vec<(String, RGBColor)>,
+        draw: impl FnOnce(&Area) -> Drawn,
+    ) -> Result<Self> {
+        let mut svg = String::new();
+        let area = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+        draw(&area)
+            .and_then(|()| area.present())
+            .map_err(|cause| Error::Failure(format!("cannot draw {title}: {cause}")))?;
+        drop(area);
+        let css = |(name, RGBColor(red, green, blue))| (name, format!("#{red:02x}{green:02x}{blue:02x}"));
+        Ok(Self {
+            title: title.to_owned(),
+            svg,
+            legend: legend.into_iter().map(css).collect(),
+            wide: size.0 > SIZE.0,
+        })
+    }
+}
+
+pub(super) struct Series {
+    pub name: String,
+    pub colour: RGBColor,
+    pub points: Vec<Point>,
+}
+
+impl Series {
+    pub fn new(name: impl Into<String>, index: usize, points: Vec<Point>) -> Self {
+        Self { name: name.into(), colour: PALETTE[index % PALETTE.len()], points }
+    }
+}
+
+/// A range that holds `values` with a little room.
+pub(super) fn span(values: impl Iterator<Item = f64>) -> Range<f64> {
+    let (low, high) =
+        values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
+    let room = if high > low { 0.04 * (high - low) } else { (0.1 * low.abs()).max(0.5) };
+    if low > high { 0.0..1.0 } else { low - room..high + room }
+}
+
+/// A tick's label, without trailing zeros.
+pub(super) fn tick(value: &f64) -> String {
+    let text = if value.abs() >= 1e6 {
+        format!("{value:.1e}")
+    } else {
+        format!("{}", (value * 1e6).round() / 1e6 + 0.0)
+    };
+    text.replace('-', "\u{2212}")
+}
+
+/// The label of a tick on an axis that counts.
+pub(super) fn whole_tick(value: &f64) -> String {
+    if value.fract() == 0.0 { tick(value) } else { String::new() }
+}
+
+/// The means of runs of `points`, so that at most `most` remain.
+pub(super) fn averaged(points: &[Point], most: usize) -> Vec<Point> {
+    let mean = |run: &[Point]| {
+        run.iter().fold((0.0, 0.0), |(x, y), point| {
+            (x + point.0 / run.len() as f64, y + point.1 / run.len() as f64)
+        })
+    };
+    points.chunks(points.len().div_ceil(most).max(1)).map(mean).collect()
+}
+
+/// Axes that hold `points`, labelled `(x, y)`.
+fn plane<'a, 'b>(
+    area: &'a Area<'b>,
+    labels: (&str, &str),
+    points: impl Iterator<Item = Point> + Clone,
+) -> Drawn<Plane<'a, 'b>> {
+    let (across, up) = (span(points.clone().map(|point| point.0)), span(points.map(|point| point.1)));
+    let mut chart = ChartBuilder::on(area)
+        .margin(10)
+        .x_label_area_size(38)
+        .y_label_area_size(56)
+        .build_cartesian_2d(across, up)?;
+    let mut mesh = chart.configure_mesh();
+    mesh.x_desc(labels.0)
+        .y_desc(labels.1)
+        .x_labels(7)
+        .y_labels(7)
+        .x_label_formatter(&whole_tick)
+        .y_label_formatter(&tick);
+    mesh.label_style(FONT).max_light_lines(0).bold_line_style(BLACK.mix(0.08)).draw()?;
+    Ok(chart)
+}
+
+fn legend(series: &[Series]) -> Vec<(String, RGBColor)> {
+    series
+        .iter()
+        .filter(|series| !series.name.is_empty())
+        .map(|series| (series.name.clone(), series.colour))
+        .collect()
+}
+
+/// Lines over rounds, with a cross at the top for each of the `anomalous` rounds.
+pub(super) fn by_round(title: &str, unit: &str, series: &[Series], anomalous: &[f64]) -> Result<Figure> {
+    let mut legend = legend(series);
+    legend.extend((!anomalous.is_empty()).then(|| ("\u{d7} anomaly".to_owned(), PALETTE[5])));
+    let lines: Vec<_> = series.iter().map(|series| averaged(&series.points, MAX_POINTS)).collect();
+    Figure::draw(title, SIZE, legend, |area| {
+        let mut chart = plane(area, ("round", unit), lines.iter().flatten().copied())?;
+        for (line, series) in lines.iter().zip(series) {
+            let dot = if line.len() < 10 { 3 } else { 0 };
+            chart.draw_series(
+                LineSeries::new(line.clone(), series.colour.filled().stroke_width(2)).point_size(dot),
+            )?;
+        }
+        let (top, shown) =
+            (chart.y_range().end, anomalous.iter().step_by(anomalous.len().div_ceil(MAX_POINTS / 2).max(1)));
+        chart.draw_series(shown.map(|&round| Cross::new((round, top), 3, PALETTE[5]))).map(drop)
+    })
+}
+
+/// A dot for each point, and a ring at each series' mean.
+pub(super) fn scatter(title: &str, labels: (&str, &str), series: &[Series]) -> Result<Figure> {
+    Figure::draw(title, SIZE, legend(series), |area| {
+        let mut chart = plane(area, labels, series.iter().flat_map(|series| series.points.iter().copied()))?;
+        for Series { colour, points, .. } in series {
+            chart.draw_series(
+                points.iter().take(MAX_POINTS).map(|&point| Circle::new(point, 2, colour.mix(0.4).filled())),
+            )?;
+            chart.draw_series(
+                averaged(points, 1).into_iter().map(|mean| Circle::new(mean, 7, colour.stroke_width(3))),
+            )?;
+        }
+        Ok(())
+    })
+}
+
+/// A named row for each value: its interval, or a bar from 0 if `bars`.
+pub(super) fn rows(title: &str, unit: &str, rows: &[(String, Interval)], bars: bool) -> Result<Figure> {
+    Figure::draw(title, (SIZE.0, SIZE.1.max(60 + 18 * rows.len() as u32)), Vec::new(), |area| {
+        let across = span(rows.iter().flat_map(|(_, row)| [row.low, row.high]).chain(bars.then_some(0.0)));
+        let mut builder = ChartBuilder::on(area);
+        let mut chart = builder
+            .margin(10)
+            .x_label_area_size(38)
+            .y_label_area_size(130)
+            .build_cartesian_2d(across, 0.5..rows.len() as f64 + 0.5)?;
+        let name = |height: &f64| {
+            let row = rows
+                .len()
+                .checked_sub(*height as usize)
+                .and_then(|index| rows.get(index))
+                .filter(|_| height.fract() == 0.0);
+            row.map_or(String::new(), |(name, _)| shortened(name))
+        };
+        let mut mesh = chart.configure_mesh();
+        mesh.x_desc(unit)
+            .x_labels(6)
+            .y_labels(rows.len() + 1)
+            .x_label_formatter(&tick)
+            .y_label_formatter(&name)
+            .disable_y_mesh();
+        mesh.label_style(FONT).max_light_lines(0).bold_line_style(BLACK.mix(0.08)).draw()?;
+        for (index, &(_, Interval { mean, low, high })) in rows.iter().enumerate() {
+            let (y, colour) =
+                ((rows.len() - index) as f64, PALETTE[if bars { 0 } else { index % PALETTE.len() }]);
+            if bars {
+                chart.draw_series([Rectangle::new([(0.0, y - 0.35), (mean, y + 0.35)], colour.filled())])?;
+            } else {
+                chart.draw_series([PathElement::new([(low, y), (high, y)], colour.stroke_width(3))])?;
+                chart.draw_series([Circle::new((mean, y), 4, colour.filled())])?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Keeps both ends of a long name, as paths differ at their end.
+fn shortened(name: &str) -> String {
+    match &name.chars().collect::<Vec<_>>()[..] {
+        long if long.len() > 21 => {
+            long[..9].iter().chain(&['\u{2026}']).chain(&long[long.len() - 11..]).collect()
+        }
+        _ => name.to_owned(),
+    }
+}

@@ -1,0 +1,113 @@
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use super::*;
+
+#[test]
+fn a_damaged_checkpoint_gives_way_to_the_one_before() {
+    let dir = tempdir().unwrap();
+    ["run", "whole"].iter().for_each(|out| drop(succeed(&mut small(&dir, &["--out", out]))));
+    let checkpoints = dir.path().join("run/checkpoints");
+    let newest = checkpoints.join("round-000003.safetensors");
+    let damages: [fn(&mut Vec<u8>); 3] = [
+        |bytes| bytes.truncate(5_000_000),
+        |bytes| bytes[9_000_000] ^= 1,
+        |bytes| {
+            let at = bytes.windows(11).position(|window| window == b"rounds_done").unwrap();
+            bytes[at + 14] = b'2';
+        },
+    ];
+    for damage in damages {
+        let mut bytes = fs::read(&newest).unwrap();
+        damage(&mut bytes);
+        fs::write(&newest, bytes).unwrap();
+        fails(&mut small(&dir, &["--out=run"]), 0, &["passing over", "round-000003"]);
+        assert_same_run(dir.path().join("run"), dir.path().join("whole"));
+    }
+    names(&checkpoints).iter().for_each(|name| fs::write(checkpoints.join(name), "").unwrap());
+    fails(&mut small(&dir, &["--out=run"]), 2, &["no checkpoint here can be read"]);
+    assert_same_run(dir.path().join("run"), dir.path().join("whole"));
+}
+
+#[test]
+fn a_full_disk_and_a_read_only_one_are_clear_errors_that_lose_no_checkpoint() {
+    let dir = tempdir().unwrap();
+    fs::create_dir(dir.path().join("disk")).unwrap();
+    // The mounts are private to the shell's own namespace.
+    let on_disk = |options: &str, script: &str| {
+        let mut command = bare("unshare", dir.path());
+        command.env("PATH", std::env::var_os("PATH").unwrap());
+        command
+            .args(["-rm", "sh", "-c", &format!("mount -t tmpfs -o {options} none disk && {script}"), BINARY])
+            .args(SMALL);
+        command
+    };
+    if !outside::works(&mut on_disk("size=1m", "true"), "unshare, to mount a small disk") {
+        return;
+    }
+    fails(&mut on_disk("ro", r#""$0" "$@" --out=disk/run"#), 2, &["cannot write to disk/run", "Read-only"]);
+    fails(
+        &mut on_disk(
+            "size=20m",
+            r#"{ "$0" "$@" --out=disk/run; status=$?; cp -r disk/run run; exit $status; }"#,
+        ),
+        1,
+        &["No space left", "checkpoints"],
+    );
+    assert_eq!(json(dir.path().join("run/summary.json"))["status"], "failed");
+    assert!(succeed(&mut small(&dir, &["--out=run"])).contains("resuming after round 1"));
+    succeed(&mut small(&dir, &["--out=whole"]));
+    assert_same_run(dir.path().join("run"), dir.path().join("whole"));
+}
+
+#[test]
+fn a_closed_stdout_stops_nothing() {
+    let dir = tempdir().unwrap();
+    assert!(start(&mut small(&dir, &["--out=run"]), "(").wait().unwrap().success());
+    assert_eq!(json(dir.path().join("run/summary.json"))["rounds_done"], 3);
+}
+
+#[test]
+fn a_rate_that_blows_up_hosts_leaves_a_finite_run() {
+    let dir = tempdir().unwrap();
+    for (lr, family) in [("300", "loss"), ("1e30", "contribution")] {
+        succeed(&mut small(
+            &dir,
+            &[&format!("--set=training.lr={lr}"), "--set=epochs=20", "--reward-family", family, "--out", lr],
+        ));
+        let metrics = lines(dir.path().join(lr).join("metrics.jsonl"));
+        assert!(metrics.iter().any(|line| line["rollbacks"].as_u64() > Some(0)));
+        assert!(
+            metrics
+                .iter()
+                .all(|line| line["val_score"].is_number() && line["optimizer_steps"].as_u64() > Some(0)),
+            "{metrics:?}"
+        );
+    }
+}
+
+#[test]
+fn a_broken_download_says_what_to_put_where_and_leaves_no_data() {
+    let (dir, server) = (tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}/cifar", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for (length, mut stream) in [170_052_171, 4].into_iter().zip(server.incoming().flatten()) {
+            let _ = stream
+                .read(&mut [0; 4_096])
+                .and_then(|_| write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\nhalf"));
+        }
+    });
+    let command = || esper(&dir, &["--scene=cifar3slot", "--data-dir=data", "--out=run"]);
+    fails(&mut command(), 2, &["downloading is off", "data/cifar-10-binary.tar.gz"]);
+    for cause in ["cannot download", "checksum is wrong"] {
+        fails(
+            command().env_remove("ESPER_NO_DOWNLOAD").env("ESPER_CIFAR10_URL", &url),
+            1,
+            &[cause, "data/cifar-10-binary.tar.gz"],
+        );
+        assert_eq!(
+            (names(dir.path()), names(dir.path().join("data"))),
+            (vec!["data".to_owned()], vec![".download.lock".to_owned()])
+        );
+    }
+}

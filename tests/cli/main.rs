@@ -1,0 +1,100 @@
+//! The real binary, as users run it.
+
+mod faults;
+mod input;
+mod outside;
+mod resume;
+mod studies;
+mod sweeps;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use outside::succeed;
+use serde_json::Value;
+use tempfile::{TempDir, tempdir};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_esper-sim");
+const SMALL: [&str; 6] = [
+    "--set=rounds=3",
+    "--set=envs=3",
+    "--set=epochs=8",
+    "--set=data.validation=32",
+    "--set=training.batches_per_epoch=1",
+    "--set=ppo.passes=1",
+];
+
+/// `program` in `folder`, with an empty environment.
+fn bare(program: &str, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(folder).env_clear().env("ESPER_NO_DOWNLOAD", "1").env("CUDA_VISIBLE_DEVICES", "");
+    command
+}
+
+fn esper(folder: &TempDir, arguments: &[&str]) -> Command {
+    let mut command = bare(BINARY, folder.path());
+    command.args(arguments);
+    command
+}
+
+/// As [`esper`], on a small scene.
+fn small(folder: &TempDir, arguments: &[&str]) -> Command {
+    esper(folder, &[&SMALL, arguments].concat())
+}
+
+/// Runs a command that must exit with `status` and say all of `words`.
+#[track_caller]
+fn fails(command: &mut Command, status: i32, words: &[&str]) {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(status), "{command:?}: {said}");
+    assert!(
+        words.iter().all(|word| said.contains(word)) && !said.contains("panicked"),
+        "{command:?}: {said}"
+    );
+}
+
+/// Starts a command, and returns once it has printed a line that starts with `sign`. That closes its stdout.
+fn start(command: &mut Command, sign: &str) -> Child {
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+    assert!(BufReader::new(child.stdout.take().unwrap()).lines().any(|line| line.unwrap().starts_with(sign)));
+    child
+}
+
+fn json(path: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn lines(path: impl AsRef<Path>) -> Vec<Value> {
+    fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The metrics without their times, the events and the policy must be the same, bit for bit.
+#[track_caller]
+fn assert_same_run(first: impl AsRef<Path>, second: impl AsRef<Path>) {
+    let [first, second] = [first.as_ref(), second.as_ref()].map(|run| {
+        assert_eq!(json(run.join("summary.json"))["status"], "finished");
+        let mut metrics = lines(run.join("metrics.jsonl"));
+        metrics.iter_mut().for_each(|line| line["time"] = Value::Null);
+        (
+            metrics,
+            fs::read(run.join("events.jsonl")).unwrap(),
+            fs::read(run.join("policy.safetensors")).unwrap(),
+        )
+    });
+    assert_eq!(first.0, second.0);
+    assert!(first.1 == second.1, "the events differ");
+    assert!(first.2 == second.2, "the policies differ");
+}
+
+/// The sorted names in a folder; none if it does not exist.
+fn names(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> =
+        entries.map(|entry| OsStr::to_string_lossy(&entry.file_name()).into_owned()).collect();
+    names.sort();
+    names
+}

@@ -1,0 +1,195 @@
+use std::net::TcpListener;
+use std::time::Duration;
+
+use super::*;
+
+#[test]
+fn a_sweep_outlives_a_failed_run_and_redoes_only_what_is_unfinished() {
+    let dir = tempdir().unwrap();
+    let sweep = || {
+        small(
+            &dir,
+            &[
+                "sweep",
+                "--vary=host.widths=[2,2,2],[4,4,4]",
+                "--vary=ppo.lr=0.001",
+                "--seeds=1,2",
+                "--out=sweep",
+            ],
+        )
+    };
+    let table = succeed(&mut sweep());
+    assert!(table.contains("| [4,4,4]") && table.matches("2 of 2").count() == 2, "{table}");
+    let runs: Vec<_> = json(dir.path().join("sweep/sweep.json"))["runs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| dir.path().join("sweep").join(run["folder"].as_str().unwrap()))
+        .collect();
+    succeed(&mut small(
+        &dir,
+        &["--set=host.widths=[4,4,4]", "--set=ppo.lr=0.001", "--seed=2", "--out=alone"],
+    ));
+    assert_same_run(&runs[3], dir.path().join("alone"));
+
+    let untouched = fs::metadata(runs[1].join("summary.json")).unwrap().modified().unwrap();
+    [0, 3].iter().for_each(|&run| fs::remove_dir_all(&runs[run]).unwrap());
+    fs::write(&runs[0], "a file where a folder should be").unwrap();
+    fails(&mut sweep(), 1, &["1 of 2 runs failed"]);
+    assert_same_run(&runs[3], dir.path().join("alone"));
+    assert_eq!(fs::metadata(runs[1].join("summary.json")).unwrap().modified().unwrap(), untouched);
+}
+
+const NASTY: &str = r#"a "b" 'c' $(touch pwned) `touch pwned` %j"#;
+
+#[test]
+fn a_batch_script_keeps_names_as_text() {
+    let dir = tempdir().unwrap();
+    let vary = format!("--vary=slots=[(name: {NASTY:?}, block: 0)]");
+    let script = succeed(&mut small(
+        &dir,
+        &[
+            "sweep",
+            &vary,
+            "--out",
+            NASTY,
+            "--slurm",
+            "--dry-run",
+            "--time=5",
+            "--",
+            "--comment=$(touch pwned)",
+        ],
+    ));
+    assert!(
+        script.contains("#SBATCH --time=5\n#SBATCH --comment=\"$(touch pwned)\"\n")
+            && names(dir.path()).is_empty(),
+        "{script}"
+    );
+    succeed(bare("/bin/bash", dir.path()).env("SLURM_ARRAY_TASK_ID", "0").args(["-c", &script]));
+    assert_eq!(names(dir.path()), [NASTY]);
+    let run = dir.path().join(NASTY).join(&names(dir.path().join(NASTY))[0]);
+    assert_eq!(json(run.join("summary.json"))["slots"][0], NASTY);
+    fails(
+        &mut small(&dir, &["sweep", "--out=x", "--slurm", "--dry-run", "--partition=a\ntouch pwned"]),
+        2,
+        &["must be one line"],
+    );
+}
+
+/// A one-node Slurm on loopback, without authentication, for the length of a test.
+struct Cluster {
+    folder: TempDir,
+    daemons: Vec<Child>,
+}
+
+impl Cluster {
+    fn start() -> Self {
+        let mut cluster = Self { folder: tempdir().unwrap(), daemons: Vec::new() };
+        let (dir, host) = (cluster.folder.path().display(), succeed(Command::new("hostname").arg("-s")));
+        let [controller, node] = [(); 2]
+            .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
+            .map(|free| free.local_addr().unwrap().port());
+        let settings = format!(
+            "ClusterName=test SlurmctldHost={host}(127.0.0.1) SlurmctldPort={controller} SlurmdPort={node} SlurmUser=root \
+             AuthType=auth/none CredType=cred/none AuthInfo=cred_expire=5 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny \
+             ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none SelectType=select/cons_tres SelectTypeParameters=CR_CPU \
+             SchedulerParameters=sched_interval=1,batch_sched_delay=0 SlurmdParameters=config_overrides StateSaveLocation={dir} \
+             SlurmdSpoolDir={dir} SlurmctldPidFile={dir}/controller.pid SlurmdPidFile={dir}/node.pid",
+            host = host.trim()
+        );
+        let nodes = format!(
+            "NodeName=n1 NodeHostname={} NodeAddr=127.0.0.1 CPUs=2\nPartitionName=local Nodes=n1 Default=YES State=UP\n",
+            host.trim()
+        );
+        fs::write(cluster.folder.path().join("slurm.conf"), settings.replace(' ', "\n") + "\n" + &nodes)
+            .unwrap();
+        for line in ["slurmctld -D", "slurmd -D -N n1"] {
+            cluster
+                .daemons
+                .push(cluster.command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        }
+        wait_until("the node is idle", || {
+            cluster.command("sinfo -h -o %t").output().unwrap().stdout == b"idle\n"
+        });
+        cluster
+    }
+
+    fn reach<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("SLURM_CONF", self.folder.path().join("slurm.conf"))
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut words = line.split(' ');
+        let mut command = bare(words.next().unwrap(), self.folder.path());
+        self.reach(command.args(words));
+        command
+    }
+
+    fn drain(&self) {
+        wait_until("the queue is empty", || succeed(&mut self.command("squeue -h")).is_empty());
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let _ = self.command("scancel --partition=local").output();
+        for daemon in &mut self.daemons {
+            let _ = daemon.kill().and_then(|()| daemon.wait());
+        }
+    }
+}
+
+fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let polls = std::iter::repeat_with(|| std::thread::sleep(Duration::from_millis(100)));
+    assert!(polls.take(4_000).any(|()| done()), "gave up waiting until {what}");
+}
+
+#[test]
+fn slurm_requeues_a_warned_task_but_not_a_cancelled_one_and_gets_the_local_results() {
+    if !outside::works(
+        Command::new("sh").args(["-c", "test $(id -u) = 0 && slurmctld -V && slurmd -V && sbatch -V"]),
+        "Slurm, and root to start it",
+    ) {
+        return;
+    }
+    let (dir, cluster) = (tempdir().unwrap(), Cluster::start());
+    let sweep = |out: &str, more: &[&str]| {
+        let mut command = small(
+            &dir,
+            &[&["sweep", "--set=rounds=40", "--vary=ppo.lr=0.001,0.002", "--seeds=1,2", "--out", out], more]
+                .concat(),
+        );
+        succeed(cluster.reach(&mut command))
+    };
+    let runs = ["ppo.lr=0.001_seed=1", "ppo.lr=0.001_seed=2", "ppo.lr=0.002_seed=1", "ppo.lr=0.002_seed=2"];
+    let run = |index: usize| dir.path().join("on slurm").join(runs[index]);
+    let midway = |index| wait_until("a task is midway", || !names(run(index).join("checkpoints")).is_empty());
+    assert!(
+        sweep("on slurm", &["--slurm", "--partition=local", "--time=30", "--cpus-per-task=1"])
+            .contains("Submitted batch job 1")
+    );
+    midway(0);
+    // What Slurm sends ahead of the time limit.
+    succeed(&mut cluster.command("scancel --batch --signal=USR1 1_0"));
+    midway(3);
+    succeed(&mut cluster.command("scancel 1_3"));
+    cluster.drain();
+    let log =
+        |task: usize| fs::read_to_string(dir.path().join(format!("on slurm/logs/1_{task}.log"))).unwrap();
+    assert!(
+        log(0).contains("interrupted")
+            && log(0).contains("resuming after round")
+            && !log(3).contains("resuming")
+    );
+    assert_eq!(json(run(3).join("summary.json"))["status"], "interrupted");
+
+    assert!(sweep("on slurm", &["--slurm"]).contains("1 runs are queued"));
+    cluster.drain();
+    let table = |printed: String| {
+        printed.lines().filter(|line| line.starts_with('|')).map(String::from).collect::<Vec<_>>()
+    };
+    assert_eq!(table(sweep("on slurm", &["--slurm"])), table(sweep("here", &[])));
+    (0..4).for_each(|index| assert_same_run(run(index), dir.path().join("here").join(runs[index])));
+}

@@ -1,0 +1,67 @@
+"""Running the engine and the PyTorch baseline, for tools/bench and tools/gpu-check."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+WORKLOADS = ("tiny", "rescue", "cifar")
+# glibc otherwise returns freed tensors to the kernel, which slows PyTorch by up to a third.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_MAX_": "0"}
+
+
+@dataclass(frozen=True)
+class Result:
+    """One run of one workload."""
+
+    speed: float
+    accuracy: float
+    megabytes: float
+    details: dict[str, Any]
+
+
+def execute(command: list[str], environment: dict[str, str]) -> tuple[str, float]:
+    """Return what a command printed, and the peak megabytes of its largest process."""
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(command, stdout=output, env=os.environ | environment)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            sys.exit(f"this failed: {' '.join(command)}")
+        output.seek(0)
+        return output.read(), usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def engine(binary: Path, workload: str, flags: list[str]) -> Result:
+    """Run a benchmark scene. The details are its summary, with its events under "events"."""
+    with tempfile.TemporaryDirectory() as folder:
+        scene = ROOT / "scenes/bench" / f"{workload}.ron"
+        _, megabytes = execute([str(binary), f"--scene={scene}", f"--out={folder}", *flags], {})
+        summary = json.loads(Path(folder, "summary.json").read_text())
+        summary["events"] = [json.loads(line) for line in Path(folder, "events.jsonl").read_text().splitlines()]
+    return Result(summary["env_steps_per_s"], summary["val_accuracy"], megabytes, summary)
+
+
+def baseline(workload: str, data_dir: Path, device: str) -> Result:
+    """Run the baseline on every core, or on one GPU. Its memory is that of one worker."""
+    script = str(ROOT / "tools/pytorch_baseline.py")
+    command = [sys.executable, script, workload, f"--data-dir={data_dir}", f"--device={device}"]
+    printed, megabytes = execute(command, ALLOCATOR)
+    figures = json.loads(printed.splitlines()[-1])
+    return Result(figures["env_steps_per_s"], figures["mean_accuracy"], megabytes, figures)
+
+
+def row(*cells: object) -> None:
+    """Print a row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    """Start a Markdown table."""
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
