@@ -35,7 +35,6 @@ fn mean_over_round(simulation: &mut Simulation, set: EpochSet, epochs: usize) ->
 }
 
 fn main() {
-    esper_sim::internals::keep_freed_memory();
     let brief = Duration::from_millis(300);
     let mut criterion = Criterion::default()
         .sample_size(10)

@@ -38,7 +38,7 @@ pub use tensor::Devices;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::tensor::{count_operations, keep_freed_memory};
+    pub use crate::tensor::count_operations;
 }
 
 fn hex(bytes: &[u8]) -> String {

@@ -39,13 +39,20 @@ pub fn trainer_on(scene: &Scene, data: Dataset, devices: Devices) -> Trainer {
     Trainer::new(scene, Arc::new(data), devices, Stop::default()).unwrap()
 }
 
-/// Within `tolerance`, as a share of the largest expected magnitude.
+/// The first value that is off by more than `tolerance`, as a share of the largest expected magnitude.
+pub fn first_mismatch(actual: &[f32], expected: &[f32], tolerance: f32) -> Option<usize> {
+    let limit = tolerance * expected.iter().fold(1e-3_f32, |largest, value| largest.max(value.abs()));
+    actual
+        .iter()
+        .zip(expected)
+        .position(|(actual, expected)| !(0.0..=limit).contains(&(actual - expected).abs()))
+}
+
 #[track_caller]
 pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32, what: impl std::fmt::Debug) {
     assert_eq!(actual.len(), expected.len(), "{what:?}");
-    let limit = tolerance * expected.iter().fold(1e-3_f32, |largest, value| largest.max(value.abs()));
-    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-        assert!((actual - expected).abs() <= limit, "{what:?}: value {index} is {actual}, not {expected}");
+    if let Some(index) = first_mismatch(actual, expected, tolerance) {
+        panic!("{what:?}: value {index} is {}, not {}", actual[index], expected[index]);
     }
 }
 

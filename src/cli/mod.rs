@@ -92,8 +92,7 @@ fn in_folder(common: &Common, what: &str, work: impl FnOnce(&Path) -> Result<()>
     let (threads, out) = (common.threads()?, common.out(what)?);
     let result = with_threads(threads, || work(&out));
     if result.is_err() && common.out.is_none() {
-        // This succeeds only if the folder is still empty.
-        let _ = std::fs::remove_dir(&out);
+        run::Folder::remove_if_unused(&out);
     }
     if matches!(result, Err(Error::Interrupted)) && what == "train" && out.exists() {
         say(format_args!("to carry on, run the same command with --out {}", out.display()));

@@ -3,11 +3,13 @@
 use super::{Catalog, Plan};
 use crate::data::Outline;
 use crate::error::{Result, refuse};
-use crate::scene::Scene;
+use crate::scene::{ControllerKind, Scene};
 
 const GIGABYTE: f64 = (1_u64 << 30) as f64;
 /// Bytes a parameter: its value and two moments, and as many again in the snapshot.
 const PARAMETER_BYTES: f64 = 24.0;
+/// What the policy's forward and backward passes keep for one step.
+const REPLAY_BYTES: f64 = 32e3;
 
 /// Bytes that training one fully grown network holds at once: a batch's values and their gradients.
 pub(super) fn working_bytes(scene: &Scene, catalog: &Catalog) -> f64 {
@@ -27,6 +29,10 @@ pub(crate) fn check_fit(scene: &Scene, data: &Outline, on_cpu: bool) -> Result<(
     let catalog = Catalog::new(scene, data);
     let steps = scene.envs as f64 * scene.epochs as f64;
     let at_once = (rayon::current_num_threads() * scene.engine.cohort.unwrap_or(1)).min(scene.envs);
+    let learns = scene.controller == ControllerKind::Ppo;
+    // A large minibatch is differentiated in sixteenths, one to a thread, but never less than an episode.
+    let replayed = (steps / (16 * scene.ppo.minibatches) as f64).max(scene.epochs as f64)
+        * rayon::current_num_threads().min(16) as f64;
     let parts = [
         (
             "weights (envs, host)",
@@ -37,6 +43,7 @@ pub(crate) fn check_fit(scene: &Scene, data: &Outline, on_cpu: bool) -> Result<(
             if on_cpu { at_once as f64 * working_bytes(scene, &catalog) } else { 0.0 },
         ),
         ("the rollout (envs, epochs)", steps * (512.0 + 256.0 * scene.slots.len() as f64)),
+        ("the update (envs, epochs, ppo.minibatches)", if learns { replayed * REPLAY_BYTES } else { 0.0 }),
         (
             "the batch order (training.batches_per_epoch)",
             8.0 * (batch * scene.training.batches_per_epoch.unwrap_or(0)) as f64,

@@ -42,13 +42,17 @@ pub(crate) struct Actor {
 
 impl Actor {
     pub fn new(policy: &Policy, streams: Vec<Stream>, greedy: bool) -> Self {
-        Self { state: SyncCell::new((policy.network(), Memory::zeroed(streams.len(), policy.spec.width))), streams, greedy }
+        Self {
+            state: SyncCell::new((policy.network(), Memory::zeroed(streams.len(), policy.spec.width))),
+            streams,
+            greedy,
+        }
     }
 
     /// Draws the op, then each head that it uses from that op's mask, so every action is legal.
     pub fn act(&mut self, policy: &Policy, inputs: &Inputs) -> Result<Vec<Draw>> {
         enter_cpu();
-let (spec, episodes, (network, memory)) = (&policy.spec, self.streams.len(), self.state.get());
+        let (spec, episodes, (network, memory)) = (&policy.spec, self.streams.len(), self.state.get());
         let observations =
             Tensor::from_slice(&policy.normalizer.apply(inputs.observations)).view([episodes as i64, -1]);
         let tokens = Tensor::from_slice(inputs.tokens).view([episodes as i64, spec.tokens as i64]);

@@ -84,7 +84,10 @@ impl Network {
                 x.linear(&weight, Some(&bias))
             }
         };
-        let (new, old) = rayon::join(product(self.encode(observations, tokens), LSTM), product(memory.0.shallow_clone(), LSTM + 1));
+        let (new, old) = rayon::join(
+            product(self.encode(observations, tokens), LSTM),
+            product(memory.0.shallow_clone(), LSTM + 1),
+        );
         // Input, forget, cell and output, as PyTorch orders them.
         let gates = (new + old).chunk(4, 1);
         let cell = gates[1].sigmoid() * &memory.1 + gates[0].sigmoid() * gates[2].tanh();

@@ -78,13 +78,13 @@ impl Learner {
             targets: targets(episodes, settings),
             settings,
             entropy_weight: self.entropy_weight(settings),
+            stop,
         };
         let mut order: Vec<usize> = (0..episodes.len()).collect();
         let (mut measured, mut steps, mut finite, mut grad_norms) = (Vec::new(), 0, true, Default::default());
         'passes: for _ in 0..settings.passes {
             order.shuffle(&mut stream);
             for minibatch in even_parts(&order, settings.minibatches) {
-                stop.check()?;
                 let (gradient, measures) = objective.differentiate(&self.policy, minibatch)?;
                 finite = (measures.policy_loss + measures.value_loss + gradient.norm).is_finite();
                 let too_far = f64::from(measures.kl()) > 1.5 * settings.target_kl;
@@ -141,6 +141,7 @@ pub(super) struct Objective<'a> {
     pub targets: Vec<Vec<Target>>,
     pub settings: &'a Ppo,
     pub entropy_weight: f64,
+    pub stop: &'a Stop,
 }
 
 impl Objective<'_> {
@@ -174,6 +175,7 @@ impl Objective<'_> {
         counts: &[usize],
         steps: usize,
     ) -> Result<(Vec<f32>, Measures)> {
+        self.stop.check()?;
         let Ppo { clip, value_clip, value_weight, .. } = *self.settings;
         let replay = Replay::new(policy, self.episodes, shard);
         let target = |row: usize| self.targets[replay.places[row].0][replay.places[row].1];

@@ -83,6 +83,12 @@ impl Folder {
         Ok(())
     }
 
+    /// Removes a folder that was made for this process, if nothing came of it.
+    pub fn remove_if_unused(path: &Path) {
+        let _ = fs::remove_file(path.join(LOCK));
+        let _ = fs::remove_dir(path);
+    }
+
     /// The summary goes first: it is what marks the other files as a run's.
     pub fn begin(&self, scene: &Scene, summary: &Summary) -> Result<()> {
         self.write_summary(summary)?;

@@ -132,11 +132,11 @@ settings! {
     /// Proximal policy optimisation.
     Ppo {
         /// Adam's learning rate.
-        lr: f64 = 3e-4,
+        lr: f64 = 1e-3,
         /// The discount per decision.
         gamma: f64 = 0.995,
         /// The decay of the lambda-return.
-        lambda: f64 = 0.9,
+        lambda: f64 = 0.95,
         /// How far a head's probability ratio may move from 1 before it is clipped.
         clip: f64 = 0.2,
         /// Passes over a round's episodes.
@@ -144,13 +144,13 @@ settings! {
         /// Minibatches of whole episodes in a pass.
         minibatches: usize = 2,
         /// The base weight of the entropy bonus.
-        entropy: f64 = 0.05,
+        entropy: f64 = 0.12,
         /// Updates over which the base falls linearly to `entropy_floor`; `None` keeps it constant.
-        entropy_anneal_updates: Option<usize> = None,
+        entropy_anneal_updates: Option<usize> = Some(100),
         /// Where annealing stops.
         entropy_floor: f64 = 0.005,
         /// The weight of the critic's loss.
-        value_weight: f64 = 0.5,
+        value_weight: f64 = 5.0,
         /// How far a value may move from its rollout value before it is clipped.
         value_clip: Option<f64> = None,
         /// The norm that the policy's gradient is clipped to.

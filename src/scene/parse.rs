@@ -19,6 +19,7 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("cifar3slot", include_str!("../../scenes/cifar3slot.ron")),
     ("cifar5slot", include_str!("../../scenes/cifar5slot.ron")),
     ("cifar77", include_str!("../../scenes/cifar77.ron")),
+    ("cifarquick", include_str!("../../scenes/cifarquick.ron")),
 ];
 
 impl Scene {

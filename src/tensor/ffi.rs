@@ -37,7 +37,7 @@ pub fn count_operations() -> u64 {
 }
 
 /// Stops glibc from handing freed tensors back to the kernel, only to fault them in again.
-pub fn keep_freed_memory() {
+pub(crate) fn keep_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: mallopt takes plain integers and locks the allocator while it sets them.
     unsafe {

@@ -149,7 +149,10 @@ fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
 #[test]
 fn slurm_requeues_a_warned_task_but_not_a_cancelled_one_and_gets_the_local_results() {
     if !outside::works(
-        Command::new("sh").args(["-c", "test $(id -u) = 0 && slurmctld -V && slurmd -V && sbatch -V"]),
+        Command::new("sh").args([
+            "-c",
+            "test $(id -u) = 0 && command -v slurmctld && command -v slurmd && command -v sbatch",
+        ]),
         "Slurm, and root to start it",
     ) {
         return;

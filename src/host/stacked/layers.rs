@@ -95,7 +95,8 @@ impl Module<'_> {
             }
             Layer::GroupNorm { scale, shift, relu } => {
                 let x = image(&x.f_to_kind(Kind::Float)?)?;
-                let normalise = |x: &Tensor| x.f_group_norm(networks, flat(scale)?, flat(shift)?, epsilon, true);
+                let normalise =
+                    |x: &Tensor| x.f_group_norm(networks, flat(scale)?, flat(shift)?, epsilon, true);
                 // libtorch's channels-last backward pass crashes if the input needs no gradient,
                 // as an isolated seed's does not. Three axes keep clear of that kernel.
                 let crashes = self.tensors[scale].requires_grad() && !x.requires_grad();

@@ -56,7 +56,13 @@ fn the_first_ratios_are_one_and_the_stored_value_is_the_stored_ops() {
     {
         target.value = step.estimate.value;
     }
-    let objective = Objective { episodes: &episodes, targets, settings: &settings, entropy_weight: 0.1 };
+    let objective = Objective {
+        episodes: &episodes,
+        targets,
+        settings: &settings,
+        entropy_weight: 0.1,
+        stop: &Stop::default(),
+    };
     let (_, measures) = objective.differentiate(&learner.policy, &(0..24).collect::<Vec<_>>()).unwrap();
     assert!(
         measures.samples.len() > measures.steps
@@ -77,6 +83,7 @@ fn a_head_without_a_choice_gets_no_gradient_and_padding_no_weight() {
         targets: targets(&episodes, &settings),
         settings: &settings,
         entropy_weight: 0.1,
+        stop: &Stop::default(),
     };
     let gradient =
         |chosen: &[usize]| objective.differentiate(&learner.policy, chosen).unwrap().0.values().to_vec();

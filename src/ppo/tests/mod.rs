@@ -49,7 +49,7 @@ fn learner(spec: Spec, seed: u64) -> Learner {
 }
 
 fn settings() -> Ppo {
-    Ppo { lr: 2e-3, entropy: 0.0, ..Ppo::default() }
+    Ppo { lr: 2e-3, entropy: 0.0, lambda: 0.9, value_weight: 0.5, ..Ppo::default() }
 }
 
 fn play<T: Task>(policy: &Policy, key: Key, count: usize, greedy: bool) -> Vec<Episode> {

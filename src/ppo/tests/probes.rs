@@ -128,7 +128,7 @@ fn a_later_head_sees_what_a_leading_head_chose() {
         |learner: &Learner, round| play::<Echo>(&learner.policy, Key { round, ..Key::of_run(1) }, 64, false);
     for number in 0..25 {
         let episodes = round(&learner, number);
-        update(&mut learner, &episodes, &Ppo { entropy: 5.0, ..settings() });
+        update(&mut learner, &episodes, &Ppo { entropy: 5.0, entropy_anneal_updates: None, ..settings() });
     }
     let episodes = round(&learner, 99);
     assert!(
