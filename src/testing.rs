@@ -28,7 +28,7 @@ pub fn scene(settings: &[&str]) -> Scene {
 }
 
 pub fn data(scene: &Scene) -> Dataset {
-    Dataset::load(&scene.data, &Store { download: false, ..Store::default() }, &Stop::default()).unwrap()
+    Dataset::load(scene, &Store { download: false, ..Store::default() }, &Stop::default()).unwrap()
 }
 
 pub fn trainer(scene: &Scene) -> Trainer {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::error::{Error, Result, refuse};
-use crate::scene::{RewardFamily, Scene};
+use crate::ppo::Method;
+use crate::scene::{ControllerKind, RewardFamily, Scene};
 use crate::sim::Options;
 use crate::stop::Stop;
 use crate::study::{Control, PolicySource};
@@ -20,6 +21,8 @@ Examples:
   esper-sim compare --policy runs/quick           is the policy better than the alternatives?
   esper-sim grow --policy runs/quick              grow one network and export it
   esper-sim sweep --vary ppo.lr=1e-4,1e-3 --seeds 1,2,3 --out runs/lr
+  esper-sim record --set controller=Heuristic --episodes 256 --out runs/heuristic
+  esper-sim pretrain runs/heuristic --method clone --out runs/clone
 
 Exit status: 0 done, 2 bad input, 1 other failure, 128 + the signal when stopped.";
 
@@ -67,6 +70,31 @@ pub(super) enum Command {
         /// A trained run or its policy file, which also gives the default scene [default: the scene's controller]
         #[arg(long, value_name = "RUN")]
         policy: Option<PathBuf>,
+    },
+    /// Play a controller and store its episodes
+    Record {
+        #[command(flatten)]
+        common: Common,
+        /// A trained run or its policy file, which also gives the default scene [default: the scene's controller]
+        #[arg(long, value_name = "RUN")]
+        policy: Option<PathBuf>,
+        /// Episodes to store
+        #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+        episodes: u32,
+    },
+    /// Learn a policy from recorded episodes
+    Pretrain {
+        #[command(flatten)]
+        common: Common,
+        /// Recordings, or folders or runs that hold them. The first gives the default scene
+        #[arg(value_name = "RECORDING", required = true)]
+        recordings: Vec<PathBuf>,
+        /// How to learn
+        #[arg(long, default_value = "iql", ignore_case = true)]
+        method: Method,
+        /// Gradient steps, each on 16 episodes
+        #[arg(long, value_name = "N", default_value_t = 1_000, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+        updates: u32,
     },
     /// Write one HTML page about runs, sweeps or comparisons
     Report {
@@ -156,6 +184,12 @@ pub(super) struct Common {
     /// Train hosts under bf16 autocast
     #[arg(long)]
     amp: bool,
+    /// Start learning from this run's policy, or from a policy file
+    #[arg(long, value_name = "RUN")]
+    init_policy: Option<PathBuf>,
+    /// Store a training run's episodes, for pretrain
+    #[arg(long)]
+    record: bool,
     /// The folder to write to [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -182,6 +216,8 @@ impl Common {
             seed: self.seed.or(earlier.seed),
             reward_family: self.reward_family.or(earlier.reward_family),
             amp: self.amp || earlier.amp,
+            init_policy: self.init_policy.or(earlier.init_policy),
+            record: self.record || earlier.record,
             out: self.out.or(earlier.out),
             devices: self.devices.or(earlier.devices),
             threads: self.threads.or(earlier.threads),
@@ -190,13 +226,21 @@ impl Common {
         }
     }
 
-    /// Without `--scene`, the scene is `policy`'s, or else `quick`.
-    pub fn scene(&self, policy: Option<&PolicySource>) -> Result<Scene> {
-        let mut scene = match (&self.scene, policy) {
-            (Some(scene), _) => Scene::load(scene)?,
-            (None, Some(policy)) => policy.scene()?,
-            (None, None) => Scene::built_in("quick")?,
-        };
+    /// The scene of a command that trains; `quick` without `--scene`.
+    pub fn scene(&self) -> Result<Scene> {
+        self.scene_or(|| Scene::built_in("quick"))
+    }
+
+    /// The scene of a command that only plays; `policy`'s or else `quick` without `--scene`.
+    pub fn scene_to_play(&self, policy: Option<&PolicySource>) -> Result<Scene> {
+        if self.init_policy.is_some() || self.record {
+            refuse!("--init-policy and --record are for training; this command takes --policy");
+        }
+        policy.map_or_else(|| self.scene(), |policy| self.scene_or(|| policy.scene()))
+    }
+
+    pub fn scene_or(&self, default: impl FnOnce() -> Result<Scene>) -> Result<Scene> {
+        let mut scene = self.scene.as_ref().map_or_else(default, Scene::load)?;
         for assignment in &self.set {
             let Some((key, value)) = assignment.split_once('=') else {
                 refuse!("--set {assignment}: expected KEY=VALUE")
@@ -205,6 +249,14 @@ impl Common {
         }
         scene.seed = self.seed.unwrap_or(scene.seed);
         scene.engine.amp |= self.amp;
+        scene.telemetry.record |= self.record;
+        if let Some(source) = &self.init_policy {
+            if scene.controller != ControllerKind::Ppo {
+                refuse!("--init-policy needs the controller Ppo; add --set controller=Ppo");
+            }
+            scene.ppo.init_policy = Some(source.clone());
+            scene.anchor_paths(Path::new(""))?;
+        }
         scene.reward.family = match self.reward_family {
             Some(Family::Contribution) => RewardFamily::Contribution,
             Some(Family::Loss) => RewardFamily::Loss,

@@ -15,9 +15,10 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use self::args::{Cli, Command, Common, SweepArgs};
 use self::progress::{Progress, RunDisplay, say};
 use crate::error::{Error, Result};
+use crate::ppo::{Agreement, Method};
 use crate::run;
 use crate::stop::Stop;
-use crate::study::{self, Contest, PolicySource, Sweep};
+use crate::study::{self, Contest, Library, PolicySource, Sweep};
 use crate::tensor::{self, with_threads};
 
 /// Runs the `esper-sim` command with this process's arguments.
@@ -76,6 +77,12 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, stop: &Stop) -> Resu
         Some(Command::Grow { common, policy }) => {
             grow(&common.over(earlier), policy.map(PolicySource).as_ref(), stop)
         }
+        Some(Command::Record { common, policy, episodes }) => {
+            record(&common.over(earlier), policy.map(PolicySource).as_ref(), episodes as usize, stop)
+        }
+        Some(Command::Pretrain { common, recordings, method, updates }) => {
+            pretrain(&common.over(earlier), &recordings, (method, updates as usize), stop)
+        }
         Some(Command::Report { runs, out }) => report(&runs, out.or(earlier.out).as_deref()),
         Some(Command::Sweep { common, sweep: arguments }) => sweep(common.over(earlier), &arguments, stop),
         Some(Command::Completions { shell }) => {
@@ -87,8 +94,8 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, stop: &Stop) -> Resu
     }
 }
 
-/// Runs `work` on the workers with the output folder, and then reports on that folder.
-fn in_folder(common: &Common, what: &str, work: impl FnOnce(&Path) -> Result<()> + Send) -> Result<()> {
+/// Runs `work` on the workers with the output folder, and returns that folder.
+fn in_folder(common: &Common, what: &str, work: impl FnOnce(&Path) -> Result<()> + Send) -> Result<PathBuf> {
     let (threads, out) = (common.threads()?, common.out(what)?);
     let result = with_threads(threads, || work(&out));
     if result.is_err() && common.out.is_none() {
@@ -97,13 +104,13 @@ fn in_folder(common: &Common, what: &str, work: impl FnOnce(&Path) -> Result<()>
     if matches!(result, Err(Error::Interrupted)) && what == "train" && out.exists() {
         say(format_args!("to carry on, run the same command with --out {}", out.display()));
     }
-    result.and_then(|()| report(&[out], None))
+    result.map(|()| out)
 }
 
 fn train(common: &Common, stop: &Stop) -> Result<()> {
-    let (scene, options) = (common.scene(None)?, common.options(stop)?);
+    let (scene, options) = (common.scene()?, common.options(stop)?);
     options.check(&scene)?;
-    in_folder(common, "train", |out| {
+    let out = in_folder(common, "train", |out| {
         let summary = run::train(&scene, &options, out, &mut RunDisplay::new(&scene))?;
         let run::Summary { rounds_done, seconds, env_steps_per_s, .. } = summary;
         say(format_args!(
@@ -111,32 +118,34 @@ fn train(common: &Common, stop: &Stop) -> Result<()> {
             out.display()
         ));
         Ok(())
-    })
+    })?;
+    report(&[out], None)
 }
 
 fn check(common: &Common, json: bool, stop: &Stop) -> Result<()> {
-    let (scene, options) = (common.scene(None)?, common.options(stop)?);
+    let (scene, options) = (common.scene()?, common.options(stop)?);
     with_threads(common.threads()?, || options.check(&scene))?;
     say(if json { format!("{:#}", scene.to_tree()?) } else { scene.to_ron()? }.trim_end());
     Ok(())
 }
 
 fn compare(common: &Common, contest: &Contest, stop: &Stop) -> Result<()> {
-    let (scene, options) = (common.scene(contest.policies.first())?, common.options(stop)?);
+    let (scene, options) = (common.scene_to_play(contest.policies.first())?, common.options(stop)?);
     options.check(&scene)?;
-    in_folder(common, "compare", |out| {
+    let out = in_folder(common, "compare", |out| {
         let progress = Progress::new("episodes");
         let comparison = study::compare(&scene, &options, contest, out, &|total| progress.advance(1, total))?;
         drop(progress);
         comparison.tables().iter().for_each(|table| say(format_args!("{table}\n")));
         Ok(())
-    })
+    })?;
+    report(&[out], None)
 }
 
 fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) -> Result<()> {
-    let (scene, options) = (common.scene(policy)?, common.options(stop)?);
+    let (scene, options) = (common.scene_to_play(policy)?, common.options(stop)?);
     options.check(&scene)?;
-    in_folder(common, "grow", |out| {
+    let out = in_folder(common, "grow", |out| {
         let progress = Progress::new("epochs");
         let summary = study::grow(&scene, &options, policy, out, &|lines| {
             lines.iter().for_each(|line| progress.say(line));
@@ -149,7 +158,43 @@ fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) -> Result<(
             out.display()
         ));
         Ok(())
-    })
+    })?;
+    report(&[out], None)
+}
+
+fn record(common: &Common, policy: Option<&PolicySource>, episodes: usize, stop: &Stop) -> Result<()> {
+    let (scene, options) = (common.scene_to_play(policy)?, common.options(stop)?);
+    options.check(&scene)?;
+    let work = |out: &Path| {
+        let progress = Progress::new("episodes");
+        let (file, score) =
+            study::record(&scene, &options, (policy, episodes), out, &|| progress.advance(1, episodes))?;
+        drop(progress);
+        say(format_args!("{episodes} episodes with validation score {score} are in {}", file.display()));
+        Ok(())
+    };
+    in_folder(common, "record", work).map(drop)
+}
+
+fn pretrain(common: &Common, recordings: &[PathBuf], course: (Method, usize), stop: &Stop) -> Result<()> {
+    let library = Library::read(recordings, stop)?;
+    let scene = common.scene_or(|| Ok(library.scene()))?;
+    scene.check()?;
+    let work = |out: &Path| {
+        let progress = Progress::new("updates");
+        let done = study::pretrain(&scene, library, course, out, stop, &|| progress.advance(1, course.1))?;
+        drop(progress);
+        let (Agreement { steps, agreed }, held_out) = (done.acting_agreement, done.held_out_episodes);
+        if steps > 0 {
+            let share = 100.0 * agreed as f64 / steps as f64;
+            say(format_args!(
+                "in {held_out} held-out episodes, it picks the recorded op on {share:.1}% of the {steps} steps that are not Wait"
+            ));
+        }
+        say(format_args!("learnt from {} episodes; the policy is in {}", done.episodes, out.display()));
+        Ok(())
+    };
+    in_folder(common, "pretrain", work).map(drop)
 }
 
 fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<()> {
@@ -159,7 +204,7 @@ fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<()> {
 fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> Result<()> {
     // The login node need not have the GPUs that the tasks will.
     let machine_flags = if arguments.slurm { common.take_machine_flags() } else { Vec::new() };
-    let (scene, options, threads) = (common.scene(None)?, common.options(stop)?, common.threads()?);
+    let (scene, options, threads) = (common.scene()?, common.options(stop)?, common.threads()?);
     let Some(out) = &common.out else {
         return Err(Error::Input(
             "sweep needs --out DIR, so that running it again finds the same runs".to_owned(),

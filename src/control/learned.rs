@@ -1,16 +1,17 @@
 //! The policy as a controller: learning in a run, or frozen and greedy after one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Controller, Decision, Observations, Reason, Round, observation_size};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refuse};
 use crate::lifecycle::{Action, HEADS, Head, Op};
 use crate::ppo::{Actor, Draw, HeadSpec, Inputs, Learner, Policy, Spec};
 use crate::random::{Key, Purpose};
 use crate::scene::{Blueprint, Scene};
 use crate::tensor::Archive;
 
+pub(crate) const POLICY: &str = "policy.safetensors";
 const FILE_KIND: &str = "policy";
 const FORMAT: u32 = 1;
 
@@ -47,8 +48,30 @@ pub(crate) fn save_policy(policy: &Policy, path: &Path) -> Result<()> {
     archive.write(path, FILE_KIND, FORMAT)
 }
 
-/// Reads a policy for a scene of `slots` slots.
-pub(crate) fn load_policy(path: &Path, slots: usize) -> Result<Policy> {
+/// The policy file that `source` names: itself, or the one in that folder.
+pub(crate) fn policy_file(source: &Path) -> Result<PathBuf> {
+    let file = if source.is_dir() { source.join(POLICY) } else { source.to_owned() };
+    if !file.exists() {
+        refuse!(
+            "there is no policy at {}; name a Ppo run that has finished a round, pretrain's output, or a policy file",
+            file.display()
+        );
+    }
+    Ok(file)
+}
+
+/// The policy that learning starts from: `ppo.init_policy`, or else random weights.
+pub(crate) fn starting_policy(scene: &Scene) -> Result<Policy> {
+    let slots = scene.slots.len();
+    match &scene.ppo.init_policy {
+        Some(source) => load_policy(source, slots),
+        None => Policy::new(policy_spec(slots), Key::of_run(scene.seed).stream(Purpose::PolicyWeights)),
+    }
+}
+
+/// Reads the policy that `source` names, for a scene of `slots` slots.
+pub(crate) fn load_policy(source: &Path, slots: usize) -> Result<Policy> {
+    let path = &policy_file(source)?;
     let load = || {
         let archive = Archive::read(path, FILE_KIND, FORMAT)?;
         let trained: usize = archive.field("slots")?;
@@ -106,11 +129,6 @@ pub(crate) struct Trainee {
 impl Trainee {
     pub fn new(learner: Learner) -> Self {
         Self { learner, actor: None }
-    }
-
-    pub fn untrained(scene: &Scene) -> Result<Self> {
-        let stream = Key::of_run(scene.seed).stream(Purpose::PolicyWeights);
-        Ok(Self::new(Learner::new(Policy::new(policy_spec(scene.slots.len()), stream)?)))
     }
 
     /// For each environment, Q of its final observation and of an op drawn there.

@@ -3,6 +3,7 @@
 mod heuristic;
 mod learned;
 mod observation;
+mod recording;
 mod reward;
 mod signals;
 mod simple;
@@ -14,15 +15,18 @@ use std::borrow::Cow;
 
 use rand::RngExt;
 
-pub(crate) use learned::{Learned, Trainee, load_policy, policy_spec, save_policy};
+pub(crate) use learned::{
+    Learned, POLICY, Trainee, load_policy, policy_file, policy_spec, save_policy, starting_policy,
+};
 pub(crate) use observation::observation_size;
 pub use observation::{Observations, Situation};
+pub(crate) use recording::{Recording, save_recording};
 pub(crate) use reward::{Economy, ROLLBACK_PENALTY, Standing};
 pub use signals::{ActionFeedback, Signals};
 
 use crate::error::Result;
 use crate::lifecycle::Action;
-use crate::ppo::Draw;
+use crate::ppo::{Draw, Learner};
 use crate::random::{Key, Purpose, Stream};
 use crate::scene::{ControllerKind, Scene};
 
@@ -99,6 +103,6 @@ pub(crate) fn controller_for(scene: &Scene) -> Result<Box<dyn Controller>> {
         ControllerKind::Random => Box::new(simple::Random::default()),
         ControllerKind::Schedule(plantings) => Box::new(simple::Schedule::new(plantings, scene)),
         ControllerKind::Heuristic => Box::new(heuristic::Heuristic::new(scene)),
-        ControllerKind::Ppo => Box::new(Trainee::untrained(scene)?),
+        ControllerKind::Ppo => Box::new(Trainee::new(Learner::new(starting_policy(scene)?))),
     })
 }

@@ -9,6 +9,7 @@ use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult};
 use rayon::prelude::*;
 
+use super::files::{entries, files_under, has_extension, name_of};
 use super::{Examples, MAX_BYTES, Raw, Shape, fixed_order};
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -16,50 +17,18 @@ use crate::stop::Stop;
 /// The last few cannot be decoded, and are listed so that they are named instead of passed over.
 const EXTENSIONS: &[&str] =
     &["jpg", "jpeg", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "heic", "avif", "ppm", "pgm"];
-/// Far enough for any real layout, and an end to a loop of links.
-const MAX_DEPTH: usize = 8;
 
 /// Each class's files, by class name.
 type Listing = BTreeMap<String, Vec<PathBuf>>;
 
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// The sorted contents of a folder, less what operating systems and notebooks leave in one.
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>();
-    let mut paths = list().map_err(|cause| Error::in_file(folder, cause))?;
-    paths.retain(|path| !name_of(path).starts_with('.') && name_of(path) != "__MACOSX");
-    paths.sort();
-    Ok(paths)
-}
-
-fn images_under(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    if depth > MAX_DEPTH {
-        return Err(Error::in_file(
-            folder,
-            format!("folders nest over {MAX_DEPTH} deep; is there a loop of links?"),
-        ));
-    }
-    let mut images = Vec::new();
-    for path in entries(folder)? {
-        if path.is_dir() {
-            images.extend(images_under(&path, depth + 1)?);
-        } else if path
-            .extension()
-            .is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
-        {
-            images.push(path);
-        }
-    }
-    Ok(images)
+fn images_under(folder: &Path) -> Result<Vec<PathBuf>> {
+    Ok(files_under(folder)?.into_iter().filter(|path| has_extension(path, EXTENSIONS)).collect())
 }
 
 fn list_classes(folder: &Path) -> Result<Listing> {
     let classes = entries(folder)?.into_iter().filter(|path| path.is_dir());
     let listing =
-        classes.map(|path| Ok((name_of(&path), images_under(&path, 0)?))).collect::<Result<Listing>>()?;
+        classes.map(|path| Ok((name_of(&path), images_under(&path)?))).collect::<Result<Listing>>()?;
     if listing.values().all(Vec::is_empty) {
         return Err(Error::in_file(
             folder,

@@ -4,11 +4,13 @@ mod batches;
 mod cifar;
 mod demo;
 mod download;
+mod files;
 mod folder;
 mod idx;
 mod pickle;
 #[cfg(test)]
 pub(crate) mod tests;
+mod text;
 
 use std::path::PathBuf;
 
@@ -20,7 +22,7 @@ pub(crate) use batches::{Batches, PAD, Pick};
 
 use crate::error::{Result, refuse};
 use crate::random::{Key, Purpose};
-use crate::scene::{Data, Source};
+use crate::scene::{Data, Scene, Source};
 use crate::stop::Stop;
 
 /// The most bytes that a data set may take once decoded.
@@ -163,6 +165,8 @@ impl Default for Store {
 pub(crate) struct Dataset {
     pub shape: Shape,
     pub classes: Vec<String>,
+    /// Whether inputs are a row of tokens, each to be followed by the next, instead of pixels.
+    pub tokens: bool,
     /// Indexed by [`Part`].
     pub parts: [Examples; 3],
     /// The training part's mean and deviation for each channel, on a scale of 0 to 1.
@@ -171,12 +175,15 @@ pub(crate) struct Dataset {
 }
 
 impl Dataset {
-    pub fn load(settings: &Data, store: &Store, stop: &Stop) -> Result<Self> {
+    /// `scene` has passed its check.
+    pub fn load(scene: &Scene, store: &Store, stop: &Stop) -> Result<Self> {
+        let (settings, context) = (&scene.data, scene.host.context());
         let raw = match &settings.source {
             Source::Demo => demo::read()?,
             Source::Cifar10 => cifar::read(store, stop)?,
             Source::Idx { path } => idx::read(path)?,
             Source::ImageFolder { path, size } => folder::read(path, *size, stop)?,
+            Source::Text { path } => text::read(path, context.unwrap_or(1), stop)?,
         };
         let Raw { shape, classes, train: mut validation, test } = raw;
         if classes.len() < 2 {
@@ -186,7 +193,14 @@ impl Dataset {
         let train = validation.split_off(outline.held_out(settings)?);
         let (mean, deviation) =
             (0..shape.channels).map(|channel| moments(&train.inputs[channel..], shape.channels)).unzip();
-        Ok(Self { shape, classes, parts: [train, validation, test], mean, deviation })
+        Ok(Self {
+            shape,
+            classes,
+            tokens: context.is_some(),
+            parts: [train, validation, test],
+            mean,
+            deviation,
+        })
     }
 
     pub fn part(&self, part: Part) -> &Examples {
@@ -198,8 +212,23 @@ impl Dataset {
         Outline { shape: self.shape, classes: self.classes.len(), examples }
     }
 
-    /// For each channel, the `(a, b)` for which `a * byte + b` is standardised.
+    /// The shape of an example's [`Dataset::targets`].
+    pub fn target_shape(&self) -> Shape {
+        Shape { height: 1, width: if self.tokens { self.shape.width } else { 1 }, channels: 1 }
+    }
+
+    /// What a network should answer for an example: its label, or the byte after each of its tokens.
+    pub fn targets(&self, part: Part, index: usize) -> impl Iterator<Item = u32> {
+        let examples = self.part(part);
+        let earlier = &examples.inputs[index * self.shape.len()..][1..self.target_shape().width];
+        earlier.iter().map(|&byte| u32::from(byte)).chain([examples.labels[index]])
+    }
+
+    /// For each channel, the `(a, b)` for which `a * byte + b` is standardised. Tokens stay as they are.
     pub fn standardisation(&self) -> Vec<(f32, f32)> {
+        if self.tokens {
+            return vec![(1.0, 0.0)];
+        }
         self.mean
             .iter()
             .zip(&self.deviation)

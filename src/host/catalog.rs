@@ -31,7 +31,7 @@ impl Catalog {
                 for &blend in Blend::ALL {
                     seeds.insert(
                         Design { slot, blueprint, blend },
-                        seed_plan(blueprint, blend, segment.input),
+                        seed_plan(scene.host.kind(), blueprint, blend, segment.input),
                     );
                 }
             }
@@ -79,6 +79,22 @@ fn host_plan(scene: &Scene, data: &Outline) -> Plan {
                 x = cuts(&mut plan, x, count(block, false));
             }
             x = plan.then(x, Layer::Mean);
+        }
+        &Host::Transformer { dim, layers, heads, context } => {
+            plan.scope("embedding");
+            x = plan.embed(x, data.classes, dim);
+            for block in 0..layers {
+                plan.scope(&format!("block{block}"));
+                let y = plan.layer_norm("norm1", x);
+                let y = plan.attention(y, heads, context);
+                x = plan.then(y, Layer::Add { other: x });
+                let y = plan.layer_norm("norm2", x);
+                let y = plan.mlp(y, 4);
+                x = plan.then(y, Layer::Add { other: x });
+                x = cuts(&mut plan, x, count(block, false));
+            }
+            plan.scope("head");
+            x = plan.layer_norm("norm", x);
         }
     }
     plan.scope("head");

@@ -18,6 +18,16 @@ pub(super) fn working_bytes(scene: &Scene, catalog: &Catalog) -> f64 {
         + 16.0 * catalog.fully_grown(Plan::parameters) as f64
 }
 
+fn step_bytes(scene: &Scene) -> f64 {
+    512.0 + 256.0 * scene.slots.len() as f64
+}
+
+/// Refuses more episodes than can be held, and copied to be stored.
+pub(crate) fn check_rollout(scene: &Scene, episodes: usize) -> Result<()> {
+    let needed = 3.0 * episodes as f64 * scene.epochs as f64 * step_bytes(scene);
+    refuse_past_memory(&[("the recording (--episodes, epochs)", needed)])
+}
+
 /// Refuses a scene that asks for more data or memory than there is.
 pub(crate) fn check_fit(scene: &Scene, data: &Outline, on_cpu: bool) -> Result<()> {
     let (batch, training) = (scene.training.batch_size, data.examples - data.held_out(&scene.data)?);
@@ -42,7 +52,7 @@ pub(crate) fn check_fit(scene: &Scene, data: &Outline, on_cpu: bool) -> Result<(
             "activations (training.batch_size, host)",
             if on_cpu { at_once as f64 * working_bytes(scene, &catalog) } else { 0.0 },
         ),
-        ("the rollout (envs, epochs)", steps * (512.0 + 256.0 * scene.slots.len() as f64)),
+        ("the rollout (envs, epochs)", steps * step_bytes(scene)),
         ("the update (envs, epochs, ppo.minibatches)", if learns { replayed * REPLAY_BYTES } else { 0.0 }),
         (
             "the batch order (training.batches_per_epoch)",
@@ -50,6 +60,11 @@ pub(crate) fn check_fit(scene: &Scene, data: &Outline, on_cpu: bool) -> Result<(
         ),
         ("data (data.source)", data.examples as f64 * data.shape.len() as f64),
     ];
+    refuse_past_memory(&parts)
+}
+
+/// `parts` has each use of memory, and its bytes.
+fn refuse_past_memory(parts: &[(&str, f64)]) -> Result<()> {
     let needed: f64 = parts.iter().map(|(_, bytes)| bytes).sum();
     let available = memory_limit();
     if needed > available {

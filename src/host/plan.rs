@@ -21,6 +21,8 @@ pub(crate) type TensorId = usize;
 pub(crate) enum Init {
     /// Uniform within 1 / sqrt(fan-in), as PyTorch's layers start.
     FanIn(usize),
+    /// Standard normal, as PyTorch's embeddings start.
+    Normal,
     Constant(f32),
 }
 
@@ -33,7 +35,8 @@ pub(crate) struct TensorSpec {
     pub init: Init,
 }
 
-/// One operation on a value. Convolutions keep height and width, and have no bias.
+/// One operation on a value. Convolutions keep height and width, and have no bias. A sequence is an
+/// image of one row, with a pixel for each token.
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(tag = "layer", rename_all = "snake_case")]
 pub(crate) enum Layer {
@@ -64,11 +67,29 @@ pub(crate) enum Layer {
         shift: TensorId,
         relu: bool,
     },
+    /// Normalises each pixel over its channels.
+    LayerNorm {
+        scale: TensorId,
+        shift: TensorId,
+    },
+    /// Each token's row of `table`, plus its place's row of `positions`. Only data is embedded.
+    Embed {
+        table: TensorId,
+        positions: TensorId,
+    },
+    /// Scaled dot-product attention of each token to the last `window`, itself included. The input's
+    /// channels are the queries, then the keys, then the values.
+    Attend {
+        heads: usize,
+        window: usize,
+    },
     /// 2x2, in ceil mode.
     MaxPool,
     /// The mean over height and width.
     Mean,
     Relu,
+    /// The exact one, x times the normal distribution function.
+    Gelu,
     Sigmoid,
     Tanh,
     Offset {
@@ -80,6 +101,9 @@ pub(crate) enum Layer {
     },
     /// Multiplies by a value of the same shape, or one that has a single pixel or channel.
     Mul {
+        other: ValueId,
+    },
+    Add {
         other: ValueId,
     },
     Sub {
@@ -134,7 +158,11 @@ impl Plan {
 
     /// The values that one example's forward pass leaves behind.
     pub fn activations(&self) -> usize {
-        self.nodes().map(|node| node.shape.len()).sum()
+        let attention = |node: &Node| match node.layer {
+            Layer::Attend { heads, window } => heads * window * node.shape.pixels(),
+            _ => 0,
+        };
+        self.nodes().map(|node| node.shape.len() + attention(node)).sum()
     }
 
     /// The L2 norm of each tensor's part of `gradient`.
@@ -196,6 +224,8 @@ impl Plan {
             Layer::MaxPool | Layer::BatchNormRelu { pool: true, .. } => {
                 Shape { height: input.height.div_ceil(2), width: input.width.div_ceil(2), ..input }
             }
+            Layer::Embed { table, .. } => input.with_channels(self.tensors[table].shape[1]),
+            Layer::Attend { .. } => input.with_channels(input.channels / 3),
             Layer::Mean => Shape { height: 1, width: 1, ..input },
             _ => input,
         };
@@ -242,6 +272,33 @@ impl Plan {
     pub fn group_norm(&mut self, name: &str, x: ValueId, relu: bool) -> ValueId {
         let (scale, shift) = self.affine(name, x);
         self.then(x, Layer::GroupNorm { scale, shift, relu })
+    }
+
+    pub fn layer_norm(&mut self, name: &str, x: ValueId) -> ValueId {
+        let (scale, shift) = self.affine(name, x);
+        self.then(x, Layer::LayerNorm { scale, shift })
+    }
+
+    pub fn embed(&mut self, x: ValueId, vocabulary: usize, channels: usize) -> ValueId {
+        let table = self.tensor("tokens.weight", &[vocabulary, channels], Init::Normal);
+        let positions = self.tensor("positions.weight", &[self.shape(x).width, channels], Init::Normal);
+        self.then(x, Layer::Embed { table, positions })
+    }
+
+    /// Causal self-attention between the linear layers `qkv` and `out`.
+    pub fn attention(&mut self, x: ValueId, heads: usize, window: usize) -> ValueId {
+        let channels = self.shape(x).channels;
+        let y = self.linear("qkv", x, 3 * channels);
+        let y = self.then(y, Layer::Attend { heads, window });
+        self.linear("out", y, channels)
+    }
+
+    /// A GELU between the linear layers `fc1` and `fc2`, `factor` times as wide as `x`.
+    pub fn mlp(&mut self, x: ValueId, factor: usize) -> ValueId {
+        let channels = self.shape(x).channels;
+        let y = self.linear("fc1", x, factor * channels);
+        let y = self.then(y, Layer::Gelu);
+        self.linear("fc2", y, channels)
     }
 
     /// Starts at 0.

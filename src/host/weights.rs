@@ -35,6 +35,7 @@ impl Weights {
         for tensor in &plan.tensors {
             values.extend(tensor.range.clone().map(|_| match tensor.init {
                 Init::FanIn(inputs) => stream.random_range(-1.0..1.0) / (inputs as f32).sqrt(),
+                Init::Normal => stream.sample(rand_distr::StandardNormal),
                 Init::Constant(value) => value,
             }));
         }

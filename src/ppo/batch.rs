@@ -40,6 +40,8 @@ pub(super) struct Replay<'a> {
 /// One head on the rows where it had a real choice.
 pub(super) struct Choices {
     pub rows: Vec<usize>,
+    /// Log-probabilities: [rows, choices].
+    pub logs: Tensor,
     /// Of the choice that was made: [rows].
     pub log_probs: Tensor,
     /// Over the open choices, as a share of the most it could be: [rows].
@@ -98,7 +100,7 @@ impl<'a> Replay<'a> {
         let made = indices(steps().map(|step| usize::from(step.choices[head]))).unsqueeze(1);
         let negated_most = column(steps().map(|step| -(step.masks[head].count_ones() as f32).ln()));
         let entropy = (logs.exp() * &logs).sum_dim_intlist(1, false, None) / negated_most;
-        Some(Choices { log_probs: logs.gather(1, &made, false).squeeze_dim(1), entropy, rows })
+        Some(Choices { log_probs: logs.gather(1, &made, false).squeeze_dim(1), logs, entropy, rows })
     }
 
     /// Q(s, op) of the op that was taken: [rows].

@@ -9,6 +9,7 @@ mod batch;
 mod diagnostics;
 mod network;
 mod normalizer;
+mod offline;
 mod policy;
 mod rollout;
 #[cfg(test)]
@@ -17,6 +18,7 @@ mod update;
 
 pub(crate) use actor::{Actor, Draw, Inputs};
 pub(crate) use diagnostics::{Anomaly, Report};
+pub(crate) use offline::{Agreement, Course, Losses, Method, agreement};
 pub(crate) use policy::{HeadSpec, Policy, Spec};
 pub(crate) use rollout::{Episode, Estimate, PerHead, Step};
 pub(crate) use update::Learner;

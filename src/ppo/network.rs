@@ -132,9 +132,18 @@ impl Network {
     /// Q(s, op) of every op: [rows, ops]. A one-hot op only adds a column of the first layer, so
     /// the states' part is computed once.
     pub fn values(&self, states: &Tensor) -> Tensor {
+        self.critic(states, |hidden, columns| hidden.unsqueeze(1) + columns.tr())
+    }
+
+    /// V(s), which is the critic shown no op: [rows]. Only learning from recordings trains it.
+    pub fn state_values(&self, states: &Tensor) -> Tensor {
+        self.critic(states, |hidden, _| hidden)
+    }
+
+    fn critic(&self, states: &Tensor, show_ops: impl Fn(Tensor, &Tensor) -> Tensor) -> Tensor {
         let at = self.starts[self.starts.len() - 1];
         let parts = self.tensors[at].split_with_sizes([states.size()[1], self.ops], 1);
-        let hidden = states.linear(&parts[0], Some(&self.tensors[at + 1])).unsqueeze(1) + parts[1].tr();
+        let hidden = show_ops(states.linear(&parts[0], Some(&self.tensors[at + 1])), &parts[1]);
         self.linear(at + 2, &hidden.relu()).squeeze_dim(-1)
     }
 }

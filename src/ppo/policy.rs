@@ -192,7 +192,7 @@ impl Policy {
         let values = spec
             .layout()
             .iter()
-            .map(|entry| archive.tensor(&entry.name, &entry.shape))
+            .map(|entry| archive.tensor::<f32>(&entry.name, &entry.shape))
             .collect::<Result<Vec<_>, _>>()?;
         let normalizer: Normalizer = archive.field("normalizer")?;
         if !normalizer.fits(spec.observation) {

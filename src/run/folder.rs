@@ -8,12 +8,13 @@ use serde::Serialize;
 use super::checkpoint::CHECKPOINTS;
 use super::summary::SUMMARY;
 use super::{Command, EVENTS, METRICS, Summary};
+use crate::control::POLICY;
 use crate::error::{Error, Result, refuse};
 use crate::scene::Scene;
 use crate::tensor::write_atomically;
 
 pub(crate) const SCENE: &str = "scene.ron";
-pub(crate) const POLICY: &str = "policy.safetensors";
+pub(crate) const RECORDINGS: &str = "recordings";
 const LOCK: &str = ".lock";
 
 /// A folder that no other process is writing to. The kernel drops the lock when its holder dies.
@@ -66,7 +67,7 @@ impl Folder {
         } else if holds(SUMMARY) {
             Summary::read(path)?.command
         } else if let Some(name) =
-            [SCENE, METRICS, EVENTS, POLICY, CHECKPOINTS].into_iter().find(|name| holds(name))
+            [SCENE, METRICS, EVENTS, POLICY, CHECKPOINTS, RECORDINGS].into_iter().find(|name| holds(name))
         {
             refuse!("{place} holds a {name} that belongs to no run; choose another --out");
         } else {

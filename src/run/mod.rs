@@ -11,11 +11,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use self::checkpoint::{Checkpoints, Position};
-pub(crate) use self::folder::{Folder, POLICY, SCENE, read_json, refuse_other_scene, write_json};
+pub(crate) use self::folder::{Folder, RECORDINGS, SCENE, read_json, refuse_other_scene, write_json};
 pub(crate) use self::logs::{EVENTS, Logs, METRICS};
 pub(crate) use self::metrics::Metrics;
 pub(crate) use self::summary::{Command, Status, Summary};
-use crate::control::{Trainee, controller_for, save_policy};
+use crate::control::{POLICY, Trainee, controller_for, save_policy, save_recording};
 use crate::error::{Error, Result, refuse};
 use crate::scene::Scene;
 use crate::sim::{Options, Simulation};
@@ -121,6 +121,9 @@ impl Run {
             }
             let metrics = Metrics::of(&mut self.simulation, scene, round_began.elapsed(), &mut timed)?;
             round_began = Instant::now();
+            if scene.telemetry.record {
+                self.record(scene)?;
+            }
             self.logs.finish_round(&metrics)?;
             self.summary.add_round(&metrics);
             watcher.round_ended(&metrics);
@@ -132,6 +135,14 @@ impl Run {
             }
         }
         self.save()
+    }
+
+    /// A round that is played again after a stop replaces its file with the same episodes.
+    fn record(&self, scene: &Scene) -> Result<()> {
+        let folder = self.folder.path.join(RECORDINGS);
+        std::fs::create_dir_all(&folder).map_err(|cause| Error::writing(&folder, cause))?;
+        let name = format!("round-{:06}.safetensors", self.simulation.clock().round);
+        save_recording(scene, self.simulation.episodes(), &folder.join(name))
     }
 
     /// Makes the finished rounds safe. The logs reach the disk before the checkpoint that counts on them.

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::parse::unknown;
-use super::{Blueprint, ControllerKind, FORMAT, Host, Scene, Source};
+use super::{Blueprint, ControllerKind, FORMAT, Host, SEED_HEADS, Scene, Source};
 use crate::error::{Result, refuse};
 
 /// Slot masks are 64-bit words.
@@ -89,12 +89,36 @@ impl Scene {
         if let Source::ImageFolder { size, .. } = self.data.source {
             within("data.source.size", size, 1..=1_024)?;
         }
+        let text = matches!(self.data.source, Source::Text { .. });
         match &self.host {
+            Host::Cnn { .. } if text => refuse!("data.source is Text, so host must be a Transformer"),
             Host::Cnn { widths, kernel } => {
                 within("the length of host.widths", widths.len(), 1..=64)?;
                 widths.iter().try_for_each(|&width| within("a width in host.widths", width, 1..=8_192))?;
                 if kernel % 2 == 0 || *kernel > 15 {
                     refuse!("host.kernel is {kernel}; it must be odd, from 1 to 15");
+                }
+            }
+            Host::Transformer { .. } if !text => {
+                refuse!("host is a Transformer, so data.source must be Text")
+            }
+            &Host::Transformer { dim, layers, heads, context } => {
+                within("host.dim", dim, SEED_HEADS..=8_192)?;
+                within("host.layers", layers, 1..=64)?;
+                within("host.context", context, 2..=8_192)?;
+                within("host.heads", heads, 1..=dim)?;
+                if dim % heads != 0 {
+                    let divisors: Vec<_> = (1..=dim).filter(|heads| dim % heads == 0).collect();
+                    refuse!("host.heads is {heads}; it must divide host.dim ({dim}), as {divisors:?} do");
+                }
+                if dim % SEED_HEADS != 0 {
+                    refuse!("host.dim is {dim}; it must be a multiple of {SEED_HEADS}, the heads of a seed");
+                }
+                if let Some(slot) = self.slots.iter().find(|slot| slot.before_pool) {
+                    refuse!("slots: before_pool of `{}` must be false; a Transformer has no pool", slot.name);
+                }
+                if self.data.augment {
+                    refuse!("data.augment must be false for Text; it shifts and flips images");
                 }
             }
         }

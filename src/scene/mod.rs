@@ -2,15 +2,20 @@
 
 mod blueprint;
 mod check;
+mod host;
 mod overrides;
 mod parse;
 mod source;
 #[cfg(test)]
 pub(crate) mod tests;
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 pub use blueprint::Blueprint;
+pub use host::Host;
+pub(crate) use host::{HostKind, SEED_HEADS};
 pub(crate) use overrides::split_top_level;
 pub use source::Source;
 
@@ -52,7 +57,7 @@ settings! {
         /// What the hosts learn from.
         data: Data = Data::default(),
         /// The network that seeds grow in.
-        host: Host = Host::cnn(default_widths(), default_kernel()),
+        host: Host = Host::default(),
         /// Where seeds can grow.
         slots: Vec<Slot> = vec![Slot::new("early", 0), Slot::new("mid", 1), Slot::new("late", 2)],
         /// The most seeds that a host may hold at once, fossils included.
@@ -161,11 +166,13 @@ settings! {
         episode_end: EpisodeEnd = EpisodeEnd::Terminal,
         /// What the op head's advantage is measured from.
         op_baseline: OpBaseline = OpBaseline::Expected,
-                /// Subtracts from each advantage what the round's other episodes had at the same step. They
+        /// Subtracts from each advantage what the round's other episodes had at the same step. They
         /// saw the same batches, so this removes the luck of those.
         peer_baseline: bool = true,
         /// Standardises observations with their running mean and deviation.
         normalize_observations: bool = true,
+        /// A run's folder or a policy file to start from, instead of random weights.
+        init_policy: Option<PathBuf> = None,
     }
 }
 
@@ -186,6 +193,8 @@ settings! {
     Telemetry {
         /// How much goes into `events.jsonl`.
         events: EventLevel = EventLevel::Seeds,
+        /// Stores each round's episodes under `recordings/`, for `pretrain`.
+        record: bool = false,
     }
 }
 
@@ -287,57 +296,6 @@ choice! {
     }
 }
 
-/// The network that seeds grow in.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub enum Host {
-    /// Blocks of convolution, BatchNorm, ReLU and 2x2 max-pool; a global average; a linear layer.
-    #[non_exhaustive]
-    Cnn {
-        /// The channels of each block.
-        #[serde(default = "default_widths")]
-        widths: Vec<usize>,
-        /// The side of each convolution; odd.
-        #[serde(default = "default_kernel")]
-        kernel: usize,
-    },
-}
-
-fn default_widths() -> Vec<usize> {
-    vec![4, 8, 16]
-}
-
-fn default_kernel() -> usize {
-    1
-}
-
-/// The family of a host, which decides the blueprints on offer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum HostKind {
-    Cnn,
-    Transformer,
-}
-
-impl Host {
-    /// A CNN with a block for each of `widths`.
-    pub fn cnn(widths: impl Into<Vec<usize>>, kernel: usize) -> Self {
-        Self::Cnn { widths: widths.into(), kernel }
-    }
-
-    pub(crate) fn kind(&self) -> HostKind {
-        match self {
-            Self::Cnn { .. } => HostKind::Cnn,
-        }
-    }
-
-    fn blocks(&self) -> usize {
-        match self {
-            Self::Cnn { widths, .. } => widths.len(),
-        }
-    }
-}
-
 /// A place in the host where a seed can grow.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -347,7 +305,7 @@ pub struct Slot {
     pub name: String,
     /// The block that it follows, from 0.
     pub block: usize,
-    /// Puts the slot ahead of its block's pool.
+    /// Puts the slot ahead of its block's pool, in a CNN.
     #[serde(default)]
     pub before_pool: bool,
 }

@@ -20,6 +20,7 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("cifar5slot", include_str!("../../scenes/cifar5slot.ron")),
     ("cifar77", include_str!("../../scenes/cifar77.ron")),
     ("cifarquick", include_str!("../../scenes/cifarquick.ron")),
+    ("text", include_str!("../../scenes/text.ron")),
 ];
 
 impl Scene {
@@ -39,8 +40,8 @@ impl Scene {
         if bytes.len() > MAX_BYTES {
             refuse!("{name}: a scene may be at most {MAX_BYTES} bytes");
         }
-        let text =
-            decode(&bytes).ok_or_else(|| Error::in_file(path, "a scene must be UTF-8 or UTF-16 text"))?;
+        let text = String::from_utf8(crate::without_mark(bytes))
+            .map_err(|_| Error::in_file(path, "a scene must be UTF-8 or UTF-16 text"))?;
         let mut scene = Self::parse(&text, &name)?;
         scene.anchor_paths(path.parent().unwrap_or(Path::new("")))?;
         Ok(scene)
@@ -73,17 +74,22 @@ impl Scene {
         Ok(scene)
     }
 
-    /// Makes the data path absolute, so that the resolved scene runs from anywhere.
-    pub(super) fn anchor_paths(&mut self, folder: &Path) -> Result<()> {
-        if let Some(path) = self.data.source.path_mut() {
+    /// Makes paths absolute, so that the resolved scene runs from anywhere.
+    pub(crate) fn anchor_paths(&mut self, folder: &Path) -> Result<()> {
+        let paths = [
+            ("data.source", self.data.source.path_mut()),
+            ("ppo.init_policy", self.ppo.init_policy.as_mut()),
+        ];
+        for (field, path) in paths {
+            let Some(path) = path else { continue };
             let joined = match (path.strip_prefix("~"), std::env::home_dir()) {
                 (Ok(rest), Some(home)) => home.join(rest),
                 _ => folder.join(&path),
             };
-            *path = std::path::absolute(&joined)
-                .map_err(|cause| Error::Input(format!("data.source: {cause}")))?;
+            *path =
+                std::path::absolute(&joined).map_err(|cause| Error::Input(format!("{field}: {cause}")))?;
             if path.to_str().is_none() {
-                refuse!("data.source: the path {} is not UTF-8", path.display());
+                refuse!("{field}: the path {} is not UTF-8", path.display());
             }
         }
         Ok(())
@@ -101,17 +107,6 @@ fn options() -> ron::Options {
     ron::Options::default()
         .with_default_extension(Extensions::IMPLICIT_SOME)
         .with_recursion_limit(MAX_NESTING)
-}
-
-/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    String::from_utf16(&units).ok()
 }
 
 fn declared_format(text: &str) -> Option<u32> {

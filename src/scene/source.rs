@@ -28,6 +28,12 @@ pub enum Source {
         #[serde(default = "default_image_size")]
         size: usize,
     },
+    /// Text, for a transformer.
+    #[non_exhaustive]
+    Text {
+        /// A text file, gzipped or not, or a folder of them.
+        path: PathBuf,
+    },
 }
 
 impl Source {
@@ -41,10 +47,15 @@ impl Source {
         Self::ImageFolder { path: path.into(), size }
     }
 
+    /// The text in the file or folder `path`.
+    pub fn text(path: impl Into<PathBuf>) -> Self {
+        Self::Text { path: path.into() }
+    }
+
     pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {
         match self {
             Self::Demo | Self::Cifar10 => None,
-            Self::Idx { path } | Self::ImageFolder { path, .. } => Some(path),
+            Self::Idx { path } | Self::ImageFolder { path, .. } | Self::Text { path } => Some(path),
         }
     }
 }
@@ -61,7 +72,7 @@ pub(super) fn with_named_fields(text: &str) -> Option<String> {
             .map(|(at, found)| text.split_at(at + found.len()))
             .find(|(_, rest)| rest.trim_start().starts_with('"'))
     };
-    let (before, rest) = ["Idx(", "ImageFolder("].into_iter().find_map(positional)?;
+    let (before, rest) = ["Idx(", "ImageFolder(", "Text("].into_iter().find_map(positional)?;
     let path = *super::split_top_level(rest).first()?;
     let after = rest.trim_start().strip_prefix(path)?.trim_start();
     Some(

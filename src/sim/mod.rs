@@ -40,7 +40,7 @@ use self::schedule::{After, Fault, Stopwatch};
 use crate::control::{Controller, Economy, Observations, controller_for};
 use crate::error::{Error, Result};
 use crate::host::{Design, Network, Tally, Trainer, Weights};
-use crate::ppo::{Learner, Report};
+use crate::ppo::{Episode, Learner, Report};
 use crate::scene::{Blueprint, Scene};
 
 /// Hosts that train side by side under a controller, an epoch at a time.
@@ -205,6 +205,11 @@ impl Simulation {
 
     pub(crate) fn learner(&self) -> Option<&Learner> {
         self.world.resource::<Pilot>().trainee().map(|trainee| &trainee.learner)
+    }
+
+    /// The round's episodes so far, by environment.
+    pub(crate) fn episodes(&self) -> &[Episode] {
+        &self.world.resource::<Rollout>().episodes
     }
 
     /// The last epoch's events.

@@ -54,7 +54,7 @@ impl Options {
 
     pub(crate) fn trainer(&self, scene: &Scene) -> Result<Trainer> {
         self.check(scene)?;
-        let data = Dataset::load(&scene.data, &self.store, &self.stop)?;
+        let data = Dataset::load(scene, &self.store, &self.stop)?;
         check_fit(scene, &data.outline(), self.devices.is_cpu())?;
         Trainer::new(scene, Arc::new(data), self.devices.clone(), self.stop.clone())
     }

@@ -62,6 +62,9 @@ pub(super) struct Entry {
     pub test_accuracy: Interval,
     pub added_parameters: Interval,
     score_over_static: Interval,
+    /// `None` if any episode's loss is not finite.
+    test_loss: Option<Interval>,
+    test_loss_over_static: Option<Interval>,
     /// Paired differences from each control, and for `learned` from its `scratch`.
     score_over: BTreeMap<String, Interval>,
     pub episodes: Vec<Row>,
@@ -207,6 +210,10 @@ impl Entry {
         let over = |others: &[Row]| {
             Interval::bootstrap(&rows.iter().zip(others).map(|(a, b)| a.score - b.score).collect::<Vec<_>>())
         };
+        let loss_less = |base: &dyn Fn(usize) -> Option<f32>| {
+            let excess = |(index, row): (usize, &Row)| Some(f64::from(row.test_loss? - base(index)?));
+            Some(Interval::bootstrap(&rows.iter().enumerate().map(excess).collect::<Option<Vec<_>>>()?))
+        };
         let rivals = all.iter().filter(|(other, of, _)| {
             other != name && (CONTROLS.contains(other) || (*other == "scratch" && of == detail))
         });
@@ -217,6 +224,8 @@ impl Entry {
             test_accuracy: interval(|row| row.test_accuracy),
             added_parameters: interval(|row| row.added_parameters as f64),
             score_over_static: over(&all[0].2),
+            test_loss: loss_less(&|_| Some(0.0)),
+            test_loss_over_static: loss_less(&|index| all[0].2[index].test_loss),
             score_over: rivals.map(|(other, _, others)| ((*other).to_owned(), over(others))).collect(),
             episodes: rows.clone(),
         }
@@ -242,13 +251,21 @@ impl Comparison {
                 format!("{test_accuracy}"),
                 format!("{added_parameters:.0}"),
                 format!("{score_over_static:+}"),
+                entry.test_loss_over_static.map_or("not finite".to_owned(), |loss| format!("{loss:+.3}")),
             ]
         };
         let episodes = self.controllers.first().map_or(0, |entry| entry.episodes.len());
         let mut tables = vec![Table {
-            header: ["Controller", "Score", "Test accuracy (%)", "Added parameters", "Score over static"]
-                .map(String::from)
-                .into(),
+            header: [
+                "Controller",
+                "Score",
+                "Test accuracy (%)",
+                "Added parameters",
+                "Score over static",
+                "Test loss over static",
+            ]
+            .map(String::from)
+            .into(),
             rows: self.controllers.iter().map(row).collect(),
             notes: vec![
                 format!(

@@ -1,13 +1,13 @@
-//! Single episodes that no training round has seen.
+//! Single episodes, played by a rule or a trained policy.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::control::{Controller, Learned, controller_for, load_policy};
+use crate::control::{Controller, Learned, controller_for, load_policy, policy_file};
 use crate::error::{Result, refuse};
 use crate::host::Trainer;
 use crate::ppo::Policy;
-use crate::run::{POLICY, SCENE};
+use crate::run::SCENE;
 use crate::scene::{ControllerKind, Scene};
 use crate::sim::Simulation;
 
@@ -15,20 +15,9 @@ use crate::sim::Simulation;
 pub(crate) struct PolicySource(pub PathBuf);
 
 impl PolicySource {
-    fn file(&self) -> Result<PathBuf> {
-        let file = if self.0.is_dir() { self.0.join(POLICY) } else { self.0.clone() };
-        if !file.exists() {
-            refuse!(
-                "--policy: there is no {}; name a Ppo run that has finished a round, or a policy file",
-                file.display()
-            );
-        }
-        Ok(file)
-    }
-
     /// The scene that the policy was trained on.
     pub fn scene(&self) -> Result<Scene> {
-        let path = self.file()?.parent().unwrap_or(Path::new("")).join(SCENE);
+        let path = policy_file(&self.0)?.parent().unwrap_or(Path::new("")).join(SCENE);
         if !path.is_file() {
             refuse!("--policy: there is no {} beside the policy; give --scene", path.display());
         }
@@ -36,7 +25,7 @@ impl PolicySource {
     }
 
     pub(super) fn load(&self, scene: &Scene) -> Result<Player> {
-        Ok(Player::Learned(Arc::new(load_policy(&self.file()?, scene.slots.len())?)))
+        Ok(Player::Learned(Arc::new(load_policy(&self.0, scene.slots.len())?)))
     }
 }
 
@@ -48,6 +37,17 @@ pub(super) enum Player {
 }
 
 impl Player {
+    /// The policy if there is one, or else the scene's controller.
+    pub fn choose(scene: &Scene, policy: Option<&PolicySource>) -> Result<Self> {
+        match (policy, &scene.controller) {
+            (Some(policy), _) => policy.load(scene),
+            (None, ControllerKind::Ppo) => refuse!(
+                "the scene's controller is Ppo, which must be trained first; give --policy RUN, or --set controller=Heuristic"
+            ),
+            (None, kind) => Ok(Self::Rule(kind.clone())),
+        }
+    }
+
     /// Unseen episode `number` (from 1), which has weights and batches of its own, ready to run.
     pub fn episode(&self, scene: &Scene, trainer: &Trainer, number: usize) -> Result<Simulation> {
         let mut scene = scene.clone();

@@ -9,7 +9,7 @@ use super::export::Model;
 use crate::error::{Result, refuse};
 use crate::lifecycle::{Action, SeedStage};
 use crate::run::{Command, Folder, Logs, Metrics, Summary};
-use crate::scene::{ControllerKind, EventLevel, Scene};
+use crate::scene::{EventLevel, Scene};
 use crate::sim::{Event, Kind, Options, Simulation};
 
 /// Grows one network on an unseen episode and exports it to `out`. `tell` hears each epoch's lines.
@@ -20,15 +20,7 @@ pub(crate) fn grow(
     out: &Path,
     tell: &dyn Fn(Vec<String>),
 ) -> Result<Summary> {
-    let player = match (policy, &scene.controller) {
-        (Some(policy), _) => policy.load(scene)?,
-        (None, ControllerKind::Ppo) => {
-            refuse!(
-                "the scene's controller is Ppo, which must be trained first; give --policy RUN, or --set controller=Heuristic"
-            )
-        }
-        (None, kind) => Player::Rule(kind.clone()),
-    };
+    let player = Player::choose(scene, policy)?;
     let mut scene = scene.clone();
     (scene.rounds, scene.envs) = (1, 1);
     // The story is told from the events.

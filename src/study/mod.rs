@@ -1,9 +1,11 @@
-//! What is done with runs: comparing controllers, growing a network, sweeps and reports.
+//! What is done with runs: comparing controllers, growing a network, recordings, sweeps and reports.
 
 mod compare;
 mod episode;
 mod export;
 mod grow;
+mod pretrain;
+mod record;
 mod report;
 mod slurm;
 mod statistics;
@@ -13,6 +15,8 @@ mod table;
 pub(crate) use compare::{Contest, Control, compare};
 pub(crate) use episode::PolicySource;
 pub(crate) use grow::grow;
+pub(crate) use pretrain::{Library, pretrain};
+pub(crate) use record::record;
 pub(crate) use report::report;
 use statistics::Interval;
 pub(crate) use sweep::Sweep;

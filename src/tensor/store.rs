@@ -26,13 +26,49 @@ struct Envelope {
     header: Value,
 }
 
-/// Named float32 tensors and a header, in memory. Failures are described in plain text, for the
+/// What a stored tensor can hold.
+pub(crate) trait Element: Copy {
+    const DTYPE: Dtype;
+    fn encode(values: &[Self]) -> Vec<u8>;
+    fn decode(bytes: &[u8]) -> Vec<Self>;
+}
+
+macro_rules! numbers {
+    ($($type:ty: $dtype:ident),*) => {$(
+        impl Element for $type {
+            const DTYPE: Dtype = Dtype::$dtype;
+
+            fn encode(values: &[Self]) -> Vec<u8> {
+                values.iter().flat_map(|value| value.to_le_bytes()).collect()
+            }
+
+            fn decode(bytes: &[u8]) -> Vec<Self> {
+                bytes.as_chunks().0.iter().map(|&bytes| Self::from_le_bytes(bytes)).collect()
+            }
+        }
+    )*};
+}
+numbers!(f32: F32, i64: I64);
+
+impl Element for bool {
+    const DTYPE: Dtype = Dtype::BOOL;
+
+    fn encode(values: &[Self]) -> Vec<u8> {
+        values.iter().map(|&value| u8::from(value)).collect()
+    }
+
+    fn decode(bytes: &[u8]) -> Vec<Self> {
+        bytes.iter().map(|&byte| byte != 0).collect()
+    }
+}
+
+/// Named tensors and a header, in memory. Failures are described in plain text, for the
 /// caller to put a file's name to.
 #[derive(Debug, Default)]
 pub(crate) struct Archive {
     header: serde_json::Map<String, Value>,
-    /// Shape and little-endian bytes.
-    tensors: BTreeMap<String, (Vec<usize>, Vec<u8>)>,
+    /// Type, shape and little-endian bytes.
+    tensors: BTreeMap<String, (Dtype, Vec<usize>, Vec<u8>)>,
 }
 
 impl Archive {
@@ -45,17 +81,16 @@ impl Archive {
         T::deserialize(value).map_err(|cause| format!("the header's `{name}` is wrong: {cause}"))
     }
 
-    pub fn put(&mut self, name: &str, shape: &[usize], values: &[f32]) {
-        let bytes = values.iter().flat_map(|value| value.to_le_bytes()).collect();
-        self.tensors.insert(name.to_owned(), (shape.to_vec(), bytes));
+    pub fn put<T: Element>(&mut self, name: &str, shape: &[usize], values: &[T]) {
+        self.tensors.insert(name.to_owned(), (T::DTYPE, shape.to_vec(), T::encode(values)));
     }
 
-    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, String> {
+    pub fn tensor<T: Element>(&self, name: &str, shape: &[usize]) -> Result<Vec<T>, String> {
         match self.tensors.get(name) {
-            Some((found, bytes)) if found == shape => {
-                Ok(bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)).collect())
+            Some((dtype, found, bytes)) if *dtype == T::DTYPE && found == shape => Ok(T::decode(bytes)),
+            Some((dtype, found, _)) => {
+                Err(format!("tensor `{name}` is {dtype} of shape {found:?}, not {} of {shape:?}", T::DTYPE))
             }
-            Some((found, _)) => Err(format!("tensor `{name}` has shape {found:?}, not {shape:?}")),
             None => Err(format!("there is no tensor `{name}`")),
         }
     }
@@ -63,7 +98,7 @@ impl Archive {
     fn checksum(&self) -> String {
         let mut hash = Sha256::new();
         hash.update(Value::Object(self.header.clone()).to_string());
-        for (name, (shape, bytes)) in &self.tensors {
+        for (name, (_, shape, bytes)) in &self.tensors {
             hash.update(format!("{name}{shape:?}"));
             hash.update(bytes);
         }
@@ -77,7 +112,7 @@ impl Archive {
         let views = self
             .tensors
             .iter()
-            .map(|(name, (shape, bytes))| Ok((name, TensorView::new(Dtype::F32, shape.clone(), bytes)?)));
+            .map(|(name, (dtype, shape, bytes))| Ok((name, TensorView::new(*dtype, shape.clone(), bytes)?)));
         let bytes = views
             .collect::<Result<Vec<_>, _>>()
             .and_then(|views| safetensors::serialize(views, Some(metadata)));
@@ -109,9 +144,11 @@ impl Archive {
             ));
         }
         let file = SafeTensors::deserialize(bytes).map_err(|cause| damaged(&cause))?;
-        let floats = file.iter().filter(|(_, view)| view.dtype() == Dtype::F32);
-        let tensors = floats
-            .map(|(name, view)| (name.to_owned(), (view.shape().to_vec(), view.data().to_vec())))
+        let tensors = file
+            .iter()
+            .map(|(name, view)| {
+                (name.to_owned(), (view.dtype(), view.shape().to_vec(), view.data().to_vec()))
+            })
             .collect();
         let archive = Self { header: envelope.header.as_object().cloned().unwrap_or_default(), tensors };
         if archive.checksum() != envelope.sha256 {

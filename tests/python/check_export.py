@@ -14,9 +14,12 @@ from safetensors.torch import load_file
 folders = sorted(Path(sys.argv[1]).iterdir())
 for folder in folders:
     expected = json.loads((folder / "expected.json").read_text())
-    shape = json.loads((folder / "architecture.json").read_text())["input"]
-    pixels = np.array(expected["inputs"], np.float32).reshape(-1, shape["height"], shape["width"], shape["channels"])
-    inputs = pixels.transpose(0, 3, 1, 2) / 255
+    architecture = json.loads((folder / "architecture.json").read_text())
+    shape = [-1, *(architecture["input"][axis] for axis in ("height", "width", "channels"))]
+    if architecture["tokens"]:
+        inputs = np.array(expected["inputs"], np.int64).reshape(-1, shape[2])
+    else:
+        inputs = np.array(expected["inputs"], np.float32).reshape(shape).transpose(0, 3, 1, 2) / 255
 
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     session = onnxruntime.InferenceSession(folder / "model.onnx")

@@ -1,4 +1,5 @@
-//! GroupNorm with one group. Each example is a lane, so its statistics need no reduction across lanes.
+//! GroupNorm with one group, and LayerNorm. Each example is a lane, so its statistics need no reduction
+//! across lanes.
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;

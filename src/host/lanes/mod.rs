@@ -9,6 +9,7 @@ mod conv;
 mod group_norm;
 mod module;
 mod pointwise;
+mod tokens;
 mod vector;
 
 use fearless_simd::prelude::*;
@@ -34,7 +35,7 @@ pub(super) fn lay_out(cpu: Cpu, data: &Dataset, part: Part, picks: &[Pick], size
     // Allocated on this thread, which will also drop them, so that its spare buffers serve again.
     let blank = |picks: &[Pick]| Batch {
         inputs: Maps::scratch(data.shape, picks.len()),
-        labels: Maps::scratch(Shape { height: 1, width: 1, channels: 1 }, picks.len()),
+        labels: Maps::scratch(data.target_shape(), picks.len()),
     };
     let mut batches: Vec<Batch> = picks.chunks(size).map(blank).collect();
     let blocks = batches.iter_mut().zip(picks.chunks(size)).flat_map(|(batch, picks)| {
@@ -61,7 +62,9 @@ fn fill_block(
     let mut bytes = vec![[0_u8; LANES]; inputs.len()];
     labels.fill(Lanes([pointwise::NO_LABEL; LANES]));
     for (lane, pick) in picks.iter().enumerate().take(LANES) {
-        labels[0].0[lane] = examples.labels[pick.index as usize] as f32;
+        for (labels, target) in labels.iter_mut().zip(data.targets(part, pick.index as usize)) {
+            labels.0[lane] = target as f32;
+        }
         let image = &examples.inputs[pick.index as usize * inputs.len()..][..inputs.len()];
         if pick.is_plain() {
             bytes.iter_mut().zip(image).for_each(|(lanes, &byte)| lanes[lane] = byte);

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use super::batch_norm::{self, Affine};
 use super::conv::{self, Filter};
 use super::vector::{self, Cpu, Lanes, Maps};
-use super::{group_norm, pointwise};
+use super::{group_norm, pointwise, tokens};
 use crate::host::plan::{Layer, Node, Plan, Segment, TensorId, ValueId};
 
 /// Which statistics BatchNorm uses.
@@ -21,6 +21,7 @@ enum Saved {
     Nothing,
     BatchNorm(batch_norm::Saved),
     Moments(Vec<[Lanes; 2]>),
+    Attention(Maps),
 }
 
 /// The output of each of a segment's nodes.
@@ -118,6 +119,24 @@ impl<'a> Module<'a> {
                 let (y, moments) = group_norm::forward(cpu, x, shape.len(), self.affine(scale, shift), relu);
                 return (y, Saved::Moments(moments));
             }
+            Layer::LayerNorm { scale, shift } => {
+                let (y, moments) =
+                    group_norm::forward(cpu, x, shape.channels, self.affine(scale, shift), false);
+                return (y, Saved::Moments(moments));
+            }
+            Layer::Embed { table, positions } => {
+                tokens::embed(x, shape, self.tensor(table), self.tensor(positions))
+            }
+            Layer::Attend { heads, window } => {
+                let (y, weights) = tokens::attend(cpu, x, shape, heads, window);
+                return (y, Saved::Attention(weights));
+            }
+            Layer::Gelu => pointwise::map(
+                cpu,
+                x,
+                #[inline(always)]
+                |x| x * vector::normal(cpu, x).0,
+            ),
             Layer::MaxPool => batch_norm::max_pool(cpu, x, shape),
             Layer::Mean => pointwise::mean(cpu, x, shape),
             Layer::Relu => pointwise::map(
@@ -146,6 +165,7 @@ impl<'a> Module<'a> {
             ),
             Layer::TanhScale { scale } => pointwise::scaled(cpu, x, self.tensor(scale)[0].tanh()),
             Layer::Mul { other } => pointwise::multiply(cpu, x, value(other)),
+            Layer::Add { other } => pointwise::scale_and_add(cpu, value(other).clone(), 1.0, x),
             Layer::Sub { other } => pointwise::scale_and_add(cpu, value(other).clone(), -1.0, x),
         };
         (output, Saved::Nothing)
@@ -178,7 +198,7 @@ impl<'a> Module<'a> {
                     });
                 }
             };
-            let affine_range = |scale, shift| self.plan.range(scale).start..self.plan.range(shift).end;
+            let both = |first, second| self.plan.range(first).start..self.plan.range(second).end;
             let x = tape.value(input, node.input);
             let mut dx = match (node.layer, saved) {
                 (Layer::Conv { weight, kernel }, _) => {
@@ -211,12 +231,12 @@ impl<'a> Module<'a> {
                         dy,
                         &saved,
                         self.tensor(scale),
-                        &mut gradient[affine_range(scale, shift)],
+                        &mut gradient[both(scale, shift)],
                     );
                     x
                 }
                 (Layer::GroupNorm { scale, shift, relu }, Saved::Moments(moments)) => {
-                    let gradient = &mut gradient[affine_range(scale, shift)];
+                    let gradient = &mut gradient[both(scale, shift)];
                     group_norm::backward(
                         cpu,
                         x,
@@ -228,9 +248,37 @@ impl<'a> Module<'a> {
                     );
                     dy
                 }
-                (Layer::BatchNormRelu { .. } | Layer::GroupNorm { .. }, _) => {
-                    unreachable!("training saves a norm's statistics")
+                (Layer::LayerNorm { scale, shift }, Saved::Moments(moments)) => {
+                    let gradient = &mut gradient[both(scale, shift)];
+                    group_norm::backward(cpu, x, None, &mut dy, &moments, self.tensor(scale), gradient);
+                    dy
                 }
+                (Layer::Attend { .. }, Saved::Attention(weights)) => {
+                    tokens::attend_backward(cpu, x, &weights, &dy)
+                }
+                (
+                    Layer::BatchNormRelu { .. }
+                    | Layer::GroupNorm { .. }
+                    | Layer::LayerNorm { .. }
+                    | Layer::Attend { .. },
+                    _,
+                ) => {
+                    unreachable!("the forward pass saves what this layer needs")
+                }
+                (Layer::Embed { table, positions }, _) => {
+                    tokens::embed_backward(x, &dy, &mut gradient[both(table, positions)]);
+                    continue;
+                }
+                (Layer::Gelu, _) => pointwise::update(
+                    cpu,
+                    dy,
+                    x,
+                    #[inline(always)]
+                    |dy, x| {
+                        let (below, density) = vector::normal(cpu, x);
+                        dy * x.mul_add(density, below)
+                    },
+                ),
                 (Layer::MaxPool, _) => batch_norm::max_pool_backward(cpu, x, &y, &dy),
                 (Layer::Mean, _) => pointwise::mean_backward(cpu, &dy, x.shape),
                 (Layer::Relu, _) => pointwise::update(
@@ -265,6 +313,10 @@ impl<'a> Module<'a> {
                     let factor = tape.value(input, other);
                     send(other, &mut || pointwise::multiply_down(cpu, x, &dy, factor.shape));
                     pointwise::multiply(cpu, &dy, factor)
+                }
+                (Layer::Add { other }, _) => {
+                    send(other, &mut || dy.clone());
+                    dy
                 }
                 (Layer::Sub { other }, _) => {
                     send(other, &mut || pointwise::scaled(cpu, &dy, -1.0));

@@ -107,6 +107,20 @@ pub(super) fn tanh(cpu: Cpu, x: Vector) -> Vector {
     sigmoid(cpu, x + x).mul_add(2.0, -1.0)
 }
 
+/// The standard normal's distribution function, to 1e-7 (Abramowitz and Stegun, 26.2.17), and its density.
+#[inline(always)]
+pub(super) fn normal(cpu: Cpu, x: Vector) -> (Vector, Vector) {
+    // Past 8 deviations the density would only make subnormal products, which are slow.
+    let density = x.abs().simd_gt(8.0).select(splat(cpu, 0.0), exp(cpu, x * x * -0.5) * 0.398_942_3);
+    let t = splat(cpu, 1.0) / x.abs().mul_add(0.231_641_9, 1.0);
+    let mut series = splat(cpu, 1.330_274_5);
+    for coefficient in [-1.821_256, 1.781_477_9, -0.356_563_78, 0.319_381_53] {
+        series = series.mul_add(t, coefficient);
+    }
+    let tail = density * series * t;
+    (x.simd_lt(0.0).select(tail, splat(cpu, 1.0) - tail), density)
+}
+
 thread_local! {
     /// Buffers to reuse, newest last: it is the likeliest to be in the cache, and needs no zeroing.
     static SPARE: RefCell<Vec<Vec<Lanes>>> = const { RefCell::new(Vec::new()) };

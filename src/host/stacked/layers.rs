@@ -50,6 +50,11 @@ impl Module<'_> {
         let pool = |image: Tensor| image.f_max_pool2d([2, 2], [2, 2], [0, 0], [1, 1], true);
         let epsilon = f64::from(NORM_EPSILON);
         match node.layer {
+            // For a row of tokens a batched product is far faster than a grouped convolution.
+            Layer::Conv { weight, kernel: 1 } if node.shape.height == 1 && node.shape.width > 1 => {
+                let weight = self.tensors[weight].f_reshape([networks, channels, inputs])?;
+                Tensor::f_einsum("bhwni,noi->bhwno", &[x, &weight], None::<i64>)
+            }
             Layer::Conv { weight, kernel } => {
                 // The data has one copy for all networks, which makes the first layer a plain convolution.
                 let (groups, side) = (x.size()[NETWORKS as usize], kernel as i64);
@@ -103,6 +108,31 @@ impl Module<'_> {
                 let y = if crashes { normalise(&x.f_flatten(2, 3)?)?.f_view_as(&x)? } else { normalise(&x)? };
                 features(if relu { y.f_relu()? } else { y })
             }
+            Layer::LayerNorm { scale, shift } => {
+                let y = x.f_to_kind(Kind::Float)?.f_layer_norm(
+                    [channels],
+                    None::<Tensor>,
+                    None,
+                    epsilon,
+                    true,
+                )?;
+                self.tensors[shift].f_addcmul(&y, &self.tensors[scale])
+            }
+            Layer::Embed { table, positions } => {
+                // [tokens, networks, channels]
+                let rows = |tensor: usize| {
+                    self.tensors[tensor].f_reshape([networks, -1, channels])?.f_transpose(0, 1)
+                };
+                let tokens = x.f_to_kind(Kind::Int64)?.f_reshape([-1])?;
+                let shape = [-1, 1, node.shape.width as i64, networks, channels];
+                rows(table)?
+                    .f_contiguous()?
+                    .f_index_select(0, &tokens)?
+                    .f_view(shape)?
+                    .f_add(&rows(positions)?)
+            }
+            Layer::Attend { heads, window } => attend(x, heads as i64, window as i64),
+            Layer::Gelu => x.f_gelu("none"),
             Layer::MaxPool => features(pool(image(x)?)?),
             Layer::Mean => x.f_mean_dim([1_i64, 2].as_slice(), true, None),
             Layer::Relu => x.f_relu(),
@@ -111,9 +141,24 @@ impl Module<'_> {
             Layer::Offset { by } => x.f_add_scalar(f64::from(by)),
             Layer::TanhScale { scale } => x.f_mul(&self.tensors[scale].f_tanh()?),
             Layer::Mul { other } => x.f_mul(&values[other]),
+            Layer::Add { other } => x.f_add(&values[other]),
             Layer::Sub { other } => x.f_sub(&values[other]),
         }
     }
+}
+
+/// Every network's heads attend side by side.
+fn attend(x: &Tensor, heads: i64, window: i64) -> Result<Tensor> {
+    let (batch, _, tokens, networks, _) = x.size5()?;
+    // Each [batch, networks x heads, tokens, size].
+    let parts = x.f_reshape([batch, tokens, networks, 3, heads, -1])?.f_permute([3, 0, 2, 4, 1, 5])?;
+    let parts = parts.f_flatten(2, 3)?.f_unbind(0)?;
+    let band = || Tensor::f_ones([tokens, tokens], (Kind::Bool, x.device()))?.f_tril(0)?.f_triu(1 - window);
+    let mask = (window < tokens).then(band).transpose()?;
+    let causal = mask.is_none();
+    Tensor::f_scaled_dot_product_attention(&parts[0], &parts[1], &parts[2], mask, 0.0, causal, None, false)?
+        .f_transpose(1, 2)?
+        .f_reshape([batch, 1, tokens, networks, -1])
 }
 
 /// Each network's summed cross-entropy: [networks].

@@ -12,6 +12,7 @@ use crate::tensor;
 pub(super) struct Examples {
     /// [examples, height, width, channels], as bytes.
     inputs: Tensor,
+    /// [examples, targets], in 32 bits.
     labels: Tensor,
     slope: Tensor,
     intercept: Tensor,
@@ -29,19 +30,23 @@ impl Resident {
         tensor::enter(device)?;
         let (slope, intercept): (Vec<f32>, Vec<f32>) = data.standardisation().into_iter().unzip();
         let shape = [-1, data.shape.height as i64, data.shape.width as i64, data.shape.channels as i64];
-        let part = |examples: &crate::data::Examples| {
+        let part = |part: Part| {
+            let examples = data.part(part);
+            let targets = (0..examples.len()).flat_map(|index| data.targets(part, index));
+            let labels: Vec<i32> = targets.map(|target| target as i32).collect();
             Ok(Examples {
                 inputs: upload(&examples.inputs, &shape, device)?,
-                labels: upload(
-                    &examples.labels.iter().map(|&label| i64::from(label)).collect::<Vec<_>>(),
-                    &[-1],
-                    device,
-                )?,
+                labels: upload(&labels, &[examples.len() as i64, -1], device)?,
                 slope: upload(&slope, &[-1], device)?,
                 intercept: upload(&intercept, &[-1], device)?,
             })
         };
-        Ok(Self { device, parts: Mutex::new(data.parts.iter().map(part).collect::<Result<_>>()?) })
+        Ok(Self {
+            device,
+            parts: Mutex::new(
+                [Part::Train, Part::Validation, Part::Test].into_iter().map(part).collect::<Result<_>>()?,
+            ),
+        })
     }
 
     pub(super) fn part(&self, part: Part) -> Examples {
@@ -91,7 +96,7 @@ impl Examples {
     /// Inputs and labels of `length` examples in a row.
     pub fn run(&self, start: usize, length: usize) -> Result<(Tensor, Tensor)> {
         let cut = |tensor: &Tensor| tensor.f_narrow(0, start as i64, length as i64);
-        Ok((self.standardise(&cut(&self.inputs)?)?, cut(&self.labels)?))
+        Ok((self.standardise(&cut(&self.inputs)?)?, cut(&self.labels)?.f_to_kind(Kind::Int64)?))
     }
 
     /// Inputs and labels of a training batch.
@@ -114,6 +119,6 @@ impl Examples {
                 Some(columns),
             ])?;
         }
-        Ok((self.standardise(&images)?, self.labels.f_index_select(0, &indices)?))
+        Ok((self.standardise(&images)?, self.labels.f_index_select(0, &indices)?.f_to_kind(Kind::Int64)?))
     }
 }

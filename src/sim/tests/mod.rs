@@ -41,10 +41,6 @@ impl Simulation {
         (0..count).for_each(|_| self.run_epoch().unwrap());
     }
 
-    fn episodes(&self) -> &[crate::ppo::Episode] {
-        &self.world.resource::<Rollout>().episodes
-    }
-
     /// Of the first environment's host, or of its seed in `slot`.
     fn weights(&mut self, slot: Option<usize>) -> Mut<'_, Weights> {
         let mut query = self.world.query::<(Option<&Environment>, Option<&Place>, &mut Weights)>();

@@ -56,7 +56,7 @@ impl Part<'_> {
         let describe = |node: &crate::host::Node| {
             let mut layer = json!(node.layer);
             layer["input"] = json!(node.input);
-            for field in ["weight", "bias", "scale", "shift"] {
+            for field in ["weight", "bias", "scale", "shift", "table", "positions"] {
                 if let Some(tensor) = layer[field].as_u64() {
                     layer[field] = json!(self.name(tensor as usize));
                 }
@@ -119,8 +119,9 @@ impl Model<'_> {
         json!({
             "format": FORMAT,
             "input": data.shape,
-            "mean": data.mean,
-            "deviation": data.deviation,
+            "tokens": data.tokens,
+            "mean": (!data.tokens).then_some(&data.mean),
+            "deviation": (!data.tokens).then_some(&data.deviation),
             "classes": data.classes,
             "host": self.scene.host,
             "host_parameters": self.host().plan.parameters(),

@@ -5,6 +5,8 @@
     logits = network(images)            # float32 [batch, channels, height, width] in [0, 1]
     names = [network.classes[index] for index in logits.argmax(1)]
 
+A transformer takes int64 bytes, [batch, length] up to its context, and gives [batch, length, 256].
+
 Needs torch and safetensors.
 """
 
@@ -12,12 +14,28 @@ import json
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
 FORMAT = 1
 Layer = dict[str, Any]
+
+
+def _sequence(x: Tensor) -> Tensor:
+    """Turn a row of pixels, as layers pass tokens on, into [batch, length, channels]."""
+    return x.squeeze(2).transpose(1, 2)
+
+
+def _row(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).unsqueeze(2)
+
+
+def _attend(x: Tensor, heads: int, window: int) -> Tensor:
+    query, key, value = x.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    seen = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool, device=x.device).tril().triu(1 - window)
+    return functional.scaled_dot_product_attention(query, key, value, seen).transpose(1, 2).flatten(2)
 
 
 class GrownNetwork(nn.Module):
@@ -45,14 +63,15 @@ class GrownNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the logits."""
-        mean, deviation = (x.new_tensor(self.plan[key]).view(-1, 1, 1) for key in ("mean", "deviation"))
-        x = (x - mean) / deviation
+        if not self.plan["tokens"]:
+            mean, deviation = (x.new_tensor(self.plan[key]).view(-1, 1, 1) for key in ("mean", "deviation"))
+            x = (x - mean) / deviation
         seeds = {seed["slot"]: seed for seed in self.plan["seeds"]}
         for index, layers in enumerate(self.plan["segments"]):
             x = self._run(layers, x)
             if index in seeds:
                 x = x + seeds[index]["alpha"] * self._run(seeds[index]["layers"], x)
-        return x.flatten(1)
+        return _sequence(x) if self.plan["tokens"] else x.flatten(1)
 
     def _run(self, layers: list[Layer], x: Tensor) -> Tensor:
         values = [x]
@@ -80,12 +99,19 @@ class GrownNetwork(nn.Module):
             y = functional.group_norm(x, 1, tensor("scale"), tensor("shift"))
             return y.relu() if layer["relu"] else y
 
+        def layer_norm() -> Tensor:
+            return _row(functional.layer_norm(_sequence(x), x.shape[1:2], tensor("scale"), tensor("shift")))
+
         return {
             "conv": lambda: functional.conv2d(x, tensor("weight"), padding="same"),
             "depthwise": lambda: functional.conv2d(x, tensor("weight"), padding=1, groups=x.shape[1]),
             "bias": lambda: x + tensor("bias").view(-1, 1, 1),
             "batch_norm_relu": batch_norm_relu,
             "group_norm": group_norm,
+            "layer_norm": layer_norm,
+            "embed": lambda: _row(functional.embedding(x, tensor("table")) + tensor("positions")[: x.shape[1]]),
+            "attend": lambda: _row(_attend(_sequence(x), layer["heads"], layer["window"])),
+            "gelu": lambda: functional.gelu(x),
             "max_pool": lambda: pool(x),
             "mean": lambda: x.mean((2, 3), keepdim=True),
             "relu": x.relu,
@@ -94,5 +120,6 @@ class GrownNetwork(nn.Module):
             "offset": lambda: x + layer["by"],
             "tanh_scale": lambda: x * tensor("scale").tanh(),
             "mul": lambda: x * values[layer["other"]],
+            "add": lambda: x + values[layer["other"]],
             "sub": lambda: x - values[layer["other"]],
         }[layer["layer"]]()

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::proto::{self, Attribute, FLOAT, Port};
+use super::proto::{self, Attribute, FLOAT, INT64, Port};
 use super::{FORMAT, Model, Part};
 use crate::data::Shape;
 use crate::host::{Layer, NORM_EPSILON, Node};
@@ -15,11 +15,16 @@ pub(super) fn encode(model: &Model) -> Vec<u8> {
     let data = &model.trainer.data;
     let Shape { height, width, channels } = data.shape;
     let mut graph = proto::Graph { name: "grown".to_owned(), ..Default::default() };
-    graph.inputs.push(Port::batch("input", FLOAT, &[channels, height, width]));
-    graph.outputs.push(Port::batch("logits", FLOAT, &[data.classes.len()]));
-
-    let centred = graph.with_channels("Sub", "input", &data.mean);
-    let mut x = graph.with_channels("Div", &centred, &data.deviation);
+    let mut x = if data.tokens {
+        graph.inputs.push(Port::batch("input", INT64, &[width]));
+        graph.outputs.push(Port::batch("logits", FLOAT, &[width, data.classes.len()]));
+        "input".to_owned()
+    } else {
+        graph.inputs.push(Port::batch("input", FLOAT, &[channels, height, width]));
+        graph.outputs.push(Port::batch("logits", FLOAT, &[data.classes.len()]));
+        let centred = graph.with_channels("Sub", "input", &data.mean);
+        graph.with_channels("Div", &centred, &data.deviation)
+    };
     let host = model.host();
     for segment in 0..host.plan.segments.len() {
         x = graph.segment(&host, segment, &x);
@@ -29,12 +34,14 @@ pub(super) fn encode(model: &Model) -> Vec<u8> {
             x = graph.op("Add", &[&x, &weighted], vec![]);
         }
     }
-    graph.nodes.push(proto::Node {
-        inputs: vec![x],
-        outputs: vec!["logits".to_owned()],
-        op: "Flatten".to_owned(),
-        attributes: vec![],
-    });
+    let logits = if data.tokens {
+        let rows = graph.reshape(&x, &[data.classes.len(), width]);
+        graph.transpose(&rows, &[0, 2, 1])
+    } else {
+        graph.reshape(&x, &[data.classes.len()])
+    };
+    let (inputs, outputs) = (vec![logits], vec!["logits".to_owned()]);
+    graph.nodes.push(proto::Node { inputs, outputs, op: "Identity".to_owned(), attributes: vec![] });
     let model = proto::Model {
         ir_version: IR_VERSION,
         producer_name: "esper-sim".to_owned(),
@@ -59,14 +66,27 @@ impl proto::Graph {
         output
     }
 
-    fn constant(&mut self, shape: &[usize], values: &[f32]) -> String {
+    fn initializer(&mut self, element: i32, shape: &[usize], bytes: Vec<u8>) -> String {
         let name = format!("constant_{}", self.initializers.len());
-        let (shape, bytes) = (
-            shape.iter().map(|&size| size as i64).collect(),
-            values.iter().flat_map(|value| value.to_le_bytes()).collect(),
-        );
-        self.initializers.push(proto::Tensor { shape, element: FLOAT, name: name.clone(), bytes });
+        let shape = shape.iter().map(|&size| size as i64).collect();
+        self.initializers.push(proto::Tensor { shape, element, name: name.clone(), bytes });
         name
+    }
+
+    fn constant(&mut self, shape: &[usize], values: &[f32]) -> String {
+        self.initializer(FLOAT, shape, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+    }
+
+    /// Gives each example of the batch these `sizes`.
+    fn reshape(&mut self, x: &str, sizes: &[usize]) -> String {
+        // A size of 0 keeps the input's.
+        let bytes = [0].iter().chain(sizes).flat_map(|&size| (size as i64).to_le_bytes()).collect();
+        let shape = self.initializer(INT64, &[1 + sizes.len()], bytes);
+        self.op("Reshape", &[x, &shape], vec![])
+    }
+
+    fn transpose(&mut self, x: &str, order: &[usize]) -> String {
+        self.op("Transpose", &[x], vec![Attribute::ints("perm", order)])
     }
 
     /// `op` of `x` and a value for each channel, or one for all.
@@ -114,6 +134,34 @@ impl proto::Graph {
         self.op("Div", &[&centred, &deviation], vec![])
     }
 
+    fn affine(&mut self, x: &str, scale: &[f32], shift: &[f32]) -> String {
+        let y = self.with_channels("Mul", x, scale);
+        self.with_channels("Add", &y, shift)
+    }
+
+    fn attend(&mut self, x: &str, output: Shape, heads: usize, window: usize) -> String {
+        let (tokens, size) = (output.width, output.channels / heads);
+        let parts = self.reshape(x, &[3, heads, size, tokens]);
+        // Each [batch, heads, size, tokens].
+        let [query, key, value] = [0_i64, 1, 2].map(|part| {
+            let index = self.initializer(INT64, &[], part.to_le_bytes().into());
+            self.op("Gather", &[&parts, &index], vec![Attribute::count("axis", 1)])
+        });
+        let query = self.transpose(&query, &[0, 1, 3, 2]);
+        let scores = self.op("MatMul", &[&query, &key], vec![]);
+        let scores = self.with_channels("Div", &scores, &[(size as f32).sqrt()]);
+        let penalty = |at: usize| {
+            let distance = (at / tokens).checked_sub(at % tokens);
+            if distance.is_some_and(|distance| distance < window) { 0.0 } else { f32::NEG_INFINITY }
+        };
+        let mask = self.constant(&[tokens, tokens], &(0..tokens * tokens).map(penalty).collect::<Vec<_>>());
+        let scores = self.op("Add", &[&scores, &mask], vec![]);
+        let weights = self.op("Softmax", &[&scores], vec![Attribute::count("axis", 3)]);
+        let weights = self.transpose(&weights, &[0, 1, 3, 2]);
+        let y = self.op("MatMul", &[&value, &weights], vec![]);
+        self.reshape(&y, &[output.channels, 1, tokens])
+    }
+
     fn layer(&mut self, part: &Part, node: &Node, input: Shape, values: &[String]) -> String {
         let (x, channels) = (values[node.input].as_str(), node.shape.channels);
         match node.layer {
@@ -135,9 +183,27 @@ impl proto::Graph {
             }
             Layer::GroupNorm { scale, shift, relu } => {
                 let y = self.normalise(x, &[1, 2, 3]);
-                let y = self.with_channels("Mul", &y, part.values(scale));
-                let y = self.with_channels("Add", &y, part.values(shift));
+                let y = self.affine(&y, part.values(scale), part.values(shift));
                 if relu { self.op("Relu", &[&y], vec![]) } else { y }
+            }
+            Layer::LayerNorm { scale, shift } => {
+                let y = self.normalise(x, &[1]);
+                self.affine(&y, part.values(scale), part.values(shift))
+            }
+            Layer::Embed { table, positions } => {
+                let [table, positions] = [table, positions]
+                    .map(|tensor| self.constant(&part.plan.tensors[tensor].shape, part.values(tensor)));
+                let y = self.op("Gather", &[&table, x], vec![]);
+                let y = self.op("Add", &[&y, &positions], vec![]);
+                let y = self.transpose(&y, &[0, 2, 1]);
+                self.reshape(&y, &[channels, 1, input.width])
+            }
+            Layer::Attend { heads, window } => self.attend(x, node.shape, heads, window),
+            Layer::Gelu => {
+                let y = self.with_channels("Div", x, &[std::f32::consts::SQRT_2]);
+                let y = self.op("Erf", &[&y], vec![]);
+                let y = self.affine(&y, &[0.5], &[0.5]);
+                self.op("Mul", &[x, &y], vec![])
             }
             Layer::MaxPool => self.max_pool(x, input),
             Layer::Mean => self.op("GlobalAveragePool", &[x], vec![]),
@@ -147,6 +213,7 @@ impl proto::Graph {
             Layer::Offset { by } => self.with_channels("Add", x, &[by]),
             Layer::TanhScale { scale } => self.with_channels("Mul", x, &[part.values(scale)[0].tanh()]),
             Layer::Mul { other } => self.op("Mul", &[x, &values[other]], vec![]),
+            Layer::Add { other } => self.op("Add", &[x, &values[other]], vec![]),
             Layer::Sub { other } => self.op("Sub", &[x, &values[other]], vec![]),
         }
     }

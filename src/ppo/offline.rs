@@ -1,0 +1,157 @@
+//! Learning a policy from recorded episodes: implicit Q-learning, and cloning as its plain case.
+//!
+//! Q(s, op) learns r + gamma V(s'), and V(s) an upper expectile of Q, so no action outside the data is
+//! ever valued. Each head imitates the data, weighted by exp(beta x advantage). Q sees only the op, so
+//! the other heads' advantage is r + gamma V(s') - V(s).
+
+use rand::seq::SliceRandom;
+use rayon::prelude::*;
+use serde::Serialize;
+use tch::Kind;
+
+use super::adam::{Adam, Gradient};
+use super::batch::{Replay, column, numbers, shards};
+use super::{Episode, Policy};
+use crate::error::{Error, Result};
+use crate::random::Stream;
+use crate::scene::Ppo;
+use crate::stop::Stop;
+
+const MINIBATCH_EPISODES: usize = 16;
+/// Keeps one lucky step from outweighing a whole minibatch.
+const MAX_WEIGHT: f32 = 100.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Method {
+    /// Implicit Q-learning: favours the recorded actions that paid
+    Iql,
+    /// Behaviour cloning: imitates every recorded action
+    Clone,
+}
+
+impl Method {
+    /// The expectile and the inverse temperature. A clone's critic values the recorded behaviour.
+    fn constants(self) -> (f32, f32) {
+        match self {
+            Self::Iql => (0.7, 3.0),
+            Self::Clone => (0.5, 0.0),
+        }
+    }
+}
+
+/// Of one update.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub(crate) struct Losses {
+    pub policy_loss: f32,
+    pub value_loss: f32,
+}
+
+/// What to learn from, and how.
+pub(crate) struct Course<'a> {
+    /// At least one. Each one's end is terminal.
+    pub episodes: &'a [Episode],
+    pub method: Method,
+    pub updates: usize,
+    pub settings: &'a Ppo,
+    pub stop: &'a Stop,
+}
+
+impl Course<'_> {
+    /// Trains `policy` at a rate that falls linearly to 0. `watch` hears of each update.
+    pub fn teach(
+        &self,
+        policy: &mut Policy,
+        mut stream: Stream,
+        watch: &mut dyn FnMut(Losses),
+    ) -> Result<()> {
+        if self.settings.normalize_observations {
+            let steps = self.episodes.iter().flat_map(|episode| &episode.steps);
+            policy.normalizer.learn(steps.map(|step| &step.observation[..]));
+        }
+        let (mut adam, mut queue) = (Adam::new(policy.spec.parameters()), Vec::new());
+        let size = MINIBATCH_EPISODES.min(self.episodes.len());
+        for update in 0..self.updates {
+            if queue.len() < size {
+                queue = (0..self.episodes.len()).collect();
+                queue.shuffle(&mut stream);
+            }
+            let (gradient, losses) = self.differentiate(policy, &queue.split_off(queue.len() - size))?;
+            if !gradient.norm.is_finite() {
+                return Err(Error::Failure(format!("update {} is not finite; lower ppo.lr", update + 1)));
+            }
+            let rate = self.settings.lr * (1.0 - update as f64 / self.updates as f64);
+            adam.step(policy, gradient, rate, self.settings.max_grad_norm);
+            watch(losses);
+        }
+        Ok(())
+    }
+
+    fn differentiate(&self, policy: &Policy, minibatch: &[usize]) -> Result<(Gradient, Losses)> {
+        let steps = minibatch.iter().map(|&episode| self.episodes[episode].steps.len()).sum();
+        let shards = shards(self.episodes, minibatch).into_par_iter();
+        let (gradients, parts): (Vec<_>, Vec<Losses>) =
+            shards.map(|shard| self.on_shard(policy, shard, steps)).collect::<Result<_>>()?;
+        let losses = Losses {
+            policy_loss: parts.iter().map(|part| part.policy_loss).sum(),
+            value_loss: parts.iter().map(|part| part.value_loss).sum(),
+        };
+        Ok((Gradient::sum(gradients), losses))
+    }
+
+    /// A shard's share of a minibatch of `steps` steps.
+    fn on_shard(&self, policy: &Policy, shard: &[usize], steps: usize) -> Result<(Vec<f32>, Losses)> {
+        self.stop.check()?;
+        let ((expectile, beta), gamma) = (self.method.constants(), self.settings.gamma as f32);
+        let replay = Replay::new(policy, self.episodes, shard);
+        let (q_tensor, v_tensor) = (replay.values(), replay.network.state_values(&replay.states));
+        let (q, v, rows) = (numbers(&q_tensor)?, numbers(&v_tensor)?, 0..replay.steps.len());
+        let backup = |row: usize| {
+            let goes_on = replay.places.get(row + 1).is_some_and(|&(_, time)| time > 0);
+            replay.steps[row].reward + if goes_on { gamma * v[row + 1] } else { 0.0 }
+        };
+        let sides = column(rows.clone().map(|row| if q[row] > v[row] { expectile } else { 1.0 - expectile }));
+        let errors = (&q_tensor - column(rows.map(backup))).square() * 0.5
+            + (q_tensor.detach() - v_tensor).square() * sides;
+        let value_loss = errors.sum(None) / steps as f64;
+        let mut losses = Losses { policy_loss: 0.0, value_loss: numbers(&value_loss)?[0] };
+        let mut loss = value_loss * self.settings.value_weight;
+
+        for head in 0..policy.spec.heads.len() {
+            let Some(choices) = replay.choices(head) else { continue };
+            let advantage = |row: usize| if head == 0 { q[row] - v[row] } else { backup(row) - v[row] };
+            let weights =
+                column(choices.rows.iter().map(|&row| (beta * advantage(row)).exp().min(MAX_WEIGHT)));
+            let policy_loss = (choices.log_probs * weights).sum(None) / -(steps as f64);
+            losses.policy_loss += numbers(&policy_loss)?[0];
+            loss += policy_loss;
+        }
+        Ok((replay.gradient(&loss)?, losses))
+    }
+}
+
+/// How often the policy's likeliest op is the recorded one.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub(crate) struct Agreement {
+    pub steps: usize,
+    pub agreed: usize,
+}
+
+/// By recorded op, over the steps that offered a choice.
+pub(crate) fn agreement(policy: &Policy, episodes: &[Episode], stop: &Stop) -> Result<Vec<Agreement>> {
+    let (all, mut by_op): (Vec<usize>, _) =
+        ((0..episodes.len()).collect(), vec![Agreement::default(); policy.spec.ops()]);
+    for chosen in all.chunks(MINIBATCH_EPISODES) {
+        stop.check()?;
+        let replay = Replay::new(policy, episodes, chosen);
+        let Some(choices) = replay.choices(0) else { continue };
+        for (&row, guess) in
+            choices.rows.iter().zip(numbers(&choices.logs.argmax(1, false).to_kind(Kind::Float))?)
+        {
+            let op = replay.steps[row].choices[0];
+            by_op[usize::from(op)].steps += 1;
+            by_op[usize::from(op)].agreed += usize::from(guess == f32::from(op));
+        }
+    }
+    Ok(by_op)
+}
