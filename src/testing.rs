@@ -27,6 +27,15 @@ pub fn scene(settings: &[&str]) -> Scene {
     scene
 }
 
+/// Settings that turn [`scene`] into a small transformer's, which reads this project's licence.
+pub const TEXT: [&str; 2] = [
+    r#"data=(source: Text("LICENSE"), validation: 21)"#,
+    "host=Transformer(dim: 12, layers: 3, heads: 2, context: 8)",
+];
+
+/// What makes [`scene`] one of each kind of host.
+pub const HOSTS: [&[&str]; 2] = [&[], &TEXT];
+
 pub fn data(scene: &Scene) -> Dataset {
     Dataset::load(scene, &Store { download: false, ..Store::default() }, &Stop::default()).unwrap()
 }

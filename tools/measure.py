@@ -48,9 +48,9 @@ def engine(binary: Path, workload: str, flags: list[str]) -> Result:
 
 def baseline(workload: str, data_dir: Path, device: str) -> Result:
     """Run the baseline on every core, or on one GPU. Its memory is that of one worker."""
-    script = str(ROOT / "tools/pytorch_baseline.py")
-    command = [sys.executable, script, workload, f"--data-dir={data_dir}", f"--device={device}"]
-    printed, megabytes = execute(command, ALLOCATOR)
+    images = [str(ROOT / "tools/pytorch_baseline.py"), workload, f"--data-dir={data_dir}"]
+    script = [str(ROOT / "tools/text_baseline.py")] if workload == "text" else images
+    printed, megabytes = execute([sys.executable, *script, f"--device={device}"], ALLOCATOR)
     figures = json.loads(printed.splitlines()[-1])
     return Result(figures["env_steps_per_s"], figures["mean_accuracy"], megabytes, figures)
 

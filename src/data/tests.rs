@@ -316,8 +316,65 @@ fn a_download_appears_whole_and_checked_or_not_at_all() {
     assert_eq!(fs::read(path).unwrap(), body);
 }
 
+const PROSE: &str = include_str!("../../LICENSE");
+
+#[test]
+fn text_reads_the_same_however_it_was_saved() {
+    let root = tempfile::tempdir().unwrap();
+    let read = |name: &str| text::read(&root.path().join(name), 8, &Stop::default());
+    let marked = format!("\u{feff}{PROSE}");
+    let files: [(&str, Vec<u8>); 10] = [
+        ("plain", PROSE.into()),
+        ("marked", marked.clone().into()),
+        ("wide", marked.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("zipped", gzip(marked.as_bytes())),
+        ("download/a.txt", PROSE[..100].into()),
+        ("download/more/b.TXT", format!("\u{feff}{}", &PROSE[100..]).into()),
+        ("download/README.md", "not part of it".into()),
+        ("download/._a.txt", vec![0; 9]),
+        ("bare/chapter", PROSE.into()),
+        ("bare/chapter.dat", vec![0; 9]),
+    ];
+    files.iter().for_each(|(name, bytes)| write(root.path().join(name), bytes));
+    for name in ["marked", "wide", "zipped", "download", "bare"] {
+        assert!(read(name).unwrap() == read("plain").unwrap(), "{name}");
+    }
+    write(root.path().join("short"), b"too little");
+    write(root.path().join("cut"), &gzip(PROSE.as_bytes())[..200]);
+    assert_refused(read("short"), &["short", "10 bytes", "at least 36"]);
+    assert_refused(read("cut"), &["cut", "cannot read"]);
+    assert_refused(read("bare/chapter.dat"), &["chapter.dat", "not text"]);
+    assert_refused(read("missing"), &["missing", "No such file"]);
+}
+
+#[test]
+fn no_byte_of_text_is_in_two_parts_and_each_target_is_the_next_byte() {
+    let data = testing::data(&testing::scene(&testing::TEXT));
+    let mut windows = Vec::new();
+    for part in [Part::Train, Part::Validation, Part::Test] {
+        for (index, inputs) in data.part(part).inputs.chunks(8).enumerate() {
+            let targets: Vec<u8> = data.targets(part, index).map(|target| target as u8).collect();
+            assert_eq!(inputs[1..], targets[..7]);
+            windows.push([&inputs[..1], &targets].concat());
+        }
+    }
+    let mut expected: Vec<_> = PROSE.as_bytes().chunks_exact(9).collect();
+    windows.sort();
+    expected.sort();
+    assert_eq!(windows, expected);
+    assert_eq!(data.part(Part::Test).len(), expected.len() / 10);
+}
+
 proptest! {
     #![proptest_config(seeded(2_000))]
+
+    #[test]
+    fn any_text_file_is_decoded_within_its_room_or_refused(bytes in prop_oneof![mangled(gzip(PROSE.as_bytes())), mangled(b"\xff\xfea\0b\0".to_vec())]) {
+        if let Ok(Some(text)) = text::decode(&bytes[..], 2_000) {
+            // UTF-16 can grow by half as UTF-8.
+            prop_assert!(text.len() <= 3_000);
+        }
+    }
 
     #[test]
     fn any_cifar_file_is_two_images_or_a_refusal(bytes in prop_oneof![mangled(cifar_pickle(0)), mangled(cifar_binary(0))], binary: bool) {

@@ -2,14 +2,21 @@ use serde::Deserialize;
 
 pub(crate) use super::stacked::tests::logits;
 use super::*;
-use crate::data::{Batches, Part, Pick};
+use crate::data::{Batches, Examples, Part, Pick};
 use crate::lifecycle::Blend;
 use crate::random::{Key, Purpose};
 use crate::scene::{Blueprint, HostKind, Scene};
 use crate::tensor::{Devices, gpu_count};
-use crate::testing::{self, assert_close, outside, scene};
+use crate::testing::{self, HOSTS, TEXT, assert_close, outside, scene};
 
 const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
+
+/// A scene for each kind of host on each back end, with its name.
+fn everywhere(settings: &[&str]) -> Vec<(String, Scene)> {
+    let pairs =
+        HOSTS.into_iter().flat_map(|host| BACKENDS.map(|backend| [host, &[backend], settings].concat()));
+    pairs.map(|settings| (settings.join(" "), scene(&settings))).collect()
+}
 
 type Owned = Network<Weights>;
 
@@ -175,6 +182,7 @@ fn hosts_have_their_documented_parameter_counts() {
 
 #[derive(Debug, Deserialize)]
 struct Case {
+    host: String,
     blueprint: Blueprint,
     blend: String,
     optimizer: String,
@@ -187,7 +195,7 @@ struct Case {
 #[test]
 fn outputs_gradients_and_steps_match_pytorch() {
     let cases: Vec<Case> = serde_json::from_str(include_str!("../../tests/fixtures/pytorch.json")).unwrap();
-    assert_eq!(cases.len(), 56);
+    assert_eq!(cases.len(), 112);
     let wave =
         |count: usize, phase: f64| (0..count).map(move |index| (index as f64 * 1.7 + phase).sin() as f32);
     for (case, backend) in cases.iter().flat_map(|case| BACKENDS.map(|backend| (case, backend))) {
@@ -196,14 +204,22 @@ fn outputs_gradients_and_steps_match_pytorch() {
             "training=(batch_size: 19, lr: {lr}, optimizer: {}, weight_decay: 0.05, max_grad_norm: 0.1)",
             case.optimizer
         );
-        let scene = scene(&[
-            backend,
-            &training,
-            "host=Cnn(widths: [6, 5], kernel: 3)",
-            r#"slots=[(name: "a", block: 0)]"#,
-            "data.validation=21",
-        ]);
-        let trainer = testing::trainer(&scene);
+        let host = match case.host.as_str() {
+            "Cnn" => ["data.validation=21", "host=Cnn(widths: [6, 5], kernel: 3)"],
+            _ => [TEXT[0], "host=Transformer(dim: 12, layers: 2, heads: 2, context: 8)"],
+        };
+        let scene = scene(&[backend, &training, host[0], host[1], r#"slots=[(name: "a", block: 0)]"#]);
+        let mut data = testing::data(&scene);
+        if data.tokens {
+            // The script knows nothing of the reader's shuffle, so both take the windows in order.
+            let mut windows = include_bytes!("../../LICENSE").chunks_exact(9);
+            for (part, count) in [(Part::Validation, 21), (Part::Train, 3 * 19)] {
+                let (inputs, labels): (Vec<_>, _) =
+                    windows.by_ref().take(count).map(|window| (&window[..8], u32::from(window[8]))).unzip();
+                data.parts[part as usize] = Examples { inputs: inputs.concat(), labels };
+            }
+        }
+        let trainer = testing::trainer_on(&scene, data, Devices::cpu());
         let (blend, role) =
             ron::from_str(&case.blend).map_or((Blend::Add, Role::Isolated), |blend| (blend, Role::Blended));
         let mut networks = [network(&trainer, 0, &[(0, case.blueprint, blend, role, 0.7)])];
@@ -216,7 +232,7 @@ fn outputs_gradients_and_steps_match_pytorch() {
         let report =
             train_on(&trainer, &scene, &mut networks, &(0..3 * 19).map(Pick::plain).collect::<Vec<_>>())
                 .remove(0);
-        let what = (backend, case.blueprint, &case.blend, &case.optimizer);
+        let what = (backend, &case.host, case.blueprint, &case.blend, &case.optimizer);
         assert_close(
             &[report.loss, validate(&trainer, &networks, &[0])[0][0].loss()],
             &case.losses,
@@ -249,8 +265,10 @@ fn outputs_gradients_and_steps_match_pytorch() {
 #[test]
 fn our_kernels_match_libtorch_forward_and_backward() {
     let odd_slots = r#"slots=[(name: "a", block: 0, before_pool: true), (name: "b", block: 0), (name: "c", block: 0), (name: "d", block: 4)]"#;
-    let shapes: [&[&str]; 4] = [
+    let shapes: [&[&str]; 6] = [
         &[],
+        &TEXT,
+        &[TEXT[0], "host=Transformer(dim: 20, layers: 3, heads: 5, context: 13)", "training.batch_size=19"],
         &["host=Cnn(widths: [1, 2, 4], kernel: 1)", "training.batch_size=35", "data.augment=true"],
         &["host=Cnn(widths: [8, 16, 32], kernel: 3)", "training.batch_size=7"],
         &["host=Cnn(widths: [3, 7, 5, 2, 9], kernel: 5)", odd_slots],
@@ -262,27 +280,21 @@ fn our_kernels_match_libtorch_forward_and_backward() {
 
 #[test]
 fn a_cohort_gives_each_host_what_it_gets_alone() {
-    assert_agree(
-        &[BACKENDS[0]],
-        ("engine.cohort=22", Devices::cpu()),
-        ("engine.cohort=1", Devices::cpu()),
-        0.0,
-    );
-    assert_agree(
-        &[BACKENDS[1]],
-        ("engine.cohort=22", Devices::cpu()),
-        ("engine.cohort=1", Devices::cpu()),
-        2e-3,
-    );
+    for (host, (backend, tolerance)) in
+        HOSTS.into_iter().flat_map(|host| [(BACKENDS[0], 0.0), (BACKENDS[1], 2e-3)].map(|pair| (host, pair)))
+    {
+        let [together, alone] = ["engine.cohort=22", "engine.cohort=1"].map(|size| (size, Devices::cpu()));
+        assert_agree(&[host, &[backend]].concat(), together, alone, tolerance);
+    }
 }
 
 #[test]
 fn a_nan_in_one_host_reaches_no_other() {
-    for backend in BACKENDS {
-        let scene = scene(&[backend, "envs=22", "engine.cohort=22", "training.batches_per_epoch=2"]);
+    for (backend, scene) in everywhere(&["envs=22", "engine.cohort=22", "training.batches_per_epoch=2"]) {
         let trainer = testing::trainer(&scene);
         let mut poisoned = mixed(&trainer, &scene);
-        poisoned[3].host.values[0] = f32::NAN;
+        let first = trainer.catalog.host.range(1).start;
+        poisoned[3].host.values[first] = f32::NAN;
         poisoned[8].seeds.iter_mut().for_each(|seed| seed.weights.values.fill(f32::INFINITY));
         let (poisoned, clean) =
             (figures(&trainer, &scene, poisoned), figures(&trainer, &scene, mixed(&trainer, &scene)));
@@ -298,17 +310,17 @@ fn a_nan_in_one_host_reaches_no_other() {
 
 #[test]
 fn a_training_seed_learns_and_leaves_the_host_untouched_even_as_nan() {
-    for (backend, blueprint) in BACKENDS
+    let scenes = everywhere(&["training.batches_per_epoch=2"]);
+    for ((backend, scene), blueprint) in scenes
         .iter()
-        .flat_map(|backend| Blueprint::offered(HostKind::Cnn).map(move |blueprint| (backend, blueprint)))
+        .flat_map(|named| Blueprint::offered(named.1.host.kind()).map(move |blueprint| (named, blueprint)))
     {
-        let scene = scene(&[backend, "training.batches_per_epoch=2"]);
-        let trainer = testing::trainer(&scene);
+        let trainer = testing::trainer(scene);
         let seeded = || network(&trainer, 0, &[(1, blueprint, Blend::Add, Role::Isolated, 0.0)]);
         let mut networks = [network(&trainer, 0, &[]), seeded(), seeded()];
         networks[2].seeds[0].weights.values.fill(f32::NAN);
         let reports: Vec<_> =
-            networks.chunks_mut(1).map(|network| train(&trainer, &scene, network).remove(0)).collect();
+            networks.chunks_mut(1).map(|network| train(&trainer, scene, network).remove(0)).collect();
         for index in [1, 2] {
             assert_eq!(networks[index].host, networks[0].host, "{backend} {blueprint:?}");
             assert_eq!(
@@ -322,10 +334,9 @@ fn a_training_seed_learns_and_leaves_the_host_untouched_even_as_nan() {
 
 #[test]
 fn every_tensor_of_every_blueprint_and_blend_learns_unless_frozen() {
-    for backend in BACKENDS {
-        let scene = scene(&[backend, "envs=42", "training.batches_per_epoch=4"]);
+    for (backend, scene) in everywhere(&["envs=42", "training.batches_per_epoch=4"]) {
         let trainer = testing::trainer(&scene);
-        let seeds = every_design(HostKind::Cnn).flat_map(|(blueprint, blend)| {
+        let seeds = every_design(scene.host.kind()).flat_map(|(blueprint, blend)| {
             [Role::Blended, Role::Frozen].map(|role| (2, blueprint, blend, role, 1.0))
         });
         let build = |(env, seed)| network(&trainer, env, &[seed]);
@@ -353,9 +364,8 @@ fn every_tensor_of_every_blueprint_and_blend_learns_unless_frozen() {
 
 #[test]
 fn shared_prefixes_equal_plain_passes_over_every_example() {
-    for backend in BACKENDS {
-        // 77 leaves both back ends a short last batch.
-        let scene = scene(&[backend, "envs=8", "data.validation=77"]);
+    // 77 leaves both back ends a short last batch.
+    for (backend, scene) in everywhere(&["envs=8", "data.validation=77"]) {
         let (trainer, passes) = (testing::trainer(&scene), passes_for(&[0, 1, 2]));
         let mut networks = mixed(&trainer, &scene);
         train(&trainer, &scene, &mut networks);
@@ -363,9 +373,30 @@ fn shared_prefixes_equal_plain_passes_over_every_example() {
             for (&off, shared) in passes.iter().zip(shared) {
                 let plain =
                     trainer.evaluate(vec![(without(network, off), vec![0])], Part::Validation).unwrap()[0][0];
-                assert_eq!((shared.correct, shared.count), (plain.correct, 77.0));
-                assert_close(&[shared.loss()], &[plain.loss()], 1e-5, (backend, off));
+                assert_eq!(
+                    (shared.correct, shared.count),
+                    (plain.correct, 77.0 * scene.host.context().unwrap_or(1) as f64)
+                );
+                assert_close(&[shared.loss()], &[plain.loss()], 1e-5, (&backend, off));
             }
+        }
+    }
+}
+
+/// Our kernels are held to libtorch's results above, so this covers them too.
+#[test]
+fn no_token_sees_a_later_one_through_any_blueprint_or_gate() {
+    let scene = scene(&[&TEXT[..], &["training.batches_per_epoch=4", "training.lr=0.5"]].concat());
+    let (trainer, mut altered) = (testing::trainer(&scene), testing::data(&scene));
+    altered.parts[Part::Validation as usize].inputs.chunks_mut(8).for_each(|window| window[5] ^= 1);
+    let altered = testing::trainer_on(&scene, altered, Devices::cpu());
+    for (blueprint, blend) in every_design(HostKind::Transformer) {
+        let mut networks =
+            [network(&trainer, 0, &[0, 1, 2].map(|slot| (slot, blueprint, blend, Role::Blended, 0.7)))];
+        train(&trainer, &scene, &mut networks);
+        let [before, after] = [&trainer, &altered].map(|trainer| logits(trainer, without(&networks[0], 0)));
+        for (index, (before, after)) in before.chunks(256).zip(after.chunks(256)).enumerate() {
+            assert_eq!(before == after, index % 8 < 5, "{blueprint:?} {blend:?}, token {index}");
         }
     }
 }
@@ -386,16 +417,18 @@ fn effects_follow_their_formulas_and_pairs_stop_at_four_seeds() {
 }
 
 fn assert_amp_is_close(devices: Devices) {
-    let [amp, full] = ["engine.amp=true", BACKENDS[1]].map(|setting| {
-        let scene = scene(&[setting, "envs=22"]);
-        let trainer = testing::trainer_on(&scene, testing::data(&scene), devices.clone());
-        figures(&trainer, &scene, mixed(&trainer, &scene))
-            .into_iter()
-            .flat_map(|[losses, ..]| losses)
-            .collect::<Vec<_>>()
-    });
-    assert_ne!(amp, full);
-    assert_close(&amp, &full, 0.03, "bf16");
+    for host in HOSTS {
+        let [amp, full] = ["engine.amp=true", BACKENDS[1]].map(|setting| {
+            let scene = scene(&[host, &[setting, "envs=22"]].concat());
+            let trainer = testing::trainer_on(&scene, testing::data(&scene), devices.clone());
+            figures(&trainer, &scene, mixed(&trainer, &scene))
+                .into_iter()
+                .flat_map(|[losses, ..]| losses)
+                .collect::<Vec<_>>()
+        });
+        assert_ne!(amp, full);
+        assert_close(&amp, &full, 0.03, host);
+    }
 }
 
 #[test]
@@ -415,6 +448,7 @@ fn a_gpu_matches_the_cpu() {
         (BACKENDS[0], Devices::cpu()),
         5e-2,
     );
+    assert_agree(&TEXT, ("engine.cohort=11", "cuda:0".parse().unwrap()), (BACKENDS[0], Devices::cpu()), 5e-2);
     assert_amp_is_close("cuda:0".parse().unwrap());
 }
 

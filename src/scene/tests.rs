@@ -98,6 +98,30 @@ fn an_impossible_value_is_refused_with_its_field_and_range() {
 }
 
 #[test]
+fn a_transformer_scene_is_refused_what_it_cannot_do() {
+    for (key, value, expected) in [
+        ("host.heads", "3", "host.heads is 3; it must divide host.dim (16)"),
+        ("host.heads", "0", "host.heads is 0; it must be from 1"),
+        ("host.dim", "18", "host.dim is 18; it must be a multiple of 4"),
+        ("host.context", "1", "host.context is 1; it must be from 2"),
+        ("host", "Cnn()", "host must be a Transformer"),
+        ("data.source", "Demo", "data.source must be Text"),
+        ("data.augment", "true", "data.augment must be false"),
+        ("slots", r#"[(name: "a", block: 0, before_pool: true)]"#, "before_pool of `a` must be false"),
+        ("slots", r#"[(name: "a", block: 9)]"#, "the block of `a` is 9"),
+        (
+            "controller",
+            r#"Schedule([(slot: "upper", blueprint: ConvLight)])"#,
+            "does not fit a Transformer host",
+        ),
+    ] {
+        let mut scene = Scene::load("text").unwrap();
+        let message = refusal(scene.set(key, value).and_then(|()| scene.check()));
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
 fn set_changes_one_field_and_keeps_its_neighbours() {
     let mut scene = Scene::load("cifar3slot").unwrap();
     let before = scene.clone();

@@ -3,6 +3,7 @@
 mod faults;
 mod input;
 mod outside;
+mod recordings;
 mod resume;
 mod studies;
 mod sweeps;

@@ -148,3 +148,23 @@ fn a_run_that_is_still_writing_can_be_reported_and_a_quiet_log_stays_small() {
             .contains("<td>finished</td><td>2</td>")
     );
 }
+
+#[test]
+fn a_transformer_trains_under_both_rewards_and_is_compared_rolled_back_and_grown() {
+    let dir = tempdir().unwrap();
+    let text = format!(r#"--set=data.source=Text("{}/docs")"#, env!("CARGO_MANIFEST_DIR"));
+    let on_text = |more: &[&str]| succeed(small(&dir, &["--scene=text", &text]).args(more));
+    for family in ["contribution", "loss"] {
+        on_text(&["--reward-family", family, "--out", family]);
+        let metrics = lines(dir.path().join(family).join("metrics.jsonl"));
+        assert!(metrics.iter().all(|round| round["optimizer_steps"].as_u64() > Some(0)));
+        assert!(metrics.iter().all(|round| round["val_loss"].as_f64().unwrap() < 0.9 * 256_f64.ln()));
+    }
+    let table = succeed(&mut esper(&dir, &["compare", "--policy=loss", "--episodes=2", "--out=compared"]));
+    assert!(table.contains("Test loss over static") && table.contains("| scratch (loss)"), "{table}");
+    succeed(&mut esper(&dir, &["grow", "--policy=loss", "--out=grown"]));
+    assert_eq!(json(dir.path().join("grown/architecture.json"))["tokens"], true);
+    on_text(&["--set=training.lr=1e20", "--out=unstable"]);
+    let metrics = lines(dir.path().join("unstable/metrics.jsonl"));
+    assert!(metrics.iter().all(|round| round["rollbacks"].as_u64() > Some(0) && round["val_loss"].is_f64()));
+}

@@ -2,6 +2,7 @@
 
 mod cartpole;
 mod mechanics;
+mod offline;
 mod probes;
 
 use super::*;

@@ -138,8 +138,14 @@ fn every_scene_field_has_an_effect() {
         ppo.entropy_anneal_updates=5 ppo.value_weight=9 ppo.value_clip=0.001 ppo.max_grad_norm=0.0001 ppo.target_kl=1e-9 ppo.episode_end=Truncated
         ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false slots=[(name:"a",block:1)]"#;
     // The command's tests cover these.
-    let mut covered = vec!["format", "rounds", "data.source"];
-    for (base, settings) in [(&growing[..], of_hosts), (&learning, of_ppo), (&libtorch, "engine.cohort=1")] {
+    let mut covered = vec!["format", "rounds", "data.source", "ppo.init_policy", "telemetry.record"];
+    let of_text = "host.dim=8 host.layers=4 host.heads=3 host.context=7";
+    for (base, settings) in [
+        (&growing[..], of_hosts),
+        (&learning, of_ppo),
+        (&libtorch, "engine.cohort=1"),
+        (&testing::TEXT, of_text),
+    ] {
         let unchanged = fingerprint(&scene(base));
         for setting in settings.split_whitespace() {
             assert!(
