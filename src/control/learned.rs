@@ -53,7 +53,7 @@ pub(crate) fn policy_file(source: &Path) -> Result<PathBuf> {
     let file = if source.is_dir() { source.join(POLICY) } else { source.to_owned() };
     if !file.exists() {
         refuse!(
-            "there is no policy at {}; name a Ppo run that has finished a round, pretrain's output, or a policy file",
+            "there is no policy at {}; --policy and --init-policy take a Ppo run that has finished a round, pretrain's output, or a policy file",
             file.display()
         );
     }

@@ -246,8 +246,16 @@ fn outputs_gradients_and_steps_match_pytorch() {
             what,
         );
         assert_close(&networks[0].host.statistics, &case.statistics, 1e-4, what);
-        let ends = [&networks[0].host.values, &networks[0].seeds[0].weights.values];
-        for ((start, end), expected) in starts.iter().zip(ends).zip(case.changes.chunks(3)) {
+        let mut ends = [networks[0].host.values.clone(), networks[0].seeds[0].weights.values.clone()];
+        // A key's bias has no gradient but for rounding, which Adam blows up, so neither side counts it.
+        let plans = [&trainer.catalog.host, trainer.catalog.seed(networks[0].seeds[0].design)];
+        for ((plan, start), end) in plans.iter().zip(&starts).zip(&mut ends) {
+            for tensor in plan.tensors.iter().filter(|tensor| tensor.name.ends_with("qkv.bias")) {
+                let keys = tensor.range.start + 12..tensor.range.start + 24;
+                end[keys.clone()].copy_from_slice(&start[keys]);
+            }
+        }
+        for ((start, end), expected) in starts.iter().zip(&ends).zip(case.changes.chunks(3)) {
             let sign = |value: f32| if value == 0.0 { 0.0 } else { value.signum() };
             let along = |phase| {
                 start
@@ -334,7 +342,7 @@ fn a_training_seed_learns_and_leaves_the_host_untouched_even_as_nan() {
 
 #[test]
 fn every_tensor_of_every_blueprint_and_blend_learns_unless_frozen() {
-    for (backend, scene) in everywhere(&["envs=42", "training.batches_per_epoch=4"]) {
+    for (backend, scene) in everywhere(&["envs=42", "training.batches_per_epoch=12"]) {
         let trainer = testing::trainer(&scene);
         let seeds = every_design(scene.host.kind()).flat_map(|(blueprint, blend)| {
             [Role::Blended, Role::Frozen].map(|role| (2, blueprint, blend, role, 1.0))

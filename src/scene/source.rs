@@ -67,12 +67,12 @@ fn default_image_size() -> usize {
 /// Rewrites `ImageFolder("a", 8)` as `ImageFolder(path: "a", size: 8)`, and likewise for other
 /// sources. serde takes a variant's fields by name or by position, but not either way.
 pub(super) fn with_named_fields(text: &str) -> Option<String> {
-    let positional = |variant| {
-        text.match_indices(variant)
-            .map(|(at, found)| text.split_at(at + found.len()))
-            .find(|(_, rest)| rest.trim_start().starts_with('"'))
+    let positional = |at: usize| {
+        let rest =
+            ["Idx(", "ImageFolder(", "Text("].iter().find_map(|variant| text[at..].strip_prefix(variant))?;
+        rest.trim_start().starts_with('"').then(|| text.split_at(text.len() - rest.len()))
     };
-    let (before, rest) = ["Idx(", "ImageFolder(", "Text("].into_iter().find_map(positional)?;
+    let (before, rest) = code_offsets(text).find_map(positional)?;
     let path = *super::split_top_level(rest).first()?;
     let after = rest.trim_start().strip_prefix(path)?.trim_start();
     Some(
@@ -84,4 +84,24 @@ pub(super) fn with_named_fields(text: &str) -> Option<String> {
             None => format!("{before}path: {rest}"),
         },
     )
+}
+
+/// Where each character of `text` starts, but for those inside comments and strings.
+fn code_offsets(text: &str) -> impl Iterator<Item = usize> {
+    let after = |at: &usize| {
+        let (rest, mut escaped) = (&text[*at..], false);
+        let ends_string = |c: char| {
+            let ends = c == '"' && !escaped;
+            escaped = c == '\\' && !escaped;
+            ends
+        };
+        let length = match rest.as_bytes() {
+            [b'/', b'/', ..] => rest.find('\n')?,
+            [b'/', b'*', ..] => rest.find("*/")? + 2,
+            [b'"', ..] => rest[1..].find(ends_string)? + 2,
+            _ => rest.chars().next()?.len_utf8(),
+        };
+        Some(at + length)
+    };
+    std::iter::successors(Some(0), after)
 }

@@ -36,6 +36,14 @@ fn scenes_read_the_same_however_they_were_saved() {
 }
 
 #[test]
+fn a_source_by_position_is_found_past_comments_and_strings_that_look_like_one() {
+    let text = r#"// Idx("a")
+        (/* Text("b") */ slots: [(name: "\"Idx(", block: 0)], data: (source: ImageFolder("c", 9)))"#;
+    let scene = Scene::parse(text, "").unwrap();
+    assert_eq!((scene.data.source, scene.slots[0].name.as_str()), (Source::image_folder("c", 9), "\"Idx("));
+}
+
+#[test]
 fn a_resolved_scene_reads_back_as_itself() {
     for entry in
         std::fs::read_dir("scenes").unwrap().chain(std::fs::read_dir("scenes/bench").unwrap()).flatten()
