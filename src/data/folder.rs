@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, Seek};
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
+use image::ImageResult;
 use image::imageops::FilterType;
-use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult};
+use image::metadata::Orientation;
 use rayon::prelude::*;
 
 use super::files::{entries, files_under, has_extension, name_of};
@@ -75,12 +76,15 @@ fn hold_out(files: &mut Vec<PathBuf>) -> Vec<PathBuf> {
 }
 
 /// Upright, scaled so that its shorter side is `size`, cropped to the centre, in 8-bit RGB.
-pub(super) fn decode(file: impl BufRead + Seek, size: u32) -> ImageResult<Vec<u8>> {
-    let mut decoder = ImageReader::new(file).with_guessed_format()?.into_decoder()?;
-    image::Limits::default().reserve(decoder.total_bytes())?;
-    let orientation = decoder.orientation()?;
-    let mut image = DynamicImage::from_decoder(decoder)?;
-    image.apply_orientation(orientation);
+pub(super) fn decode(file: &[u8], size: u32) -> ImageResult<Vec<u8>> {
+    // `image` gives the orientation only through generic decoders, which double this crate's build time.
+    let tags = exif::Reader::new().continue_on_error(true).read_from_container(&mut Cursor::new(file));
+    let tags = tags.or_else(|error| error.distill_partial_result(drop)).ok();
+    let turn =
+        tags.and_then(|tags| tags.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0));
+    let orientation = turn.and_then(|turn| Orientation::from_exif(u8::try_from(turn).ok()?));
+    let mut image = image::load_from_memory(file)?;
+    image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
     let side = image.width().min(image.height());
     let square =
         image.crop_imm((image.width() - side) / 2, (image.height() - side) / 2, side, side).into_rgb8();
@@ -114,9 +118,7 @@ pub(super) fn read(root: &Path, size: usize, stop: &Stop) -> Result<Raw> {
         let mut inputs = vec![0; files.len() * shape.len()];
         inputs.par_chunks_mut(shape.len()).zip(&files).try_for_each(|(pixels, (path, _))| {
             stop.check()?;
-            let decoded = fs::File::open(path)
-                .map_err(Into::into)
-                .and_then(|file| decode(std::io::BufReader::new(file), size as u32));
+            let decoded = fs::read(path).map_err(Into::into).and_then(|file| decode(&file, size as u32));
             pixels.copy_from_slice(&decoded.map_err(|cause| {
                 Error::in_file(path, format!("unreadable image ({cause}); convert or remove it"))
             })?);

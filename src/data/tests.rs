@@ -198,7 +198,7 @@ fn picture(index: usize) -> DynamicImage {
 #[test]
 fn an_image_reads_the_same_in_any_form() {
     let (original, png) = (picture(1), ImageFormat::Png);
-    let read = |bytes: Vec<u8>| folder::decode(Cursor::new(bytes), 14).unwrap();
+    let read = |bytes: Vec<u8>| folder::decode(&bytes, 14).unwrap();
     let expected = original.to_rgb8().into_raw();
     let mut wide = DynamicImage::new_rgb8(20, 14);
     image::imageops::overlay(&mut wide, &original, 3, 0);
@@ -393,7 +393,7 @@ proptest! {
 
     #[test]
     fn any_image_is_decoded_or_refused(bytes in prop_oneof![mangled(encoded(&picture(0), ImageFormat::Png)), mangled(encoded(&picture(0), ImageFormat::Jpeg))]) {
-        if let Ok(pixels) = folder::decode(Cursor::new(bytes), 4) {
+        if let Ok(pixels) = folder::decode(&bytes, 4) {
             prop_assert_eq!(pixels.len(), 48);
         }
     }

@@ -344,8 +344,10 @@ fn a_training_seed_learns_and_leaves_the_host_untouched_even_as_nan() {
 fn every_tensor_of_every_blueprint_and_blend_learns_unless_frozen() {
     for (backend, scene) in everywhere(&["envs=42", "training.batches_per_epoch=12"]) {
         let trainer = testing::trainer(&scene);
+        // A transformer's last slot feeds its final LayerNorm, which cancels a Norm seed.
+        let slot = if scene.host.kind() == HostKind::Cnn { 2 } else { 1 };
         let seeds = every_design(scene.host.kind()).flat_map(|(blueprint, blend)| {
-            [Role::Blended, Role::Frozen].map(|role| (2, blueprint, blend, role, 1.0))
+            [Role::Blended, Role::Frozen].map(|role| (slot, blueprint, blend, role, 1.0))
         });
         let build = |(env, seed)| network(&trainer, env, &[seed]);
         let mut networks: Vec<_> = seeds.enumerate().map(build).collect();
