@@ -108,7 +108,7 @@ fn an_impossible_value_is_refused_with_its_field_and_range() {
 #[test]
 fn a_transformer_scene_is_refused_what_it_cannot_do() {
     for (key, value, expected) in [
-        ("host.heads", "3", "host.heads is 3; it must divide host.dim (16)"),
+        ("host.heads", "3", "host.heads is 3; it must divide host.dim (8)"),
         ("host.heads", "0", "host.heads is 0; it must be from 1"),
         ("host.dim", "18", "host.dim is 18; it must be a multiple of 4"),
         ("host.context", "1", "host.context is 1; it must be from 2"),
