@@ -59,8 +59,13 @@ impl Scene {
 
     /// `origin` names the text in errors.
     pub(crate) fn parse(text: &str, origin: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
-        let parsed = if text.trim_start().starts_with('{') { from_json(text) } else { from_ron(text) };
+        let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let mut code = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("//"));
+        let parsed = match code.next() {
+            None => refuse!("{origin}: the scene is empty; `()` is one that takes every default"),
+            Some(line) if line.starts_with('{') => from_json(text),
+            Some(_) => from_ron(text),
+        };
         // A newer format is the cause of any other complaint, so it is reported first.
         if let Some(format) = declared_format(text).filter(|format| !(1..=FORMAT).contains(format)) {
             refuse!("{origin}: scene format {format} is unknown; this esper-sim reads format {FORMAT}");
@@ -145,7 +150,9 @@ fn from_json(text: &str) -> Result<Scene, (usize, String)> {
         let mut names = message.split('`').skip(1).step_by(2);
         let what =
             ["field", "variant"].into_iter().find(|what| message.starts_with(&format!("unknown {what}")));
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or("");
         let cause = match (what, names.next()) {
+            _ if line.trim_start().starts_with("//") => "JSON has no comments; RON does".to_owned(),
             (Some(what), Some(found)) => unknown(what, found, names),
             _ => message.clone(),
         };

@@ -25,6 +25,7 @@ fn scenes_read_the_same_however_they_were_saved() {
     let texts = [
         format!("\u{feff}{clean}"),
         clean.replace('\n', "\r\n"),
+        format!("// a comment\n{clean}").replace('\n', "\r"),
         format!("// a comment\n/* another */ Scene{clean}// the end"),
         clean.replace("1.0", "1").replace("0.001", "1e-3"),
         clean.replace('2', "Some(2)"),
@@ -102,6 +103,8 @@ fn an_impossible_value_is_refused_with_its_field_and_range() {
         assert!(message.contains(expected), "{message}");
     }
     assert!(refusal(load(b"(\n format: 2,\n novelty: 1)")).contains("format 2 is unknown"));
+    assert!(refusal(load(b"// nothing\n")).contains("the scene is empty"));
+    assert!(refusal(load(b"// a comment\n{}")).contains(":1: JSON has no comments"));
     assert!(refusal(load(&vec![b' '; 2 << 20])).contains("at most 1048576 bytes"));
 }
 
