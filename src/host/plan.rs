@@ -39,6 +39,7 @@ pub(crate) struct TensorSpec {
 /// image of one row, with a pixel for each token.
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(tag = "layer", rename_all = "snake_case")]
+#[expect(clippy::enum_variant_names, reason = "LayerNorm is that layer's name")]
 pub(crate) enum Layer {
     /// `weight` is [out, in, kernel, kernel].
     Conv {
