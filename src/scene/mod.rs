@@ -127,7 +127,7 @@ settings! {
         /// Points of score paid for each unit of ln(1 + added parameters / host parameters).
         rent: f64 = 2.0,
         /// The weight of the seeds' contributions in the shaping potential.
-        contribution_weight: f64 = 0.25,
+        contribution_weight: f64 = 0.0,
         /// The weight of the seeds' stages in the shaping potential.
         stage_weight: f64 = 0.5,
     }

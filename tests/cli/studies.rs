@@ -153,7 +153,9 @@ fn a_run_that_is_still_writing_can_be_reported_and_a_quiet_log_stays_small() {
 fn a_transformer_trains_under_both_rewards_and_is_compared_rolled_back_and_grown() {
     let dir = tempdir().unwrap();
     let text = format!(r#"--set=data.source=Text("{}/docs")"#, env!("CARGO_MANIFEST_DIR"));
-    let on_text = |more: &[&str]| succeed(small(&dir, &["--scene=text", &text, "--set=training.batches_per_epoch=8"]).args(more));
+    let on_text = |more: &[&str]| {
+        succeed(small(&dir, &["--scene=text", &text, "--set=training.batches_per_epoch=8"]).args(more))
+    };
     for family in ["contribution", "loss"] {
         on_text(&["--reward-family", family, "--out", family]);
         let metrics = lines(dir.path().join(family).join("metrics.jsonl"));

@@ -9,7 +9,8 @@ use crate::testing::assert_close;
 #[test]
 fn discounted_rewards_add_up_to_the_final_score_less_a_constant() {
     for controller in ["controller=Random", "controller=Static", GROW_ALL] {
-        let scene = scene(&[controller, "envs=4", "epochs=20", "ppo.gamma=0.9"]);
+        let scene =
+            scene(&[controller, "envs=4", "epochs=20", "ppo.gamma=0.9", "reward.contribution_weight=0.25"]);
         let mut simulation = simulation(&scene);
         simulation.run_epoch().unwrap();
         let starts = simulation.outcomes().unwrap();
