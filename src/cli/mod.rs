@@ -177,6 +177,8 @@ fn record(common: &Common, policy: Option<&PolicySource>, episodes: usize, stop:
 }
 
 fn pretrain(common: &Common, recordings: &[PathBuf], course: (Method, usize), stop: &Stop) -> Result<()> {
+    // A policy learns on the CPU, but a device that is not there is still refused.
+    common.options(stop)?;
     let library = Library::read(recordings, stop)?;
     let scene = common.scene_or(|| Ok(library.scene()))?;
     scene.check()?;

@@ -150,7 +150,10 @@ fn facts(run: &RunRecord) -> Table {
         ("Anomalies", Some(run.rounds.iter().map(|round| round.anomalies.len()).sum::<usize>().to_string())),
     ];
     let (header, row) = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).unzip();
-    let classes = summary.classes.iter().take(100).cloned().collect::<Vec<_>>().join(", ");
+    let classes = match &summary.classes[..] {
+        few if few.len() <= 100 => few.join(", "),
+        many => format!("{}, ..., {}", many[0], many[many.len() - 1]),
+    };
     let notes =
         summary.error.iter().cloned().chain([format!("{} classes: {classes}.", summary.classes.len())]);
     Table { header, rows: vec![row], notes: notes.collect() }
