@@ -1,12 +1,12 @@
 //! Controllers, what they observe, and what they are paid.
 
+mod built_in;
 mod heuristic;
 mod learned;
 mod observation;
 mod recording;
 mod reward;
 mod signals;
-mod simple;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +15,7 @@ use std::borrow::Cow;
 
 use rand::RngExt;
 
+pub(crate) use built_in::controller_for;
 pub(crate) use learned::{
     Learned, POLICY, Trainee, load_policy, policy_file, policy_spec, save_policy, starting_policy,
 };
@@ -26,9 +27,8 @@ pub use signals::{ActionFeedback, Signals};
 
 use crate::error::Result;
 use crate::lifecycle::Action;
-use crate::ppo::{Draw, Learner};
+use crate::ppo::Draw;
 use crate::random::{Key, Purpose, Stream};
-use crate::scene::{ControllerKind, Scene};
 
 /// Chooses one action for every host after every epoch but the last.
 pub trait Controller: Any + Send + Sync {
@@ -94,15 +94,4 @@ impl Reason {
             Self::Policy(draw) => learned::explain(draw).into(),
         }
     }
-}
-
-/// The scene's own controller, before any learning.
-pub(crate) fn controller_for(scene: &Scene) -> Result<Box<dyn Controller>> {
-    Ok(match &scene.controller {
-        ControllerKind::Static => Box::new(simple::Static),
-        ControllerKind::Random => Box::new(simple::Random::default()),
-        ControllerKind::Schedule(plantings) => Box::new(simple::Schedule::new(plantings, scene)),
-        ControllerKind::Heuristic => Box::new(heuristic::Heuristic::new(scene)),
-        ControllerKind::Ppo => Box::new(Trainee::new(Learner::new(starting_policy(scene)?))),
-    })
 }

@@ -65,7 +65,7 @@ fn receive(remote: &Remote, partial: &Path, stop: &Stop) -> Result<()> {
         bar.set_position(length as u64);
         heard = Instant::now();
     }
-    if crate::hex(&hash.finalize()) != remote.sha256 {
+    if hex::encode(hash.finalize()) != remote.sha256 {
         return Err(failed(format!("the checksum is wrong ({length} of {} bytes arrived)", remote.bytes)));
     }
     file.sync_all().map_err(|cause| Error::writing(partial, cause))

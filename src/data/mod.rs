@@ -243,7 +243,7 @@ impl Dataset {
             hash.update(&part.inputs);
             hash.update(part.labels.iter().flat_map(|label| label.to_le_bytes()).collect::<Vec<u8>>());
         }
-        crate::hex(&hash.finalize())
+        hex::encode(hash.finalize())
     }
 }
 

@@ -304,7 +304,7 @@ fn a_download_appears_whole_and_checked_or_not_at_all() {
     });
     let (root, remote) = (
         tempfile::tempdir().unwrap(),
-        Remote { url, bytes: body.len(), sha256: crate::hex(&Sha256::digest(&body)) },
+        Remote { url, bytes: body.len(), sha256: hex::encode(Sha256::digest(&body)) },
     );
     let path = root.path().join("new/data.tar.gz");
     for cause in ["cannot download", "checksum is wrong", "404"] {

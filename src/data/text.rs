@@ -24,14 +24,14 @@ pub(super) fn decode(mut file: impl BufRead, room: usize) -> io::Result<Option<V
     let file: Box<dyn Read> = if zipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
     let (mut file, mut bytes) = (file.take(room as u64 + 1), Vec::new());
     file.by_ref().take(SNIFFED_BYTES as u64).read_to_end(&mut bytes)?;
-    if crate::without_mark(bytes.clone()).contains(&0) {
+    if crate::unicode::without_mark(bytes.clone()).contains(&0) {
         return Ok(None);
     }
     file.read_to_end(&mut bytes)?;
     if bytes.len() > room {
         return Err(io::Error::other(format!("the text passes the limit of {} GB", MAX_BYTES >> 30)));
     }
-    Ok(Some(crate::without_mark(bytes)))
+    Ok(Some(crate::unicode::without_mark(bytes)))
 }
 
 /// A folder's `.txt` files if it has any, which leaves out a download's README and archives.

@@ -10,6 +10,7 @@ use crate::control::{observation_size, policy_spec};
 use crate::error::{Error, Result};
 use crate::host::Trainer;
 use crate::scene::{ControllerKind, Scene};
+use crate::tensor::Libtorch;
 
 pub(super) const SUMMARY: &str = "summary.json";
 
@@ -91,7 +92,7 @@ impl Summary {
             host_parameters: trainer.catalog.host.parameters(),
             systems: BTreeMap::new(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            libtorch: crate::tensor::libtorch_version(),
+            libtorch: Libtorch::loaded().version,
             devices: trainer.devices.names(),
             kernels: trainer.kernels().to_owned(),
             cohort: trainer.cohort,

@@ -40,7 +40,7 @@ impl Scene {
         if bytes.len() > MAX_BYTES {
             refuse!("{name}: a scene may be at most {MAX_BYTES} bytes");
         }
-        let text = String::from_utf8(crate::without_mark(bytes))
+        let text = String::from_utf8(crate::unicode::without_mark(bytes))
             .map_err(|_| Error::in_file(path, "a scene must be UTF-8 or UTF-16 text"))?;
         let mut scene = Self::parse(&text, &name)?;
         scene.anchor_paths(path.parent().unwrap_or(Path::new("")))?;

@@ -1,6 +1,7 @@
 //! What is done with runs: comparing controllers, growing a network, recordings, sweeps and reports.
 
 mod compare;
+mod comparison;
 mod episode;
 mod export;
 mod grow;

@@ -35,11 +35,11 @@ impl Interval {
 
     /// Student's, for a sweep's few seeds, where a bootstrap is far too narrow. It needs two values.
     pub fn student(values: &[f64]) -> Option<Self> {
-        const QUANTILES: [f64; 9] = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262];
+        if values.len() < 2 {
+            return None;
+        }
         let (count, mean) = (values.len() as f64, mean(values));
-        // Past the table, the first terms of the quantile's expansion are good to three digits.
-        let expansion = 1.96 + 2.372 / (count - 1.0) + 2.823 / (count - 1.0).powi(2);
-        let quantile = QUANTILES.get(values.len().checked_sub(2)?).unwrap_or(&expansion);
+        let quantile = distrs::StudentsT::ppf(0.975, count - 1.0);
         let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
         let half = quantile * (variance / count).sqrt();
         Some(Self { mean, low: mean - half, high: mean + half })

@@ -45,7 +45,7 @@ fn folder_name(keys: &[String], values: &[String], seed: u64) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || "._=-".contains(c) { c } else { '-' };
     let mut name: String = plain.chars().take(MAX_NAME).map(safe).collect();
     if name != plain {
-        name += &format!("{}_", crate::hex(&Sha256::digest(&plain)[..4]));
+        name += &format!("{}_", hex::encode(&Sha256::digest(&plain)[..4]));
     }
     format!("{name}seed={seed}")
 }

@@ -1,12 +1,13 @@
 //! Calls into `shim.cpp` and the C library. This is the crate's only unsafe code.
 #![expect(unsafe_code, reason = "tch binds no streams, bf16 autocast or operator counts")]
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::path::PathBuf;
 
 // SAFETY: the signatures match shim.cpp, whose functions are `noexcept`. Those marked `safe` take
 // and return plain values, and touch only thread-local or atomic state.
 unsafe extern "C" {
-    safe fn esper_libtorch_version() -> *const c_char;
     safe fn esper_use_stream(gpu: c_int) -> *const c_char;
     pub(super) safe fn esper_backward_on_this_thread();
     pub(super) safe fn esper_set_autocast(enabled: bool);
@@ -14,10 +15,20 @@ unsafe extern "C" {
     safe fn esper_count_operations() -> u64;
 }
 
-/// The version of the libtorch that the binary was built against.
-pub(crate) fn libtorch_version() -> String {
-    // SAFETY: the shim returns a string literal.
-    unsafe { CStr::from_ptr(esper_libtorch_version()) }.to_string_lossy().into_owned()
+/// The packed version and the file of the libtorch in this process, unless it is too old to say.
+pub(super) fn loaded_libtorch() -> Option<(u64, PathBuf)> {
+    // SAFETY: the name ends in NUL. libtorch's stable C interface fixes the function's signature.
+    // dladdr fills `place` if it succeeds, with a name that lasts as long as the library is loaded.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"aoti_torch_abi_version".as_ptr());
+        let mut place = MaybeUninit::<libc::Dl_info>::uninit();
+        if symbol.is_null() || libc::dladdr(symbol, place.as_mut_ptr()) == 0 {
+            return None;
+        }
+        let version = std::mem::transmute::<*mut c_void, extern "C" fn() -> u64>(symbol);
+        let file = CStr::from_ptr(place.assume_init().dli_fname).to_string_lossy().into_owned();
+        Some((version(), file.into()))
+    }
 }
 
 /// Sends this thread's later work on `gpu` to the thread's own stream.

@@ -2,13 +2,15 @@
 
 mod device;
 mod ffi;
+mod libtorch;
 mod store;
 
 pub use device::Devices;
 pub(crate) use device::{autocast, enter, enter_cpu, gpu_count, with_threads};
 #[cfg(feature = "internals")]
 pub use ffi::count_operations;
-pub(crate) use ffi::{keep_freed_memory, libtorch_version};
+pub(crate) use ffi::keep_freed_memory;
+pub(crate) use libtorch::Libtorch;
 pub(crate) use store::{Archive, write_atomically};
 
 use tch::{TchError, Tensor};

@@ -5,7 +5,6 @@
 #include <ATen/record_function.h>
 #include <c10/core/AutogradState.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <torch/version.h>
 
 #include <atomic>
 #include <cstring>
@@ -33,8 +32,6 @@ void on_leave(const at::RecordFunction& call, at::ObserverContext*) {
 }  // namespace
 
 extern "C" {
-
-const char* esper_libtorch_version() noexcept { return TORCH_VERSION; }
 
 // Makes this thread's own stream on `gpu` current. Returns null, or why it could not.
 const char* esper_use_stream(int gpu) noexcept {

@@ -102,7 +102,7 @@ impl Archive {
             hash.update(format!("{name}{shape:?}"));
             hash.update(bytes);
         }
-        crate::hex(&hash.finalize())
+        hex::encode(hash.finalize())
     }
 
     pub fn write(&self, path: &Path, kind: &str, format: u32) -> Result<()> {

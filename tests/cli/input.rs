@@ -61,6 +61,4 @@ fn check_prints_the_scene_that_the_flags_add_up_to() {
         .map(|key| scene.pointer(key).unwrap().to_string());
     assert_eq!(found, ["2", "0.5", "9", "true", "\"Loss\"", "4"]);
     assert!(names(dir.path()).is_empty());
-    assert!(succeed(&mut esper(&dir, &["--version"])).contains("libtorch 2.11"));
-    assert!(succeed(&mut esper(&dir, &["completions", "bash"])).contains("--reward-family"));
 }

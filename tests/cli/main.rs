@@ -2,8 +2,11 @@
 
 mod faults;
 mod input;
+mod install;
+mod layers;
 mod outside;
 mod recordings;
+mod released;
 mod resume;
 mod studies;
 mod sweeps;

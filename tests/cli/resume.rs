@@ -119,24 +119,3 @@ fn a_stopped_run_resumes_and_a_finished_one_extends() {
         assert_eq!(succeed(check.arg(&run)).trim(), format!("{} rounds match", done + 3));
     }
 }
-
-/// Every later version must pass this as it stands.
-#[test]
-fn a_run_of_format_1_opens_whole() {
-    let dir = tempdir().unwrap();
-    let packed = fs::File::open("tests/fixtures/format-1.tar.gz").unwrap();
-    tar::Archive::new(flate2::read::GzDecoder::new(packed)).unpack(dir.path()).unwrap();
-    let run = dir.path().join("run");
-    let (metrics, policy) =
-        (lines(run.join("metrics.jsonl")), fs::read(run.join("policy.safetensors")).unwrap());
-    succeed(&mut esper(&dir, &["report", "run"]));
-    succeed(&mut esper(&dir, &["grow", "--policy=run", "--out=grown"]));
-    fs::remove_file(run.join("policy.safetensors")).unwrap();
-    assert!(
-        succeed(&mut esper(&dir, &["--scene=run/scene.ron", "--out=run"])).contains("resuming after round 1")
-    );
-    assert!(fs::read(run.join("policy.safetensors")).unwrap() == policy);
-    succeed(&mut esper(&dir, &["--scene=run/scene.ron", "--set=rounds=2", "--out=run"]));
-    let extended = lines(run.join("metrics.jsonl"));
-    assert_eq!((&extended[..1], extended.len()), (&metrics[..], 2));
-}

@@ -140,11 +140,16 @@ fn every_scene_field_has_an_effect() {
         ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false slots=[(name:"a",block:1)]"#;
     // The command's tests cover these.
     let mut covered = vec!["format", "rounds", "data.source", "ppo.init_policy", "telemetry.record"];
+    let one_seed =
+        [r#"slots=[(name:"a",block:1)]"#, r#"controller=Schedule([(slot:"a",blueprint:ConvLight)])"#];
+    let of_one_seed = r#"slots=[(name:"a",block:0)] slots=[(name:"a",block:1,before_pool:true)]
+        controller=Schedule([(slot:"a",blueprint:ConvLight,from_epoch:3)])"#;
     let of_text = "host.dim=8 host.layers=4 host.heads=3 host.context=7";
     for (base, settings) in [
         (&growing[..], of_hosts),
         (&learning, of_ppo),
         (&libtorch, "engine.cohort=1"),
+        (&one_seed, of_one_seed),
         (&testing::TEXT, of_text),
     ] {
         let unchanged = fingerprint(&scene(base));

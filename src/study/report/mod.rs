@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use self::charts::Figure;
 use self::records::RunRecord;
-use super::compare::{self, Comparison};
+use super::comparison::{self, Comparison};
 use super::{Sweep, Table, sweep};
 use crate::error::{Error, Result, refuse};
 use crate::run::Summary;
@@ -39,7 +39,7 @@ impl Section {
 pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
     let (mut sections, mut runs) = (Vec::new(), Vec::new());
     for folder in folders {
-        let (compared, swept) = (folder.join(compare::FILE).is_file(), folder.join(sweep::FILE).is_file());
+        let (compared, swept) = (folder.join(comparison::FILE).is_file(), folder.join(sweep::FILE).is_file());
         if compared {
             sections.push(sections::comparison(folder, &Comparison::read(folder)?)?);
         }

@@ -11,7 +11,7 @@ use crate::lifecycle::HEADS;
 use crate::run::{Command, SCENE, Summary};
 use crate::scene::Blueprint;
 use crate::sim::EpochSet;
-use crate::study::compare::Comparison;
+use crate::study::comparison::Comparison;
 use crate::study::{Interval, Sweep, Table};
 
 /// Counts of seeds are noisy, so they are averaged down to this many points.

@@ -1,14 +1,27 @@
-//! The controllers that need no judgement: Static, Random and Schedule.
+//! The controllers that a scene can name. Those that need no judgement are defined here too.
 
 use rand::seq::IteratorRandom;
 
-use super::{Controller, Decision, Observations, Round, Situation};
+use super::heuristic::Heuristic;
+use super::{Controller, Decision, Observations, Round, Situation, Trainee, starting_policy};
 use crate::error::Result;
 use crate::lifecycle::{Action, Choices, HEADS, Op, SeedStage, Style, Target, Tempo};
+use crate::ppo::Learner;
 use crate::random::Stream;
-use crate::scene::{Planting, Scene};
+use crate::scene::{ControllerKind, Planting, Scene};
 
-pub(super) struct Static;
+/// The scene's own controller, before any learning.
+pub(crate) fn controller_for(scene: &Scene) -> Result<Box<dyn Controller>> {
+    Ok(match &scene.controller {
+        ControllerKind::Static => Box::new(Static),
+        ControllerKind::Random => Box::new(Random::default()),
+        ControllerKind::Schedule(plantings) => Box::new(Schedule::new(plantings, scene)),
+        ControllerKind::Heuristic => Box::new(Heuristic::new(scene)),
+        ControllerKind::Ppo => Box::new(Trainee::new(Learner::new(starting_policy(scene)?))),
+    })
+}
+
+struct Static;
 
 impl Controller for Static {
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
@@ -18,7 +31,7 @@ impl Controller for Static {
 
 /// Uniform over the legal ops, then over each head.
 #[derive(Default)]
-pub(super) struct Random(Vec<Stream>);
+struct Random(Vec<Stream>);
 
 impl Controller for Random {
     fn begin(&mut self, round: &Round) {
@@ -40,10 +53,10 @@ impl Controller for Random {
 }
 
 /// Takes each listed seed to a fossil as fast as the lifecycle allows.
-pub(super) struct Schedule(Vec<(usize, Planting)>);
+struct Schedule(Vec<(usize, Planting)>);
 
 impl Schedule {
-    pub fn new(plantings: &[Planting], scene: &Scene) -> Self {
+    fn new(plantings: &[Planting], scene: &Scene) -> Self {
         let names = scene.slot_names();
         let located = |planting: &Planting| {
             Some((names.iter().position(|name| *name == planting.slot)?, planting.clone()))

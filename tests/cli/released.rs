@@ -1,0 +1,73 @@
+//! What a release wrote. Every later version must pass these as they stand.
+
+use super::*;
+
+fn unpacked(fixture: &str) -> TempDir {
+    let (dir, packed) =
+        (tempdir().unwrap(), fs::File::open(format!("tests/fixtures/{fixture}.tar.gz")).unwrap());
+    tar::Archive::new(flate2::read::GzDecoder::new(packed)).unpack(dir.path()).unwrap();
+    dir
+}
+
+/// Lists are compared by their first items.
+fn assert_keeps_keys(released: &Value, now: &Value, place: &str) {
+    for (key, value) in released.as_object().into_iter().flatten() {
+        // These are keyed by the heads that had a choice, which depends on the episodes.
+        if !place.ends_with("entropy") {
+            assert!(now.get(key).is_some(), "{place} has lost {key}");
+            assert_keeps_keys(value, &now[key], &format!("{place}.{key}"));
+        }
+    }
+    if let Some((released, now)) = released.get(0).zip(now.get(0)) {
+        assert_keeps_keys(released, now, place);
+    }
+}
+
+#[test]
+fn a_run_of_format_1_opens_whole() {
+    let dir = unpacked("format-1");
+    let run = dir.path().join("run");
+    let (metrics, policy) =
+        (lines(run.join("metrics.jsonl")), fs::read(run.join("policy.safetensors")).unwrap());
+    succeed(&mut esper(&dir, &["report", "run"]));
+    succeed(&mut esper(&dir, &["grow", "--policy=run", "--out=grown"]));
+    fs::remove_file(run.join("policy.safetensors")).unwrap();
+    assert!(
+        succeed(&mut esper(&dir, &["--scene=run/scene.ron", "--out=run"])).contains("resuming after round 1")
+    );
+    assert!(fs::read(run.join("policy.safetensors")).unwrap() == policy);
+    succeed(&mut esper(&dir, &["--scene=run/scene.ron", "--set=rounds=2", "--out=run"]));
+    let extended = lines(run.join("metrics.jsonl"));
+    assert_eq!((&extended[..1], extended.len()), (&metrics[..], 2));
+    assert_keeps_keys(&metrics[0], &extended[1], "metrics");
+}
+
+#[test]
+fn studies_of_format_1_open_whole_and_their_commands_write_the_same_keys() {
+    let (released, fresh) = (unpacked("studies-1"), tempdir().unwrap());
+    let schedule = r#"--set=controller=Schedule([(slot: "mid", blueprint: ConvLight)])"#;
+    let commands: [&[&str]; 4] = [
+        &["record", schedule, "--episodes=2", "--out=recorded"],
+        &["compare", schedule, "--episodes=2", "--out=compared"],
+        &["grow", schedule, "--out=grown"],
+        &["sweep", schedule, "--vary=envs=1,2", "--out=swept"],
+    ];
+    for command in commands {
+        succeed(&mut small(&fresh, command));
+    }
+    let files = "compared/compare.json grown/summary.json grown/architecture.json swept/sweep.json swept/envs=1_seed=42/summary.json";
+    for file in files.split(' ') {
+        assert_keeps_keys(&json(released.path().join(file)), &json(fresh.path().join(file)), file);
+    }
+    let [old, new] = [&released, &fresh].map(|dir| lines(dir.path().join("grown/events.jsonl")));
+    for event in &old {
+        let alike = new.iter().find(|other| (&other["kind"], &other["op"]) == (&event["kind"], &event["op"]));
+        assert_keeps_keys(event, alike.unwrap(), "an event");
+    }
+
+    let said = succeed(&mut esper(&released, &["pretrain", "recorded", "--updates=1", "--out=pretrained"]));
+    assert!(said.contains("learnt from 2 episodes"), "{said}");
+    succeed(&mut esper(&released, &["report", "compared", "grown", "swept", "--out=all.html"]));
+    let page = fs::read_to_string(released.path().join("all.html")).unwrap();
+    assert!(["heuristic", "ConvLight", "envs=2"].iter().all(|word| page.contains(word)));
+}
