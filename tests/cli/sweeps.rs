@@ -158,41 +158,48 @@ fn slurm_requeues_a_warned_task_but_not_a_cancelled_one_and_gets_the_local_resul
         return;
     }
     let (dir, cluster) = (tempdir().unwrap(), Cluster::start());
-    let sweep = |out: &str, more: &[&str]| {
-        let mut command = small(
-            &dir,
-            &[&["sweep", "--set=rounds=40", "--vary=ppo.lr=0.001,0.002", "--seeds=1,2", "--out", out], more]
-                .concat(),
-        );
-        succeed(cluster.reach(&mut command))
+    let sweep = |out: &str, flags: &[&[&str]]| {
+        succeed(cluster.reach(small(&dir, &["sweep", "--out", out]).args(flags.concat())))
     };
-    let runs = ["ppo.lr=0.001_seed=1", "ppo.lr=0.001_seed=2", "ppo.lr=0.002_seed=1", "ppo.lr=0.002_seed=2"];
-    let run = |index: usize| dir.path().join("on slurm").join(runs[index]);
-    let midway = |index| wait_until("a task is midway", || !names(run(index).join("checkpoints")).is_empty());
-    assert!(
-        sweep("on slurm", &["--slurm", "--partition=local", "--time=30", "--cpus-per-task=1"])
-            .contains("Submitted batch job 1")
-    );
-    midway(0);
-    // What Slurm sends ahead of the time limit.
-    succeed(&mut cluster.command("scancel --batch --signal=USR1 1_0"));
-    midway(3);
-    succeed(&mut cluster.command("scancel 1_3"));
-    cluster.drain();
-    let log =
-        |task: usize| fs::read_to_string(dir.path().join(format!("on slurm/logs/1_{task}.log"))).unwrap();
-    assert!(
-        log(0).contains("interrupted")
-            && log(0).contains("resuming after round")
-            && !log(3).contains("resuming")
-    );
-    assert_eq!(json(run(3).join("summary.json"))["status"], "interrupted");
+    let slurm = ["--slurm", "--partition=local", "--time=30", "--cpus-per-task=1"];
+    let submit = |out: &str, grid: &[&str]| {
+        let said = sweep(out, &[grid, &slurm]);
+        said.lines().find_map(|line| line.strip_prefix("Submitted batch job ")).unwrap().to_owned()
+    };
+    let midway = |run: &str| {
+        wait_until("a task is midway", || !names(dir.path().join(run).join("checkpoints")).is_empty());
+    };
+    let first_log = |out: &str, job: &str| {
+        fs::read_to_string(dir.path().join(format!("{out}/logs/{job}_0.log"))).unwrap()
+    };
 
-    assert!(sweep("on slurm", &["--slurm"]).contains("1 runs are queued"));
+    // A cancel takes seconds to arrive, so this task must not be able to finish first.
+    let job = submit("cancelled", &["--set=rounds=1000000"]);
+    midway("cancelled/seed=42");
+    succeed(&mut cluster.command(&format!("scancel {job}")));
     cluster.drain();
+    let summary = || json(dir.path().join("cancelled/seed=42/summary.json"));
+    assert_eq!(summary()["status"], "interrupted");
+    assert!(!first_log("cancelled", &job).contains("resuming"));
+    let job =
+        submit("cancelled", &[&format!("--set=rounds={}", summary()["rounds_done"].as_u64().unwrap() + 1)]);
+    cluster.drain();
+    assert!(first_log("cancelled", &job).contains("resuming") && summary()["status"] == "finished");
+
+    let grid = ["--set=rounds=40", "--vary=ppo.lr=0.001,0.002", "--seeds=1,2"];
+    let runs = ["ppo.lr=0.001_seed=1", "ppo.lr=0.001_seed=2", "ppo.lr=0.002_seed=1", "ppo.lr=0.002_seed=2"];
+    let job = submit("on slurm", &grid);
+    midway(&format!("on slurm/{}", runs[0]));
+    // What Slurm sends ahead of the time limit.
+    succeed(&mut cluster.command(&format!("scancel --batch --signal=USR1 {job}_0")));
+    cluster.drain();
+    let log = first_log("on slurm", &job);
+    assert!(log.contains("interrupted") && log.contains("resuming after round"), "{log}");
     let table = |printed: String| {
         printed.lines().filter(|line| line.starts_with('|')).map(String::from).collect::<Vec<_>>()
     };
-    assert_eq!(table(sweep("on slurm", &["--slurm"])), table(sweep("here", &[])));
-    (0..4).for_each(|index| assert_same_run(run(index), dir.path().join("here").join(runs[index])));
+    assert_eq!(table(sweep("on slurm", &[&grid, &slurm])), table(sweep("here", &[&grid])));
+    for run in runs {
+        assert_same_run(dir.path().join("on slurm").join(run), dir.path().join("here").join(run));
+    }
 }
