@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::data::{Dataset, Store};
 use crate::host::Trainer;
-use crate::scene::Scene;
+use crate::lifecycle::{Blend, GradientHealth, SeedStage, SeedView, SlotView};
+use crate::scene::{Blueprint, Scene};
 use crate::stop::Stop;
 use crate::tensor::Devices;
 
@@ -46,6 +47,34 @@ pub fn trainer(scene: &Scene) -> Trainer {
 
 pub fn trainer_on(scene: &Scene, data: Dataset, devices: Devices) -> Trainer {
     Trainer::new(scene, Arc::new(data), devices, Stop::default()).unwrap()
+}
+
+pub const EMPTY: SlotView = SlotView { stage: SeedStage::Dormant, seed: None };
+
+/// A slot with a settled, healthy seed, after `change`.
+pub fn seed(stage: SeedStage, change: impl FnOnce(&mut SeedView)) -> SlotView {
+    let mut seed = SeedView {
+        blueprint: Blueprint::ConvLight,
+        blend: Blend::Add,
+        parameters: 500,
+        alpha: 1.0,
+        alpha_target: 1.0,
+        alpha_change: 0.0,
+        ramp_epochs_left: 0,
+        age: 9,
+        epochs_in_stage: 3,
+        gain_in_stage: 0.0,
+        gain_since_germination: 1.0,
+        contribution: 2.0,
+        velocity: 0.0,
+        contribution_age: Some(0),
+        interaction_sum: 0.0,
+        interaction_max: 0.0,
+        gradients: GradientHealth::default(),
+        previous_health: 1.0,
+    };
+    change(&mut seed);
+    SlotView { stage, seed: Some(seed) }
 }
 
 /// The first value that is off by more than `tolerance`, as a share of the largest expected magnitude.

@@ -1,34 +1,7 @@
 use super::*;
 use crate::lifecycle::*;
 use crate::scene::Blueprint;
-use crate::testing::{assert_close, scene};
-
-const EMPTY: SlotView = SlotView { stage: SeedStage::Dormant, seed: None };
-
-fn seed(stage: SeedStage, change: impl FnOnce(&mut SeedView)) -> SlotView {
-    let mut seed = SeedView {
-        blueprint: Blueprint::ConvLight,
-        blend: Blend::Add,
-        parameters: 500,
-        alpha: 1.0,
-        alpha_target: 1.0,
-        alpha_change: 0.0,
-        ramp_epochs_left: 0,
-        age: 9,
-        epochs_in_stage: 3,
-        gain_in_stage: 0.0,
-        gain_since_germination: 1.0,
-        contribution: 2.0,
-        velocity: 0.0,
-        contribution_age: Some(0),
-        interaction_sum: 0.0,
-        interaction_max: 0.0,
-        gradients: GradientHealth::default(),
-        previous_health: 1.0,
-    };
-    change(&mut seed);
-    SlotView { stage, seed: Some(seed) }
-}
+use crate::testing::{EMPTY, assert_close, scene, seed};
 
 fn signals(history: &[(f32, f32)]) -> Signals {
     history.iter().fold(Signals::default(), |signals, &(loss, accuracy)| signals.after(loss, accuracy))
@@ -125,36 +98,6 @@ fn stabilised_latches_after_three_small_falls_and_a_rise_never_counts() {
 }
 
 #[test]
-fn gradient_health_and_strict_gates_follow_their_thresholds() {
-    let health = GradientHealth::measure((&[1e-8, 101.0, 3.0, 4.0], 4), (&[50.0], 100));
-    assert_close(&[health.health, health.norm, health.ratio], &[0.675, 25.281, 10.112], 1e-4, "health");
-    assert!(health.vanishing && health.exploding);
-    let passes = |into, change: fn(&mut SeedView)| {
-        let fit = seed(SeedStage::Training, |seed| {
-            (seed.gradients.ratio, seed.gradients.health, seed.contribution) = (0.1, 0.7, 1.0);
-            change(seed);
-        });
-        passes_strict_gate(&fit.seed.unwrap(), into)
-    };
-    assert!(
-        [SeedStage::Blending, SeedStage::Holding, SeedStage::Fossilized]
-            .iter()
-            .all(|&into| passes(into, |_| ()))
-    );
-    let faults: [fn(&mut SeedView); 4] = [
-        |seed| seed.epochs_in_stage = 2,
-        |seed| seed.gradients.health = 0.69,
-        |seed| seed.gradients.exploding = true,
-        |seed| seed.gradients.ratio = 0.09,
-    ];
-    assert!(faults.iter().all(|&fault| !passes(SeedStage::Blending, fault)));
-    assert!(
-        !passes(SeedStage::Holding, faults[0])
-            && !passes(SeedStage::Fossilized, |seed| seed.contribution = 0.99)
-    );
-}
-
-#[test]
 fn score_and_standing_follow_their_formulas() {
     let prices = ["epochs=2", "reward=(rent: 2, stage_weight: 0.5, contribution_weight: 0.25)"];
     let economy = Economy::new(&scene(&prices), 77, 10);
@@ -177,6 +120,21 @@ fn score_and_standing_follow_their_formulas() {
         economy.reward(at(2.0), at(1.0)) > economy.reward(at(2.0), at(1.5)).max(0.0)
             && at(f32::NAN).0.is_finite()
     );
+}
+
+#[test]
+fn the_potential_follows_the_stage_and_the_loss_family_leaves_contributions_out() {
+    use SeedStage::*;
+    for (family, of_contribution) in [("reward.family=Contribution", 0.5), ("reward.family=Loss", 0.0)] {
+        let prices = "reward=(rent: 0, stage_weight: 1, contribution_weight: 0.25)";
+        let (economy, now) = (Economy::new(&scene(&[prices, family]), 77, 10), signals(&[(1.0, 40.0)]));
+        let potential = |stage| {
+            let seeds = [(stage, seed(stage, |_| ()).seed.unwrap())];
+            economy.standing(&now, &seeds).0 - economy.standing(&now, &[]).0 - of_contribution
+        };
+        let potentials = [Germinated, Training, Blending, Holding, Fossilized].map(potential);
+        assert_close(&potentials, &[1.0, 2.0, 3.5, 5.5, 6.0], 1e-5, family);
+    }
 }
 
 fn heuristic() -> impl FnMut(usize, [SlotView; 3]) -> Action {

@@ -297,6 +297,49 @@ fn a_cohort_gives_each_host_what_it_gets_alone() {
 }
 
 #[test]
+fn seeds_that_are_stacked_together_keep_their_own_alphas() {
+    let [together, alone] = ["engine.cohort=2", "engine.cohort=1"].map(|cohort| {
+        let trainer = testing::trainer(&scene(&[BACKENDS[1], cohort]));
+        let seeded = |(env, alpha)| {
+            network(&trainer, env, &[(2, Blueprint::ConvLight, Blend::Add, Role::Blended, alpha)])
+        };
+        let tallies = validate(&trainer, &[(0, 0.1), (1, 1.0)].map(seeded), &[0]);
+        [0, 1].map(|env| tallies[env][0].loss())
+    });
+    assert_close(&together, &alone, 1e-5, "losses");
+}
+
+#[test]
+fn hosts_of_one_cohort_keep_their_own_adam_step_counts() {
+    for backend in BACKENDS {
+        let scene =
+            scene(&[backend, "engine.cohort=2", "training.optimizer=AdamW", "training.weight_decay=0"]);
+        let trainer = testing::trainer(&scene);
+        let mut networks = [0, 1].map(|env| network(&trainer, env, &[]));
+        networks[1].host.steps = 9;
+        let before = networks.each_ref().map(|network| network.host.values.clone());
+        train(&trainer, &scene, &mut networks);
+        let largest_change = |env: usize| {
+            let changes =
+                networks[env].host.values.iter().zip(&before[env]).map(|(after, before)| after - before);
+            changes.map(f32::abs).fold(0.0, f32::max)
+        };
+        // From zero moments, step t moves by lr (0.1 / (1 - 0.9^t)) / sqrt(0.001 / (1 - 0.999^t)).
+        assert_close(&[0, 1].map(largest_change), &[0.1, 0.048_443], 1e-3, backend);
+        assert_eq!(networks.map(|network| network.host.steps), [1, 10]);
+    }
+}
+
+#[test]
+fn cohorts_are_dealt_to_the_devices_in_turn() {
+    let mut trainer = testing::trainer(&scene(&["envs=7", "engine.cohort=2"]));
+    trainer.devices = Devices::imagined(3);
+    assert!((0..7).map(|env| trainer.device_of(env)).eq([0, 0, 1, 1, 2, 2, 0]));
+    trainer.first_turn = 2;
+    assert_eq!(trainer.device_of(0), 2);
+}
+
+#[test]
 fn a_nan_in_one_host_reaches_no_other() {
     for (backend, scene) in everywhere(&["envs=22", "engine.cohort=22", "training.batches_per_epoch=2"]) {
         let trainer = testing::trainer(&scene);

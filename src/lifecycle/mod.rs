@@ -5,6 +5,8 @@ mod gates;
 mod legality;
 mod ramp;
 mod stage;
+#[cfg(test)]
+mod tests;
 
 pub use action::{Action, Blend, Curve, Op, Speed, Style, Target, Tempo};
 pub(crate) use action::{Choices, HEADS, Head};

@@ -26,6 +26,12 @@ impl Devices {
         Self(vec![Device::Cpu])
     }
 
+    /// GPUs that need not exist.
+    #[cfg(test)]
+    pub(crate) fn imagined(gpus: usize) -> Self {
+        Self((0..gpus).map(Device::Cuda).collect())
+    }
+
     pub(crate) fn list(&self) -> &[Device] {
         &self.0
     }

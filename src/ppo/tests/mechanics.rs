@@ -31,7 +31,7 @@ impl Task for Ragged {
 }
 
 /// A learner that has had one update, so that its normaliser is at work, and its next round.
-fn ragged() -> (Learner, Vec<Episode>) {
+pub(super) fn ragged() -> (Learner, Vec<Episode>) {
     let mut learner = learner(spec(2, &[2, 3, 2, 2]), 1);
     let first = play::<Ragged>(&learner.policy, Key::of_run(1), 24, false);
     update(&mut learner, &first, &settings());
@@ -39,7 +39,7 @@ fn ragged() -> (Learner, Vec<Episode>) {
     (learner, episodes)
 }
 
-fn values(learner: &Learner) -> Vec<f32> {
+pub(super) fn values(learner: &Learner) -> Vec<f32> {
     read_back(&learner.policy.values()).unwrap()
 }
 

@@ -1,6 +1,7 @@
 //! Small tasks with known answers, played through the same code as the real one.
 
 mod cartpole;
+mod formulas;
 mod mechanics;
 mod offline;
 mod probes;

@@ -2,8 +2,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::lifecycle::SeedStage::{self, *};
-use crate::lifecycle::{Blend, Curve, HEADS, Op, Speed, Style, Target, Tempo};
+use crate::lifecycle::{Blend, Curve, GradientHealth, HEADS, Op, Speed, Style, Target, Tempo};
 use crate::scene::tests::seeded;
+use crate::testing::assert_close;
 
 const EPOCHS: usize = 45;
 
@@ -264,4 +265,53 @@ fn a_schedule_keeps_the_baselines_timetable() {
             .collect::<Vec<_>>()
     };
     assert_eq!([Training, Fossilized].map(first_epochs), [[3, 6, 9], [14, 15, 16]]);
+}
+
+#[test]
+fn a_slots_second_seed_has_weights_of_its_own() {
+    let prune = Action::Prune { slot: 1, speed: Speed::Instant, curve: Curve::Linear };
+    let mut simulation = timetable(&[], vec![(1, SOW), (4, prune), (12, SOW)]);
+    let [first, second] = [1, 11].map(|epochs| {
+        simulation.run_epochs(epochs);
+        simulation.weights(Some(1)).values.clone()
+    });
+    assert!(first.len() == second.len() && first != second);
+}
+
+#[test]
+fn a_contribution_is_measured_on_its_epochs_until_the_seed_is_a_fossil() {
+    let settings = [
+        "auto_advance=true",
+        "counterfactual_every=2",
+        "training.batches_per_epoch=8",
+        "data.validation=1000",
+    ];
+    let mut simulation = timetable(&settings, vec![(1, SOW), (8, Action::Fossilize { slot: 1 })]);
+    simulation.run_epochs(2);
+    // Epochs 3 to 10; the seed blends from 4.
+    let seen = [(); 8].map(|()| {
+        simulation.run_epoch().unwrap();
+        simulation.slots()[1].seed.unwrap()
+    });
+    assert_eq!(seen[0].contribution_age, None);
+    assert!(seen[1..].iter().map(|seed| seed.contribution_age.unwrap()).eq([0, 1, 0, 1, 0, 1, 2]));
+    let [first, second, third, kept] = [1, 3, 5, 7].map(|at| seen[at].contribution);
+    assert!(first != second && kept == third, "{seen:?}");
+    let early = 0.3 * (second - first);
+    assert_close(
+        &[1, 3, 5].map(|at| seen[at].velocity),
+        &[0.0, early, 0.7 * early + 0.3 * (third - second)],
+        1e-5,
+        "velocity",
+    );
+}
+
+#[test]
+fn previous_health_is_the_last_epochs() {
+    let mut simulation = timetable(&["auto_advance=true"], vec![(1, SOW)]);
+    simulation.run_epochs(3);
+    simulation.world.query::<&mut GradientHealth>().single_mut(&mut simulation.world).unwrap().health = 0.4;
+    simulation.run_epoch().unwrap();
+    let seed = simulation.slots()[1].seed.unwrap();
+    assert_eq!((seed.previous_health, seed.gradients.health), (0.4, 1.0));
 }

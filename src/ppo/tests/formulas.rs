@@ -1,0 +1,125 @@
+//! The update's terms against values worked out by hand.
+
+use super::super::adam::{Adam, Gradient};
+use super::super::diagnostics::Measures;
+use super::super::rollout::{Target, targets};
+use super::super::update::Objective;
+use super::mechanics::{ragged, values};
+use super::*;
+use crate::testing::assert_close;
+
+/// Differentiates a whole round in which `target` gives every step's.
+fn differentiate(
+    (policy, episodes): (&Policy, &[Episode]),
+    settings: &Ppo,
+    target: impl Fn(&Step) -> Target,
+) -> (Gradient, Measures) {
+    let targets = episodes.iter().map(|episode| episode.steps.iter().map(&target).collect()).collect();
+    let objective = Objective { episodes, targets, settings, entropy_weight: 0.1, stop: &Stop::default() };
+    objective.differentiate(policy, &(0..episodes.len()).collect::<Vec<_>>()).unwrap()
+}
+
+#[test]
+fn each_head_takes_the_worse_of_its_plain_and_clipped_gain_over_its_own_steps() {
+    let (learner, played) = ragged();
+    let settings = Ppo { clip: 0.2, ..settings() };
+    // The op's advantage is 1, and the other head's is -3.
+    for (ratio, gains) in [(2.0_f32, 1.2 - 3.0 * 2.0), (0.5, 0.5 - 3.0 * 0.8), (1.1, 1.1 - 3.0 * 1.1)] {
+        let mut episodes = played.clone();
+        let steps = episodes.iter_mut().flat_map(|episode| &mut episode.steps);
+        steps.flat_map(|step| &mut step.estimate.log_probs).for_each(|log| *log -= ratio.ln());
+        let target = |_: &Step| Target { value: 0.0, op_advantage: 1.0, advantage: -3.0 };
+        let (_, measures) = differentiate((&learner.policy, &episodes), &settings, target);
+        assert_close(&[measures.policy_loss], &[-gains], 1e-4, ratio);
+    }
+}
+
+#[test]
+fn value_clipping_takes_the_larger_error() {
+    let (learner, mut episodes) = ragged();
+    // The critic now seems to have risen by 1, which clipping cuts to a quarter.
+    episodes.iter_mut().flat_map(|episode| &mut episode.steps).for_each(|step| step.estimate.value -= 1.0);
+    for (value_clip, rise, error) in [(None, 3.0, 2.0_f32), (Some(0.25), 3.0, 2.75), (Some(0.25), -3.0, 4.0)]
+    {
+        let target = |step: &Step| Target { value: step.estimate.value + rise, ..Target::default() };
+        let (_, measures) =
+            differentiate((&learner.policy, &episodes), &Ppo { value_clip, ..settings() }, target);
+        assert_close(&[measures.value_loss], &[0.5 * error * error], 1e-4, (value_clip, rise));
+    }
+}
+
+#[test]
+fn the_entropy_bonus_pulls_towards_uniform_by_each_heads_weight() {
+    let ((mut learner, episodes), settings) = (ragged(), Ppo { value_weight: 0.0, ..settings() });
+    let bonus = |policy: &Policy| {
+        let (gradient, measures) = differentiate((policy, &episodes), &settings, |_| Target::default());
+        let entropy = measures.samples.iter().map(|sample| sample.entropy).sum::<f32>();
+        (gradient, entropy / measures.samples.len() as f32)
+    };
+    let ((gradient, before), mut stepped) = (bonus(&learner.policy), learner.clone().policy);
+    let plain = gradient.values().to_vec();
+    Adam::new(plain.len()).step(&mut stepped, gradient, 1e-4, 1e9);
+    assert!(bonus(&stepped).1 > before);
+
+    learner.policy.spec.heads.iter_mut().for_each(|head| head.entropy_weight = 1.5);
+    let scaled: Vec<f32> = plain.iter().map(|value| 1.5 * value).collect();
+    assert_close(bonus(&learner.policy).0.values(), &scaled, 1e-3, "weighted");
+
+    let uniform = bonus(&super::learner(learner.policy.spec.clone(), 1).policy).1;
+    assert_close(&[uniform], &[1.0], 1e-3, "entropy as a share of its most");
+}
+
+#[test]
+fn the_entropy_bonus_anneals_to_its_floor() {
+    let (mut learner, episodes) = ragged();
+    let settings =
+        Ppo { entropy: 0.5, entropy_floor: 0.1, entropy_anneal_updates: Some(4), passes: 1, ..settings() };
+    let weights = [(); 5].map(|()| update(&mut learner, &episodes[..2], &settings).entropy_weight);
+    assert_close(&weights, &[0.4, 0.3, 0.2, 0.1, 0.1], 1e-6, "from the second update");
+}
+
+#[test]
+fn an_update_stops_at_one_and_a_half_times_the_target_kl() {
+    let (learner, episodes) = ragged();
+    let report = |target_kl| {
+        update(&mut learner.clone(), &episodes, &Ppo { target_kl, passes: 2, minibatches: 1, ..settings() })
+    };
+    // The first of the two minibatches has none.
+    let kl = 2.0 * f64::from(report(1e3).approx_kl);
+    assert_eq!([1.45, 1.55].map(|times| report(kl / times).optimizer_steps), [2, 1]);
+}
+
+#[test]
+fn adam_corrects_both_moments_and_clips() {
+    let mut learner = learner(spec(1, &[2]), 1);
+    let before = values(&learner);
+    let (mut adam, root) = (Adam::new(before.len()), (before.len() as f64).sqrt());
+    // The first is clipped to 3.
+    for gradient in [30.0, -1.0] {
+        adam.step(&mut learner.policy, Gradient::sum(vec![vec![gradient; before.len()]]), 0.1, 3.0 * root);
+    }
+    let falls: Vec<f32> = before.iter().zip(values(&learner)).map(|(before, after)| before - after).collect();
+    assert_close(&falls, &vec![0.1 * 1.400_22; before.len()], 1e-3, "two steps");
+}
+
+#[test]
+fn the_expected_value_weighs_each_op_by_its_probability() {
+    let policy = ragged().0.policy;
+    let streams = (0..64).map(|env| Key { env, ..Key::default() }.stream(Purpose::Actions)).collect();
+    let inputs =
+        Inputs { observations: &[0.5; 128], tokens: &[], mask: &|_, head, _| (head == 0).then_some(0b11) };
+    let draws = Actor::new(&policy, streams, false).act(&policy, &inputs).unwrap();
+    let [first, second] =
+        [0, 1].map(|op| draws.iter().find(|draw| draw.choices[0] == op).unwrap().estimate.value);
+    let share = draws[0].probabilities[0][0];
+    assert!(((share - 0.5) * (first - second)).abs() > 1e-3, "a plain mean would pass");
+    assert_close(&[draws[0].estimate.expected_value], &[share * first + (1.0 - share) * second], 1e-5, "V");
+}
+
+#[test]
+fn an_episode_is_no_part_of_its_own_baseline() {
+    let alone = &ragged().1[..1];
+    let [with, without] =
+        [true, false].map(|peer_baseline| targets(alone, &Ppo { peer_baseline, ..settings() }));
+    assert_eq!(with, without);
+}
