@@ -96,11 +96,8 @@ impl Model<'_> {
                 part.plan.parameters()
             )
         });
-        let grown = self.network.seeds.len();
-        [format!("the network is a host of {} parameters and {grown} seeds", self.host().plan.parameters())]
-            .into_iter()
-            .chain(seeds)
-            .collect()
+        let host = format!("the host has {} parameters", self.host().plan.parameters());
+        [host].into_iter().chain(seeds).collect()
     }
 
     fn architecture(&self) -> Value {
