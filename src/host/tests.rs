@@ -186,6 +186,8 @@ struct Case {
     blueprint: Blueprint,
     blend: String,
     optimizer: String,
+    /// Added to the phase of the starting weights.
+    shift: f64,
     losses: Vec<f32>,
     gradient_norms: Vec<f32>,
     changes: Vec<f32>,
@@ -223,8 +225,8 @@ fn outputs_gradients_and_steps_match_pytorch() {
         let (blend, role) =
             ron::from_str(&case.blend).map_or((Blend::Add, Role::Isolated), |blend| (blend, Role::Blended));
         let mut networks = [network(&trainer, 0, &[(0, case.blueprint, blend, role, 0.7)])];
-        let start = |weights: &Weights, phase| {
-            wave(weights.values.len(), phase).map(|value| 0.4 * value).collect::<Vec<_>>()
+        let start = |weights: &Weights, phase: f64| {
+            wave(weights.values.len(), phase + case.shift).map(|value| 0.4 * value).collect::<Vec<_>>()
         };
         let starts = [start(&networks[0].host, 0.5), start(&networks[0].seeds[0].weights, 1.0)];
         [networks[0].host.values, networks[0].seeds[0].weights.values] = starts.clone();
