@@ -46,7 +46,7 @@ impl Trainer {
     pub fn new(scene: &Scene, data: Arc<Dataset>, devices: Devices, stop: Stop) -> Result<Self> {
         let catalog = Catalog::new(scene, &data.outline());
         let own_kernels = devices.is_cpu() && scene.engine.kernels == Kernels::Auto && !scene.engine.amp;
-        let backend = match lanes::detect().filter(|_| own_kernels) {
+        let backend = match Cpu::available().next().filter(|_| own_kernels) {
             Some(cpu) => Backend::Lanes(cpu),
             None => Backend::Stacked(
                 devices.list().iter().map(|&device| Resident::new(&data, device)).collect::<Result<_>>()?,
@@ -77,6 +77,11 @@ impl Trainer {
         })
     }
 
+    #[cfg(test)]
+    pub(super) fn on(self, cpu: Cpu) -> Self {
+        Self { backend: Arc::new(Backend::Lanes(cpu)), ..self }
+    }
+
     /// The index, among the devices, of the one that trains `env`.
     pub fn device_of(&self, env: usize) -> usize {
         (self.first_turn + env / self.cohort) % self.devices.list().len()
@@ -84,7 +89,7 @@ impl Trainer {
 
     pub fn kernels(&self) -> &'static str {
         match *self.backend {
-            Backend::Lanes(_) => lanes::NAME,
+            Backend::Lanes(cpu) => cpu.name(),
             Backend::Stacked(_) => "libtorch",
         }
     }
@@ -110,10 +115,10 @@ impl Trainer {
         match &*self.backend {
             Backend::Lanes(cpu) => {
                 for window in picks.chunks(self.window(self.batch_size)) {
-                    let batches = lanes::lay_out(*cpu, &self.data, Part::Train, window, self.batch_size);
+                    let batches = cpu.lay_out(&self.data, Part::Train, window, self.batch_size);
                     self.cohorts(&mut jobs).into_par_iter().with_max_len(1).try_for_each(|cohort| {
                         cohort.iter_mut().try_for_each(|(network, report)| {
-                            lanes::train(*cpu, self, network, &batches, rule, report)
+                            cpu.train(self, network, &batches, rule, report)
                         })
                     })?;
                 }
@@ -144,11 +149,11 @@ impl Trainer {
             Backend::Lanes(cpu) => {
                 let picks: Vec<Pick> = (0..self.data.part(part).len()).map(Pick::plain).collect();
                 for window in picks.chunks(self.window(lanes::LANES)) {
-                    let batches = lanes::lay_out(*cpu, &self.data, part, window, lanes::LANES);
+                    let batches = cpu.lay_out(&self.data, part, window, lanes::LANES);
                     self.cohorts(&mut jobs).into_par_iter().with_max_len(1).try_for_each(|cohort| {
-                        cohort.iter_mut().try_for_each(|(network, tallies)| {
-                            lanes::evaluate(*cpu, self, network, &batches, tallies)
-                        })
+                        cohort
+                            .iter_mut()
+                            .try_for_each(|(network, tallies)| cpu.evaluate(self, network, &batches, tallies))
                     })?;
                 }
             }

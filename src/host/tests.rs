@@ -272,19 +272,38 @@ fn outputs_gradients_and_steps_match_pytorch() {
     }
 }
 
+/// Hosts that reach every tile size and edge of our kernels.
+const SHAPES: [&[&str]; 6] = [
+    &[],
+    &TEXT,
+    &[TEXT[0], "host=Transformer(dim: 20, layers: 3, heads: 5, context: 13)", "training.batch_size=19"],
+    &["host=Cnn(widths: [1, 2, 4], kernel: 1)", "training.batch_size=35", "data.augment=true"],
+    &["host=Cnn(widths: [8, 16, 32], kernel: 3)", "training.batch_size=7"],
+    &[
+        "host=Cnn(widths: [3, 7, 5, 2, 9], kernel: 5)",
+        r#"slots=[(name: "a", block: 0, before_pool: true), (name: "b", block: 0), (name: "c", block: 0), (name: "d", block: 4)]"#,
+    ],
+];
+
 #[test]
 fn our_kernels_match_libtorch_forward_and_backward() {
-    let odd_slots = r#"slots=[(name: "a", block: 0, before_pool: true), (name: "b", block: 0), (name: "c", block: 0), (name: "d", block: 4)]"#;
-    let shapes: [&[&str]; 6] = [
-        &[],
-        &TEXT,
-        &[TEXT[0], "host=Transformer(dim: 20, layers: 3, heads: 5, context: 13)", "training.batch_size=19"],
-        &["host=Cnn(widths: [1, 2, 4], kernel: 1)", "training.batch_size=35", "data.augment=true"],
-        &["host=Cnn(widths: [8, 16, 32], kernel: 3)", "training.batch_size=7"],
-        &["host=Cnn(widths: [3, 7, 5, 2, 9], kernel: 5)", odd_slots],
-    ];
-    for shape in shapes {
+    for shape in SHAPES {
         assert_agree(shape, (BACKENDS[0], Devices::cpu()), (BACKENDS[1], Devices::cpu()), 2e-4);
+    }
+}
+
+#[test]
+fn avx512_and_avx2_give_the_same_bits() {
+    let [wide, narrow] = lanes::Cpu::available().collect::<Vec<_>>()[..] else {
+        return outside::say_skipped("it needs AVX-512");
+    };
+    for shape in SHAPES {
+        let scene = scene(&[&["envs=22", "training.batches_per_epoch=2"], shape].concat());
+        let [wide, narrow] = [wide, narrow].map(|cpu| {
+            let trainer = testing::trainer(&scene).on(cpu);
+            figures(&trainer, &scene, mixed(&trainer, &scene))
+        });
+        assert!(wide == narrow, "{shape:?}");
     }
 }
 

@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::vector::{Cpu, Lanes, Maps, relu, splat, through_relu};
+use super::vector::{Lanes, Maps, relu, splat, through_relu};
 use crate::data::Shape;
 use crate::host::NORM_EPSILON;
 
@@ -70,8 +70,8 @@ pub(super) struct Affine<'a> {
 
 /// Normalises by the batch's statistics, and moves `running` (means, then variances) towards them.
 #[simd]
-pub(super) fn train(
-    cpu: Cpu,
+pub(super) fn train<S: Simd>(
+    cpu: S,
     x: &Maps,
     shape: Shape,
     affine: Affine,
@@ -142,8 +142,8 @@ pub(super) fn train(
 
 /// Turns `x`, the layer's input, into its gradient. `gradient` takes the scale's, then the shift's.
 #[simd]
-pub(super) fn backward(
-    cpu: Cpu,
+pub(super) fn backward<S: Simd>(
+    cpu: S,
     x: &mut Maps,
     y: &Maps,
     mut dy: Maps,
@@ -210,21 +210,21 @@ pub(super) fn backward(
 }
 
 /// Normalises by the `running` statistics.
-pub(super) fn infer(cpu: Cpu, x: &Maps, shape: Shape, affine: Affine, running: &[f32]) -> Maps {
+pub(super) fn infer<S: Simd>(cpu: S, x: &Maps, shape: Shape, affine: Affine, running: &[f32]) -> Maps {
     let line = |index: usize| {
         let slope = affine.scale[index] / (running[shape.channels + index] + NORM_EPSILON).sqrt();
         (slope, affine.shift[index] - slope * running[index])
     };
-    pool::<true>(cpu, x, shape, &(0..shape.channels).map(line).collect::<Vec<_>>())
+    pool::<S, true>(cpu, x, shape, &(0..shape.channels).map(line).collect::<Vec<_>>())
 }
 
-pub(super) fn max_pool(cpu: Cpu, x: &Maps, shape: Shape) -> Maps {
-    pool::<false>(cpu, x, shape, &vec![(1.0, 0.0); shape.channels])
+pub(super) fn max_pool<S: Simd>(cpu: S, x: &Maps, shape: Shape) -> Maps {
+    pool::<S, false>(cpu, x, shape, &vec![(1.0, 0.0); shape.channels])
 }
 
 /// The largest of `slope * x + intercept` in each window, with each channel's own line.
 #[simd]
-fn pool<const RELU: bool>(cpu: Cpu, x: &Maps, shape: Shape, lines: &[(f32, f32)]) -> Maps {
+fn pool<S: Simd, const RELU: bool>(cpu: S, x: &Maps, shape: Shape, lines: &[(f32, f32)]) -> Maps {
     let mut y = x.reshaped(shape);
     for (input, output) in x.blocks().zip(y.blocks_mut()) {
         for row in 0..shape.height {
@@ -250,7 +250,7 @@ fn pool<const RELU: bool>(cpu: Cpu, x: &Maps, shape: Shape, lines: &[(f32, f32)]
 }
 
 #[simd]
-pub(super) fn max_pool_backward(cpu: Cpu, x: &Maps, y: &Maps, dy: &Maps) -> Maps {
+pub(super) fn max_pool_backward<S: Simd>(cpu: S, x: &Maps, y: &Maps, dy: &Maps) -> Maps {
     let mut dx = x.reshaped(x.shape);
     for ((input, dx), (best, dy)) in x.blocks().zip(dx.blocks_mut()).zip(y.blocks().zip(dy.blocks())) {
         for row in 0..y.shape.height {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::vector::{Cpu, HalfVector, Lanes, Maps, Vector, splat};
+use super::vector::{HalfVector, LANES, Lanes, Maps, Vector, splat};
 use crate::data::Shape;
 
 /// Cuts `0..length` into tiles of the `sizes`, largest first, as (start, size). The last size is 1.
@@ -18,8 +18,10 @@ fn tiles(length: usize, sizes: &'static [usize]) -> impl Iterator<Item = (usize,
     })
 }
 
-/// Output channels that are computed together; four fill eight AVX2 registers.
-const OUTPUT_TILES: &[usize] = &[4, 2, 1];
+/// How many output channels are computed together. The most fill eight registers, on AVX-512 or AVX2.
+const fn output_tiles<S: Simd>() -> &'static [usize] {
+    if S::f32s::LEN == LANES { &[8, 4, 2, 1] } else { &[4, 2, 1] }
+}
 
 /// The taps of a `kernel` centred on `at` that fall inside `0..length`.
 #[inline(always)]
@@ -37,22 +39,22 @@ pub(super) struct Filter {
 
 impl Filter {
     /// From [outputs, inputs, kernel, kernel].
-    pub fn new(weights: &[f32], outputs: usize, kernel: usize) -> Self {
+    pub fn new<S: Simd>(weights: &[f32], outputs: usize, kernel: usize) -> Self {
         let (area, inputs) = (kernel * kernel, weights.len() / (outputs * kernel * kernel));
-        Self::pack(outputs, inputs, kernel, |output, input, tap| {
+        Self::pack::<S>(outputs, inputs, kernel, |output, input, tap| {
             weights[(output * inputs + input) * area + tap]
         })
     }
 
     /// The filter that takes the output's gradient to the input's.
-    pub fn reversed(weights: &[f32], inputs: usize, kernel: usize) -> Self {
+    pub fn reversed<S: Simd>(weights: &[f32], inputs: usize, kernel: usize) -> Self {
         let (area, outputs) = (kernel * kernel, weights.len() / (inputs * kernel * kernel));
-        Self::pack(inputs, outputs, kernel, |input, output, tap| {
+        Self::pack::<S>(inputs, outputs, kernel, |input, output, tap| {
             weights[(output * inputs + input) * area + area - 1 - tap]
         })
     }
 
-    fn pack(
+    fn pack<S: Simd>(
         outputs: usize,
         inputs: usize,
         kernel: usize,
@@ -60,7 +62,7 @@ impl Filter {
     ) -> Self {
         let per_output = inputs * kernel * kernel;
         let mut weights = vec![0.0; outputs * per_output];
-        for (first, size) in tiles(outputs, OUTPUT_TILES) {
+        for (first, size) in tiles(outputs, output_tiles::<S>()) {
             let tile = &mut weights[first * per_output..][..size * per_output];
             for (tap, of_tap) in tile.chunks_exact_mut(inputs * size).enumerate() {
                 for output in 0..size {
@@ -74,7 +76,7 @@ impl Filter {
     }
 }
 
-pub(super) fn convolve(cpu: Cpu, x: &Maps, filter: &Filter) -> Maps {
+pub(super) fn convolve<S: Simd>(cpu: S, x: &Maps, filter: &Filter) -> Maps {
     let Filter { outputs, kernel, .. } = *filter;
     let mut y = x.reshaped(x.shape.with_channels(outputs));
     let per_output = x.shape.channels * kernel * kernel;
@@ -82,13 +84,14 @@ pub(super) fn convolve(cpu: Cpu, x: &Maps, filter: &Filter) -> Maps {
     let band = (256 / (x.shape.width * x.shape.channels.max(outputs))).max(1);
     for (input, output) in x.blocks().zip(y.blocks_mut()) {
         for (index, output) in output.chunks_mut(band * x.shape.width * outputs).enumerate() {
-            for (first, size) in tiles(outputs, OUTPUT_TILES) {
+            for (first, size) in tiles(outputs, output_tiles::<S>()) {
                 let weights = &filter.weights[first * per_output..][..size * per_output];
                 let job = Band { input, shape: x.shape, top: index * band, kernel, outputs, first };
                 match size {
-                    4 => convolve_band::<4>(cpu, &job, weights.as_chunks().0, output),
-                    2 => convolve_band::<2>(cpu, &job, weights.as_chunks().0, output),
-                    _ => convolve_band::<1>(cpu, &job, weights.as_chunks().0, output),
+                    8 => convolve_band::<S, 8>(cpu, &job, weights.as_chunks().0, output),
+                    4 => convolve_band::<S, 4>(cpu, &job, weights.as_chunks().0, output),
+                    2 => convolve_band::<S, 2>(cpu, &job, weights.as_chunks().0, output),
+                    _ => convolve_band::<S, 1>(cpu, &job, weights.as_chunks().0, output),
                 }
             }
         }
@@ -108,7 +111,12 @@ struct Band<'a> {
 }
 
 #[simd]
-fn convolve_band<const TILE: usize>(cpu: Cpu, band: &Band, weights: &[[f32; TILE]], output: &mut [Lanes]) {
+fn convolve_band<S: Simd, const TILE: usize>(
+    cpu: S,
+    band: &Band,
+    weights: &[[f32; TILE]],
+    output: &mut [Lanes],
+) {
     let Band { input, shape: Shape { height, width, channels }, top, kernel, outputs, first } = *band;
     if kernel == 1 {
         for (inputs, pixel) in
@@ -141,9 +149,9 @@ fn convolve_band<const TILE: usize>(cpu: Cpu, band: &Band, weights: &[[f32; TILE
 }
 
 #[inline(always)]
-fn accumulate<const TILE: usize>(
-    cpu: Cpu,
-    sums: &mut [Vector; TILE],
+fn accumulate<S: Simd, const TILE: usize>(
+    cpu: S,
+    sums: &mut [Vector<S>; TILE],
     inputs: &[Lanes],
     weights: &[[f32; TILE]],
 ) {
@@ -156,7 +164,7 @@ fn accumulate<const TILE: usize>(
 }
 
 #[inline(always)]
-fn store<const TILE: usize>(sums: [Vector; TILE], outputs: &mut [Lanes]) {
+fn store<S: Simd, const TILE: usize>(sums: [Vector<S>; TILE], outputs: &mut [Lanes]) {
     for (output, sum) in outputs[..TILE].iter_mut().zip(sums) {
         output.set(sum);
     }
@@ -164,7 +172,7 @@ fn store<const TILE: usize>(sums: [Vector; TILE], outputs: &mut [Lanes]) {
 
 /// Writes the gradient of the weights, as [outputs, inputs, kernel, kernel].
 #[simd]
-pub(super) fn weight_gradient(cpu: Cpu, x: &Maps, dy: &Maps, kernel: usize, gradient: &mut [f32]) {
+pub(super) fn weight_gradient<S: Simd>(cpu: S, x: &Maps, dy: &Maps, kernel: usize, gradient: &mut [f32]) {
     let (Shape { height, width, channels }, outputs, radius) = (x.shape, dy.shape.channels, kernel / 2);
     let run = kernel * channels;
     // [kernel row, kernel column and input, output], each still spread over eight lanes.
@@ -190,21 +198,21 @@ pub(super) fn weight_gradient(cpu: Cpu, x: &Maps, dy: &Maps, kernel: usize, grad
                 }
                 let input = &input[(rows.start + tap_row - radius) * stride..];
                 let dy = &dy[rows.start * width * outputs..rows.end * width * outputs];
-                for (first, tile) in tiles(outputs, OUTPUT_TILES) {
+                for (first, tile) in tiles(outputs, &[4, 2, 1]) {
                     for (start, length) in tiles(run, &[3, 2, 1]) {
                         let job =
                             Products { input: &input[start..], dy, stride, width, channels, outputs, first };
                         let sums = &mut sums[start * outputs + first..];
                         match (length, tile) {
-                            (3, 4) => sum_products::<3, 4>(cpu, &job, sums),
-                            (3, 2) => sum_products::<3, 2>(cpu, &job, sums),
-                            (3, _) => sum_products::<3, 1>(cpu, &job, sums),
-                            (2, 4) => sum_products::<2, 4>(cpu, &job, sums),
-                            (2, 2) => sum_products::<2, 2>(cpu, &job, sums),
-                            (2, _) => sum_products::<2, 1>(cpu, &job, sums),
-                            (_, 4) => sum_products::<1, 4>(cpu, &job, sums),
-                            (_, 2) => sum_products::<1, 2>(cpu, &job, sums),
-                            (_, _) => sum_products::<1, 1>(cpu, &job, sums),
+                            (3, 4) => sum_products::<S, 3, 4>(cpu, &job, sums),
+                            (3, 2) => sum_products::<S, 3, 2>(cpu, &job, sums),
+                            (3, _) => sum_products::<S, 3, 1>(cpu, &job, sums),
+                            (2, 4) => sum_products::<S, 2, 4>(cpu, &job, sums),
+                            (2, 2) => sum_products::<S, 2, 2>(cpu, &job, sums),
+                            (2, _) => sum_products::<S, 2, 1>(cpu, &job, sums),
+                            (_, 4) => sum_products::<S, 1, 4>(cpu, &job, sums),
+                            (_, 2) => sum_products::<S, 1, 2>(cpu, &job, sums),
+                            (_, _) => sum_products::<S, 1, 1>(cpu, &job, sums),
                         }
                     }
                 }
@@ -233,10 +241,10 @@ struct Products<'a> {
 }
 
 #[simd]
-fn sum_products<const INPUTS: usize, const OUTPUTS: usize>(
-    cpu: Cpu,
+fn sum_products<S: Simd, const INPUTS: usize, const OUTPUTS: usize>(
+    cpu: S,
     job: &Products,
-    totals: &mut [HalfVector],
+    totals: &mut [HalfVector<S>],
 ) {
     let Products { input, dy, stride, width, channels, outputs, first } = *job;
     let mut sums = [[HalfVector::splat(cpu, 0.0); OUTPUTS]; INPUTS];
@@ -277,7 +285,7 @@ fn for_neighbours(shape: Shape, y: usize, x: usize, mut visit: impl FnMut(usize,
 
 /// `reversed` takes the output's gradient to the input's.
 #[simd]
-pub(super) fn depthwise(cpu: Cpu, x: &Maps, weights: &[f32], reversed: bool) -> Maps {
+pub(super) fn depthwise<S: Simd>(cpu: S, x: &Maps, weights: &[f32], reversed: bool) -> Maps {
     let (shape, weights) = (x.shape, weights.as_chunks::<9>().0);
     let mut y = x.reshaped(shape).zeroed();
     for (input, output) in x.blocks().zip(y.blocks_mut()) {
@@ -302,7 +310,7 @@ pub(super) fn depthwise(cpu: Cpu, x: &Maps, weights: &[f32], reversed: bool) -> 
 }
 
 #[simd]
-pub(super) fn depthwise_weight_gradient(cpu: Cpu, x: &Maps, dy: &Maps, gradient: &mut [f32]) {
+pub(super) fn depthwise_weight_gradient<S: Simd>(cpu: S, x: &Maps, dy: &Maps, gradient: &mut [f32]) {
     let shape = x.shape;
     let mut sums = vec![[Lanes::default(); 9]; shape.channels];
     for (input, dy) in x.blocks().zip(dy.blocks()) {

@@ -5,12 +5,12 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
 use super::batch_norm::Affine;
-use super::vector::{Cpu, Lanes, Maps, Vector, relu, splat, through_relu};
+use super::vector::{Lanes, Maps, Vector, relu, splat, through_relu};
 use crate::host::NORM_EPSILON;
 
 /// The mean of `term` over `values`, in four sums so that additions overlap.
 #[inline(always)]
-fn mean_of(cpu: Cpu, values: &[Lanes], term: impl Fn(Vector) -> Vector) -> Vector {
+fn mean_of<S: Simd>(cpu: S, values: &[Lanes], term: impl Fn(Vector<S>) -> Vector<S>) -> Vector<S> {
     let (fours, rest) = values.as_chunks::<4>();
     let mut sums = [splat(cpu, 0.0); 4];
     for four in fours {
@@ -26,8 +26,8 @@ fn mean_of(cpu: Cpu, values: &[Lanes], term: impl Fn(Vector) -> Vector) -> Vecto
 
 /// Also returns each group's mean and inverse deviation. A group is `group` values in a row.
 #[simd]
-pub(super) fn forward(
-    cpu: Cpu,
+pub(super) fn forward<S: Simd>(
+    cpu: S,
     x: &Maps,
     group: usize,
     affine: Affine,
@@ -67,8 +67,8 @@ pub(super) fn forward(
 /// Turns `dy` into the input's gradient. `rectified` is the output, if a ReLU made it. `gradient`
 /// takes the scale's, then the shift's.
 #[simd]
-pub(super) fn backward(
-    cpu: Cpu,
+pub(super) fn backward<S: Simd>(
+    cpu: S,
     x: &Maps,
     rectified: Option<&Maps>,
     dy: &mut Maps,

@@ -6,6 +6,7 @@
 
 mod batch_norm;
 mod conv;
+mod cpu;
 mod group_norm;
 mod module;
 mod pointwise;
@@ -16,8 +17,9 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use rayon::prelude::*;
 
+pub(super) use self::cpu::Cpu;
 use self::module::{Module, Statistics, Wanted};
-pub(super) use self::vector::{Cpu, LANES, NAME, detect};
+pub(super) use self::vector::LANES;
 use self::vector::{Lanes, Maps};
 use super::counterfactual::{Piecewise, run_passes};
 use super::{Catalog, Network, Pass, Role, StepRule, Tally, Trained, Trainer, Weights};
@@ -31,7 +33,7 @@ pub(super) struct Batch {
 }
 
 /// Lays `picks` out as batches of `size`; the last may be short.
-pub(super) fn lay_out(cpu: Cpu, data: &Dataset, part: Part, picks: &[Pick], size: usize) -> Vec<Batch> {
+fn lay_out<S: Simd>(cpu: S, data: &Dataset, part: Part, picks: &[Pick], size: usize) -> Vec<Batch> {
     // Allocated on this thread, which will also drop them, so that its spare buffers serve again.
     let blank = |picks: &[Pick]| Batch {
         inputs: Maps::scratch(data.shape, picks.len()),
@@ -49,8 +51,8 @@ pub(super) fn lay_out(cpu: Cpu, data: &Dataset, part: Part, picks: &[Pick], size
 }
 
 #[simd]
-fn fill_block(
-    cpu: Cpu,
+fn fill_block<S: Simd>(
+    cpu: S,
     data: &Dataset,
     part: Part,
     picks: &[Pick],
@@ -91,8 +93,8 @@ fn fill_block(
 }
 
 /// Steps `network` through `batches`. Adds their losses to `report`, and gives it the last one's norms.
-pub(super) fn train(
-    cpu: Cpu,
+fn train<S: Simd>(
+    cpu: S,
     trainer: &Trainer,
     network: &mut Network<&mut Weights>,
     batches: &[Batch],
@@ -129,8 +131,8 @@ struct Gradients {
 }
 
 /// One batch forward and backward. Returns its mean loss.
-fn differentiate(
-    cpu: Cpu,
+fn differentiate<S: Simd>(
+    cpu: S,
     catalog: &Catalog,
     network: &mut Network<&mut Weights>,
     batch: &Batch,
@@ -195,15 +197,15 @@ fn differentiate(
 }
 
 /// A network ready to be evaluated.
-struct Fixed<'a> {
-    cpu: Cpu,
-    host: Module<'a>,
+struct Fixed<'a, S> {
+    cpu: S,
+    host: Module<'a, S>,
     statistics: &'a [f32],
     /// By slot, with alpha.
-    seeds: Vec<Option<(Module<'a>, f32)>>,
+    seeds: Vec<Option<(Module<'a, S>, f32)>>,
 }
 
-impl Piecewise for Fixed<'_> {
+impl<S: Simd> Piecewise for Fixed<'_, S> {
     type Features = Maps;
 
     fn slots(&self) -> usize {
@@ -222,8 +224,8 @@ impl Piecewise for Fixed<'_> {
 }
 
 /// Adds each pass's results on `batches` to its tally.
-pub(super) fn evaluate(
-    cpu: Cpu,
+fn evaluate<S: Simd>(
+    cpu: S,
     trainer: &Trainer,
     network: &Network<&Weights>,
     batches: &[Batch],

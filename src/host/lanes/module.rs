@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::batch_norm::{self, Affine};
 use super::conv::{self, Filter};
-use super::vector::{self, Cpu, Lanes, Maps};
+use super::vector::{self, Lanes, Maps};
 use super::{group_norm, pointwise, tokens};
 use crate::host::plan::{Layer, Node, Plan, Segment, TensorId, ValueId};
 
@@ -51,20 +51,20 @@ pub(super) struct Wanted {
 }
 
 /// A plan with its parameters, ready to run.
-pub(super) struct Module<'a> {
-    cpu: Cpu,
+pub(super) struct Module<'a, S> {
+    cpu: S,
     plan: &'a Plan,
     values: &'a [f32],
     /// By tensor; empty unless it is a convolution's.
     filters: Vec<Filter>,
 }
 
-impl<'a> Module<'a> {
-    pub fn new(cpu: Cpu, plan: &'a Plan, values: &'a [f32]) -> Self {
+impl<'a, S: Simd> Module<'a, S> {
+    pub fn new(cpu: S, plan: &'a Plan, values: &'a [f32]) -> Self {
         let mut filters: Vec<_> = plan.tensors.iter().map(|_| Filter::default()).collect();
         for node in plan.nodes() {
             if let Layer::Conv { weight, kernel } = node.layer {
-                filters[weight] = Filter::new(&values[plan.range(weight)], node.shape.channels, kernel);
+                filters[weight] = Filter::new::<S>(&values[plan.range(weight)], node.shape.channels, kernel);
             }
         }
         Self { cpu, plan, values, filters }
@@ -209,7 +209,7 @@ impl<'a> Module<'a> {
                         conv::convolve(
                             cpu,
                             &dy,
-                            &Filter::reversed(self.tensor(weight), x.shape.channels, kernel),
+                            &Filter::reversed::<S>(self.tensor(weight), x.shape.channels, kernel),
                         )
                     });
                     continue;

@@ -3,13 +3,13 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::vector::{Cpu, LANES, Lanes, Maps, Vector, exp, splat};
+use super::vector::{LANES, Lanes, Maps, Vector, exp, splat};
 use crate::data::Shape;
 use crate::host::Tally;
 
 /// `function` must be `#[inline(always)]`, here and below, to be compiled for the CPU's features.
 #[simd]
-pub(super) fn map(cpu: Cpu, x: &Maps, function: impl Fn(Vector) -> Vector) -> Maps {
+pub(super) fn map<S: Simd>(cpu: S, x: &Maps, function: impl Fn(Vector<S>) -> Vector<S>) -> Maps {
     let mut y = x.reshaped(x.shape);
     for (y, x) in y.iter_mut().zip(x.iter()) {
         y.set(function(x.get(cpu)));
@@ -19,11 +19,11 @@ pub(super) fn map(cpu: Cpu, x: &Maps, function: impl Fn(Vector) -> Vector) -> Ma
 
 /// Replaces each value of `x` by `function` of it and of `other`'s.
 #[simd]
-pub(super) fn update(
-    cpu: Cpu,
+pub(super) fn update<S: Simd>(
+    cpu: S,
     mut x: Maps,
     other: &Maps,
-    function: impl Fn(Vector, Vector) -> Vector,
+    function: impl Fn(Vector<S>, Vector<S>) -> Vector<S>,
 ) -> Maps {
     for (x, other) in x.iter_mut().zip(other.iter()) {
         x.set(function(x.get(cpu), other.get(cpu)));
@@ -31,7 +31,7 @@ pub(super) fn update(
     x
 }
 
-pub(super) fn scaled(cpu: Cpu, x: &Maps, factor: f32) -> Maps {
+pub(super) fn scaled<S: Simd>(cpu: S, x: &Maps, factor: f32) -> Maps {
     map(
         cpu,
         x,
@@ -41,7 +41,7 @@ pub(super) fn scaled(cpu: Cpu, x: &Maps, factor: f32) -> Maps {
 }
 
 /// `factor * x + other`, in `x`'s place.
-pub(super) fn scale_and_add(cpu: Cpu, x: Maps, factor: f32, other: &Maps) -> Maps {
+pub(super) fn scale_and_add<S: Simd>(cpu: S, x: Maps, factor: f32, other: &Maps) -> Maps {
     update(
         cpu,
         x,
@@ -52,7 +52,7 @@ pub(super) fn scale_and_add(cpu: Cpu, x: Maps, factor: f32, other: &Maps) -> Map
 }
 
 #[simd]
-pub(super) fn dot(cpu: Cpu, a: &Maps, b: &Maps) -> f32 {
+pub(super) fn dot<S: Simd>(cpu: S, a: &Maps, b: &Maps) -> f32 {
     let mut sum = splat(cpu, 0.0);
     for (a, b) in a.iter().zip(b.iter()) {
         sum = a.get(cpu).mul_add(b.get(cpu), sum);
@@ -79,7 +79,7 @@ fn for_broadcast(whole: &Maps, part: Shape, mut visit: impl FnMut(usize, usize))
 
 /// `x` times `other`, which is broadcast.
 #[simd]
-pub(super) fn multiply(cpu: Cpu, x: &Maps, other: &Maps) -> Maps {
+pub(super) fn multiply<S: Simd>(cpu: S, x: &Maps, other: &Maps) -> Maps {
     let mut y = x.reshaped(x.shape);
     let (product, whole, part) = (&mut *y, &**x, &**other);
     for_broadcast(
@@ -93,7 +93,7 @@ pub(super) fn multiply(cpu: Cpu, x: &Maps, other: &Maps) -> Maps {
 
 /// `a` times `b`, summed down to `shape`.
 #[simd]
-pub(super) fn multiply_down(cpu: Cpu, a: &Maps, b: &Maps, shape: Shape) -> Maps {
+pub(super) fn multiply_down<S: Simd>(cpu: S, a: &Maps, b: &Maps, shape: Shape) -> Maps {
     let mut y = a.reshaped(shape).zeroed();
     let (sums, first, second) = (&mut *y, &**a, &**b);
     for_broadcast(
@@ -106,7 +106,7 @@ pub(super) fn multiply_down(cpu: Cpu, a: &Maps, b: &Maps, shape: Shape) -> Maps 
 }
 
 #[simd]
-pub(super) fn mean(cpu: Cpu, x: &Maps, shape: Shape) -> Maps {
+pub(super) fn mean<S: Simd>(cpu: S, x: &Maps, shape: Shape) -> Maps {
     let (mut y, share) = (x.reshaped(shape), (x.shape.pixels() as f32).recip());
     for (input, output) in x.blocks().zip(y.blocks_mut()) {
         for (channel, output) in output.iter_mut().enumerate() {
@@ -122,7 +122,7 @@ pub(super) fn mean(cpu: Cpu, x: &Maps, shape: Shape) -> Maps {
 }
 
 #[simd]
-pub(super) fn mean_backward(cpu: Cpu, dy: &Maps, shape: Shape) -> Maps {
+pub(super) fn mean_backward<S: Simd>(cpu: S, dy: &Maps, shape: Shape) -> Maps {
     let (mut dx, share) = (dy.reshaped(shape), (shape.pixels() as f32).recip());
     for (dx, dy) in dx.blocks_mut().zip(dy.blocks()) {
         for pixel in dx.chunks_exact_mut(shape.channels) {
@@ -135,7 +135,7 @@ pub(super) fn mean_backward(cpu: Cpu, dy: &Maps, shape: Shape) -> Maps {
 }
 
 #[simd]
-pub(super) fn add_bias(cpu: Cpu, x: &Maps, bias: &[f32]) -> Maps {
+pub(super) fn add_bias<S: Simd>(cpu: S, x: &Maps, bias: &[f32]) -> Maps {
     let mut y = x.reshaped(x.shape);
     for (y, x) in y.chunks_exact_mut(bias.len()).zip(x.chunks_exact(bias.len())) {
         for ((y, x), &bias) in y.iter_mut().zip(x).zip(bias) {
@@ -146,7 +146,7 @@ pub(super) fn add_bias(cpu: Cpu, x: &Maps, bias: &[f32]) -> Maps {
 }
 
 #[simd]
-pub(super) fn bias_gradient(cpu: Cpu, dy: &Maps, gradient: &mut [f32]) {
+pub(super) fn bias_gradient<S: Simd>(cpu: S, dy: &Maps, gradient: &mut [f32]) {
     let mut sums = vec![Lanes::default(); gradient.len()];
     for pixel in dy.chunks_exact(gradient.len()) {
         for (sum, dy) in sums.iter_mut().zip(pixel) {
@@ -163,8 +163,8 @@ pub(super) const NO_LABEL: f32 = -1.0;
 
 /// Scores `logits` against `labels`, and fills `gradient` with that of the mean cross-entropy.
 #[simd]
-pub(super) fn cross_entropy(
-    cpu: Cpu,
+pub(super) fn cross_entropy<S: Simd>(
+    cpu: S,
     logits: &Maps,
     labels: &Maps,
     mut gradient: Option<&mut Maps>,

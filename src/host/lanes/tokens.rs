@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::vector::{Cpu, Lanes, Maps, Vector, exp, splat};
+use super::vector::{Lanes, Maps, Vector, exp, splat};
 use crate::data::Shape;
 
 /// Each lane of `x` holds a token's number.
@@ -62,7 +62,7 @@ impl Head {
 }
 
 #[inline(always)]
-fn dot(cpu: Cpu, a: &[Lanes], b: &[Lanes]) -> Vector {
+fn dot<S: Simd>(cpu: S, a: &[Lanes], b: &[Lanes]) -> Vector<S> {
     let mut sum = splat(cpu, 0.0);
     for (a, b) in a.iter().zip(b) {
         sum = a.get(cpu).mul_add(b.get(cpu), sum);
@@ -71,7 +71,7 @@ fn dot(cpu: Cpu, a: &[Lanes], b: &[Lanes]) -> Vector {
 }
 
 #[inline(always)]
-fn add_scaled(cpu: Cpu, sums: &mut [Lanes], factor: Vector, values: &[Lanes]) {
+fn add_scaled<S: Simd>(cpu: S, sums: &mut [Lanes], factor: Vector<S>, values: &[Lanes]) {
     for (sum, value) in sums.iter_mut().zip(values) {
         sum.set(value.get(cpu).mul_add(factor, sum.get(cpu)));
     }
@@ -79,7 +79,7 @@ fn add_scaled(cpu: Cpu, sums: &mut [Lanes], factor: Vector, values: &[Lanes]) {
 
 /// Also returns the attention weights: [heads, tokens, window], of which early tokens use the start.
 #[simd]
-pub(super) fn attend(cpu: Cpu, x: &Maps, shape: Shape, heads: usize, window: usize) -> (Maps, Maps) {
+pub(super) fn attend<S: Simd>(cpu: S, x: &Maps, shape: Shape, heads: usize, window: usize) -> (Maps, Maps) {
     let (channels, size) = (shape.channels, shape.channels / heads);
     let scale = (size as f32).sqrt().recip();
     let mut y = x.reshaped(shape).zeroed();
@@ -112,7 +112,7 @@ pub(super) fn attend(cpu: Cpu, x: &Maps, shape: Shape, heads: usize, window: usi
 }
 
 #[simd]
-pub(super) fn attend_backward(cpu: Cpu, x: &Maps, weights: &Maps, dy: &Maps) -> Maps {
+pub(super) fn attend_backward<S: Simd>(cpu: S, x: &Maps, weights: &Maps, dy: &Maps) -> Maps {
     let Shape { height: heads, width: tokens, channels: window } = weights.shape;
     let (channels, size) = (dy.shape.channels, dy.shape.channels / heads);
     let scale = (size as f32).sqrt().recip();

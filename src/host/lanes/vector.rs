@@ -10,34 +10,8 @@ use crate::data::Shape;
 
 pub(in crate::host) const LANES: usize = 16;
 
-cfg_select! {
-    target_arch = "x86_64" => {
-        /// Proof that the CPU has the instructions that the kernels are compiled for.
-        pub(in crate::host) type Cpu = fearless_simd::Avx2;
-        pub(in crate::host) const NAME: &str = "avx2";
-        pub(in crate::host) fn detect() -> Option<Cpu> {
-            fearless_simd::Level::new().as_avx2()
-        }
-    }
-    target_arch = "aarch64" => {
-        /// Proof that the CPU has the instructions that the kernels are compiled for.
-        pub(in crate::host) type Cpu = fearless_simd::Neon;
-        pub(in crate::host) const NAME: &str = "neon";
-        pub(in crate::host) fn detect() -> Option<Cpu> {
-            fearless_simd::Level::new().as_neon()
-        }
-    }
-    _ => {
-        pub(in crate::host) type Cpu = fearless_simd::Fallback;
-        pub(in crate::host) const NAME: &str = "scalar";
-        pub(in crate::host) fn detect() -> Option<Cpu> {
-            None
-        }
-    }
-}
-
-pub(super) type Vector = f32x16<Cpu>;
-pub(super) type HalfVector = f32x8<Cpu>;
+pub(super) type Vector<S> = f32x16<S>;
+pub(super) type HalfVector<S> = f32x8<S>;
 
 /// One value of each of sixteen examples: a cache line.
 #[derive(Debug, Clone, Copy, Default)]
@@ -46,46 +20,46 @@ pub(in crate::host) struct Lanes(pub [f32; LANES]);
 
 impl Lanes {
     #[inline(always)]
-    pub(super) fn get(&self, cpu: Cpu) -> Vector {
+    pub(super) fn get<S: Simd>(&self, cpu: S) -> Vector<S> {
         Vector::load_array_ref(cpu, &self.0)
     }
 
     #[inline(always)]
-    pub(super) fn half(&self, cpu: Cpu, half: usize) -> HalfVector {
+    pub(super) fn half<S: Simd>(&self, cpu: S, half: usize) -> HalfVector<S> {
         HalfVector::from_slice(cpu, &self.0[half * LANES / 2..][..LANES / 2])
     }
 
     #[inline(always)]
-    pub(super) fn set(&mut self, value: Vector) {
+    pub(super) fn set(&mut self, value: Vector<impl Simd>) {
         value.store_array(&mut self.0);
     }
 
     #[inline(always)]
-    pub(super) fn add(&mut self, cpu: Cpu, value: Vector) {
+    pub(super) fn add<S: Simd>(&mut self, cpu: S, value: Vector<S>) {
         self.set(self.get(cpu) + value);
     }
 }
 
 #[inline(always)]
-pub(super) fn splat(cpu: Cpu, value: f32) -> Vector {
+pub(super) fn splat<S: Simd>(cpu: S, value: f32) -> Vector<S> {
     Vector::splat(cpu, value)
 }
 
 /// Keeps a NaN, so that divergence reaches the loss.
 #[inline(always)]
-pub(super) fn relu(cpu: Cpu, x: Vector) -> Vector {
+pub(super) fn relu<S: Simd>(cpu: S, x: Vector<S>) -> Vector<S> {
     x.simd_lt(0.0).select(splat(cpu, 0.0), x)
 }
 
 /// `gradient` where a ReLU's `output` is positive, else 0.
 #[inline(always)]
-pub(super) fn through_relu(cpu: Cpu, output: Vector, gradient: Vector) -> Vector {
+pub(super) fn through_relu<S: Simd>(cpu: S, output: Vector<S>, gradient: Vector<S>) -> Vector<S> {
     output.simd_le(0.0).select(splat(cpu, 0.0), gradient)
 }
 
 /// e^x to 2e-7 relative error, saturating near float32's ends: 2^n times a Taylor series of the rest.
 #[inline(always)]
-pub(super) fn exp(cpu: Cpu, x: Vector) -> Vector {
+pub(super) fn exp<S: Simd>(cpu: S, x: Vector<S>) -> Vector<S> {
     let x = x.simd_lt(-80.0).select(splat(cpu, -80.0), x.simd_gt(80.0).select(splat(cpu, 80.0), x));
     let n = (x * std::f32::consts::LOG2_E).round_ties_even();
     let rest = n.mul_add(-std::f32::consts::LN_2, x);
@@ -93,23 +67,23 @@ pub(super) fn exp(cpu: Cpu, x: Vector) -> Vector {
     for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
         series = series.mul_add(rest, coefficient);
     }
-    let power: Vector = ((n.to_int::<i32x16<Cpu>>() + 127) << 23).bitcast();
+    let power: Vector<S> = ((n.to_int::<i32x16<S>>() + 127) << 23).bitcast();
     series * power
 }
 
 #[inline(always)]
-pub(super) fn sigmoid(cpu: Cpu, x: Vector) -> Vector {
+pub(super) fn sigmoid<S: Simd>(cpu: S, x: Vector<S>) -> Vector<S> {
     splat(cpu, 1.0) / (exp(cpu, -x) + 1.0)
 }
 
 #[inline(always)]
-pub(super) fn tanh(cpu: Cpu, x: Vector) -> Vector {
+pub(super) fn tanh<S: Simd>(cpu: S, x: Vector<S>) -> Vector<S> {
     sigmoid(cpu, x + x).mul_add(2.0, -1.0)
 }
 
 /// The standard normal's distribution function, to 1e-7 (Abramowitz and Stegun, 26.2.17), and its density.
 #[inline(always)]
-pub(super) fn normal(cpu: Cpu, x: Vector) -> (Vector, Vector) {
+pub(super) fn normal<S: Simd>(cpu: S, x: Vector<S>) -> (Vector<S>, Vector<S>) {
     // Past 8 deviations the density would only make subnormal products, which are slow.
     let density = x.abs().simd_gt(8.0).select(splat(cpu, 0.0), exp(cpu, x * x * -0.5) * 0.398_942_3);
     let t = splat(cpu, 1.0) / x.abs().mul_add(0.231_641_9, 1.0);
