@@ -142,7 +142,7 @@ impl Trainee {
 
 impl Controller for Trainee {
     fn begin(&mut self, round: &Round) {
-        self.actor = Some(Actor::new(&self.learner.policy, round.streams(), false));
+        self.actor = Some(Actor::new(round.streams(), false));
     }
 
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
@@ -164,7 +164,7 @@ impl Learned {
 
 impl Controller for Learned {
     fn begin(&mut self, round: &Round) {
-        self.actor = Some(Actor::new(&self.policy, round.streams(), true));
+        self.actor = Some(Actor::new(round.streams(), true));
     }
 
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {

@@ -1,15 +1,12 @@
 //! Playing a policy: one batched query for each step of a round.
 
-use bevy_platform::cell::SyncCell;
 use rand::RngExt;
 use smallvec::smallvec;
-use tch::Tensor;
 
-use super::network::{Memory, Network};
+use super::player::Player;
 use super::{Estimate, PerHead, Policy};
 use crate::error::{Error, Result};
 use crate::random::Stream;
-use crate::tensor::{enter_cpu, read_back};
 
 /// What every episode sees at one step.
 pub(crate) struct Inputs<'a> {
@@ -33,30 +30,26 @@ pub(crate) struct Draw {
 
 /// The memory and the random stream of each episode of a round.
 pub(crate) struct Actor {
-    /// The network shares the policy's parameters.
-    state: SyncCell<(Network, Memory)>,
+    /// Made at the first step.
+    player: Option<Player>,
     streams: Vec<Stream>,
     /// Takes each head's likeliest choice instead of drawing.
     greedy: bool,
 }
 
 impl Actor {
-    pub fn new(policy: &Policy, streams: Vec<Stream>, greedy: bool) -> Self {
-        Self {
-            state: SyncCell::new((policy.network(), Memory::zeroed(streams.len(), policy.spec.width))),
-            streams,
-            greedy,
-        }
+    pub fn new(streams: Vec<Stream>, greedy: bool) -> Self {
+        Self { player: None, streams, greedy }
     }
 
     /// Draws the op, then each head that it uses from that op's mask, so every action is legal.
     pub fn act(&mut self, policy: &Policy, inputs: &Inputs) -> Result<Vec<Draw>> {
-        enter_cpu();
-        let (spec, episodes, (network, memory)) = (&policy.spec, self.streams.len(), self.state.get());
-        let observations =
-            Tensor::from_slice(&policy.normalizer.apply(inputs.observations)).view([episodes as i64, -1]);
-        let tokens = Tensor::from_slice(inputs.tokens).view([episodes as i64, spec.tokens as i64]);
-        let states = network.step(&observations, &tokens, memory);
+        let (spec, episodes) = (&policy.spec, self.streams.len());
+        let player = match &mut self.player {
+            Some(player) => player,
+            none => none.insert(Player::new(policy, episodes)?),
+        };
+        let states = player.step(&policy.normalizer.apply(inputs.observations), inputs.tokens);
         let heads = spec.heads.len();
         let estimate = Estimate { log_probs: smallvec![0.0; heads], ..Estimate::default() };
         let blank = Draw {
@@ -71,16 +64,8 @@ impl Actor {
                 Some((episode, (inputs.mask)(episode, head, usize::from(draws[episode].choices[0]))?))
             };
             let users: Vec<(usize, u64)> = (0..episodes).filter_map(mask).collect();
-            if users.is_empty() {
-                continue;
-            }
-            let rows =
-                Tensor::from_slice(&users.iter().map(|&(episode, _)| episode as i64).collect::<Vec<_>>());
-            let logits = read_back(&network.logits(
-                head,
-                &states.index_select(0, &rows),
-                users.iter().map(|&(episode, _)| &draws[episode].choices[..]),
-            ))?;
+            let rows = users.iter().map(|&(episode, _)| (episode, &draws[episode].choices[..]));
+            let logits = player.logits(head, &states, rows);
             for (&(episode, mask), logits) in users.iter().zip(logits.chunks_exact(head_spec.choices)) {
                 let fault =
                     |cause: &str| Error::Failure(format!("the policy's {} head {cause}", head_spec.name));
@@ -96,7 +81,7 @@ impl Actor {
                 draw.probabilities[head] = probabilities;
             }
         }
-        let values = read_back(&network.values(&states))?;
+        let values = player.values(&states);
         for (draw, values) in draws.iter_mut().zip(values.chunks_exact(spec.ops())) {
             draw.estimate.value = values[usize::from(draw.choices[0])];
             draw.estimate.expected_value = values

@@ -58,7 +58,7 @@ fn indices(values: impl Iterator<Item = usize>) -> Tensor {
 
 impl<'a> Replay<'a> {
     pub fn new(policy: &'a Policy, episodes: &'a [Episode], chosen: &[usize]) -> Self {
-        let (spec, network) = (&policy.spec, policy.network().differentiable());
+        let (spec, network) = (&policy.spec, policy.network());
         let longest = chosen.iter().map(|&episode| episodes[episode].steps.len()).max().unwrap_or(0);
         let mut observations = vec![0.0; longest * chosen.len() * spec.observation];
         let mut tokens = vec![-1; longest * chosen.len() * spec.tokens];

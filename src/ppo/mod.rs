@@ -6,10 +6,12 @@
 mod actor;
 mod adam;
 mod batch;
+mod dense;
 mod diagnostics;
 mod network;
 mod normalizer;
 mod offline;
+mod player;
 mod policy;
 mod rollout;
 #[cfg(test)]

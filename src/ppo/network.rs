@@ -1,22 +1,36 @@
-//! The policy's forward pass.
+//! The policy's forward pass in libtorch, for learning.
 //!
 //! ```text
 //! observation + embedded tokens > Linear > LayerNorm > ReLU > LSTM > LayerNorm > heads, critic
 //! ```
 
-use tch::{Device, Kind, Tensor};
+use tch::Tensor;
 
 use super::Spec;
 
-/// The LSTM's hidden and cell state, each [episodes, width].
-#[derive(Debug)]
-pub(super) struct Memory(Tensor, Tensor);
+pub(super) const NORM_EPSILON: f64 = 1e-5;
 
-impl Memory {
-    pub fn zeroed(episodes: usize, width: usize) -> Self {
-        let zeros = || Tensor::zeros([episodes as i64, width as i64], (Kind::Float, Device::Cpu));
-        Self(zeros(), zeros())
+/// What is added to each row's state to show `head` the choices of the leading heads before it.
+///
+/// Each choice is a fixed pattern of signs, orthogonal to that of every other choice. The head's first
+/// layer learns what to make of it, with no new parameter.
+pub(super) fn patterns<'a>(
+    width: usize,
+    leading_heads: usize,
+    head: usize,
+    choices: impl Iterator<Item = &'a [u8]>,
+) -> Vec<f32> {
+    let mut patterns = Vec::new();
+    for (row, choices) in choices.enumerate() {
+        patterns.resize((row + 1) * width, 0.0);
+        for (leader, &choice) in choices[..head.min(leading_heads)].iter().enumerate() {
+            let walsh_row = 1 + leader + leading_heads * usize::from(choice);
+            for (unit, value) in patterns[row * width..].iter_mut().enumerate() {
+                *value += if (walsh_row & unit).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+            }
+        }
     }
+    patterns
 }
 
 pub(super) struct Network {
@@ -44,14 +58,6 @@ impl Network {
         Self { tensors, starts, ops: spec.ops() as i64, leading_heads: spec.leading_heads }
     }
 
-    /// Makes each tensor a leaf of its own, so that threads can differentiate side by side.
-    pub fn differentiable(self) -> Self {
-        Self {
-            tensors: self.tensors.iter().map(|tensor| tensor.detach().set_requires_grad(true)).collect(),
-            ..self
-        }
-    }
-
     fn linear(&self, at: usize, x: &Tensor) -> Tensor {
         x.linear(&self.tensors[at], Some(&self.tensors[at + 1]))
     }
@@ -61,7 +67,7 @@ impl Network {
             self.tensors[at].size(),
             Some(&self.tensors[at]),
             Some(&self.tensors[at + 1]),
-            1e-5,
+            NORM_EPSILON,
             false,
         )
     }
@@ -74,27 +80,6 @@ impl Network {
         self.norm(ENCODER_NORM, &self.linear(ENCODER, &Tensor::cat(&[observations, &embedded], -1))).relu()
     }
 
-    /// One step of every episode: the state, [episodes, width].
-    pub fn step(&self, observations: &Tensor, tokens: &Tensor, memory: &mut Memory) -> Tensor {
-        // The two products are most of a step, so each goes to a worker.
-        let product = |x: Tensor, at: usize| {
-            let (weight, bias) = (self.tensors[at].shallow_clone(), self.tensors[at + 2].shallow_clone());
-            move || {
-                crate::tensor::enter_cpu();
-                x.linear(&weight, Some(&bias))
-            }
-        };
-        let (new, old) = rayon::join(
-            product(self.encode(observations, tokens), LSTM),
-            product(memory.0.shallow_clone(), LSTM + 1),
-        );
-        // Input, forget, cell and output, as PyTorch orders them.
-        let gates = (new + old).chunk(4, 1);
-        let cell = gates[1].sigmoid() * &memory.1 + gates[0].sigmoid() * gates[2].tanh();
-        *memory = Memory(gates[3].sigmoid() * cell.tanh(), cell);
-        self.norm(LSTM_NORM, &memory.0)
-    }
-
     /// Whole episodes from zeroed memory: [steps, episodes, ..] to the states, [steps x episodes, width].
     pub fn unroll(&self, observations: &Tensor, tokens: &Tensor) -> Tensor {
         let x = self.encode(observations, tokens);
@@ -105,25 +90,13 @@ impl Network {
     }
 
     /// [rows, choices], unmasked. `choices` has each row's action, of which only earlier heads count.
-    ///
-    /// A leading head's choice is added to the state as a fixed pattern of signs, orthogonal to that
-    /// of every other choice. The head's first layer learns what to make of it, with no new parameter.
     pub fn logits<'a>(
         &self,
         head: usize,
         states: &Tensor,
         choices: impl Iterator<Item = &'a [u8]>,
     ) -> Tensor {
-        let (width, shown) = (states.size()[1] as usize, head.min(self.leading_heads));
-        let mut patterns = vec![0.0_f32; states.numel()];
-        for (row, choices) in patterns.chunks_exact_mut(width).zip(choices) {
-            for (leader, &choice) in choices[..shown].iter().enumerate() {
-                let walsh_row = 1 + leader + self.leading_heads * usize::from(choice);
-                for (unit, value) in row.iter_mut().enumerate() {
-                    *value += if (walsh_row & unit).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
-                }
-            }
-        }
+        let patterns = patterns(states.size()[1] as usize, self.leading_heads, head, choices);
         let inputs = states + Tensor::from_slice(&patterns).view_as(states);
         let (first, last) = (self.starts[head], self.starts[head + 1] - 2);
         self.linear(last, &(first..last).step_by(2).fold(inputs, |x, at| self.linear(at, &x).relu()))

@@ -165,12 +165,15 @@ impl Policy {
         self.values.lock().unwrap_or_else(PoisonError::into_inner).shallow_clone()
     }
 
-    /// The network on this thread, sharing the parameters.
+    /// The network, sharing the parameters. Its tensors are leaves of its own, so that threads can
+    /// differentiate side by side.
     pub(super) fn network(&self) -> Network {
         tensor::enter_cpu();
         let lengths: Vec<i64> = self.layout.iter().map(|entry| entry.len() as i64).collect();
         let shaped = |(flat, entry): (Tensor, &Entry)| {
             flat.view(&entry.shape.iter().map(|&size| size as i64).collect::<Vec<_>>()[..])
+                .detach()
+                .set_requires_grad(true)
         };
         Network::new(
             &self.spec,
@@ -178,11 +181,14 @@ impl Policy {
         )
     }
 
+    /// Cuts a copy of the parameters into tensors.
+    pub(super) fn split<'a>(&self, mut values: &'a [f32]) -> impl Iterator<Item = (&Entry, &'a [f32])> {
+        self.layout.iter().map(move |entry| (entry, values.split_off(..entry.len()).unwrap_or_default()))
+    }
+
     pub fn save(&self, archive: &mut Archive) -> Result<()> {
-        let values = tensor::read_back(&self.values())?;
-        let mut rest = &values[..];
-        for entry in &self.layout {
-            archive.put(&entry.name, &entry.shape, rest.split_off(..entry.len()).unwrap_or_default());
+        for (entry, values) in self.split(&tensor::read_back(&self.values())?) {
+            archive.put(&entry.name, &entry.shape, values);
         }
         archive.put_field("normalizer", &self.normalizer);
         Ok(())

@@ -108,7 +108,7 @@ fn the_expected_value_weighs_each_op_by_its_probability() {
     let streams = (0..64).map(|env| Key { env, ..Key::default() }.stream(Purpose::Actions)).collect();
     let inputs =
         Inputs { observations: &[0.5; 128], tokens: &[], mask: &|_, head, _| (head == 0).then_some(0b11) };
-    let draws = Actor::new(&policy, streams, false).act(&policy, &inputs).unwrap();
+    let draws = Actor::new(streams, false).act(&policy, &inputs).unwrap();
     let [first, second] =
         [0, 1].map(|op| draws.iter().find(|draw| draw.choices[0] == op).unwrap().estimate.value);
     let share = draws[0].probabilities[0][0];

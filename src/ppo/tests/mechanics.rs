@@ -198,7 +198,7 @@ fn a_wild_ratio_names_its_step_and_a_collapse_is_reported_once() {
 #[test]
 fn an_empty_mask_is_an_error() {
     let policy = learner(spec(1, &[2]), 1).policy;
-    let mut actor = Actor::new(&policy, vec![Key::default().stream(Purpose::Actions)], false);
+    let mut actor = Actor::new(vec![Key::default().stream(Purpose::Actions)], false);
     let error = actor
         .act(&policy, &Inputs { observations: &[0.0], tokens: &[], mask: &|_, _, _| Some(0) })
         .unwrap_err();

@@ -4,6 +4,7 @@ mod cartpole;
 mod formulas;
 mod mechanics;
 mod offline;
+mod player;
 mod probes;
 
 use super::*;
@@ -57,7 +58,7 @@ fn settings() -> Ppo {
 fn play<T: Task>(policy: &Policy, key: Key, count: usize, greedy: bool) -> Vec<Episode> {
     let streams = |purpose| (0..count).map(move |env| Key { env, ..key }.stream(purpose));
     let mut tasks: Vec<T> = streams(Purpose::Batches).map(T::start).collect();
-    let mut actor = Actor::new(policy, streams(Purpose::Actions).collect(), greedy);
+    let mut actor = Actor::new(streams(Purpose::Actions).collect(), greedy);
     // `Some(false)` once an episode has ended, and `Some(true)` once it has its bootstrap.
     let (mut episodes, mut ended) = (vec![Episode::default(); count], vec![None; count]);
     while ended.iter().any(|&state| state != Some(true)) {
