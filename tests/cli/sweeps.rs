@@ -173,8 +173,9 @@ fn slurm_requeues_a_warned_task_but_not_a_cancelled_one_and_gets_the_local_resul
         fs::read_to_string(dir.path().join(format!("{out}/logs/{job}_0.log"))).unwrap()
     };
 
-    // A cancel takes seconds to arrive, so this task must not be able to finish first.
-    let job = submit("cancelled", &["--set=rounds=1000000"]);
+    // A signal can take seconds to arrive, so a task that gets one must not be able to finish first.
+    let endless = "--set=rounds=1000000";
+    let job = submit("cancelled", &[endless]);
     midway("cancelled/seed=42");
     succeed(&mut cluster.command(&format!("scancel {job}")));
     cluster.drain();
@@ -186,15 +187,24 @@ fn slurm_requeues_a_warned_task_but_not_a_cancelled_one_and_gets_the_local_resul
     cluster.drain();
     assert!(first_log("cancelled", &job).contains("resuming") && summary()["status"] == "finished");
 
-    let grid = ["--set=rounds=40", "--vary=ppo.lr=0.001,0.002", "--seeds=1,2"];
+    let grid = |rounds| [rounds, "--vary=ppo.lr=0.001,0.002", "--seeds=1,2"];
     let runs = ["ppo.lr=0.001_seed=1", "ppo.lr=0.001_seed=2", "ppo.lr=0.002_seed=1", "ppo.lr=0.002_seed=2"];
-    let job = submit("on slurm", &grid);
+    let job = submit("on slurm", &grid(endless));
     midway(&format!("on slurm/{}", runs[0]));
+    // The others would keep the node from the requeued task.
+    succeed(&mut cluster.command(&format!("scancel {job}_[1-3]")));
     // What Slurm sends ahead of the time limit.
     succeed(&mut cluster.command(&format!("scancel --batch --signal=USR1 {job}_0")));
+    wait_until("the task is back", || first_log("on slurm", &job).contains("resuming after round"));
+    assert!(first_log("on slurm", &job).contains("interrupted"));
+    succeed(&mut cluster.command(&format!("scancel {job}")));
     cluster.drain();
-    let log = first_log("on slurm", &job);
-    assert!(log.contains("interrupted") && log.contains("resuming after round"), "{log}");
+    let summaries = runs.map(|run| dir.path().join("on slurm").join(run).join("summary.json"));
+    let done = summaries.iter().filter(|path| path.exists()).map(|path| json(path)["rounds_done"].as_u64());
+    let rounds = format!("--set=rounds={}", done.flatten().fold(38, u64::max) + 2);
+    let grid = grid(&rounds);
+    submit("on slurm", &grid);
+    cluster.drain();
     let table = |printed: String| {
         printed.lines().filter(|line| line.starts_with('|')).map(String::from).collect::<Vec<_>>()
     };
