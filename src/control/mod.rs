@@ -4,6 +4,8 @@ mod built_in;
 mod heuristic;
 mod learned;
 mod observation;
+#[cfg(test)]
+mod pins;
 mod recording;
 mod reward;
 mod signals;

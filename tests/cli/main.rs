@@ -1,10 +1,12 @@
 //! The real binary, as users run it.
 
+mod api;
 mod faults;
 mod input;
 mod install;
 mod layers;
 mod outside;
+mod pins;
 mod recordings;
 mod released;
 mod resume;

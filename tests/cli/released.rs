@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn unpacked(fixture: &str) -> TempDir {
+pub fn unpacked(fixture: &str) -> TempDir {
     let (dir, packed) =
         (tempdir().unwrap(), fs::File::open(format!("tests/fixtures/{fixture}.tar.gz")).unwrap());
     tar::Archive::new(flate2::read::GzDecoder::new(packed)).unpack(dir.path()).unwrap();
