@@ -12,6 +12,8 @@ mod data;
 mod error;
 mod host;
 pub mod lifecycle;
+mod memory;
+mod notes;
 mod ppo;
 mod random;
 mod run;
@@ -22,7 +24,6 @@ mod study;
 mod tensor;
 #[cfg(test)]
 mod testing;
-mod unicode;
 
 /// The version of bevy_ecs that added systems must be written against.
 pub use bevy_ecs;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::data::{Dataset, Store};
+use crate::data::Dataset;
 use crate::host::Trainer;
 use crate::lifecycle::{Blend, GradientHealth, SeedStage, SeedView, SlotView};
 use crate::scene::{Blueprint, Scene};
@@ -38,7 +38,7 @@ pub const TEXT: [&str; 2] = [
 pub const HOSTS: [&[&str]; 2] = [&[], &TEXT];
 
 pub fn data(scene: &Scene) -> Dataset {
-    Dataset::load(scene, &Store { download: false, ..Store::default() }, &Stop::default()).unwrap()
+    crate::Options::default().no_download().data(scene).unwrap()
 }
 
 pub fn trainer(scene: &Scene) -> Trainer {

@@ -6,68 +6,86 @@ use super::args::SweepArgs;
 use super::common::Common;
 use super::progress::{Progress, RunDisplay, say};
 use crate::error::{Error, Result};
+use crate::memory::Budget;
 use crate::ppo::{Agreement, Method};
-use crate::run;
+use crate::run::{self, Ending};
 use crate::stop::Stop;
 use crate::study::{self, Contest, Library, PolicySource, Sweep};
 use crate::tensor::with_threads;
 
-/// Runs `work` on the workers with the output folder, and returns that folder.
-fn in_folder(common: &Common, what: &str, work: impl FnOnce(&Path) -> Result<()> + Send) -> Result<PathBuf> {
+/// Runs `work` on the workers with the output folder.
+fn in_folder(common: &Common, what: &str, work: impl FnOnce(&Path) -> Result<()> + Send) -> Result<()> {
     let (threads, out) = (common.threads()?, common.out(what)?);
     let result = with_threads(threads, || work(&out));
     if result.is_err() && common.out.is_none() {
         run::Folder::remove_if_unused(&out);
     }
-    if matches!(result, Err(Error::Interrupted)) && what == "train" && out.exists() {
+    if matches!(result, Err(Error::Interrupted)) && (out.exists() || common.out.is_some()) {
         say(format_args!("to carry on, run the same command with --out {}", out.display()));
     }
-    result.map(|()| out)
+    result
 }
 
 pub(super) fn train(common: &Common, stop: &Stop) -> Result<()> {
-    let (scene, options) = (common.scene()?, common.options(stop)?);
+    let (mut scene, options) = (common.scene()?, common.options(stop)?);
     options.check(&scene)?;
-    let out = in_folder(common, "train", |out| {
-        let summary = run::train(&scene, &options, out, &mut RunDisplay::new(&scene))?;
-        let run::Summary { rounds_done, seconds, env_steps_per_s, .. } = summary;
-        say(format_args!(
-            "finished {rounds_done} rounds in {seconds:.1} s ({env_steps_per_s:.0} env-steps/s); the run is in {}",
-            out.display()
-        ));
-        Ok(())
-    })?;
-    report(&[out], None)
+    in_folder(common, "train", |out| {
+        study::check_report(out)?;
+        // Whatever is wrong with the folder, `run::train` names it.
+        run::stored_scene(out).ok().flatten().iter().for_each(|stored| scene.keep_reader_of(stored));
+        let ending = run::train(&scene, &options, out, &mut RunDisplay::new(&scene))?;
+        match ending {
+            Ending::Trained(run::Summary { rounds_done, seconds, env_steps_per_s, .. }) => {
+                say(format_args!(
+                    "finished {rounds_done} rounds in {seconds:.1} s ({env_steps_per_s:.0} env-steps/s); the run is in {}",
+                    out.display()
+                ));
+                report(&[out.to_owned()], None)
+            }
+            Ending::LeftAlone(run::Summary { rounds_done, .. }) => {
+                say(format_args!("finished {rounds_done} rounds already; the run is in {}", out.display()));
+                Ok(())
+            }
+        }
+    })
 }
 
 pub(super) fn check(common: &Common, json: bool, stop: &Stop) -> Result<()> {
     let (scene, options) = (common.scene()?, common.options(stop)?);
-    with_threads(common.threads()?, || options.check(&scene))?;
+    options.check(&scene)?;
     say(if json { format!("{:#}", scene.to_tree()?) } else { scene.to_ron()? }.trim_end());
     Ok(())
 }
 
 pub(super) fn compare(common: &Common, contest: &Contest, stop: &Stop) -> Result<()> {
-    let (scene, options) = (common.scene_to_play(contest.policies.first())?, common.options(stop)?);
+    let scene = common.scene_to_play(contest.policies.first())?;
+    let options = common.options(stop)?.for_episodes(contest.episodes);
     options.check(&scene)?;
-    let out = in_folder(common, "compare", |out| {
+    in_folder(common, "compare", |out| {
         let progress = Progress::new("episodes");
-        let comparison = study::compare(&scene, &options, contest, out, &|total| progress.advance(1, total))?;
-        drop(progress);
-        comparison.tables().iter().for_each(|table| say(format_args!("{table}\n")));
-        Ok(())
-    })?;
-    report(&[out], None)
+        let page = study::compare(
+            &scene,
+            &options,
+            contest,
+            out,
+            &|is_new, total| progress.step(is_new, total),
+            &|comparison| {
+                progress.clear();
+                comparison.tables().iter().for_each(|table| say(format_args!("{table}\n")));
+            },
+        );
+        page.map(|page| say_report(&page))
+    })
 }
 
 pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) -> Result<()> {
-    let (scene, options) = (common.scene_to_play(policy)?, common.options(stop)?);
+    let (scene, options) = (common.scene_to_play(policy)?, common.options(stop)?.for_episodes(1));
     options.check(&scene)?;
-    let out = in_folder(common, "grow", |out| {
+    in_folder(common, "grow", |out| {
         let progress = Progress::new("epochs");
-        let summary = study::grow(&scene, &options, policy, out, &|lines| {
+        let (summary, page) = study::grow(&scene, &options, policy, out, &|lines, is_new| {
             lines.iter().for_each(|line| progress.say(line));
-            progress.advance(1, scene.epochs + 1);
+            progress.step(is_new, scene.epochs + 1);
         })?;
         drop(progress);
         let accuracy = summary.test_accuracy.unwrap_or(f32::NAN);
@@ -75,9 +93,9 @@ pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) 
             "test accuracy {accuracy:.1}%; model.onnx and model.safetensors are in {}",
             out.display()
         ));
+        say_report(&page);
         Ok(())
-    })?;
-    report(&[out], None)
+    })
 }
 
 pub(super) fn record(
@@ -86,17 +104,18 @@ pub(super) fn record(
     episodes: usize,
     stop: &Stop,
 ) -> Result<()> {
-    let (scene, options) = (common.scene_to_play(policy)?, common.options(stop)?);
+    let (scene, options) = (common.scene_to_play(policy)?, common.options(stop)?.for_episodes(episodes));
     options.check(&scene)?;
     let work = |out: &Path| {
         let progress = Progress::new("episodes");
-        let (file, score) =
-            study::record(&scene, &options, (policy, episodes), out, &|| progress.advance(1, episodes))?;
+        let (file, score) = study::record(&scene, &options, (policy, episodes), out, &|is_new| {
+            progress.step(is_new, episodes)
+        })?;
         drop(progress);
         say(format_args!("{episodes} episodes with validation score {score} are in {}", file.display()));
         Ok(())
     };
-    in_folder(common, "record", work).map(drop)
+    in_folder(common, "record", work)
 }
 
 pub(super) fn pretrain(
@@ -112,7 +131,8 @@ pub(super) fn pretrain(
     scene.check()?;
     let work = |out: &Path| {
         let progress = Progress::new("updates");
-        let done = study::pretrain(&scene, library, course, out, stop, &|| progress.advance(1, course.1))?;
+        let done =
+            study::pretrain(&scene, library, course, out, stop, &|is_new| progress.step(is_new, course.1))?;
         drop(progress);
         let (Agreement { steps, agreed }, held_out) = (done.acting_agreement, done.held_out_episodes);
         if steps > 0 {
@@ -124,17 +144,25 @@ pub(super) fn pretrain(
         say(format_args!("learnt from {} episodes; the policy is in {}", done.episodes, out.display()));
         Ok(())
     };
-    in_folder(common, "pretrain", work).map(drop)
+    in_folder(common, "pretrain", work)
 }
 
 pub(super) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<()> {
-    study::report(folders, out).map(|page| say(format_args!("the report is {}", page.display())))
+    study::report(folders, out).map(|page| say_report(&page))
+}
+
+fn say_report(page: &Path) {
+    say(format_args!("the report is {}", page.display()));
 }
 
 pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> Result<()> {
     // The login node need not have the GPUs that the tasks will.
     let machine_flags = if arguments.slurm { common.take_machine_flags() } else { Vec::new() };
-    let (scene, options, threads) = (common.scene()?, common.options(stop)?, common.threads()?);
+    let (scene, mut options) = (common.scene()?, common.options(stop)?);
+    if arguments.slurm {
+        // Nor does it run them side by side.
+        options.budget = Some(Budget { threads: 1, runs: 1 });
+    }
     let Some(out) = &common.out else {
         return Err(Error::Input(
             "sweep needs --out DIR, so that running it again finds the same runs".to_owned(),
@@ -158,7 +186,7 @@ pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> R
     let _folder = (!arguments.dry_run).then(|| sweep.claim()).transpose()?;
     say(format_args!("{unfinished} runs to do"));
     let progress = Progress::new("runs");
-    let failures = sweep.run_here(&options, threads, &|run, result| {
+    let failures = sweep.run_here(&options, &|run, result| {
         let outcome = result.as_ref().map_or_else(Error::to_string, |summary| {
             format!("score {:.1}", summary.val_score.unwrap_or(f32::NAN))
         });

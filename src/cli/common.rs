@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 
 use crate::error::{Error, Result, refuse};
+use crate::memory::Budget;
 use crate::scene::{ControllerKind, RewardFamily, Scene};
 use crate::sim::Options;
 use crate::stop::Stop;
@@ -93,12 +94,14 @@ impl Common {
 
     pub fn scene_or(&self, default: impl FnOnce() -> Result<Scene>) -> Result<Scene> {
         let mut scene = self.scene.as_ref().map_or_else(default, Scene::load)?;
+        let mut settings = Vec::new();
         for assignment in &self.set {
             let Some((key, value)) = assignment.split_once('=') else {
                 refuse!("--set {assignment}: expected KEY=VALUE")
             };
-            scene.set(key.trim(), value)?;
+            settings.push((key.trim(), value));
         }
+        scene.set_all(&settings)?;
         scene.seed = self.seed.unwrap_or(scene.seed);
         scene.engine.amp |= self.amp;
         scene.telemetry.record |= self.record;
@@ -118,7 +121,8 @@ impl Common {
     }
 
     pub fn options(&self, stop: &Stop) -> Result<Options> {
-        let mut options = Options { stop: stop.clone(), ..Options::default() };
+        let budget = Some(Budget { threads: self.threads()?, runs: 1 });
+        let mut options = Options { stop: stop.clone(), budget, ..Options::default() };
         options.devices = self.devices.as_deref().map_or(Ok(options.devices), str::parse)?;
         options.store.folder = self.data_dir.clone().unwrap_or(options.store.folder);
         options.store.download &= !self.no_download;

@@ -31,7 +31,7 @@ pub fn main() -> ExitCode {
         Error::Failure(_) => (1, "error: "),
         Error::Interrupted => (128 + stop.signal().unwrap_or(SIGINT) as u8, ""),
     };
-    let _ = writeln!(std::io::stderr(), "{prefix}{error}");
+    let _ = writeln!(std::io::stderr(), "{prefix}{}", crate::notes::printable(&error.to_string()));
     ExitCode::from(status)
 }
 
@@ -49,6 +49,7 @@ fn listen(stop: &Stop) -> Result<()> {
         .with_target(false)
         .log_internal_errors(false)
         .init();
+    crate::memory::measure_limits();
     tensor::keep_freed_memory();
     Ok(())
 }

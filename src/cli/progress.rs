@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
@@ -24,6 +25,8 @@ pub(super) struct Progress {
     bar: ProgressBar,
     unit: &'static str,
     last_line: Mutex<Instant>,
+    /// Steps that an earlier process took, which say nothing of speed.
+    recalled: AtomicU64,
 }
 
 impl Progress {
@@ -34,7 +37,18 @@ impl Progress {
             bar: ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear),
             unit,
             last_line: Mutex::new(Instant::now()),
+            recalled: AtomicU64::new(0),
         }
+    }
+
+    /// One step, which was taken now if it `is_new`, or else before a stop.
+    pub fn step(&self, is_new: bool, total: usize) {
+        self.recalled.fetch_add(u64::from(!is_new), Ordering::Relaxed);
+        self.advance(1, total);
+    }
+
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
     }
 
     pub fn advance(&self, steps: usize, total: usize) {
@@ -57,7 +71,8 @@ impl Progress {
     }
 
     fn rate(&self) -> f64 {
-        self.bar.position() as f64 / self.bar.elapsed().as_secs_f64()
+        self.bar.position().saturating_sub(self.recalled.load(Ordering::Relaxed)) as f64
+            / self.bar.elapsed().as_secs_f64()
     }
 
     fn time_left(&self) -> Duration {

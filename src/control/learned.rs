@@ -9,11 +9,10 @@ use crate::lifecycle::{Action, HEADS, Head, Op};
 use crate::ppo::{Actor, Draw, HeadSpec, Inputs, Learner, Policy, Spec};
 use crate::random::{Key, Purpose};
 use crate::scene::{Blueprint, Scene};
-use crate::tensor::Archive;
+use crate::tensor::{Archive, Format};
 
 pub(crate) const POLICY: &str = "policy.safetensors";
-const FILE_KIND: &str = "policy";
-const FORMAT: u32 = 1;
+const FORMAT: Format = Format { kind: "policy", migrations: &[] };
 
 pub(crate) fn policy_spec(slots: usize) -> Spec {
     let head = |head: Head| HeadSpec {
@@ -45,7 +44,7 @@ pub(crate) fn save_policy(policy: &Policy, path: &Path) -> Result<()> {
     let mut archive = Archive::default();
     archive.put_field("slots", &policy.spec.tokens);
     policy.save(&mut archive)?;
-    archive.write(path, FILE_KIND, FORMAT)
+    archive.write(path, FORMAT)
 }
 
 /// The policy file that `source` names: itself, or the one in that folder.
@@ -58,6 +57,13 @@ pub(crate) fn policy_file(source: &Path) -> Result<PathBuf> {
         );
     }
     Ok(file)
+}
+
+/// Whether `now` names the policy that `then` did: the same file's bytes or, if `then` is gone, as after a
+/// move, the same name.
+pub(crate) fn is_same_policy(then: &Path, now: &Path) -> bool {
+    let bytes = |source: &Path| std::fs::read(policy_file(source).ok()?).ok();
+    then == now || bytes(then).map_or(then.file_name() == now.file_name(), |then| Some(then) == bytes(now))
 }
 
 /// The policy that learning starts from: `ppo.init_policy`, or else random weights.
@@ -73,7 +79,7 @@ pub(crate) fn starting_policy(scene: &Scene) -> Result<Policy> {
 pub(crate) fn load_policy(source: &Path, slots: usize) -> Result<Policy> {
     let path = &policy_file(source)?;
     let load = || {
-        let archive = Archive::read(path, FILE_KIND, FORMAT)?;
+        let archive = Archive::read(path, FORMAT)?;
         let trained: usize = archive.field("slots")?;
         if trained != slots {
             return Err(format!("this policy was trained for {trained} slots, but the scene has {slots}"));

@@ -19,7 +19,8 @@ use rand::RngExt;
 
 pub(crate) use built_in::controller_for;
 pub(crate) use learned::{
-    Learned, POLICY, Trainee, load_policy, policy_file, policy_spec, save_policy, starting_policy,
+    Learned, POLICY, Trainee, is_same_policy, load_policy, policy_file, policy_spec, save_policy,
+    starting_policy,
 };
 pub(crate) use observation::observation_size;
 pub use observation::{Observations, Situation};

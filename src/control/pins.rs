@@ -14,7 +14,7 @@ fn a_released_policy_gives_its_logits_on_stored_observations() {
     tar::Archive::new(flate2::read::GzDecoder::new(packed)).unpack(&pins).unwrap();
     let (policy, played) =
         (load_policy(&pins.path().join("before/half"), 3).unwrap(), pins.path().join("after/half"));
-    let Recording { scene, episodes } =
+    let Recording { scene, episodes, .. } =
         Recording::read(&played.join("recordings/round-000003.safetensors")).unwrap();
     let events = std::fs::read_to_string(played.join("events.jsonl")).unwrap();
     let events = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());

@@ -9,16 +9,16 @@ use crate::error::{Error, Result};
 use crate::lifecycle::{HEADS, Head, Op};
 use crate::ppo::{Episode, Estimate, Step};
 use crate::scene::Scene;
-use crate::tensor::Archive;
+use crate::tensor::{Archive, Format};
 
-const FILE_KIND: &str = "recording";
-const FORMAT: u32 = 1;
+const FORMAT: Format = Format { kind: "recording", migrations: &[] };
 
 /// Episodes of one scene, whose controller or policy played them.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Recording {
     pub scene: Scene,
     pub episodes: Vec<Episode>,
+    pub checksum: String,
 }
 
 fn mask_name(head: Head) -> String {
@@ -51,17 +51,19 @@ pub(crate) fn save_recording(scene: &Scene, episodes: &[Episode], path: &Path) -
             &steps().flat_map(bits).collect::<Vec<_>>(),
         );
     }
-    archive.write(path, FILE_KIND, FORMAT)
+    archive.write(path, FORMAT)
 }
 
 impl Recording {
     pub fn read(path: &Path) -> Result<Self> {
-        let archive = Archive::read(path, FILE_KIND, FORMAT);
+        let archive = Archive::read(path, FORMAT);
         archive.and_then(|archive| Self::unpack(&archive)).map_err(|cause| Error::in_file(path, cause))
     }
 
     fn unpack(archive: &Archive) -> Result<Self, String> {
-        let (scene, count): (Scene, usize) = (archive.field("scene")?, archive.field("episodes")?);
+        let scene = Scene::stored(archive.field::<serde_json::Value>("scene")?)
+            .map_err(|cause| format!("its scene is wrong: {cause}"))?;
+        let count: usize = archive.field("episodes")?;
         scene.check().map_err(|cause| format!("its scene is wrong: {cause}"))?;
         let (slots, length, size) =
             (scene.slots.len(), scene.epochs - 1, observation_size(scene.slots.len()));
@@ -94,7 +96,11 @@ impl Recording {
             let steps = (index * length..(index + 1) * length).map(step).collect::<Result<_, String>>()?;
             Ok(Episode { steps, bootstrap: 0.0 })
         };
-        Ok(Self { episodes: (0..count).map(episode).collect::<Result<_, String>>()?, scene })
+        Ok(Self {
+            episodes: (0..count).map(episode).collect::<Result<_, String>>()?,
+            scene,
+            checksum: archive.checksum(),
+        })
     }
 }
 

@@ -1,13 +1,15 @@
 //! Which examples each batch holds. This depends on the key and the data alone.
 
 use rand::RngExt;
-use rand::seq::SliceRandom;
+use rand::seq::{SliceRandom, index};
 
 use crate::random::{Key, Purpose, Stream};
 use crate::scene::Scene;
 
 /// Augmentation pads each side with this many black pixels, then crops.
 pub(crate) const PAD: usize = 4;
+/// Shuffling this many examples takes milliseconds. Of more, a short episode draws only those that it reads.
+const ALWAYS_SHUFFLED: usize = 1 << 20;
 
 /// One example of a batch, and how it is augmented.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,14 +43,15 @@ pub(crate) struct Batches {
 
 impl Batches {
     pub fn new(key: Key, examples: usize, scene: &Scene) -> Self {
-        let size = scene.training.batch_size;
-        Self {
-            stream: key.stream(Purpose::Batches),
-            order: (0..examples as u32).collect(),
-            used: examples,
-            per_epoch: size * scene.training.batches_per_epoch.unwrap_or(examples / size),
-            augment: scene.data.augment,
-        }
+        let (size, mut stream) = (scene.training.batch_size, key.stream(Purpose::Batches));
+        let per_epoch = size * scene.training.batches_per_epoch.unwrap_or(examples / size);
+        let reads = per_epoch * scene.epochs;
+        let order: Vec<u32> = if examples > ALWAYS_SHUFFLED && reads <= examples / 4 {
+            index::sample(&mut stream, examples, reads).into_iter().map(|index| index as u32).collect()
+        } else {
+            (0..examples as u32).collect()
+        };
+        Self { stream, used: order.len(), order, per_epoch, augment: scene.data.augment }
     }
 
     /// The next epoch's batches, end to end.
@@ -69,5 +72,22 @@ impl Batches {
             pick.flip = self.stream.random();
         }
         pick
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_episode_on_a_large_corpus_orders_only_what_it_reads() {
+        let (scene, examples) = (crate::testing::scene(&[]), 6_000_000);
+        let mut batches = Batches::new(Key::of_run(1), examples, &scene);
+        let mut read: Vec<u32> =
+            (0..scene.epochs).flat_map(|_| batches.next_epoch()).map(|pick| pick.index).collect();
+        assert_eq!((batches.order.len(), read.is_sorted()), (12 * 16, false));
+        read.sort_unstable();
+        read.dedup();
+        assert!(read.len() == 12 * 16 && read[0] < 300_000 && read[191] > 5_700_000, "{read:?}");
     }
 }

@@ -98,11 +98,18 @@ pub(super) fn read_at(place: &Path, images: usize, stop: &Stop) -> Result<Raw> {
     let mut train = Examples::default();
     for (batch, name) in batches.into_iter().zip(FILES) {
         let batch = batch.ok_or_else(|| Error::in_file(place, format!("{name} is missing; {REMEDY}")))?;
+        train.inputs.reserve_exact(batch.inputs.len());
         train.inputs.extend(batch.inputs);
         train.labels.extend(batch.labels);
     }
     let test = train.split_off(train.len() - images);
-    Ok(Raw { shape: OUTLINE.shape, classes: CLASSES.map(String::from).into(), train, test })
+    Ok(Raw {
+        shape: OUTLINE.shape,
+        classes: CLASSES.map(String::from).into(),
+        train,
+        test,
+        preparation: None,
+    })
 }
 
 /// Reads one batch file of `images` images.
@@ -119,7 +126,7 @@ pub(super) fn parse(bytes: &[u8], binary: bool, images: usize) -> Result<Example
         }
         bytes.chunks_exact(1 + size).map(|record| (i64::from(record[0]), &record[1..])).collect()
     } else {
-        pickled = pickle::cifar_batch(bytes).ok_or("truncated, or not a pickled CIFAR-10 batch")?;
+        pickled = pickle::cifar_batch(bytes, images).ok_or("truncated, or not a pickled CIFAR-10 batch")?;
         let (labels, pixels) = &pickled;
         if (labels.len(), pixels.len()) != (images, images * size) {
             return Err(format!(

@@ -21,11 +21,11 @@ const CLASSES: [&str; OUTLINE.classes] = [
 
 pub(super) fn read() -> Result<Raw> {
     let parse = |bytes: &[u8]| {
-        idx::parse(bytes).map_err(|cause| Error::Failure(format!("the built-in data: {cause}")))
+        idx::parse(bytes, f64::MAX).map_err(|cause| Error::Failure(format!("the built-in data: {cause}")))
     };
     let (images, labels) =
         (parse(include_bytes!("demo/images.idx.gz"))?, parse(include_bytes!("demo/labels.idx.gz"))?);
     let (shape, mut train) = idx::pair(images, labels).map_err(Error::Failure)?;
     let test = train.split_off(OUTLINE.examples);
-    Ok(Raw { shape, classes: CLASSES.map(String::from).into(), train, test })
+    Ok(Raw { shape, classes: CLASSES.map(String::from).into(), train, test, preparation: None })
 }

@@ -8,6 +8,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -71,13 +72,23 @@ fn receive(remote: &Remote, partial: &Path, stop: &Stop) -> Result<()> {
     file.sync_all().map_err(|cause| Error::writing(partial, cause))
 }
 
+/// The system's, which hold a company proxy's, and Mozilla's, for a container that has none.
+fn trusted_roots() -> RootCerts {
+    let system = rustls_native_certs::load_native_certs().certs;
+    let roots = system.iter().chain(webpki_root_certs::TLS_SERVER_ROOT_CERTS);
+    roots.map(|root| Certificate::from_der(root).to_owned()).into()
+}
+
 /// The body in chunks. It is read on a thread of its own, so that a stalled server cannot hold up a stop.
 fn stream(url: String) -> Receiver<Result<Vec<u8>, String>> {
     let (sender, receiver) = sync_channel(16);
     std::thread::spawn(move || {
         #[allow(deprecated, reason = "a public file with a checksum needs no post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build();
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(provider)
+            .root_certs(trusted_roots())
+            .build();
         let agent = ureq::Agent::config_builder().tls_config(tls).build().new_agent();
         let forward = || -> Result<(), Box<dyn std::error::Error>> {
             let mut body = agent.get(&url).call()?.into_body().into_reader();

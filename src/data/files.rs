@@ -1,12 +1,12 @@
-//! Listing users' folders.
+//! Listing and opening users' files.
 
-use std::fs;
+use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result};
+use flate2::bufread::MultiGzDecoder;
+use walkdir::WalkDir;
 
-/// Far enough for any real layout, and an end to a loop of links.
-const MAX_DEPTH: usize = 8;
+use crate::error::{Error, Result};
 
 pub(super) fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
@@ -16,32 +16,37 @@ pub(super) fn has_extension(path: &Path, known: &[&str]) -> bool {
     path.extension().is_some_and(|found| known.iter().any(|known| found.eq_ignore_ascii_case(known)))
 }
 
-/// The sorted contents of a folder, less what operating systems and notebooks leave in one.
-pub(super) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>();
-    let mut paths = list().map_err(|cause| Error::in_file(folder, cause))?;
-    paths.retain(|path| !name_of(path).starts_with('.') && name_of(path) != "__MACOSX");
-    paths.sort();
-    Ok(paths)
+/// The contents of `file`, gzipped or not.
+pub(super) fn unzipped<'a>(mut file: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let zipped = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+    Ok(if zipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
 }
 
-/// The [`entries`] of a folder and of those below it that are not folders themselves.
-pub(super) fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    collect(folder, 0, &mut files).map(|()| files)
+/// Everything below a folder, sorted by path, less what operating systems and notebooks leave there.
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    pub folders: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
 }
 
-fn collect(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
-    if depth > MAX_DEPTH {
-        let cause = format!("folders nest over {MAX_DEPTH} deep; is there a loop of links?");
-        return Err(Error::in_file(folder, cause));
-    }
-    for path in entries(folder)? {
-        if path.is_dir() {
-            collect(&path, depth + 1, files)?;
-        } else {
-            files.push(path);
+impl Contents {
+    pub fn of(root: &Path) -> Result<Self> {
+        let wanted = |path: &Path| !name_of(path).starts_with('.') && name_of(path) != "__MACOSX";
+        let mut contents = Self::default();
+        let walk = WalkDir::new(root).min_depth(1).follow_links(true).sort_by_file_name();
+        for entry in walk.into_iter().filter_entry(|entry| wanted(entry.path())) {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() => contents.folders.push(entry.into_path()),
+                Ok(entry) => contents.files.push(entry.into_path()),
+                Err(error) => match (error.path().unwrap_or(root), error.io_error()) {
+                    (path, _) if path != root && !wanted(path) => {}
+                    // A broken link, which whoever reads it will name.
+                    (path, _) if path != root && !path.exists() => contents.files.push(path.to_owned()),
+                    (path, Some(cause)) => return Err(Error::in_file(path, cause)),
+                    (path, None) => return Err(Error::in_file(path, "this link makes a loop; remove it")),
+                },
+            }
         }
+        Ok(contents)
     }
-    Ok(())
 }

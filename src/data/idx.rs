@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use flate2::bufread::MultiGzDecoder;
-
-use super::{Examples, MAX_BYTES, Raw, Shape};
+use super::files::{name_of, unzipped};
+use super::{Examples, MAX_BYTES, Raw, Shape, fixed_order};
 use crate::error::{Error, Result};
+use crate::memory::Budget;
+use crate::notes;
+use crate::scene::Data;
 
 const REMEDY: &str = "download the file again";
 
@@ -18,11 +20,24 @@ pub(super) struct Array {
     values: Vec<u8>,
 }
 
-/// Reads one file, gzipped or not.
-pub(super) fn parse(mut file: impl BufRead) -> Result<Array, String> {
+impl Array {
+    /// Exchanges the rows and columns of each grey image.
+    fn transpose(&mut self) {
+        if let [_, height, width] = self.sizes[..] {
+            for image in self.values.chunks_exact_mut(height * width) {
+                let turned: Vec<u8> =
+                    (0..image.len()).map(|at| image[at % height * width + at / height]).collect();
+                image.copy_from_slice(&turned);
+            }
+            self.sizes.swap(1, 2);
+        }
+    }
+}
+
+/// Reads one file, gzipped or not, into at most `room` bytes of memory.
+pub(super) fn parse(file: impl BufRead, room: f64) -> Result<Array, String> {
     let broken = |cause: std::io::Error| format!("truncated or damaged ({cause}); {REMEDY}");
-    let zipped = file.fill_buf().map_err(broken)?.starts_with(&[0x1f, 0x8b]);
-    let mut file: Box<dyn Read> = if zipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+    let mut file = unzipped(file).map_err(broken)?;
     let mut word = || {
         let mut bytes = [0; 4];
         file.read_exact(&mut bytes).map(|()| bytes).map_err(broken)
@@ -38,7 +53,14 @@ pub(super) fn parse(mut file: impl BufRead) -> Result<Array, String> {
             "its header gives the shape {sizes:?}; a file must hold from 1 to {MAX_BYTES} values"
         ));
     };
-    let mut values = Vec::new();
+    if length as f64 > room {
+        return Err(format!(
+            "it takes {} MB of memory, and {:.0} MB is available for it",
+            length / 1_000_000,
+            room / 1e6
+        ));
+    }
+    let mut values = Vec::with_capacity(length + 1);
     file.take(length as u64 + 1).read_to_end(&mut values).map_err(broken)?;
     if values.len() != length {
         let fault = if values.len() < length { "truncated" } else { "too long" };
@@ -69,9 +91,7 @@ pub(super) fn pair(images: Array, labels: Array) -> Result<(Shape, Examples), St
 fn find(folder: &Path, splits: &[&str], what: &str) -> Result<PathBuf> {
     let entries = fs::read_dir(folder)
         .map_err(|cause| Error::in_file(folder, format!("{cause}; Idx takes a folder")))?;
-    let name = |path: &Path| {
-        path.file_name().unwrap_or_default().to_string_lossy().to_lowercase().replace(['.', '_'], "-")
-    };
+    let name = |path: &Path| name_of(path).to_lowercase().replace(['.', '_'], "-");
     let fits = |path: &PathBuf| {
         let name = name(path);
         path.is_file()
@@ -95,14 +115,26 @@ fn find(folder: &Path, splits: &[&str], what: &str) -> Result<PathBuf> {
     }
 }
 
-pub(super) fn read(folder: &Path) -> Result<Raw> {
+pub(super) fn read(folder: &Path, settings: &Data, budget: Budget) -> Result<Raw> {
     let raw = folder.join("raw");
     let folder = if raw.is_dir() { &raw } else { folder };
-    let split = |names: &[&str]| {
-        let array = |what| {
+    // A share is left for the copy that holding out validation makes.
+    let mut room = budget.check(&[])? / 1.5;
+    let mut split = |names: &[&str]| {
+        let mut array = |what| {
             let path = find(folder, names, what)?;
             let file = File::open(&path).map_err(|cause| Error::in_file(&path, cause))?;
-            parse(BufReader::new(file)).map_err(|cause| Error::in_file(&path, cause))
+            let mut array =
+                parse(BufReader::new(file), room).map_err(|cause| Error::in_file(&path, cause))?;
+            room -= array.values.len() as f64;
+            if settings.reader > 1 && name_of(&path).to_lowercase().starts_with("emnist") {
+                notes::inform(format!(
+                    "{}: EMNIST stores its images by column, so they are turned upright",
+                    folder.display()
+                ));
+                array.transpose();
+            }
+            Ok::<_, Error>(array)
         };
         pair(array("images")?, array("labels")?)
             .map_err(|cause| Error::in_file(folder, format!("{}: {cause}", names[0])))
@@ -126,5 +158,6 @@ pub(super) fn read(folder: &Path) -> Result<Raw> {
         };
         *label = used.binary_search(label).map_err(|_| Error::in_file(folder, unseen()))? as u32;
     }
-    Ok(Raw { shape, classes: used.iter().map(u32::to_string).collect(), train: train.shuffled(), test })
+    train.rearrange(&fixed_order(train.len()));
+    Ok(Raw { shape, classes: used.iter().map(u32::to_string).collect(), train, test, preparation: None })
 }

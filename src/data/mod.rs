@@ -5,8 +5,8 @@ mod cifar;
 mod demo;
 mod download;
 mod files;
-mod folder;
 mod idx;
+mod images;
 mod pickle;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -20,7 +20,10 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use batches::{Batches, PAD, Pick};
 
+use self::images::Preparation;
 use crate::error::{Result, refuse};
+use crate::memory::Budget;
+use crate::notes;
 use crate::random::{Key, Purpose};
 use crate::scene::{Data, Scene, Source};
 use crate::stop::Stop;
@@ -63,24 +66,42 @@ impl Examples {
         self.labels.len()
     }
 
+    /// Keeps the first `at` examples and returns the rest. Only the smaller part is copied.
     fn split_off(&mut self, at: usize) -> Self {
-        let size = self.inputs.len() / self.len().max(1);
-        let rest = Self { inputs: self.inputs.split_off(at * size), labels: self.labels.split_off(at) };
+        let bytes = at * (self.inputs.len() / self.len().max(1));
+        let mut rest = if 2 * at < self.len() {
+            let first = self.inputs.drain(..bytes).collect();
+            std::mem::replace(&mut self.inputs, first)
+        } else {
+            self.inputs.split_off(bytes)
+        };
         self.inputs.shrink_to_fit();
-        rest
+        rest.shrink_to_fit();
+        Self { inputs: rest, labels: self.labels.split_off(at) }
     }
 
-    /// In an order that is the same for every seed. Validation is the first examples, and users'
-    /// files are often sorted by class.
-    fn shuffled(&self) -> Self {
+    /// Keeps the examples that `order` lists once each, in that order, without a second copy.
+    fn rearrange(&mut self, order: &[usize]) {
         let size = self.inputs.len() / self.len().max(1);
-        let order = fixed_order(self.len());
-        let mut inputs = Vec::with_capacity(self.inputs.len());
-        order.iter().for_each(|&index| inputs.extend_from_slice(&self.inputs[index * size..][..size]));
-        Self { inputs, labels: order.iter().map(|&index| self.labels[index]).collect() }
+        // Where each example now is, and which is at each place.
+        let mut place_of: Vec<usize> = (0..self.len()).collect();
+        let mut example_at = place_of.clone();
+        for (place, &example) in order.iter().enumerate() {
+            let from = place_of[example];
+            if from != place {
+                let (before, after) = self.inputs.split_at_mut(from * size);
+                before[place * size..][..size].swap_with_slice(&mut after[..size]);
+                example_at[from] = example_at[place];
+                place_of[example_at[from]] = from;
+            }
+        }
+        self.inputs.truncate(order.len() * size);
+        self.labels = order.iter().map(|&example| self.labels[example]).collect();
     }
 }
 
+/// An order that is the same for every seed. Validation is the first examples, and users' files are
+/// often sorted by class.
 fn fixed_order(len: usize) -> Vec<usize> {
     let mut order: Vec<usize> = (0..len).collect();
     order.shuffle(&mut Key::default().stream(Purpose::DataOrder));
@@ -94,6 +115,7 @@ struct Raw {
     classes: Vec<String>,
     train: Examples,
     test: Examples,
+    preparation: Option<Preparation>,
 }
 
 /// One of the three disjoint parts of a data set.
@@ -123,6 +145,11 @@ impl Outline {
             Source::Cifar10 => Some(cifar::OUTLINE),
             _ => None,
         }
+    }
+
+    /// With a share for the test part, and for the copy that splitting makes.
+    pub fn bytes(&self) -> f64 {
+        1.4 * self.examples as f64 * (self.shape.len() + 4) as f64
     }
 
     /// The number of validation examples.
@@ -172,20 +199,25 @@ pub(crate) struct Dataset {
     /// The training part's mean and deviation for each channel, on a scale of 0 to 1.
     pub mean: Vec<f32>,
     pub deviation: Vec<f32>,
+    /// What was done to image files, which whoever deploys a network must do too.
+    pub preparation: Option<Preparation>,
 }
 
 impl Dataset {
     /// `scene` has passed its check.
-    pub fn load(scene: &Scene, store: &Store, stop: &Stop) -> Result<Self> {
+    pub fn load(scene: &Scene, store: &Store, budget: Budget, stop: &Stop) -> Result<Self> {
         let (settings, context) = (&scene.data, scene.host.context());
+        if settings.reader == 1 {
+            notes::warn("data.reader is 1, the rules that this scene was first run with; docs/data.md says what they misread".to_owned());
+        }
         let raw = match &settings.source {
             Source::Demo => demo::read()?,
             Source::Cifar10 => cifar::read(store, stop)?,
-            Source::Idx { path } => idx::read(path)?,
-            Source::ImageFolder { path, size } => folder::read(path, *size, stop)?,
-            Source::Text { path } => text::read(path, context.unwrap_or(1), stop)?,
+            Source::Idx { path } => idx::read(path, settings, budget)?,
+            Source::ImageFolder { path, size } => images::read(path, *size, settings, budget, stop)?,
+            Source::Text { path } => text::read(path, context.unwrap_or(1), budget, stop)?,
         };
-        let Raw { shape, classes, train: mut validation, test } = raw;
+        let Raw { shape, classes, train: mut validation, test, preparation } = raw;
         if classes.len() < 2 {
             refuse!("data.source has {} class; at least 2 are needed", classes.len());
         }
@@ -193,14 +225,33 @@ impl Dataset {
         let train = validation.split_off(outline.held_out(settings)?);
         let (mean, deviation) =
             (0..shape.channels).map(|channel| moments(&train.inputs[channel..], shape.channels)).unzip();
-        Ok(Self {
+        let data = Self {
             shape,
             classes,
             tokens: context.is_some(),
             parts: [train, validation, test],
             mean,
             deviation,
-        })
+            preparation,
+        };
+        if let Some(path) = settings.source.path() {
+            notes::inform(format!("{}: {}", path.display(), data.describe()));
+        }
+        Ok(data)
+    }
+
+    fn describe(&self) -> String {
+        let ([train, validation, test], Shape { height, width, channels }) =
+            (self.parts.each_ref().map(Examples::len), self.shape);
+        let counts = format!("{train} training, {validation} validation and {test} test");
+        if self.tokens {
+            return format!("{counts} windows of {width} bytes");
+        }
+        format!(
+            "{} classes ({}); {counts} images of {width}x{height}x{channels}",
+            self.classes.len(),
+            notes::some_of(&self.classes)
+        )
     }
 
     pub fn part(&self, part: Part) -> &Examples {

@@ -1,8 +1,9 @@
-//! Just enough of Python's pickle format for CIFAR-10's Python edition.
+//! Just enough of Python's pickle format for CIFAR-10's Python edition, as Python 2 or 3 saves it.
 //!
 //! Nothing is executed: a call or a class is an inert node that holds its arguments. Nodes sit in
 //! one flat list and refer to each other by index, so no input can make this recurse.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 /// A CIFAR-10 batch has about 20,000 nodes.
@@ -33,6 +34,10 @@ impl<'a> Machine<'a> {
     /// A little-endian unsigned number.
     fn number(&mut self, bytes: usize) -> Option<usize> {
         Some(self.take(bytes)?.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
+    }
+
+    fn line(&mut self) -> Option<&'a [u8]> {
+        self.take(self.input.iter().position(|&byte| byte == b'\n')? + 1)
     }
 
     fn push(&mut self, node: Node<'a>) {
@@ -78,6 +83,7 @@ impl<'a> Machine<'a> {
                 b'K' => self.number(1).map(|n| self.push(Node::Int(n as i64)))?,
                 b'M' => self.number(2).map(|n| self.push(Node::Int(n as i64)))?,
                 b'J' => self.number(4).map(|n| self.push(Node::Int(i64::from(n as i32))))?,
+                b'I' => self.line().map(|flag| self.push(Node::Int(i64::from(flag == b"01\n"))))?, // False, True
                 b'U' | b'C' | 0x8c => self.push_bytes(1)?,
                 b'T' | b'B' | b'X' => self.push_bytes(4)?,
                 0x8e | 0x96 => self.push_bytes(8)?,
@@ -88,13 +94,7 @@ impl<'a> Machine<'a> {
                 b'a' | b'b' => self.extend(1)?, // append, set state
                 b's' => self.extend(2)?,
                 b'e' | b'u' => self.above_mark().and_then(|count| self.extend(count))?,
-                b'c' => {
-                    // A module and a name, a line each.
-                    for _ in 0..2 {
-                        self.take(self.input.iter().position(|&byte| byte == b'\n')? + 1)?;
-                    }
-                    self.group(0)?;
-                }
+                b'c' => self.line().and(self.line()).and_then(|_| self.group(0))?, // a module and a name
                 code @ (b'q' | b'r' | 0x94) => {
                     let key = if code == 0x94 {
                         self.memo.len()
@@ -117,29 +117,68 @@ impl<'a> Machine<'a> {
         if let Node::Group(items) = &self.nodes[node] { items } else { &[] }
     }
 
+    fn int(&self, node: usize) -> Option<i64> {
+        if let Node::Int(value) = self.nodes[node] { Some(value) } else { None }
+    }
+
+    /// The last item of a call is its arguments, and that of an object its state.
+    fn last_items(&self, node: usize) -> &[usize] {
+        self.items(node).last().map_or(&[], |&last| self.items(last))
+    }
+
+    /// Below protocol 3, Python 3 writes bytes as the call `encode(text, "latin1")`.
+    fn bytes(&self, node: usize) -> Option<Cow<'a, [u8]>> {
+        match (&self.nodes[node], self.last_items(node)) {
+            (Node::Bytes(bytes), _) => Some(Cow::Borrowed(bytes)),
+            (_, &[text, codec]) => match (&self.nodes[text], &self.nodes[codec]) {
+                (Node::Bytes(text), Node::Bytes(b"latin1")) => {
+                    str::from_utf8(text).ok()?.chars().map(|c| u8::try_from(c).ok()).collect()
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     fn entry(&self, dictionary: usize, key: &str) -> Option<usize> {
-        let is_key =
-            |pair: &&[usize]| matches!(self.nodes[pair[0]], Node::Bytes(name) if name == key.as_bytes());
+        let is_key = |pair: &&[usize]| self.bytes(pair[0]).is_some_and(|name| *name == *key.as_bytes());
         self.items(dictionary).chunks_exact(2).find(is_key).map(|pair| pair[1])
+    }
+
+    /// A numpy array's last size, whether it is column-major, and its bytes.
+    fn array(&self, node: usize) -> Option<(i64, bool, Cow<'a, [u8]>)> {
+        let (shape, by_column, bytes) = match *self.last_items(node) {
+            [_, shape, _, flag, bytes] => (shape, self.int(flag)? == 1, bytes),
+            // Protocol 5.
+            [bytes, _, shape, order] => (shape, *self.bytes(order)? == *b"F", bytes),
+            _ => return None,
+        };
+        Some((self.int(*self.items(shape).last()?)?, by_column, self.bytes(bytes)?))
+    }
+
+    /// A list of Python's or numpy's integers, or an array of `count`.
+    fn labels(&self, node: usize, count: usize) -> Option<Vec<i64>> {
+        let little_endian =
+            |bytes: &[u8]| bytes.iter().rev().fold(0, |number, &byte| number << 8 | i64::from(byte));
+        if let Some((_, _, bytes)) = self.array(node) {
+            return Some(bytes.chunks((bytes.len() / count).max(1)).map(little_endian).collect());
+        }
+        let scalar = |item: usize| {
+            Some(little_endian(&self.bytes(*self.last_items(item).last()?).filter(|bytes| bytes.len() <= 8)?))
+        };
+        let label = |&item: &usize| self.int(item).or_else(|| scalar(item));
+        self.items(node).iter().map(label).collect()
     }
 }
 
-/// The labels and the row-major pixels of a pickled batch, or `None` if it is not one.
-pub(super) fn cifar_batch(input: &[u8]) -> Option<(Vec<i64>, Vec<u8>)> {
+/// The labels and the row-major pixels of a pickled batch of `images` images, or `None` if it is not one.
+pub(super) fn cifar_batch(input: &[u8], images: usize) -> Option<(Vec<i64>, Vec<u8>)> {
     let mut machine = Machine { input, ..Machine::default() };
     let root = machine.run()?;
-    let int = |&node: &usize| if let Node::Int(value) = machine.nodes[node] { Some(value) } else { None };
-    let labels: Vec<i64> =
-        machine.items(machine.entry(root, "labels")?).iter().map(int).collect::<Option<_>>()?;
-    // A numpy array's last item is its state, which ends with a column-major flag and the bytes.
-    // Protocol 5 makes it the arguments instead, which start with the bytes and end with "C" or "F".
-    let state = machine.items(*machine.items(machine.entry(root, "data")?).last()?);
-    let (bytes, by_column) = match state.iter().map(|&node| &machine.nodes[node]).collect::<Vec<_>>()[..] {
-        [.., Node::Int(flag), Node::Bytes(bytes)] => (*bytes, *flag == 1),
-        [Node::Bytes(bytes), .., Node::Bytes(order)] => (*bytes, order == b"F"),
-        _ => return None,
-    };
-    let rows = labels.len();
-    let by_row = || (0..rows).flat_map(|row| bytes.iter().skip(row).step_by(rows).copied()).collect();
+    let labels = machine.labels(machine.entry(root, "labels")?, images)?;
+    // With colours last, the bytes would be as many and in another order.
+    let (_, by_column, bytes) =
+        machine.array(machine.entry(root, "data")?).filter(|(last, ..)| *last != 3)?;
+    let by_row = || (0..images).flat_map(|row| bytes.iter().skip(row).step_by(images).copied()).collect();
     Some((labels, if by_column { by_row() } else { bytes.to_vec() }))
 }

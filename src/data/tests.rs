@@ -1,10 +1,9 @@
 use std::fs;
-use std::io::{Cursor, Read, Write};
+use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::path::Path;
 
 use flate2::write::GzEncoder;
-use image::{DynamicImage, GrayImage, ImageFormat};
 use proptest::prelude::*;
 
 use super::download::{Remote, fetch};
@@ -19,13 +18,13 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn write(path: impl AsRef<Path>, bytes: &[u8]) {
+pub(super) fn write(path: impl AsRef<Path>, bytes: &[u8]) {
     fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
     fs::write(path, bytes).unwrap();
 }
 
 #[track_caller]
-fn assert_refused<T: std::fmt::Debug>(result: Result<T>, words: &[&str]) {
+pub(super) fn assert_refused<T: std::fmt::Debug>(result: Result<T>, words: &[&str]) {
     assert!(
         matches!(&result, Err(Error::Input(message)) if words.iter().all(|word| message.contains(word))),
         "{:?}",
@@ -123,6 +122,23 @@ fn cifar_is_the_same_in_either_edition_packed_or_not() {
 }
 
 #[test]
+fn cifar_is_the_same_however_python_3_pickled_it() {
+    let Some(mut repickle) = testing::outside::python("repickle_cifar.py", "numpy") else { return };
+    let root = tempfile::tempdir().unwrap();
+    write(root.path().join("batch.bin"), &cifar_binary(3));
+    testing::outside::succeed(repickle.arg(root.path()));
+    let (expected, files) = (
+        cifar::parse(&cifar_binary(3), true, 2),
+        files::Contents::of(&root.path().join("same")).unwrap().files,
+    );
+    assert_eq!(files.len(), 80);
+    for file in files {
+        assert!(cifar::parse(&fs::read(&file).unwrap(), false, 2) == expected, "{file:?}");
+    }
+    assert!(cifar::parse(&fs::read(root.path().join("colours-last")).unwrap(), false, 2).is_err());
+}
+
+#[test]
 fn damaged_cifar_is_named_with_its_cause_and_remedy() {
     let root = tempfile::tempdir().unwrap();
     cifar_names().for_each(|(file, stem)| write(root.path().join(stem + ".bin"), &cifar_binary(file)));
@@ -145,6 +161,27 @@ fn idx_file(sizes: &[u32], values: &[u8]) -> Vec<u8> {
         .collect()
 }
 
+fn read_idx(folder: &Path) -> Result<Raw> {
+    idx::read(folder, &Data::default(), Budget::default())
+}
+
+#[test]
+fn emnist_is_turned_upright_unless_the_first_reader_is_asked_for() {
+    let root = tempfile::tempdir().unwrap();
+    for split in ["train", "test"] {
+        let file = |what| root.path().join(format!("emnist-letters-{split}-{what}-ubyte.gz"));
+        write(file("images-idx3"), &gzip(&idx_file(&[1, 2, 3], &[1, 2, 3, 4, 5, 6])));
+        write(file("labels-idx1"), &gzip(&idx_file(&[1], &[1])));
+    }
+    let raw = read_idx(root.path()).unwrap();
+    assert_eq!(
+        (raw.shape.height, &raw.train.inputs[..], &raw.test),
+        (3, &[1, 4, 2, 5, 3, 6][..], &raw.train)
+    );
+    let first = idx::read(root.path(), &Data { reader: 1, ..Data::default() }, Budget::default());
+    assert_eq!(first.unwrap().train.inputs, [1, 2, 3, 4, 5, 6]);
+}
+
 #[test]
 fn idx_is_the_same_gzipped_or_not_under_either_name() {
     let pixels = demo::read().unwrap().test.inputs;
@@ -164,7 +201,7 @@ fn idx_is_the_same_gzipped_or_not_under_either_name() {
                 );
             }
         }
-        (idx::read(root.path()).unwrap(), root)
+        (read_idx(root.path()).unwrap(), root)
     });
     assert!(reads.iter().all(|(read, _)| *read == reads[0].0));
     let (read, root) = &reads[0];
@@ -179,89 +216,7 @@ fn idx_is_the_same_gzipped_or_not_under_either_name() {
         (idx_file(&[1], &[1]), "2 images"),
     ] {
         write(&labels, &bytes);
-        assert_refused(idx::read(root.path()), &[cause]);
-    }
-}
-
-fn encoded(image: &DynamicImage, format: ImageFormat) -> Vec<u8> {
-    let mut bytes = Cursor::new(Vec::new());
-    image.write_to(&mut bytes, format).unwrap();
-    bytes.into_inner()
-}
-
-fn picture(index: usize) -> DynamicImage {
-    GrayImage::from_raw(14, 14, demo::read().unwrap().test.inputs[196 * index..][..196].to_vec())
-        .unwrap()
-        .into()
-}
-
-#[test]
-fn an_image_reads_the_same_in_any_form() {
-    let (original, png) = (picture(1), ImageFormat::Png);
-    let read = |bytes: Vec<u8>| folder::decode(&bytes, 14).unwrap();
-    let expected = original.to_rgb8().into_raw();
-    let mut wide = DynamicImage::new_rgb8(20, 14);
-    image::imageops::overlay(&mut wide, &original, 3, 0);
-    for image in [
-        original.clone(),
-        original.to_rgba8().into(),
-        original.to_luma16().into(),
-        original.to_rgb16().into(),
-        wide,
-    ] {
-        assert_eq!(read(encoded(&image, png)), expected);
-    }
-    assert_eq!(read(encoded(&original.to_rgba8().into(), ImageFormat::Gif)), expected);
-    // Orientation 6 asks for a quarter turn clockwise.
-    let jpeg = encoded(&original.rotate270(), ImageFormat::Jpeg);
-    let exif = b"\xff\xe1\x00\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
-    let upright = image::load_from_memory(&jpeg).unwrap().rotate90().to_rgb8().into_raw();
-    assert_eq!(read([&jpeg[..2], exif, &jpeg[2..]].concat()), upright);
-}
-
-#[test]
-fn image_folders_load_with_or_without_a_test_split() {
-    let layouts: [(&[&str], usize, usize); 5] = [
-        (&[""], 27, 3),
-        (&["train"], 27, 3),
-        (&["train", "test"], 30, 30),
-        (&["Train", "val"], 30, 30),
-        (&["train", "val", "test"], 60, 30),
-    ];
-    for (splits, train, test) in layouts {
-        let root = tempfile::tempdir().unwrap();
-        for (split, class) in
-            splits.iter().flat_map(|split| ["café", "car", "train"].map(|class| (split, class)))
-        {
-            let folder = root.path().join(split).join(class);
-            (0..10).for_each(|index| {
-                write(
-                    folder.join(format!("é{index}.JPG")),
-                    &encoded(
-                        &picture(index).resize_exact(9 + index as u32, 20, image::imageops::Nearest),
-                        ImageFormat::Jpeg,
-                    ),
-                )
-            });
-            [".DS_Store", "._x.jpg", "Thumbs.db", "../.ipynb_checkpoints/a.jpg"]
-                .iter()
-                .for_each(|litter| write(folder.join(litter), b"litter"));
-        }
-        let read = || folder::read(root.path(), 8, &Stop::default());
-        let raw = read().unwrap();
-        assert_eq!(
-            (raw.train.len(), raw.test.len(), raw.shape),
-            (train, test, Shape { height: 8, width: 8, channels: 1 }),
-            "{splits:?}"
-        );
-        assert_eq!(raw.classes, ["café", "car", "train"]);
-        assert!((0..3).all(|class| raw.test.labels.contains(&class)) && !raw.train.labels.is_sorted());
-        let class = root.path().join(splits[0]).join("car");
-        let red = encoded(&image::RgbImage::from_pixel(4, 4, [200, 0, 0].into()).into(), ImageFormat::Png);
-        ["red.png", "red2.png"].iter().for_each(|name| write(class.join(name), &red));
-        assert_eq!(read().unwrap().shape.channels, 3);
-        write(class.join("broken.png"), &red[..30]);
-        assert_refused(read(), &["broken.png", "unreadable"]);
+        assert_refused(read_idx(root.path()), &[cause]);
     }
 }
 
@@ -321,7 +276,7 @@ const PROSE: &str = include_str!("../../LICENSE");
 #[test]
 fn text_reads_the_same_however_it_was_saved() {
     let root = tempfile::tempdir().unwrap();
-    let read = |name: &str| text::read(&root.path().join(name), 8, &Stop::default());
+    let read = |name: &str| text::read(&root.path().join(name), 8, Budget::default(), &Stop::default());
     let marked = format!("\u{feff}{PROSE}");
     let files: [(&str, Vec<u8>); 10] = [
         ("plain", PROSE.into()),
@@ -385,16 +340,9 @@ proptest! {
 
     #[test]
     fn any_idx_file_is_whole_or_a_refusal(bytes in prop_oneof![mangled(idx_file(&[2, 3, 3], &[7; 18])), mangled(gzip(&idx_file(&[2, 3, 3], &[7; 18])))]) {
-        let labels = idx::parse(&idx_file(&[2], &[0, 1])[..]).unwrap();
-        if let Ok((shape, examples)) = idx::parse(&bytes[..]).and_then(|images| idx::pair(images, labels)) {
+        let labels = idx::parse(&idx_file(&[2], &[0, 1])[..], 1e9).unwrap();
+        if let Ok((shape, examples)) = idx::parse(&bytes[..], 1e9).and_then(|images| idx::pair(images, labels)) {
             prop_assert_eq!(examples.inputs.len(), 2 * shape.len());
-        }
-    }
-
-    #[test]
-    fn any_image_is_decoded_or_refused(bytes in prop_oneof![mangled(encoded(&picture(0), ImageFormat::Png)), mangled(encoded(&picture(0), ImageFormat::Jpeg))]) {
-        if let Ok(pixels) = folder::decode(&bytes, 4) {
-            prop_assert_eq!(pixels.len(), 48);
         }
     }
 }

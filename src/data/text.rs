@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use flate2::bufread::MultiGzDecoder;
+use encoding_rs::{Encoding, UTF_8};
 
-use super::files::{files_under, has_extension, name_of};
+use super::files::{Contents, has_extension, name_of, unzipped};
 use super::{Examples, Raw, Shape, fixed_order};
 use crate::error::{Error, Result};
+use crate::memory::Budget;
 use crate::stop::Stop;
 
 /// Keeps the count of windows within a batch's 32-bit indices.
@@ -18,30 +19,40 @@ const MAX_TEST_WINDOWS: usize = 2_000;
 /// A zero among this many first bytes marks a file that is not text.
 const SNIFFED_BYTES: usize = 8_192;
 
+/// UTF-16 becomes UTF-8. Any other bytes stay as they are, valid or not.
+fn without_mark(mut bytes: Vec<u8>) -> Vec<u8> {
+    match Encoding::for_bom(&bytes) {
+        Some((encoding, mark)) if encoding == UTF_8 => bytes.split_off(mark),
+        Some((encoding, _)) => encoding.decode(&bytes).0.into_owned().into_bytes(),
+        None => bytes,
+    }
+}
+
 /// One file's text, gzipped or not; `None` if it is binary. Reading stops just past `room` bytes.
-pub(super) fn decode(mut file: impl BufRead, room: usize) -> io::Result<Option<Vec<u8>>> {
-    let zipped = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    let file: Box<dyn Read> = if zipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    let (mut file, mut bytes) = (file.take(room as u64 + 1), Vec::new());
+pub(super) fn decode(file: impl BufRead, room: usize) -> io::Result<Option<Vec<u8>>> {
+    let (mut file, mut bytes) = (unzipped(file)?.take(room as u64 + 1), Vec::new());
     file.by_ref().take(SNIFFED_BYTES as u64).read_to_end(&mut bytes)?;
-    if crate::unicode::without_mark(bytes.clone()).contains(&0) {
+    if without_mark(bytes.clone()).contains(&0) {
         return Ok(None);
     }
     file.read_to_end(&mut bytes)?;
     if bytes.len() > room {
-        return Err(io::Error::other(format!("the text passes the limit of {} GB", MAX_BYTES >> 30)));
+        return Err(io::Error::other(format!(
+            "the text passes the limit of {} GB, or what fits in memory",
+            MAX_BYTES >> 30
+        )));
     }
-    Ok(Some(crate::unicode::without_mark(bytes)))
+    Ok(Some(without_mark(bytes)))
 }
 
 /// A folder's `.txt` files if it has any, which leaves out a download's README and archives.
-fn texts(root: &Path, stop: &Stop) -> Result<Vec<Vec<u8>>> {
-    let mut files = if root.is_dir() { files_under(root)? } else { vec![root.to_owned()] };
+fn texts(root: &Path, mut room: usize, stop: &Stop) -> Result<Vec<Vec<u8>>> {
+    let mut files = if root.is_dir() { Contents::of(root)?.files } else { vec![root.to_owned()] };
     let is_txt = |path: &Path| has_extension(path, &["txt"]) || name_of(path).ends_with(".txt.gz");
     if files.iter().any(|path| is_txt(path)) {
         files.retain(|path| is_txt(path));
     }
-    let (mut texts, mut room) = (Vec::new(), MAX_BYTES);
+    let mut texts = Vec::new();
     for path in &files {
         stop.check()?;
         let decoded = File::open(path).and_then(|file| decode(BufReader::new(file), room));
@@ -60,8 +71,11 @@ fn texts(root: &Path, stop: &Stop) -> Result<Vec<Vec<u8>>> {
 }
 
 /// An example is `context` bytes, and its label the byte after them.
-pub(super) fn read(root: &Path, context: usize, stop: &Stop) -> Result<Raw> {
-    let text = texts(root, stop)?.into_iter().reduce(|mut text, next| {
+pub(super) fn read(root: &Path, context: usize, budget: Budget, stop: &Stop) -> Result<Raw> {
+    // The text with room to grow, its windows, and a label and an index for each of those.
+    let copies = 3.0 + 16.0 / (context + 1) as f64;
+    let room = MAX_BYTES.min((budget.check(&[])? / copies) as usize);
+    let text = texts(root, room, stop)?.into_iter().reduce(|mut text, next| {
         text.extend(next);
         text
     });
@@ -86,5 +100,11 @@ pub(super) fn read(root: &Path, context: usize, stop: &Stop) -> Result<Raw> {
     }
     let test = train.split_off(windows - (windows / 10).clamp(1, MAX_TEST_WINDOWS));
     let classes = (0..=u8::MAX).map(|byte| byte.escape_ascii().to_string()).collect();
-    Ok(Raw { shape: Shape { height: 1, width: context, channels: 1 }, classes, train, test })
+    Ok(Raw {
+        shape: Shape { height: 1, width: context, channels: 1 },
+        classes,
+        train,
+        test,
+        preparation: None,
+    })
 }

@@ -16,10 +16,16 @@ use crate::tensor::Devices;
 
 /// What an automatic cohort may hold at once in libtorch: on a CPU, about its last-level cache's
 /// worth of live values; on a GPU, a share of a small card.
-const CPU_COHORT_BYTES: f64 = 64e6;
+pub(super) const CPU_COHORT_BYTES: f64 = 64e6;
 const GPU_COHORT_BYTES: f64 = 4e9;
 /// Batches are laid out for the CPU kernels this many bytes at a time, and shared by all cohorts.
-const WINDOW_BYTES: usize = 32 << 20;
+pub(super) const WINDOW_BYTES: usize = 32 << 20;
+
+/// The CPU, if the scene trains there in our own kernels.
+pub(super) fn own_kernels(scene: &Scene, devices: &Devices) -> Option<Cpu> {
+    let wanted = devices.is_cpu() && scene.engine.kernels == Kernels::Auto && !scene.engine.amp;
+    Cpu::available().next().filter(|_| wanted)
+}
 
 enum Backend {
     Lanes(Cpu),
@@ -45,15 +51,14 @@ pub(crate) struct Trainer {
 impl Trainer {
     pub fn new(scene: &Scene, data: Arc<Dataset>, devices: Devices, stop: Stop) -> Result<Self> {
         let catalog = Catalog::new(scene, &data.outline());
-        let own_kernels = devices.is_cpu() && scene.engine.kernels == Kernels::Auto && !scene.engine.amp;
-        let backend = match Cpu::available().next().filter(|_| own_kernels) {
+        let backend = match own_kernels(scene, &devices) {
             Some(cpu) => Backend::Lanes(cpu),
             None => Backend::Stacked(
                 devices.list().iter().map(|&device| Resident::new(&data, device)).collect::<Result<_>>()?,
             ),
         };
         let even_shares = |workers: usize, budget: f64| {
-            let most = ((budget / working_bytes(scene, &catalog)) as usize).max(1);
+            let most = ((budget / working_bytes(&catalog, scene.training.batch_size)) as usize).max(1);
             scene.envs.div_ceil(workers * scene.envs.div_ceil(workers * most))
         };
         let automatic = match backend {
@@ -101,7 +106,7 @@ impl Trainer {
 
     /// The most picks, in whole batches of `batch`, to lay out at once.
     fn window(&self, batch: usize) -> usize {
-        batch * (WINDOW_BYTES / (4 * batch * self.data.shape.len())).max(1)
+        batch * (WINDOW_BYTES / (4 * batch.next_multiple_of(lanes::LANES) * self.data.shape.len())).max(1)
     }
 
     /// Trains every network on the same batches, which `picks` holds end to end.

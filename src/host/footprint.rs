@@ -1,21 +1,33 @@
 //! Whether a scene fits its data and this machine's memory, known before anything is allocated.
 
+use super::cohorts::{CPU_COHORT_BYTES, WINDOW_BYTES, own_kernels};
+use super::lanes::LANES;
+use super::stacked::CPU_EVALUATION_CHUNK;
 use super::{Catalog, Plan};
 use crate::data::Outline;
 use crate::error::{Result, refuse};
+use crate::memory::Budget;
 use crate::scene::{ControllerKind, Scene};
+use crate::tensor::Devices;
 
-const GIGABYTE: f64 = (1_u64 << 30) as f64;
 /// Bytes a parameter: its value and two moments, and as many again in the snapshot.
 const PARAMETER_BYTES: f64 = 24.0;
 /// What the policy's forward and backward passes keep for one step.
 const REPLAY_BYTES: f64 = 32e3;
 
+/// What is done with a scene.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Work {
+    /// Rounds of `envs` hosts.
+    Rounds,
+    /// This many episodes, each of one host and on one thread, with no learning.
+    Episodes(usize),
+}
+
 /// Bytes that training one fully grown network holds at once: a batch's values and their gradients.
-pub(super) fn working_bytes(scene: &Scene, catalog: &Catalog) -> f64 {
+pub(super) fn working_bytes(catalog: &Catalog, batch: usize) -> f64 {
     let values = catalog.fully_grown(Plan::activations) + catalog.host.segments[0].input.len();
-    8.0 * values as f64 * scene.training.batch_size as f64
-        + 16.0 * catalog.fully_grown(Plan::parameters) as f64
+    8.0 * values as f64 * batch as f64 + 16.0 * catalog.fully_grown(Plan::parameters) as f64
 }
 
 fn step_bytes(scene: &Scene) -> f64 {
@@ -23,76 +35,58 @@ fn step_bytes(scene: &Scene) -> f64 {
 }
 
 /// Refuses more episodes than can be held, and copied to be stored.
-pub(crate) fn check_rollout(scene: &Scene, episodes: usize) -> Result<()> {
+pub(crate) fn check_rollout(scene: &Scene, episodes: usize, budget: Budget) -> Result<()> {
     let needed = 3.0 * episodes as f64 * scene.epochs as f64 * step_bytes(scene);
-    refuse_past_memory(&[("the recording (--episodes, epochs)", needed)])
+    budget.check(&[("the recording (--episodes, epochs)", needed)]).map(drop)
 }
 
 /// Refuses a scene that asks for more data or memory than there is.
-pub(crate) fn check_fit(scene: &Scene, data: &Outline, on_cpu: bool) -> Result<()> {
+pub(crate) fn check_fit(
+    scene: &Scene,
+    data: &Outline,
+    work: Work,
+    devices: &Devices,
+    budget: Budget,
+) -> Result<()> {
     let (batch, training) = (scene.training.batch_size, data.examples - data.held_out(&scene.data)?);
     if batch > training {
         refuse!(
             "training.batch_size is {batch}; it must be from 2 to {training}, the examples left after data.validation"
         );
     }
-    let catalog = Catalog::new(scene, data);
-    let steps = scene.envs as f64 * scene.epochs as f64;
-    let at_once = (rayon::current_num_threads() * scene.engine.cohort.unwrap_or(1)).min(scene.envs);
-    let learns = scene.controller == ControllerKind::Ppo;
+    let (catalog, threads) = (Catalog::new(scene, data), budget.threads);
+    let (envs, simulations, learns) = match work {
+        Work::Rounds => (scene.envs, 1, scene.controller == ControllerKind::Ppo),
+        Work::Episodes(count) => (1, count.min(threads), false),
+    };
+    let (hosts, mut data_bytes) = ((envs * simulations) as f64, data.bytes());
+    // Any thread may come to train a host, and it keeps the buffers that it used.
+    let busy = if envs == 1 { simulations } else { threads } as f64;
+    let activations = if own_kernels(scene, devices).is_some() {
+        // A batch fills whole vectors, and validation has buffers of its own size.
+        let padded = batch.next_multiple_of(LANES);
+        busy * working_bytes(&catalog, padded + LANES) + (simulations * 2 * WINDOW_BYTES) as f64
+    } else if devices.is_cpu() {
+        // libtorch has a copy of the data, with a 32-bit target for each token.
+        data_bytes *= if scene.host.context().is_some() { 10.0 } else { 2.0 };
+        let each = 2.0 * working_bytes(&catalog, batch.max(CPU_EVALUATION_CHUNK));
+        let cohort = scene.engine.cohort.map_or(2.0 * CPU_COHORT_BYTES / each, |cohort| cohort as f64);
+        busy * cohort.clamp(1.0, envs as f64) * each
+    } else {
+        0.0
+    };
+    let steps = hosts * scene.epochs as f64;
     // A large minibatch is differentiated in sixteenths, one to a thread, but never less than an episode.
-    let replayed = (steps / (16 * scene.ppo.minibatches) as f64).max(scene.epochs as f64)
-        * rayon::current_num_threads().min(16) as f64;
+    let replayed =
+        (steps / (16 * scene.ppo.minibatches) as f64).max(scene.epochs as f64) * threads.min(16) as f64;
+    let picks = scene.training.batches_per_epoch.map_or(training, |batches| batch * batches);
     let parts = [
-        (
-            "weights (envs, host)",
-            PARAMETER_BYTES * scene.envs as f64 * catalog.fully_grown(Plan::parameters) as f64,
-        ),
-        (
-            "activations (training.batch_size, host)",
-            if on_cpu { at_once as f64 * working_bytes(scene, &catalog) } else { 0.0 },
-        ),
+        ("weights (envs, host)", PARAMETER_BYTES * hosts * catalog.fully_grown(Plan::parameters) as f64),
+        ("activations (training.batch_size, host, --threads)", activations),
         ("the rollout (envs, epochs)", steps * step_bytes(scene)),
         ("the update (envs, epochs, ppo.minibatches)", if learns { replayed * REPLAY_BYTES } else { 0.0 }),
-        (
-            "the batch order (training.batches_per_epoch)",
-            8.0 * (batch * scene.training.batches_per_epoch.unwrap_or(0)) as f64,
-        ),
-        ("data (data.source)", data.examples as f64 * data.shape.len() as f64),
+        ("the batch order (training.batches_per_epoch)", 8.0 * (simulations * picks) as f64),
+        ("data (data.source)", data_bytes),
     ];
-    refuse_past_memory(&parts)
-}
-
-/// `parts` has each use of memory, and its bytes.
-fn refuse_past_memory(parts: &[(&str, f64)]) -> Result<()> {
-    let needed: f64 = parts.iter().map(|(_, bytes)| bytes).sum();
-    let available = memory_limit();
-    if needed > available {
-        let largest = parts.iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or("", |(name, _)| name);
-        refuse!(
-            "this scene needs an estimated {:.1} GB of memory, and {:.1} GB is available; the largest part is {largest}",
-            needed / GIGABYTE,
-            available / GIGABYTE
-        );
-    }
-    Ok(())
-}
-
-/// The least of the machine's memory, the control group's and the process's limits, and 1 TB.
-fn memory_limit() -> f64 {
-    let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-    let after = |text: &str, label: &str| {
-        text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse::<f64>().ok())
-    };
-    let (limits, groups) = (read("/proc/self/limits"), read("/proc/self/cgroup"));
-    let group = std::path::Path::new(groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/"));
-    let group_limits = group
-        .ancestors()
-        .map(|group| after(&read(&format!("/sys/fs/cgroup{}/memory.max", group.display())), ""));
-    let own = [
-        after(&read("/proc/meminfo"), "MemTotal:").map(|kilobytes| kilobytes * 1024.0),
-        after(&limits, "Max address space"),
-        after(&limits, "Max data size"),
-    ];
-    own.into_iter().chain(group_limits).flatten().fold(1024.0 * GIGABYTE, f64::min)
+    budget.check(&parts).map(drop)
 }

@@ -9,18 +9,21 @@ mod cohorts;
 mod counterfactual;
 mod footprint;
 mod lanes;
+#[cfg(test)]
+mod optimiser_tests;
 mod plan;
 mod stacked;
 #[cfg(test)]
 pub(crate) mod tests;
 mod weights;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 pub(crate) use catalog::{Catalog, Design};
 pub(crate) use cohorts::Trainer;
 pub(crate) use counterfactual::{Effect, effects, passes_for};
-pub(crate) use footprint::{check_fit, check_rollout};
+pub(crate) use footprint::{Work, check_fit, check_rollout};
 pub(crate) use plan::{Layer, NORM_EPSILON, Node, Plan};
 pub(crate) use weights::{StepRule, Weights};
 
@@ -56,7 +59,7 @@ pub(crate) struct Network<W> {
 }
 
 /// What an epoch of training showed of one network.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Trained {
     /// The mean over batches.
     pub loss: f32,
@@ -70,7 +73,7 @@ pub(crate) struct Trained {
 pub(crate) type Pass = u64;
 
 /// The result of one pass over some examples.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tally {
     pub loss_sum: f64,
     pub correct: f64,

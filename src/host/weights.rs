@@ -2,11 +2,12 @@
 
 use bevy_ecs::prelude::Component;
 use rand::RngExt;
+use serde::{Deserialize, Serialize};
 
 use super::plan::{Init, Plan};
 use crate::random::Stream;
 use crate::scene::{Optimizer, Training};
-use crate::tensor::squared_norm;
+use crate::tensor::{Archive, squared_norm};
 
 pub(super) const ADAM_BETA2: f32 = 0.999;
 pub(super) const ADAM_EPSILON: f32 = 1e-8;
@@ -27,6 +28,15 @@ pub(crate) struct Weights {
     /// Adam's second moment.
     pub variance: Vec<f32>,
     pub steps: u32,
+    pub gate: LateGate,
+}
+
+/// A gate that has taken fewer steps than its seed: it sat out Training, or came with a change of blend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LateGate {
+    /// The index of its first parameter, if it has missed any step.
+    pub start: Option<usize>,
+    pub missed_steps: u32,
 }
 
 impl Weights {
@@ -44,12 +54,26 @@ impl Weights {
         };
         let statistics = plan.statistics.iter().flat_map(|(_, range)| starts(range.len() / 2)).collect();
         let zeros = vec![0.0; values.len()];
-        Self { values, statistics, momentum: zeros.clone(), variance: zeros, steps: 0 }
+        Self {
+            values,
+            statistics,
+            momentum: zeros.clone(),
+            variance: zeros,
+            steps: 0,
+            gate: LateGate::default(),
+        }
     }
 
     /// Takes the length of `fresh` after a change of blend: drops a gate, or adopts `fresh`'s.
     pub fn refit(&mut self, fresh: &Self) {
-        let length = fresh.values.len();
+        let (length, had) = (fresh.values.len(), self.values.len());
+        if length != had {
+            self.gate = if length > had {
+                LateGate { start: Some(had), missed_steps: self.steps }
+            } else {
+                LateGate::default()
+            };
+        }
         self.values.truncate(length);
         self.values.extend_from_slice(&fresh.values[self.values.len()..]);
         self.momentum.resize(length, 0.0);
@@ -60,6 +84,30 @@ impl Weights {
         self.momentum.fill(0.0);
         self.variance.fill(0.0);
         self.steps = 0;
+        self.gate = LateGate::default();
+    }
+
+    /// Counts `steps` steps of the first `covered` parameters.
+    pub(super) fn count_steps(&mut self, steps: u32, covered: usize) {
+        self.steps += steps;
+        if covered < self.values.len() {
+            self.gate = LateGate { start: Some(covered), missed_steps: self.gate.missed_steps + steps };
+        }
+    }
+
+    pub fn save(&self, name: &str, archive: &mut Archive) {
+        let numbers = [&self.values[..], &self.statistics, &self.momentum, &self.variance].concat();
+        archive.put(name, &[numbers.len()], &numbers);
+        archive.put_field(name, &(self.steps, self.gate));
+    }
+
+    /// Takes on saved weights of the same plan.
+    pub fn load(&mut self, name: &str, archive: &Archive) -> Result<(), String> {
+        let parts = [&mut self.values, &mut self.statistics, &mut self.momentum, &mut self.variance];
+        let numbers: Vec<f32> = archive.tensor(name, &[parts.iter().map(|part| part.len()).sum()])?;
+        parts.into_iter().flatten().zip(numbers).for_each(|(place, number)| *place = number);
+        (self.steps, self.gate) = archive.field(name)?;
+        Ok(())
     }
 
     pub fn is_finite(&self) -> bool {
@@ -71,26 +119,33 @@ impl Weights {
 
     /// Clips `gradient` and steps the parameters that it covers, which may stop short of a gate.
     pub(super) fn step(&mut self, gradient: &[f32], rule: &StepRule) {
-        self.steps += 1;
+        self.count_steps(1, gradient.len());
         let StepRule { lr, beta, decay, .. } = *rule;
         // `clamp` keeps a NaN, as PyTorch does; `min` would hide it.
         let clip = (rule.max_norm / (squared_norm(gradient).sqrt() + CLIP_EPSILON)).clamp(0.0, 1.0);
-        let state = self.values.iter_mut().zip(&mut self.momentum).zip(gradient);
         match rule.optimizer {
             Optimizer::Sgd => {
+                let state = self.values.iter_mut().zip(&mut self.momentum).zip(gradient);
                 for ((value, momentum), gradient) in state {
                     *momentum = beta * *momentum + (clip * gradient + decay * *value);
                     *value -= lr * *momentum;
                 }
             }
             Optimizer::AdamW => {
-                let (first, second) = rule.bias_corrections(self.steps);
-                for (((value, momentum), gradient), variance) in state.zip(&mut self.variance) {
-                    let gradient = clip * gradient;
-                    *momentum = beta * *momentum + (1.0 - beta) * gradient;
-                    *variance = ADAM_BETA2 * *variance + (1.0 - ADAM_BETA2) * gradient * gradient;
-                    let step = *momentum / first / ((*variance / second).sqrt() + ADAM_EPSILON);
-                    *value = *value * (1.0 - lr * decay) - lr * step;
+                let (gate, end) = (self.gate.start.unwrap_or(gradient.len()), gradient.len());
+                for (part, steps) in [(0..gate, self.steps), (gate..end, self.steps - self.gate.missed_steps)]
+                {
+                    let (first, second) = rule.bias_corrections(steps);
+                    let moments =
+                        self.momentum[part.clone()].iter_mut().zip(&mut self.variance[part.clone()]);
+                    let state = self.values[part.clone()].iter_mut().zip(&gradient[part]).zip(moments);
+                    for ((value, gradient), (momentum, variance)) in state {
+                        let gradient = clip * gradient;
+                        *momentum = beta * *momentum + (1.0 - beta) * gradient;
+                        *variance = ADAM_BETA2 * *variance + (1.0 - ADAM_BETA2) * gradient * gradient;
+                        let step = *momentum / first / ((*variance / second).sqrt() + ADAM_EPSILON);
+                        *value = *value * (1.0 - lr * decay) - lr * step;
+                    }
                 }
             }
         }

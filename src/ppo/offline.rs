@@ -6,12 +6,12 @@
 
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tch::Kind;
 
-use super::adam::{Adam, Gradient};
+use super::adam::Gradient;
 use super::batch::{Replay, column, numbers, shards};
-use super::{Episode, Policy};
+use super::{Episode, Learner, Policy};
 use crate::error::{Error, Result};
 use crate::random::Stream;
 use crate::scene::Ppo;
@@ -41,7 +41,7 @@ impl Method {
 }
 
 /// Of one update.
-#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Losses {
     pub policy_loss: f32,
     pub value_loss: f32,
@@ -58,31 +58,37 @@ pub(crate) struct Course<'a> {
 }
 
 impl Course<'_> {
-    /// Trains `policy` at a rate that falls linearly to 0. `watch` hears of each update.
+    /// Trains at a rate that falls linearly to 0, from the update after those that `losses` has, and adds
+    /// to those. An update is all or nothing, and `watch` hears of each.
     pub fn teach(
         &self,
-        policy: &mut Policy,
+        learner: &mut Learner,
+        losses: &mut Vec<Losses>,
         mut stream: Stream,
-        watch: &mut dyn FnMut(Losses),
+        watch: &mut dyn FnMut(&Learner, &[Losses]) -> Result<()>,
     ) -> Result<()> {
-        if self.settings.normalize_observations {
+        if self.settings.normalize_observations && losses.is_empty() {
             let steps = self.episodes.iter().flat_map(|episode| &episode.steps);
-            policy.normalizer.learn(steps.map(|step| &step.observation[..]));
+            learner.policy.normalizer.learn(steps.map(|step| &step.observation[..]));
         }
-        let (mut adam, mut queue) = (Adam::new(policy.spec.parameters()), Vec::new());
-        let size = MINIBATCH_EPISODES.min(self.episodes.len());
+        let (size, mut queue) = (MINIBATCH_EPISODES.min(self.episodes.len()), Vec::new());
         for update in 0..self.updates {
             if queue.len() < size {
                 queue = (0..self.episodes.len()).collect();
                 queue.shuffle(&mut stream);
             }
-            let (gradient, losses) = self.differentiate(policy, &queue.split_off(queue.len() - size))?;
+            let minibatch = queue.split_off(queue.len() - size);
+            if update < losses.len() {
+                continue;
+            }
+            let (gradient, last) = self.differentiate(&learner.policy, &minibatch)?;
             if !gradient.norm.is_finite() {
                 return Err(Error::Failure(format!("update {} is not finite; lower ppo.lr", update + 1)));
             }
             let rate = self.settings.lr * (1.0 - update as f64 / self.updates as f64);
-            adam.step(policy, gradient, rate, self.settings.max_grad_norm);
-            watch(losses);
+            learner.adam.step(&mut learner.policy, gradient, rate, self.settings.max_grad_norm);
+            losses.push(last);
+            watch(learner, losses)?;
         }
         Ok(())
     }

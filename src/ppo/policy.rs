@@ -194,6 +194,11 @@ impl Policy {
         Ok(())
     }
 
+    pub fn checksum(&self) -> Result<String> {
+        let mut archive = Archive::default();
+        self.save(&mut archive).map(|()| archive.checksum())
+    }
+
     pub fn load(spec: Spec, archive: &Archive) -> Result<Self, String> {
         let values = spec
             .layout()

@@ -1,5 +1,6 @@
 //! What a round of play leaves to learn from, and its returns and advantages.
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::scene::{OpBaseline, Ppo};
@@ -7,7 +8,7 @@ use crate::scene::{OpBaseline, Ppo};
 pub(crate) type PerHead<T> = SmallVec<[T; 8]>;
 
 /// What the policy thought of an action when it drew it.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Estimate {
     /// Of each head's choice; 0 for a head that the op does not use.
     pub log_probs: PerHead<f32>,
@@ -18,7 +19,7 @@ pub(crate) struct Estimate {
 }
 
 /// One decision and what it earned.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Step {
     /// Not normalised.
     pub observation: Vec<f32>,
@@ -37,7 +38,7 @@ impl Step {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Episode {
     pub steps: Vec<Step>,
     /// The value of what follows the last step: 0 unless the episode was cut short.

@@ -19,7 +19,7 @@ use crate::tensor::{Archive, squared_norm};
 #[derive(Debug, Clone)]
 pub(crate) struct Learner {
     pub policy: Policy,
-    adam: Adam,
+    pub(super) adam: Adam,
     updates: usize,
     watch: Watch,
 }

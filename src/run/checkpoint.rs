@@ -12,11 +12,10 @@ use crate::control::policy_spec;
 use crate::error::{Error, Result};
 use crate::ppo::Learner;
 use crate::scene::{ControllerKind, Scene};
-use crate::tensor::Archive;
+use crate::tensor::{Archive, Format};
 
 pub(super) const CHECKPOINTS: &str = "checkpoints";
-const FILE_KIND: &str = "checkpoint";
-const FORMAT: u32 = 1;
+const FORMAT: Format = Format { kind: "checkpoint", migrations: &[] };
 const KEPT: usize = 2;
 
 /// How far a run had come.
@@ -26,11 +25,19 @@ pub(super) struct Position {
     pub logs: Lengths,
 }
 
+fn round_of(name: &str) -> Option<usize> {
+    name.strip_prefix("round-")?.strip_suffix(".safetensors")?.parse().ok()
+}
+
 pub(super) struct Checkpoints(PathBuf);
 
 impl Checkpoints {
     pub fn in_folder(run: &Path) -> Self {
         Self(run.join(CHECKPOINTS))
+    }
+
+    pub fn exist(&self) -> Result<bool> {
+        Ok(self.0.is_dir() && !self.list()?.is_empty())
     }
 
     /// Each file's round and path, newest first.
@@ -39,16 +46,7 @@ impl Checkpoints {
             return Ok(Vec::new());
         }
         let entries = fs::read_dir(&self.0).map_err(|cause| Error::in_file(&self.0, cause))?;
-        let numbered = |path: PathBuf| {
-            let round = path
-                .file_name()?
-                .to_str()?
-                .strip_prefix("round-")?
-                .strip_suffix(".safetensors")?
-                .parse()
-                .ok()?;
-            Some((round, path))
-        };
+        let numbered = |path: PathBuf| Some((round_of(path.file_name()?.to_str()?)?, path));
         let mut found: Vec<_> = entries.flatten().filter_map(|entry| numbered(entry.path())).collect();
         found.sort_by(|a, b| b.cmp(a));
         Ok(found)
@@ -57,7 +55,7 @@ impl Checkpoints {
     /// The newest checkpoint that is whole, if any was ever written.
     pub fn latest(&self, scene: &Scene) -> Result<Option<(Position, Option<Learner>)>> {
         let load = |path: &Path| {
-            let archive = Archive::read(path, FILE_KIND, FORMAT)?;
+            let archive = Archive::read(path, FORMAT)?;
             let learns = scene.controller == ControllerKind::Ppo;
             let learner =
                 learns.then(|| Learner::load(policy_spec(scene.slots.len()), &archive)).transpose()?;
@@ -75,7 +73,7 @@ impl Checkpoints {
         }
         Err(Error::in_file(
             &self.0,
-            "no checkpoint here can be read; restore one, or delete this folder to run again from round 1",
+            "no checkpoint here can be read; restore one, or choose another --out, with --init-policy to start from this run's policy",
         ))
     }
 
@@ -85,7 +83,7 @@ impl Checkpoints {
         archive.put_field("position", position);
         learner.map_or(Ok(()), |learner| learner.save(&mut archive))?;
         fs::create_dir_all(&self.0).map_err(|cause| Error::writing(&self.0, cause))?;
-        archive.write(&self.0.join(format!("round-{round:06}.safetensors")), FILE_KIND, FORMAT)?;
+        archive.write(&self.0.join(format!("round-{round:06}.safetensors")), FORMAT)?;
 
         // Any of a later round was found damaged, and a partial one was left by a kill.
         let kept: Vec<PathBuf> = self
@@ -97,7 +95,9 @@ impl Checkpoints {
             .collect();
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let ours = entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with("round-"))
+            .filter(|entry| {
+                round_of(entry.file_name().to_string_lossy().trim_end_matches(".partial")).is_some()
+            })
             .map(|entry| entry.path());
         ours.filter(|path| !kept.contains(path))
             .try_for_each(|path| fs::remove_file(&path).map_err(|cause| Error::writing(&path, cause)))

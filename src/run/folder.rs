@@ -1,21 +1,27 @@
 //! Taking charge of an output folder without harming what is in it.
 
 use std::fs::{self, File, TryLockError};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::checkpoint::CHECKPOINTS;
+use super::checkpoint::{CHECKPOINTS, Checkpoints};
 use super::summary::SUMMARY;
 use super::{Command, EVENTS, METRICS, Summary};
-use crate::control::POLICY;
+use crate::control::{POLICY, is_same_policy};
 use crate::error::{Error, Result, refuse};
+use crate::notes;
 use crate::scene::Scene;
 use crate::tensor::write_atomically;
 
 pub(crate) const SCENE: &str = "scene.ron";
 pub(crate) const RECORDINGS: &str = "recordings";
 const LOCK: &str = ".lock";
+/// How much of a file is searched for the mark that we wrote it.
+const SEARCHED_BYTES: u64 = 64 << 20;
+/// Where an earlier result is gathered, before it takes its name.
+const GATHERING: &str = ".earlier.partial";
 
 /// A folder that no other process is writing to. The kernel drops the lock when its holder dies.
 #[derive(Debug)]
@@ -27,9 +33,13 @@ pub(crate) struct Folder {
 impl Folder {
     /// Creates the folder if need be.
     pub fn lock(path: &Path) -> Result<Self> {
-        let lock_path = path.join(LOCK);
-        let lock = fs::create_dir_all(path)
-            .and_then(|()| File::options().create(true).append(true).open(&lock_path));
+        Self::lock_by(path, &path.join(LOCK))
+    }
+
+    /// Shuts out only those who use the same lock file.
+    pub fn lock_by(path: &Path, lock_path: &Path) -> Result<Self> {
+        let lock =
+            fs::create_dir_all(path).and_then(|()| File::options().create(true).append(true).open(lock_path));
         let lock = lock.map_err(|cause| {
             Error::Input(format!("cannot write to {}: {cause}; choose another --out", path.display()))
         })?;
@@ -54,6 +64,10 @@ impl Folder {
 
     /// Locks a folder that passes [`Folder::check`].
     pub fn claim(path: &Path, scene: &Scene, command: Command) -> Result<Self> {
+        // First, so that a refusal leaves no lock file among others' files.
+        if !path.join(LOCK).exists() {
+            Self::check(path, scene, command)?;
+        }
         let folder = Self::lock(path)?;
         Self::check(path, scene, command).map(|()| folder)
     }
@@ -61,8 +75,9 @@ impl Folder {
     /// Accepts a folder that holds no run, or this command's run of this scene with any `rounds`.
     pub fn check(path: &Path, scene: &Scene, command: Command) -> Result<()> {
         let (holds, place) = (|name: &str| path.join(name).exists(), path.display());
+        let has_checkpoints = Checkpoints::in_folder(path).exist()?;
         // Checkpoints hold a summary of their own, so a lost or damaged one does not lose the run.
-        let earlier = if holds(CHECKPOINTS) && holds(SCENE) {
+        let earlier = if has_checkpoints && holds(SCENE) {
             Command::Train
         } else if holds(SUMMARY) {
             Summary::read(path)?.command
@@ -76,11 +91,39 @@ impl Folder {
         if earlier != command {
             refuse!("{place} holds the output of {earlier:?}, not of {command:?}; choose another --out");
         }
-        if holds(SCENE) {
-            let mut stored = Scene::load(path.join(SCENE))?;
-            stored.rounds = scene.rounds;
-            refuse_other_scene(path, &stored, scene)?;
+        match stored_scene(path)? {
+            Some(mut stored) => {
+                stored.rounds = scene.rounds;
+                refuse_other_scene(path, &stored, scene)
+            }
+            None => Ok(()),
         }
+    }
+
+    /// Moves those of `moved` that exist into a new `earlier-N`, with a copy of each of `copied`. If it is
+    /// cut short, the next call finishes it.
+    pub fn set_aside(&self, moved: &[&str], copied: &[&str]) -> Result<()> {
+        let (here, gathering) = (|name: &str| self.path.join(name), self.path.join(GATHERING));
+        if !gathering.exists() && !moved.iter().any(|name| here(name).exists()) {
+            return Ok(());
+        }
+        let mut number = 1;
+        while here(&format!("earlier-{number}")).exists() {
+            number += 1;
+        }
+        let aside = here(&format!("earlier-{number}"));
+        let gather = || {
+            fs::create_dir_all(&gathering)?;
+            for name in copied.iter().filter(|name| here(name).exists()) {
+                fs::copy(here(name), gathering.join(name))?;
+            }
+            for name in moved.iter().filter(|name| here(name).exists()) {
+                fs::rename(here(name), gathering.join(name))?;
+            }
+            fs::rename(&gathering, &aside)
+        };
+        gather().map_err(|cause| Error::writing(&aside, cause))?;
+        notes::inform(format!("the earlier result has moved to {}", aside.display()));
         Ok(())
     }
 
@@ -101,13 +144,49 @@ impl Folder {
     }
 }
 
+/// The scene of the run in `folder`, if there is one.
+pub(crate) fn stored_scene(folder: &Path) -> Result<Option<Scene>> {
+    folder.join(SCENE).exists().then(|| Scene::load(folder.join(SCENE))).transpose()
+}
+
+/// Where the data lies and which reader reads it are left to [`refuse_other_data`].
 pub(crate) fn refuse_other_scene(folder: &Path, stored: &Scene, wanted: &Scene) -> Result<()> {
-    let differences = stored.differences(wanted)?;
+    let mut differences = stored.differences(wanted)?;
+    differences.retain(|difference| match &difference.key[..] {
+        "data.source.path" | "data.reader" => false,
+        "ppo.init_policy" => !matches!(
+            (&stored.ppo.init_policy, &wanted.ppo.init_policy),
+            (Some(then), Some(now)) if is_same_policy(then, now)
+        ),
+        _ => true,
+    });
     if !differences.is_empty() {
+        let listed = differences.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        refuse!("{} holds results for a different scene: {listed}; choose another --out", folder.display());
+    }
+    Ok(())
+}
+
+/// Takes the hashes of the data that `folder`'s results are from, and of the data at hand.
+pub(crate) fn refuse_other_data(folder: &Path, then: &str, now: &str) -> Result<()> {
+    if then != now {
         refuse!(
-            "{} holds results for a different scene: {}; choose another --out",
-            folder.display(),
-            differences.join(", ")
+            "{}: this run began on other data (hash {then}, now {now}); restore the data or choose another --out",
+            folder.display()
+        );
+    }
+    Ok(())
+}
+
+/// Refuses to replace the file at `path` unless it holds `mark`, as ours do.
+pub(crate) fn refuse_foreign(path: &Path, mark: &str) -> Result<()> {
+    let (mut bytes, Ok(found)) = (Vec::new(), path.symlink_metadata()) else { return Ok(()) };
+    let is_read = !found.is_dir()
+        && File::open(path).and_then(|file| file.take(SEARCHED_BYTES).read_to_end(&mut bytes)).is_ok();
+    if !(is_read && String::from_utf8_lossy(&bytes).contains(mark)) {
+        refuse!(
+            "{} was not written by esper-sim, and would be replaced; move it, or choose another --out",
+            path.display()
         );
     }
     Ok(())

@@ -13,7 +13,8 @@ use crate::sim::Event;
 
 pub(crate) const METRICS: &str = "metrics.jsonl";
 pub(crate) const EVENTS: &str = "events.jsonl";
-const TENSORBOARD: &str = "tensorboard/events.out.tfevents.0.esper-sim";
+pub(crate) const TENSORBOARD: &str = "tensorboard";
+const TENSORBOARD_FILE: &str = "events.out.tfevents.0.esper-sim";
 
 /// Each log's length in bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +41,9 @@ impl Log {
             // Deleting a log is how users make room on a full disk; the run is worth more than its past.
             let mut aside = path.clone().into_os_string();
             aside.push(".incomplete");
+            while Path::new(&aside).exists() {
+                aside.push(".again");
+            }
             tracing::warn!("{} is shorter than the checkpoint recorded, so it starts afresh", path.display());
             if file.metadata()?.len() > 0 {
                 fs::rename(&path, aside)?;
@@ -94,7 +98,7 @@ impl Logs {
         let mut logs = Self {
             metrics: Log::open(folder.join(METRICS), lengths.metrics)?,
             events: Log::open(folder.join(EVENTS), lengths.events)?,
-            tensorboard: Log::open(folder.join(TENSORBOARD), lengths.tensorboard)?,
+            tensorboard: Log::open(folder.join(TENSORBOARD).join(TENSORBOARD_FILE), lengths.tensorboard)?,
             finished: lengths,
         };
         if logs.tensorboard.length == 0 {

@@ -1,5 +1,6 @@
 //! A training run and its folder: logs, checkpoints, and carrying on after a stop.
 
+mod cadence;
 mod checkpoint;
 mod folder;
 mod logs;
@@ -8,13 +9,17 @@ mod summary;
 mod tensorboard;
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+pub(crate) use self::cadence::Cadence;
 use self::checkpoint::{Checkpoints, Position};
-pub(crate) use self::folder::{Folder, RECORDINGS, SCENE, read_json, refuse_other_scene, write_json};
-pub(crate) use self::logs::{EVENTS, Logs, METRICS};
+pub(crate) use self::folder::{
+    Folder, RECORDINGS, SCENE, read_json, refuse_foreign, refuse_other_data, refuse_other_scene,
+    stored_scene, write_json,
+};
+pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::Metrics;
-pub(crate) use self::summary::{Command, Status, Summary};
+pub(crate) use self::summary::{Command, SUMMARY, Status, Summary};
 use crate::control::{POLICY, Trainee, controller_for, save_policy, save_recording};
 use crate::error::{Error, Result, refuse};
 use crate::scene::Scene;
@@ -22,10 +27,6 @@ use crate::sim::{Options, Simulation};
 
 /// The version of `summary.json`, `metrics.jsonl` and `events.jsonl`.
 pub(crate) const FORMAT: u32 = 1;
-
-/// A round is checkpointed if the last checkpoint is this many times as old as it took to write,
-/// or older than this.
-const CHECKPOINT_AFTER: (u32, Duration) = (50, Duration::from_secs(30));
 
 /// Hears how a run is going.
 pub(crate) trait Watcher {
@@ -37,16 +38,49 @@ pub(crate) trait Watcher {
 /// For runs that nobody watches.
 impl Watcher for () {}
 
+/// How [`train`] ended.
+pub(crate) enum Ending {
+    Trained(Summary),
+    /// The run had finished and its checkpoints are gone, so nothing was touched.
+    LeftAlone(Summary),
+}
+
+/// The summary of a run in `out` that has finished `scene` and has no checkpoint. Any other run without
+/// one is refused, unless starting it again would lose nothing.
+fn finished_without_checkpoints(scene: &Scene, out: &Path) -> Result<Option<Summary>> {
+    if Checkpoints::in_folder(out).exist()? || !Summary::exists_in(out) {
+        return Ok(None);
+    }
+    let summary = Summary::read(out)?;
+    let (done, has_policy) = (summary.rounds_done, out.join(POLICY).exists());
+    if summary.status == Status::Finished && done == scene.rounds {
+        return Ok(Some(summary));
+    }
+    if has_policy || done > scene.rounds {
+        refuse!(
+            "{}: this run has done {done} rounds, and cannot go on without its checkpoints; choose another --out{}",
+            out.display(),
+            if has_policy { ", with --init-policy to start from this run's policy" } else { "" }
+        );
+    }
+    Ok(None)
+}
+
 /// Runs `scene` in the folder `out`, from its last checkpoint if it has one.
 pub(crate) fn train(
     scene: &Scene,
     options: &Options,
     out: &Path,
     watcher: &mut dyn Watcher,
-) -> Result<Summary> {
+) -> Result<Ending> {
     options.check(scene)?;
     // Before the data, which may be slow, but without creating anything for a run that cannot start.
-    let early = out.exists().then(|| Folder::claim(out, scene, Command::Train)).transpose()?;
+    let early = out.join(SCENE).exists().then(|| Folder::claim(out, scene, Command::Train)).transpose()?;
+    Folder::check(out, scene, Command::Train)?;
+    if let Some(summary) = finished_without_checkpoints(scene, out)? {
+        refuse_other_data(out, &summary.data_hash, &options.data(scene)?.hash())?;
+        return Ok(Ending::LeftAlone(summary));
+    }
     let mut trainer = options.trainer(scene)?;
     let folder = early.map_or_else(|| Folder::claim(out, scene, Command::Train), Ok)?;
     let checkpoints = Checkpoints::in_folder(out);
@@ -54,14 +88,7 @@ pub(crate) fn train(
     let (position, learner) = checkpoints
         .latest(scene)?
         .unwrap_or((Position { summary: fresh.clone(), logs: Default::default() }, None));
-    if position.summary.data_hash != fresh.data_hash {
-        refuse!(
-            "{}: this run began on other data (hash {}, now {}); restore the data or choose another --out",
-            out.display(),
-            position.summary.data_hash,
-            fresh.data_hash
-        );
-    }
+    refuse_other_data(out, &position.summary.data_hash, &fresh.data_hash)?;
     if position.summary.rounds_done > scene.rounds {
         refuse!(
             "{}: this run has done {} rounds, so rounds cannot be {}",
@@ -92,7 +119,7 @@ pub(crate) fn train(
     let result = run.play(scene, watcher);
     run.summary.conclude(&result);
     let written = run.folder.write_summary(&run.summary);
-    result.and(written).map(|()| run.summary)
+    result.and(written).map(|()| Ending::Trained(run.summary))
 }
 
 struct Run {
@@ -106,7 +133,8 @@ struct Run {
 
 impl Run {
     fn play(&mut self, scene: &Scene, watcher: &mut dyn Watcher) -> Result<()> {
-        let (mut round_began, mut checkpoint_due) = (Instant::now(), Instant::now());
+        let mut round_began = Instant::now();
+        let mut cadence = Cadence::default();
         let mut timed = self.simulation.seconds();
         while self.summary.rounds_done < scene.rounds {
             if let Err(error) = self.simulation.run_epoch() {
@@ -127,12 +155,7 @@ impl Run {
             self.logs.finish_round(&metrics)?;
             self.summary.add_round(&metrics);
             watcher.round_ended(&metrics);
-            if round_began >= checkpoint_due {
-                let began = Instant::now();
-                self.save()?;
-                checkpoint_due =
-                    Instant::now() + (began.elapsed() * CHECKPOINT_AFTER.0).min(CHECKPOINT_AFTER.1);
-            }
+            cadence.save_if_due(|| self.save())?;
         }
         self.save()
     }

@@ -12,7 +12,7 @@ use crate::host::Trainer;
 use crate::scene::{ControllerKind, Scene};
 use crate::tensor::Libtorch;
 
-pub(super) const SUMMARY: &str = "summary.json";
+pub(crate) const SUMMARY: &str = "summary.json";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::parse::unknown;
+use super::data::READER;
+use super::spelling::unknown;
 use super::{Blueprint, ControllerKind, FORMAT, Host, SEED_HEADS, Scene, Source};
 use crate::error::{Result, refuse};
 
@@ -33,6 +34,7 @@ impl Scene {
             ("the number of slots", Some(self.slots.len()), 0..=MAX_SLOTS),
             ("counterfactual_every", Some(self.counterfactual_every), 1..=MAX_EPOCHS),
             ("data.validation", self.data.validation, 1..=MAX_COUNT),
+            ("data.reader", Some(self.data.reader as usize), 1..=READER as usize),
             // BatchNorm has no variance to learn from in a batch of one.
             ("training.batch_size", Some(training.batch_size), 2..=65_536),
             ("training.batches_per_epoch", training.batches_per_epoch, 1..=1_000_000),
@@ -45,6 +47,7 @@ impl Scene {
             value.map_or(Ok(()), |value| within(field, value, range))?;
         }
         self.check_reals(|value, range| range.contains(&value))?;
+        self.check_data()?;
         self.check_host()?;
         self.check_slots()?;
         self.check_schedule()
@@ -85,10 +88,23 @@ impl Scene {
         }
     }
 
-    fn check_host(&self) -> Result<()> {
-        if let Source::ImageFolder { size, .. } = self.data.source {
+    fn check_data(&self) -> Result<()> {
+        let data = &self.data;
+        if let Source::ImageFolder { size, .. } = data.source {
             within("data.source.size", size, 1..=1_024)?;
         }
+        if data.reader != READER && !data.source.has_readers() {
+            refuse!("data.reader is only for ImageFolder and Idx; leave it out");
+        }
+        match data.changed_folder_setting() {
+            Some(name) if !data.takes_folder_settings() => {
+                refuse!("data.{name} needs a data.source that is an ImageFolder, and data.reader={READER}")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_host(&self) -> Result<()> {
         let text = matches!(self.data.source, Source::Text { .. });
         match &self.host {
             Host::Cnn { .. } if text => refuse!("data.source is Text, so host must be a Transformer"),
@@ -128,7 +144,15 @@ impl Scene {
     fn check_slots(&self) -> Result<()> {
         for (index, slot) in self.slots.iter().enumerate() {
             within("the length of a name in slots", slot.name.chars().count(), 1..=200)?;
-            within(&format!("slots: the block of `{}`", slot.name), slot.block, 0..=self.host.blocks() - 1)?;
+            let last = self.host.blocks() - 1;
+            if slot.block > last {
+                refuse!(
+                    "slots: the block of `{}` is {}; it must be from 0 to {last}, the host's last. Give the host more \
+                     blocks, or set slots that fit it, such as --set 'slots=[(name: \"last\", block: {last})]'",
+                    slot.name,
+                    slot.block
+                );
+            }
             if self.slots[..index].iter().any(|earlier| earlier.name == slot.name) {
                 refuse!("slots: two are named `{}`; each name must be different", slot.name);
             }

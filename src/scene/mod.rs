@@ -2,10 +2,12 @@
 
 mod blueprint;
 mod check;
+mod data;
 mod host;
+mod json;
 mod overrides;
 mod parse;
-mod source;
+mod spelling;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -14,10 +16,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use blueprint::Blueprint;
+pub use data::{Data, Layout, Resize, Source};
 pub use host::Host;
 pub(crate) use host::{HostKind, SEED_HEADS};
-pub(crate) use overrides::split_top_level;
-pub use source::Source;
 
 /// The version of the scene format that this build writes.
 const FORMAT: u32 = 1;
@@ -80,18 +81,6 @@ settings! {
         engine: Engine = Engine::default(),
         /// What is logged.
         telemetry: Telemetry = Telemetry::default(),
-    }
-}
-
-settings! {
-    /// The data set and its handling.
-    Data {
-        /// Where the examples come from.
-        source: Source = Source::Demo,
-        /// Examples held out of the training set for validation; `None` is a tenth.
-        validation: Option<usize> = None,
-        /// A random 4-pixel shift and a random flip of each training image.
-        augment: bool = false,
     }
 }
 

@@ -3,20 +3,60 @@
 //! `ron::Value` forgets enum names, so a value is parsed in place instead: inside the RON text of a
 //! scene that sets nothing else. The typed result is then grafted on through JSON, which keeps them.
 
+use std::fmt;
 use std::path::Path;
 
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
-use super::Scene;
-use super::parse::{from_ron, unknown};
+use super::data::READER;
+use super::parse::{Parsed, from_ron, options};
+use super::spelling::unknown;
+use super::{Data, Scene};
 use crate::error::{Error, Result, refuse};
+use crate::notes;
+
+/// A field in which two scenes differ.
+#[derive(Debug)]
+pub(crate) struct Difference {
+    pub key: String,
+    pub ours: Value,
+    pub theirs: Value,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({} there, {} here)", self.key, self.ours, self.theirs)
+    }
+}
 
 impl Scene {
     /// Sets the field at a dotted `key` to a RON `value`, as `--set KEY=VALUE` does.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        self.assign(key, value).map(drop)
+    }
+
+    /// Sets each key in turn, and warns of the fields that one resets and no later one sets.
+    pub(crate) fn set_all(&mut self, settings: &[(&str, &str)]) -> Result<()> {
+        for (index, (key, value)) in settings.iter().enumerate() {
+            let mut resets = self.assign(key, value)?;
+            resets.retain(|reset| settings[index..].iter().all(|(later, _)| *later != reset.key));
+            for Difference { key: field, ours, theirs } in resets {
+                let [from, to] = [ours, theirs]
+                    .map(|value| if value.is_null() { "None".to_owned() } else { value.to_string() });
+                notes::warn(format!(
+                    "setting {key} resets {field} from {from} to {to}; set {field} after it to keep that"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// [`Scene::set`], which returns the fields that changed although `value` does not name them.
+    fn assign(&mut self, key: &str, value: &str) -> Result<Vec<Difference>> {
         let blame = |cause: String| Error::Input(format!("--set {key}: {cause}"));
         self.check_finite()?;
-        let mut tree = self.to_tree()?;
+        let mut tree = self.to_full_tree()?;
         let (mut opening, mut closing, mut pointer) = (String::new(), String::new(), String::new());
         let mut node = &tree;
         for name in key.split('.') {
@@ -41,26 +81,66 @@ impl Scene {
             closing += "\n)";
             pointer += &format!("/{name}");
         }
-        if split_top_level(value).len() != 1 {
+        let Parsed { scene: patch, written } = from_ron(&format!("{opening}{value}{closing}"));
+        let has_more = options()
+            .from_str::<IgnoredAny>(value)
+            .is_err_and(|error| error.code == ron::Error::TrailingCharacters);
+        let is_beside = |field: &String| !key.split('.').chain(["path"]).any(|name| name == field);
+        let mut enclosing =
+            key.split('.').scan(&written, |node, name| Some(std::mem::replace(node, &node[name])));
+        if has_more
+            || enclosing.any(|node| node.as_object().is_some_and(|fields| fields.keys().any(is_beside)))
+        {
             return Err(blame(format!("`{value}` is more than one value; a list goes in [brackets]")));
         }
-        let patch = from_ron(&format!("{opening}{value}{closing}")).map_err(|(_, cause)| blame(cause))?;
+        let patch = patch.map_err(|(_, cause)| blame(cause))?;
         patch.check_finite()?;
-        match (tree.pointer_mut(&pointer), patch.to_tree()?.pointer_mut(&pointer)) {
+        match (tree.pointer_mut(&pointer), patch.to_full_tree()?.pointer_mut(&pointer)) {
             (Some(field), Some(value)) => *field = value.take(),
             _ => refuse!("--set {key}: `{value}` is not a value of this field"),
         }
         let mut scene: Self = serde_json::from_value(tree).map_err(|cause| blame(cause.to_string()))?;
         scene.anchor_paths(Path::new(""))?;
+        // An older reader is kept for the data that it read, and not for other data.
+        if key == "data.source" && self.data.source.has_readers() && scene.data.source != self.data.source {
+            scene.data.reader = READER;
+        }
+        let mut resets = self.differences(&scene)?;
+        resets.retain(|change| written.pointer(&format!("/{}", change.key.replace('.', "/"))).is_none());
         *self = scene;
-        Ok(())
+        Ok(resets)
     }
 
-    /// Describes each field in which `other` differs, as `key (ours, theirs)`.
-    pub(crate) fn differences(&self, other: &Self) -> Result<Vec<String>> {
+    /// Splits the `A,B` of `--vary KEY=A,B` at each comma that ends a whole value.
+    pub(crate) fn split_values<'a>(&self, key: &str, values: &'a str) -> Vec<&'a str> {
+        let (mut found, mut start) = (Vec::new(), 0);
+        for (comma, _) in values.match_indices(',') {
+            let value = values[start..comma].trim();
+            let is_mixed_source = || value.ends_with(')') && self.clone().set(key, value).is_ok();
+            if value.is_empty() || options().from_str::<IgnoredAny>(value).is_ok() || is_mixed_source() {
+                found.push(value);
+                start = comma + 1;
+            }
+        }
+        found.push(values[start..].trim());
+        found
+    }
+
+    pub(crate) fn differences(&self, other: &Self) -> Result<Vec<Difference>> {
         let mut found = Vec::new();
-        collect_differences("", &self.to_tree()?, &other.to_tree()?, &mut found);
+        collect_differences("", &self.to_full_tree()?, &other.to_full_tree()?, &mut found);
         Ok(found)
+    }
+
+    /// With the settings that mean nothing to the source, which may be set before it is.
+    fn to_full_tree(&self) -> Result<Value> {
+        let (mut tree, Data { reader, resize, layout, skip_unreadable, .. }) = (self.to_tree()?, &self.data);
+        let data = &mut tree["data"];
+        data["reader"] = json!(reader);
+        data["resize"] = json!(resize);
+        data["layout"] = json!(layout);
+        data["skip_unreadable"] = json!(skip_unreadable);
+        Ok(tree)
     }
 
     pub(crate) fn to_tree(&self) -> Result<Value> {
@@ -73,33 +153,19 @@ fn variant_of(node: &Value) -> Option<(&String, &Value)> {
     node.as_object()?.iter().next().filter(|(name, _)| name.starts_with(char::is_uppercase))
 }
 
-fn collect_differences(key: &str, ours: &Value, theirs: &Value, found: &mut Vec<String>) {
+fn collect_differences(key: &str, ours: &Value, theirs: &Value, found: &mut Vec<Difference>) {
     match (ours, theirs) {
-        (Value::Object(a), Value::Object(b)) if a.keys().eq(b.keys()) => {
+        (Value::Object(a), Value::Object(b))
+            if a.len() == b.len() && a.keys().all(|name| b.contains_key(name)) =>
+        {
             for (name, value) in a {
                 let key = if variant_of(ours).is_some() { key.to_owned() } else { format!("{key}.{name}") };
                 collect_differences(key.trim_start_matches('.'), value, &b[name], found);
             }
         }
-        _ if ours != theirs => found.push(format!("{key} ({ours} there, {theirs} here)")),
+        _ if ours != theirs => {
+            found.push(Difference { key: key.to_owned(), ours: ours.clone(), theirs: theirs.clone() })
+        }
         _ => {}
     }
-}
-
-/// Splits RON values at the commas that are outside every bracket and string.
-pub(crate) fn split_top_level(text: &str) -> Vec<&str> {
-    let (mut depth, mut quoted, mut escaped) = (0_isize, false, false);
-    let separates = |c: char| {
-        match c {
-            _ if escaped => escaped = false,
-            '\\' if quoted => escaped = true,
-            '"' => quoted = !quoted,
-            '(' | '[' | '{' if !quoted => depth += 1,
-            ')' | ']' | '}' if !quoted => depth -= 1,
-            ',' => return !quoted && depth <= 0,
-            _ => {}
-        }
-        false
-    };
-    text.split(separates).map(str::trim).collect()
 }

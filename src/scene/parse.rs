@@ -2,12 +2,16 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_path_to_error::Segment;
 
-use super::source::with_named_fields;
+use super::json::Json;
+use super::spelling::{misspelling, suggest};
 use super::{FORMAT, Scene};
 use crate::error::{Error, Result, refuse};
 
@@ -40,8 +44,9 @@ impl Scene {
         if bytes.len() > MAX_BYTES {
             refuse!("{name}: a scene may be at most {MAX_BYTES} bytes");
         }
-        let text = String::from_utf8(crate::unicode::without_mark(bytes))
-            .map_err(|_| Error::in_file(path, "a scene must be UTF-8 or UTF-16 text"))?;
+        let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+            refuse!("{name}: a scene must be UTF-8 or UTF-16 text");
+        };
         let mut scene = Self::parse(&text, &name)?;
         scene.anchor_paths(path.parent().unwrap_or(Path::new("")))?;
         Ok(scene)
@@ -59,24 +64,57 @@ impl Scene {
 
     /// `origin` names the text in errors.
     pub(crate) fn parse(text: &str, origin: &str) -> Result<Self> {
-        let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
         let mut code = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("//"));
-        let parsed = match code.next() {
+        let Parsed { scene, written } = match code.next() {
             None => refuse!("{origin}: the scene is empty; `()` is one that takes every default"),
             Some(line) if line.starts_with('{') => from_json(text),
             Some(_) => from_ron(text),
         };
         // A newer format is the cause of any other complaint, so it is reported first.
-        if let Some(format) = declared_format(text).filter(|format| !(1..=FORMAT).contains(format)) {
+        if let Some(format) =
+            written["format"].as_u64().filter(|format| !(1..=FORMAT.into()).contains(format))
+        {
             refuse!("{origin}: scene format {format} is unknown; this esper-sim reads format {FORMAT}");
         }
-        let scene = parsed.map_err(|(line, cause)| Error::Input(format!("{origin}:{line}: {cause}")))?;
+        let scene = scene.map_err(|(line, cause)| Error::Input(format!("{origin}:{line}: {cause}")))?;
         if let Some((slot, cause)) = scene.misspelt_slot() {
             let quoted = format!("\"{slot}\"");
             let line = text.lines().position(|line| line.contains(&quoted)).unwrap_or(0) + 1;
             refuse!("{origin}:{line}: {cause}");
         }
-        Ok(scene)
+        Ok(scene.with_reader_of(&written))
+    }
+
+    /// For `deserialize_with` on a scene that is stored inside a JSON file.
+    pub(crate) fn stored<'de, D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(json)?;
+        Ok(Self::deserialize(&written).map_err(serde::de::Error::custom)?.with_reader_of(&written))
+    }
+
+    /// A resolved scene spells out every field, so one without `data.reader` is from before there were two.
+    fn with_reader_of(mut self, written: &Value) -> Self {
+        let has = |field: &str| written.pointer(field).is_some();
+        let resolved =
+            ["/format", "/data/augment", "/ppo/init_policy", "/engine/kernels", "/telemetry/record"];
+        if self.data.source.has_readers() && resolved.into_iter().all(has) && !has("/data/reader") {
+            self.data.reader = 1;
+        }
+        self
+    }
+
+    /// Reads the data as a run of `earlier` did, unless a setting needs the newer reader.
+    pub(crate) fn keep_reader_of(&mut self, earlier: &Self) {
+        if self.data.source.has_readers() && self.data.changed_folder_setting().is_none() {
+            self.data.reader = self.data.reader.min(earlier.data.reader);
+        }
+    }
+
+    /// With its paths blank. It is their contents that decide what a run computes.
+    pub(crate) fn without_paths(&self) -> Self {
+        let mut scene = self.clone();
+        scene.data.source.path_mut().into_iter().chain(&mut scene.ppo.init_policy).for_each(PathBuf::clear);
+        scene
     }
 
     /// Makes paths absolute, so that the resolved scene runs from anywhere.
@@ -108,72 +146,70 @@ impl Scene {
     }
 }
 
-fn options() -> ron::Options {
+pub(super) fn options() -> ron::Options {
     ron::Options::default()
         .with_default_extension(Extensions::IMPLICIT_SOME)
         .with_recursion_limit(MAX_NESTING)
 }
 
-fn declared_format(text: &str) -> Option<u32> {
-    text.lines().find_map(|line| {
-        let field = line.trim_start_matches([' ', '\t', '(', '{', '"']).strip_prefix("format")?;
-        let value = field.trim_start_matches(['"', ' ']).strip_prefix(':')?.trim_start();
-        value.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-    })
+pub(super) struct Parsed {
+    /// Fails with a line number and a cause.
+    pub scene: Result<Scene, (usize, String)>,
+    /// The fields that the text gives; null if its syntax is wrong.
+    pub written: Value,
 }
 
-/// Fails with a line number and a cause.
-pub(super) fn from_ron(text: &str) -> Result<Scene, (usize, String)> {
-    let retry = |error| with_named_fields(text).map_or(Err(error), |text| options().from_str(&text));
-    options().from_str(text).or_else(retry).map_err(|error| {
-        let cause = match &error.code {
-            ron::Error::NoSuchStructField { expected, found, .. } => {
-                unknown("field", found, expected.iter().copied())
-            }
-            ron::Error::NoSuchEnumVariant { expected, found, .. } => {
-                unknown("variant", found, expected.iter().copied())
-            }
-            ron::Error::ExceededRecursionLimit => format!("a scene may nest at most {MAX_NESTING} deep"),
-            other => {
-                let line = text.lines().nth(error.span.end.line.saturating_sub(1)).unwrap_or("").trim();
-                format!("{other}, in `{}`", line.chars().take(120).collect::<String>())
-            }
+pub(super) fn from_ron(text: &str) -> Parsed {
+    // ron reads a variant's fields all by name or all by position, and a source may mix the two. So
+    // where the parser finds a value in a source and wants a name, it is given the next one.
+    let (mut named, mut names) = (text.to_owned(), ["path: ", "size: "].into_iter());
+    let scene = loop {
+        let (error, in_source) = match from_named_ron(&named) {
+            Ok(scene) => break Ok(scene),
+            Err(failure) => failure,
         };
-        (error.span.end.line, cause)
-    })
+        let ron::error::Position { line, col } = error.span.end;
+        let wants_name =
+            matches!(error.code, ron::Error::ExpectedIdentifier | ron::Error::SuggestRawIdentifier(_));
+        if let Some(name) = names.next().filter(|_| wants_name && in_source) {
+            let before: usize = named.split_inclusive('\n').take(line - 1).map(str::len).sum();
+            let within: usize = named[before..].chars().take(col - 1).map(char::len_utf8).sum();
+            named.insert_str(before + within, name);
+            continue;
+        }
+        let quoted: String = text.lines().nth(line - 1).unwrap_or("").trim().chars().take(120).collect();
+        let cause = match error.code {
+            ron::Error::ExceededRecursionLimit => format!("a scene may nest at most {MAX_NESTING} deep"),
+            other => misspelling(&other).unwrap_or_else(|| format!("{other}, in `{quoted}`")),
+        };
+        break Err((line, cause));
+    };
+    Parsed { scene, written: options().from_str(&named).unwrap_or_default() }
 }
 
-fn from_json(text: &str) -> Result<Scene, (usize, String)> {
-    serde_json::from_str(text).map_err(|error| {
-        // serde words it as "unknown field `x`, expected one of `a`, `b`".
-        let message = error.to_string();
-        let mut names = message.split('`').skip(1).step_by(2);
-        let what =
-            ["field", "variant"].into_iter().find(|what| message.starts_with(&format!("unknown {what}")));
+/// A failure comes with whether it is among the fields of `data.source`.
+fn from_named_ron(text: &str) -> Result<Scene, (Box<ron::error::SpannedError>, bool)> {
+    let mut parser =
+        ron::Deserializer::from_str_with_options(text, &options()).map_err(|error| (error.into(), false))?;
+    let scene = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
+        let in_source = error.path().iter().any(
+            |step| matches!(step, Segment::Enum { variant } if ["Idx", "ImageFolder", "Text"].contains(&&variant[..])),
+        );
+        (parser.span_error(error.into_inner()).into(), in_source)
+    })?;
+    parser.end().map(|()| scene).map_err(|error| (parser.span_error(error).into(), false))
+}
+
+fn from_json(text: &str) -> Parsed {
+    let written: Value = serde_json::from_str(text).unwrap_or_default();
+    let scene = serde_json::from_str(text).map_err(|error| {
         let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or("");
-        let cause = match (what, names.next()) {
-            _ if line.trim_start().starts_with("//") => "JSON has no comments; RON does".to_owned(),
-            (Some(what), Some(found)) => unknown(what, found, names),
-            _ => message.clone(),
+        let cause = match Scene::deserialize(Json(&written)).err().and_then(|error| misspelling(&error)) {
+            Some(cause) => cause,
+            None if line.trim_start().starts_with("//") => "JSON has no comments; RON does".to_owned(),
+            None => error.to_string(),
         };
         (error.line(), cause)
-    })
-}
-
-pub(super) fn unknown<'a>(what: &str, found: &str, valid: impl Iterator<Item = &'a str>) -> String {
-    format!("unknown {what} `{}`; {}", shortened(found), suggest(found, valid))
-}
-
-fn shortened(name: &str) -> String {
-    name.chars().take(64).collect()
-}
-
-fn suggest<'a>(found: &str, valid: impl Iterator<Item = &'a str>) -> String {
-    let valid: Vec<&str> = valid.collect();
-    let found = shortened(found).to_lowercase();
-    let likeness = |name: &str| strsim::jaro_winkler(&found, &shortened(name).to_lowercase());
-    match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) => format!("did you mean `{nearest}`? (valid: {})", valid.join(", ")),
-        None => "there is none to choose from".to_owned(),
-    }
+    });
+    Parsed { scene, written }
 }

@@ -81,6 +81,41 @@ fn a_misspelling_gets_its_file_its_line_and_the_nearest_name() {
 }
 
 #[test]
+fn a_name_that_is_nowhere_near_gets_the_choices_and_no_guess() {
+    for (key, value, choice) in [
+        ("learning_rate", "1", "training"),
+        ("training.optimizer", "Lion", "AdamW"),
+        ("controller", r#"Schedule([(slot: "mid", blueprint: Residual)])"#, "ConvLight"),
+    ] {
+        let message = refusal(Scene::default().set(key, value));
+        assert!(
+            message.contains(choice) && !message.contains("did you mean") && !message.contains("Noop"),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn only_a_resolved_scene_without_a_reader_takes_the_first_one() {
+    let mut scene = Scene::default();
+    scene.set("data.source", r#"ImageFolder("/pets")"#).unwrap();
+    let (resolved, mut tree) = (scene.to_ron().unwrap(), scene.to_tree().unwrap());
+    tree["data"].as_object_mut().unwrap().remove("reader");
+    let short = r#"(format: 1, data: (source: Idx("/a")))"#;
+    let readers = [short, &resolved, &resolved.replace("reader: 2,", ""), &tree.to_string()]
+        .map(|text| load(text.as_bytes()).unwrap().data.reader);
+    assert_eq!(readers, [2, 2, 1, 1]);
+    let mut old = Scene::stored(&tree).unwrap();
+    assert_eq!(load(old.to_ron().unwrap().as_bytes()).unwrap(), old);
+    for (key, value, reader) in
+        [("data.source.path", r#""/moved""#, 1), ("data.source", r#"Idx("/other")"#, 2)]
+    {
+        old.set(key, value).unwrap();
+        assert_eq!(old.data.reader, reader);
+    }
+}
+
+#[test]
 fn an_impossible_value_is_refused_with_its_field_and_range() {
     for (key, value, expected) in [
         ("envs", "0", "envs is 0; it must be from 1 to 65536"),
@@ -95,6 +130,10 @@ fn an_impossible_value_is_refused_with_its_field_and_range() {
         ("controller", r#"Schedule([(slot: "mid", blueprint: Lora)])"#, "Lora does not fit a Cnn host"),
         ("controller", r#"Schedule([(slot: "mid", blueprint: Noop)])"#, "Noop does not fit"),
         ("envs", "1, epochs: 3", "more than one value"),
+        ("host.widths", "[4, 8]", r#"--set 'slots=[(name: "last", block: 1)]'"#),
+        ("data.resize", "Pad", "data.resize needs a data.source that is an ImageFolder"),
+        ("data.reader", "1", "data.reader is only for ImageFolder and Idx"),
+        ("data.reader", "3", "data.reader is 3; it must be from 1 to 2"),
         ("envs", "-1", "--set envs"),
         ("envs.x", "1", "there is no `x`"),
     ] {
@@ -145,17 +184,19 @@ fn set_changes_one_field_and_keeps_its_neighbours() {
         scene.set(key, value).unwrap();
     }
     assert_eq!((&scene.host, scene.data.validation, scene.seed), (&Host::cnn([2, 3, 4], 3), None, u64::MAX));
-    let keys: Vec<_> = before
-        .differences(&scene)
-        .unwrap()
-        .iter()
-        .map(|line| line.split(' ').next().unwrap().to_owned())
-        .collect();
+    let keys: Vec<_> =
+        before.differences(&scene).unwrap().into_iter().map(|difference| difference.key).collect();
     assert_eq!(keys, ["seed", "data.validation", "host.widths", "training.optimizer"]);
     scene.set("data.source", r#"ImageFolder(path: "/pets")"#).unwrap();
     scene.set("data.source.size", "8").unwrap();
     assert_eq!(scene.data.source, Source::image_folder("/pets", 8));
-    assert_eq!(split_top_level(r#"[1,2], (a: ",\","), 3"#), ["[1,2]", r#"(a: ",\",")"#, "3"]);
+    assert_eq!(scene.split_values("", r#"[1,2], (a: ",\","), 3"#), ["[1,2]", r#"(a: ",\",")"#, "3"]);
+    let sources = [r#"ImageFolder("a,", size: 8)"#, r#"Idx("b")"#, "Demo"];
+    assert_eq!(scene.split_values("data.source", &sources.join(",")), sources);
+    assert!(
+        refusal(scene.set("data.source", &format!("{}, augment: true", sources[0])))
+            .contains("more than one")
+    );
 }
 
 #[test]
@@ -165,6 +206,7 @@ fn a_data_path_may_be_positional_and_is_relative_to_its_scene() {
         (r#"Idx("mnist")"#, Source::idx(folder.join("mnist"))),
         (r#"Idx(path: "mnist")"#, Source::idx(folder.join("mnist"))),
         (r#"ImageFolder("a (b)", 8)"#, Source::image_folder(folder.join("a (b)"), 8)),
+        (r#"ImageFolder( "é", /* */ size: 8,)"#, Source::image_folder(folder.join("é"), 8)),
         (r#"ImageFolder("a")"#, Source::image_folder(folder.join("a"), 32)),
         (r#"ImageFolder(size: 8, path: "/a")"#, Source::image_folder("/a", 8)),
     ] {

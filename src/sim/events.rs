@@ -27,6 +27,8 @@ pub(crate) enum Kind {
     Rollback {
         cause: &'static str,
         first_bad_epoch: usize,
+        /// The reward that the decision before the first bad epoch lost; 0 if there was none.
+        penalty: f32,
     },
     Epoch {
         train_loss: f32,

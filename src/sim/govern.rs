@@ -1,6 +1,6 @@
 //! Govern: catches a host that diverges, and takes it back to its last healthy epoch.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use bevy_ecs::prelude::*;
 
@@ -8,6 +8,7 @@ use super::components::{Environment, Place, Seed, Snapshot, TrainLoss};
 use super::networks::Networks;
 use super::nursery::Nursery;
 use super::resources::{Clock, Engine};
+use super::transcript::Transcript;
 use super::validate::EarlierSignals;
 use crate::control::Signals;
 use crate::data::Part;
@@ -87,16 +88,31 @@ fn envs_where(hosts: &Query<(&Environment, &Vigil)>, test: impl Fn(&Vigil) -> bo
 /// The environment that a host or a seed belongs to.
 type Owner = AnyOf<(&'static Environment, &'static Place)>;
 
-fn is_among(envs: &[usize], (host, seed): (Option<&Environment>, Option<&Place>)) -> bool {
-    host.map(|env| env.index)
-        .or(seed.map(|place| place.env))
-        .is_some_and(|env| envs.binary_search(&env).is_ok())
+fn env_of((host, seed): (Option<&Environment>, Option<&Place>)) -> Option<usize> {
+    host.map(|env| env.index).or(seed.map(|place| place.env))
 }
 
-pub(super) fn diagnose(clock: Res<Clock>, mut hosts: Query<(&Signals, &TrainLoss, &Weights, &mut Vigil)>) {
-    for (signals, train_loss, weights, mut vigil) in &mut hosts {
-        vigil.review(clock.epoch, signals.loss, train_loss.0.is_finite() && weights.is_finite());
+fn is_among(envs: &[usize], owner: (Option<&Environment>, Option<&Place>)) -> bool {
+    env_of(owner).is_some_and(|env| envs.binary_search(&env).is_ok())
+}
+
+pub(super) fn diagnose(
+    clock: Res<Clock>,
+    mut transcript: ResMut<Transcript>,
+    networks: Query<(Owner, &Weights)>,
+    mut hosts: Query<(&Environment, &Signals, &TrainLoss, &mut Vigil)>,
+) -> Result<()> {
+    let not_finite: BTreeSet<usize> = transcript.recall_or(|| {
+        Ok(networks
+            .iter()
+            .filter(|(_, weights)| !weights.is_finite())
+            .filter_map(|(owner, _)| env_of(owner))
+            .collect())
+    })?;
+    for (env, signals, train_loss, mut vigil) in &mut hosts {
+        vigil.review(clock.epoch, signals.loss, train_loss.0.is_finite() && !not_finite.contains(&env.index));
     }
+    Ok(())
 }
 
 /// Restores each diverged host and its fossils without their momentum, and prunes its live seeds.
@@ -128,6 +144,7 @@ pub(super) fn roll_back(
 pub(super) fn revalidate(
     engine: Res<Engine>,
     networks: Networks,
+    mut transcript: ResMut<Transcript>,
     hosts: Query<(&Environment, &Vigil)>,
     mut signals: Query<(&Environment, &mut Signals, &EarlierSignals)>,
 ) -> Result<()> {
@@ -137,8 +154,8 @@ pub(super) fn revalidate(
     }
     let restored =
         networks.blended().into_iter().filter(|network| diverged.binary_search(&network.env).is_ok());
-    let results =
-        engine.0.evaluate(restored.map(|network| (network, vec![0])).collect(), Part::Validation)?;
+    let jobs = restored.map(|network| (network, vec![0])).collect();
+    let results = transcript.recall_or(|| engine.0.evaluate(jobs, Part::Validation))?;
     for (env, mut signals, earlier) in &mut signals {
         if let Ok(index) = diverged.binary_search(&env.index) {
             *signals = earlier.0.after(results[index][0].loss(), results[index][0].accuracy());

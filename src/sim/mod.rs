@@ -20,6 +20,7 @@ mod spawn;
 #[cfg(test)]
 mod tests;
 mod train;
+mod transcript;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -85,6 +86,7 @@ impl Simulation {
         world.init_resource::<Inheritance>();
         world.init_resource::<Rollout>();
         world.init_resource::<Journal>();
+        world.init_resource::<transcript::Transcript>();
         world.init_resource::<Fault>();
         world.init_resource::<Stopwatch>();
         Self { world, schedule: schedule::epoch(), additions: 0 }

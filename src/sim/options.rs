@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::data::{Dataset, Outline, Store};
 use crate::error::Result;
-use crate::host::{Trainer, check_fit};
+use crate::host::{Trainer, Work, check_fit};
+use crate::memory::Budget;
 use crate::scene::Scene;
 use crate::stop::Stop;
 use crate::tensor::Devices;
@@ -19,11 +20,20 @@ pub struct Options {
     pub(crate) devices: Devices,
     pub(crate) store: Store,
     pub(crate) stop: Stop,
+    /// `None` is one run on the current rayon pool.
+    pub(crate) budget: Option<Budget>,
+    pub(crate) work: Work,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { devices: Devices::auto(), store: Store::default(), stop: Stop::default() }
+        Self {
+            devices: Devices::auto(),
+            store: Store::default(),
+            stop: Stop::default(),
+            budget: None,
+            work: Work::Rounds,
+        }
     }
 }
 
@@ -45,17 +55,36 @@ impl Options {
         self
     }
 
+    /// For `count` single episodes instead of rounds.
+    pub(crate) fn for_episodes(self, count: usize) -> Self {
+        Self { work: Work::Episodes(count), ..self }
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        self.budget.unwrap_or_default()
+    }
+
+    fn check_fit(&self, scene: &Scene, data: &Outline) -> Result<()> {
+        check_fit(scene, data, self.work, &self.devices, self.budget())
+    }
+
     /// Everything that can be checked without reading data.
     pub(crate) fn check(&self, scene: &Scene) -> Result<()> {
         scene.check()?;
-        Outline::of_source(&scene.data.source)
-            .map_or(Ok(()), |outline| check_fit(scene, &outline, self.devices.is_cpu()))
+        match Outline::of_source(&scene.data.source) {
+            Some(outline) => self.check_fit(scene, &outline),
+            None => self.budget().check(&[]).map(drop),
+        }
+    }
+
+    pub(crate) fn data(&self, scene: &Scene) -> Result<Dataset> {
+        Dataset::load(scene, &self.store, self.budget(), &self.stop)
     }
 
     pub(crate) fn trainer(&self, scene: &Scene) -> Result<Trainer> {
         self.check(scene)?;
-        let data = Dataset::load(scene, &self.store, &self.stop)?;
-        check_fit(scene, &data.outline(), self.devices.is_cpu())?;
+        let data = self.data(scene)?;
+        self.check_fit(scene, &data.outline())?;
         Trainer::new(scene, Arc::new(data), self.devices.clone(), self.stop.clone())
     }
 }

@@ -48,7 +48,8 @@ pub(super) fn emit_events(
             }
         };
         if let Verdict::Diverged { cause, first_bad_epoch } = vigil.verdict {
-            emit(Kind::Rollback { cause, first_bad_epoch });
+            let penalty = if first_bad_epoch > 1 { ROLLBACK_PENALTY } else { 0.0 };
+            emit(Kind::Rollback { cause, first_bad_epoch, penalty });
         }
         let situation = observations.situation(env.index);
         let (val_loss, val_accuracy) = (situation.signals.loss, situation.signals.accuracy);

@@ -58,7 +58,12 @@ pub(super) fn epoch() -> Schedule {
         (spawn::spawn_round, decide::begin_round).chain().in_set(Spawn),
         (train::train_networks.pipe(note_fault), train::tick_ages).chain().in_set(Train),
         validate::validate_networks.pipe(note_fault).in_set(Validate),
-        (govern::diagnose, govern::roll_back, govern::revalidate.pipe(note_fault), govern::take_snapshots)
+        (
+            govern::diagnose.pipe(note_fault),
+            govern::roll_back,
+            govern::revalidate.pipe(note_fault),
+            govern::take_snapshots,
+        )
             .chain()
             .in_set(Govern),
         reward::pay.in_set(Reward),

@@ -7,6 +7,7 @@ use super::components::{
 };
 use super::networks::assemble;
 use super::resources::{Clock, Engine, Feed, Settings};
+use super::transcript::Transcript;
 use crate::error::Result;
 use crate::host::{Design, StepRule, Weights};
 use crate::lifecycle::GradientHealth;
@@ -14,6 +15,7 @@ use crate::lifecycle::GradientHealth;
 pub(super) fn train_networks(
     (scene, clock, engine): (Res<Settings>, Res<Clock>, Res<Engine>),
     mut feed: ResMut<Feed>,
+    mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Weights)>,
     mut seeds: Query<(Form, &mut Weights), Without<Environment>>,
     mut losses: Query<(&Environment, &mut TrainLoss)>,
@@ -26,7 +28,8 @@ pub(super) fn train_networks(
     let designs: Vec<Vec<Design>> =
         networks.iter().map(|network| network.seeds.iter().map(|seed| seed.design).collect()).collect();
     let rule = StepRule::new(&scene.training, scene.training.rate(clock.epoch, scene.epochs));
-    let reports = engine.0.train(networks, &feed.0.next_epoch(), &rule)?;
+    let picks = feed.0.next_epoch();
+    let reports = transcript.recall_or(|| engine.0.train(networks, &picks, &rule))?;
 
     for (env, mut loss) in &mut losses {
         loss.0 = reports[env.index].loss;

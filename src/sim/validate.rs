@@ -5,6 +5,7 @@ use bevy_ecs::prelude::*;
 use super::components::{Contribution, CounterfactualAge, Environment, Place};
 use super::networks::Networks;
 use super::resources::{Clock, Engine, Settings};
+use super::transcript::Transcript;
 use crate::control::Signals;
 use crate::data::Part;
 use crate::error::Result;
@@ -20,6 +21,7 @@ pub(super) struct EarlierSignals(pub Signals);
 pub(super) fn validate_networks(
     (scene, clock, engine): (Res<Settings>, Res<Clock>, Res<Engine>),
     networks: Networks,
+    mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Signals, &mut EarlierSignals)>,
     mut seeds: Query<(&Place, &mut Contribution, &mut CounterfactualAge)>,
 ) -> Result<()> {
@@ -34,7 +36,7 @@ pub(super) fn validate_networks(
         measured.iter_mut().for_each(|slots| slots.sort_unstable());
     }
     let jobs = networks.blended().into_iter().zip(measured.iter().map(|slots| passes_for(slots)));
-    let results = engine.0.evaluate(jobs.collect(), Part::Validation)?;
+    let results = transcript.recall_or(|| engine.0.evaluate(jobs.collect(), Part::Validation))?;
 
     for (env, mut signals, mut earlier) in &mut hosts {
         let whole = results[env.index][0];

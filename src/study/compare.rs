@@ -1,15 +1,14 @@
 //! `compare`: controllers side by side, on the same unseen episodes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
-
-use super::PolicySource;
 use super::comparison::{Comparison, FILE, Grown, Played, Row};
 use super::episode::Player;
+use super::ledger::Ledger;
+use super::{PolicySource, check_report, progress, report};
 use crate::error::Result;
 use crate::host::{Design, Trainer};
-use crate::run::{Folder, refuse_other_scene, write_json};
+use crate::run::{Folder, refuse_other_data, refuse_other_scene, write_json};
 use crate::scene::{Blueprint, ControllerKind, EventLevel, Planting, Scene};
 use crate::sim::Options;
 
@@ -33,42 +32,51 @@ struct Arena<'a> {
     scene: Scene,
     trainer: Trainer,
     episodes: usize,
-    /// Hears of each episode that ends, and how many there are in all.
-    progress: &'a (dyn Fn(usize) + Sync),
+    ledger: Ledger<Row>,
+    /// Hears of each episode that ends: whether it was played now, and how many there are in all.
+    progress: &'a (dyn Fn(bool, usize) + Sync),
     total: usize,
 }
 
 impl Arena<'_> {
+    fn play(&self, player: &Player) -> Result<Vec<Row>> {
+        self.play_as(&player.identity()?, player, &[])
+    }
+
     /// Each episode's host starts with the seeds of its row in `inherited`, if there is one.
-    fn play(&self, player: &Player, inherited: &[Row]) -> Result<Vec<Row>> {
-        let episode = |index: usize| {
-            let mut simulation = player.episode(&self.scene, &self.trainer, index + 1)?;
+    fn play_as(&self, identity: &str, player: &Player, inherited: &[Row]) -> Result<Vec<Row>> {
+        let play = |episode: usize| {
+            let inherited = inherited.get(episode - 1);
+            let mut simulation = player.episode(&self.scene, &self.trainer, episode)?;
             let design = |&Grown { slot, blueprint, blend, .. }: &Grown| Design { slot, blueprint, blend };
-            simulation.inherit(inherited.get(index).iter().flat_map(|row| &row.seeds).map(design).collect());
+            simulation.inherit(inherited.iter().flat_map(|row| &row.seeds).map(design).collect());
             let (outcome, test) = (simulation.run_round()?[0], simulation.test()?[0]);
             let seeds = simulation.networks()?.into_iter().flat_map(|network| network.seeds).map(|seed| {
                 let Design { slot, blueprint, blend } = seed.design;
                 Grown { slot, blueprint, blend, alpha: seed.alpha }
             });
-            (self.progress)(self.total);
+
+            // Inherited seeds are fossils, which would pay less than the network that they copy did.
+            let rent = inherited
+                .map_or(outcome.accuracy - outcome.score, |row| (row.test_accuracy - row.score) as f32);
             Ok(Row {
-                episode: index + 1,
-                score: f64::from(test.accuracy() - (outcome.accuracy - outcome.score)),
+                episode,
+                score: f64::from(test.accuracy() - rent),
                 test_accuracy: f64::from(test.accuracy()),
                 test_loss: Some(test.loss()).filter(|loss| loss.is_finite()),
-                val_score: f64::from(outcome.score),
+                val_score: f64::from(outcome.accuracy - rent),
                 added_parameters: outcome.added_parameters,
                 seeds: seeds.collect(),
             })
         };
-        (0..self.episodes).into_par_iter().with_max_len(1).map(episode).collect()
+        self.ledger.play(identity, self.episodes, play, |is_new| (self.progress)(is_new, self.total))
     }
 
     /// Of "one blueprint in every slot", the best on validation data.
     fn best_schedule(&self) -> Result<Option<(Blueprint, Vec<Row>)>> {
         let play = |blueprint| {
             let plantings = self.scene.slot_names().into_iter().map(|slot| Planting::new(slot, blueprint));
-            Ok((blueprint, self.play(&Player::Rule(ControllerKind::Schedule(plantings.collect())), &[])?))
+            Ok((blueprint, self.play(&Player::Rule(ControllerKind::Schedule(plantings.collect())))?))
         };
         let played = Blueprint::offered(self.scene.host.kind()).map(play).collect::<Result<Vec<_>>>()?;
         let total = |rows: &[Row]| rows.iter().map(|row| row.val_score).sum::<f64>();
@@ -76,23 +84,34 @@ impl Arena<'_> {
     }
 }
 
-/// Plays every controller and writes `compare.json` into `out`.
+/// The comparison that `out` holds, if it is of this scene. Anything else that would be replaced is refused.
+fn earlier_comparison(scene: &Scene, out: &Path) -> Result<Option<Comparison>> {
+    check_report(out)?;
+    let earlier = out.join(FILE).exists().then(|| Comparison::read(out)).transpose()?;
+    earlier.iter().try_for_each(|earlier| refuse_other_scene(out, &earlier.scene, scene)).map(|()| earlier)
+}
+
+/// Plays every controller and writes `compare.json` into `out`, once `show` has seen it. Returns the
+/// report's path.
 pub(crate) fn compare(
     scene: &Scene,
     options: &Options,
     contest: &Contest,
     out: &Path,
-    progress: &(dyn Fn(usize) + Sync),
-) -> Result<Comparison> {
-    options.check(scene)?;
+    progress: &(dyn Fn(bool, usize) + Sync),
+    show: &dyn Fn(&Comparison),
+) -> Result<PathBuf> {
+    earlier_comparison(scene, out)?;
     let learned =
         contest.policies.iter().map(|source| Ok((source.0.display().to_string(), source.load(scene)?)));
     let learned = learned.collect::<Result<Vec<_>>>()?;
     let trainer = options.trainer(scene)?;
-    let _folder = Folder::lock(out)?;
-    if out.join(FILE).exists() {
-        refuse_other_scene(out, &Comparison::read(out)?.scene, scene)?;
+    let (folder, data_hash) = (Folder::lock(out)?, trainer.data.hash());
+    let earlier = earlier_comparison(scene, out)?;
+    if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.scene.data.source != scene.data.source) {
+        refuse_other_data(out, &earlier.data_hash, &data_hash)?;
     }
+    let ledger = Ledger::open(progress::file(out, "compare", &progress::fingerprint(scene, &[&data_hash])?));
 
     let wanted = |control| !contest.skip.contains(&control);
     let mut rules = vec![("static", ControllerKind::Static)];
@@ -104,12 +123,13 @@ pub(crate) fn compare(
     let schedules = if wanted(Control::Schedule) { Blueprint::offered(scene.host.kind()).count() } else { 0 };
     let total = contest.episodes
         * (rules.len() + schedules + learned.len() * (1 + usize::from(wanted(Control::Scratch))));
-    let mut arena = Arena { scene: scene.clone(), trainer, episodes: contest.episodes, progress, total };
+    let mut arena =
+        Arena { scene: scene.clone(), trainer, episodes: contest.episodes, ledger, progress, total };
     arena.scene.telemetry.events = EventLevel::Anomalies;
 
     let mut played = Vec::new();
     for (name, kind) in rules {
-        played.push(Played { name, detail: None, rows: arena.play(&Player::Rule(kind), &[])? });
+        played.push(Played { name, detail: None, rows: arena.play(&Player::Rule(kind))? });
     }
     if wanted(Control::Schedule)
         && let Some((blueprint, rows)) = arena.best_schedule()?
@@ -117,15 +137,28 @@ pub(crate) fn compare(
         played.push(Played { name: "schedule", detail: Some(format!("{blueprint:?}")), rows });
     }
     for (path, player) in learned {
-        let rows = arena.play(&player, &[])?;
+        let rows = arena.play(&player)?;
         let scratch = wanted(Control::Scratch)
-            .then(|| arena.play(&Player::Rule(ControllerKind::Static), &rows))
+            .then(|| {
+                arena.play_as(
+                    &format!("scratch of {}", player.identity()?),
+                    &Player::Rule(ControllerKind::Static),
+                    &rows,
+                )
+            })
             .transpose()?;
         played.push(Played { name: "learned", detail: Some(path.clone()), rows });
         played.extend(scratch.map(|rows| Played { name: "scratch", detail: Some(path), rows }));
     }
 
     let comparison = Comparison::new(scene, &arena.trainer, &played);
+    show(&comparison);
+    // A kill may have come between writing it and closing the ledger.
+    if !(arena.ledger.resumed && serde_json::json!(earlier) == serde_json::json!(comparison)) {
+        let with_report: &[&str] = if earlier.is_some() { &[report::FILE, FILE] } else { &[] };
+        folder.set_aside(with_report, &[])?;
+    }
     write_json(&out.join(FILE), &comparison)?;
-    Ok(comparison)
+    let page = report(&[out.to_owned()], None)?;
+    arena.ledger.close().map(|()| page)
 }

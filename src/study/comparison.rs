@@ -70,8 +70,9 @@ pub(super) struct Entry {
 pub(crate) struct Comparison {
     format: u32,
     version: String,
+    #[serde(deserialize_with = "Scene::stored")]
     pub(super) scene: Scene,
-    data_hash: String,
+    pub(super) data_hash: String,
     test_examples: usize,
     pub(super) host_parameters: usize,
     pub(super) controllers: Vec<Entry>,

@@ -48,6 +48,14 @@ impl Player {
         }
     }
 
+    /// Tells this player from every other.
+    pub fn identity(&self) -> Result<String> {
+        match self {
+            Self::Rule(kind) => Ok(format!("{kind:?}")),
+            Self::Learned(policy) => policy.checksum(),
+        }
+    }
+
     /// Unseen episode `number` (from 1), which has weights and batches of its own, ready to run.
     pub fn episode(&self, scene: &Scene, trainer: &Trainer, number: usize) -> Result<Simulation> {
         let mut scene = scene.clone();

@@ -1,69 +1,137 @@
 //! `grow`: one network, its story, and its export.
 
-use std::path::Path;
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use super::PolicySource;
+use super::bookmark::{self, Bookmark};
 use super::episode::Player;
-use super::export::Model;
+use super::export::{self, Model};
+use super::{PolicySource, check_report, progress, report};
+use crate::control::is_same_policy;
 use crate::error::{Result, refuse};
 use crate::lifecycle::{Action, SeedStage};
-use crate::run::{Command, Folder, Logs, Metrics, Summary};
+use crate::notes;
+use crate::run::{
+    self, Cadence, Command, Folder, Logs, Metrics, Summary, refuse_foreign, refuse_other_data, stored_scene,
+};
 use crate::scene::{EventLevel, Scene};
 use crate::sim::{Event, Kind, Options, Simulation};
 
-/// Grows one network on an unseen episode and exports it to `out`. `tell` hears each epoch's lines.
+/// Grows one network on an unseen episode and exports it to `out`. `tell` hears each epoch's lines, and
+/// whether the epoch ran now. Returns the summary and the report's path.
 pub(crate) fn grow(
     scene: &Scene,
     options: &Options,
     policy: Option<&PolicySource>,
     out: &Path,
-    tell: &dyn Fn(Vec<String>),
-) -> Result<Summary> {
+    tell: &dyn Fn(Vec<String>, bool),
+) -> Result<(Summary, PathBuf)> {
     let player = Player::choose(scene, policy)?;
     let mut scene = scene.clone();
     (scene.rounds, scene.envs) = (1, 1);
     // The story is told from the events.
     scene.telemetry.events = scene.telemetry.events.max(EventLevel::Seeds);
+    check_report(out)?;
+    export::FILES.iter().try_for_each(|(name, mark)| refuse_foreign(&out.join(name), mark))?;
     let trainer = options.trainer(&scene)?;
     let folder = Folder::claim(out, &scene, Command::Grow)?;
     let mut summary = Summary {
         policy: policy.map(|policy| policy.0.display().to_string()),
         ..Summary::new(Command::Grow, &scene, &trainer)
     };
-    if Summary::exists_in(out) && Summary::read(out)?.policy != summary.policy {
-        refuse!("{} holds a network that another policy grew; choose another --out", out.display());
-    }
+    refuse_other_growth(out, &scene, &summary)?;
+
+    let fingerprint = progress::fingerprint(&scene, &[&summary.data_hash, &player.identity()?])?;
+    let mut simulation = player.episode(&scene, &trainer, 1)?;
+    let (bookmark, replayed) = match Bookmark::resume(out, &fingerprint, &mut simulation) {
+        Some(resumed) => resumed,
+        None => {
+            let mut outputs = export::FILES.map(|(name, _)| name).to_vec();
+            // Without a summary, any other file there is not a growth's.
+            if Summary::exists_in(out) {
+                outputs.extend([run::METRICS, run::EVENTS, run::TENSORBOARD, report::FILE, bookmark::FILE]);
+            }
+            folder.set_aside(&outputs, &[run::SCENE, run::SUMMARY])?;
+            simulation = player.episode(&scene, &trainer, 1)?;
+            simulation.transcribe(Vec::new());
+            let bookmark = Bookmark::new(&fingerprint);
+            bookmark.save(out, &mut simulation).map(|()| (bookmark, Vec::new()))?
+        }
+    };
     folder.begin(&scene, &summary)?;
-    let result = play(&scene, &mut player.episode(&scene, &trainer, 1)?, out, &mut summary, tell);
+    let result = Growth { scene: &scene, simulation, bookmark, out, tell }.play(&replayed, &mut summary);
     summary.conclude(&result);
     let written = folder.write_summary(&summary);
-    result.and(written).map(|()| summary)
+    let page = result.and(written).and_then(|()| report(&[out.to_owned()], None))?;
+    progress::remove(&out.join(bookmark::FILE)).map(|()| (summary, page))
 }
 
-fn play(
-    scene: &Scene,
-    simulation: &mut Simulation,
-    out: &Path,
-    summary: &mut Summary,
-    tell: &dyn Fn(Vec<String>),
-) -> Result<()> {
-    let (mut logs, began, mut timed) =
-        (Logs::open(out, Default::default())?, Instant::now(), simulation.seconds());
-    for _ in 0..scene.epochs {
-        simulation.run_epoch()?;
-        logs.write_events(simulation.events())?;
-        tell(story(simulation.events(), &summary.slots));
+/// Refuses a folder that holds what another policy grew, or what grew on other data from another path.
+fn refuse_other_growth(out: &Path, scene: &Scene, summary: &Summary) -> Result<()> {
+    if !Summary::exists_in(out) {
+        return Ok(());
     }
-    let metrics = Metrics::of(simulation, scene, began.elapsed(), &mut timed)?;
-    logs.finish_round(&metrics)?;
-    summary.add_round(&metrics);
-    summary.test_accuracy = Some(simulation.test()?[0].accuracy());
-    let network = simulation.networks()?.remove(0);
-    let model = Model { scene, trainer: simulation.trainer(), network: &network };
-    model.write(out)?;
-    tell(model.describe());
-    Ok(())
+    let earlier = Summary::read(out)?;
+    let is_same = match (&earlier.policy, &summary.policy) {
+        (Some(then), Some(now)) => is_same_policy(then.as_ref(), now.as_ref()),
+        (then, now) => then == now,
+    };
+    if !is_same {
+        refuse!("{} holds a network that another policy grew; choose another --out", out.display());
+    }
+    match stored_scene(out)? {
+        Some(stored) if stored.data.source != scene.data.source => {
+            refuse_other_data(out, &earlier.data_hash, &summary.data_hash)
+        }
+        _ => Ok(()),
+    }
+}
+
+struct Growth<'a> {
+    scene: &'a Scene,
+    simulation: Simulation,
+    bookmark: Bookmark,
+    out: &'a Path,
+    tell: &'a dyn Fn(Vec<String>, bool),
+}
+
+impl Growth<'_> {
+    /// Plays the epochs after those that were `replayed`, and writes the logs of all.
+    fn play(self, replayed: &[Vec<Event>], summary: &mut Summary) -> Result<()> {
+        let Self { scene, mut simulation, mut bookmark, out, tell } = self;
+        let mut logs = Logs::open(out, Default::default())?;
+        for events in replayed {
+            logs.write_events(events)?;
+            tell(story(events, &summary.slots), false);
+        }
+        if !replayed.is_empty() {
+            notes::inform(format!("resuming after epoch {}", replayed.len()));
+        }
+        // The clocks are set back by the time that earlier processes spent.
+        let (began, earlier) = (Instant::now(), Duration::from_secs_f64(bookmark.seconds));
+        let mut timed = simulation.seconds();
+        timed.iter_mut().zip(&bookmark.seconds_by_set).for_each(|(start, spent)| *start -= spent);
+        let mut cadence = Cadence::default();
+        for _ in replayed.len()..scene.epochs {
+            simulation.run_epoch()?;
+            logs.write_events(simulation.events())?;
+            bookmark.add_epoch(simulation.events());
+            bookmark.seconds = (earlier + began.elapsed()).as_secs_f64();
+            bookmark.seconds_by_set =
+                simulation.seconds().iter().zip(&timed).map(|(now, start)| now - start).collect();
+            cadence.save_if_due(|| bookmark.save(out, &mut simulation))?;
+            tell(story(simulation.events(), &summary.slots), true);
+        }
+        let metrics = Metrics::of(&mut simulation, scene, earlier + began.elapsed(), &mut timed)?;
+        logs.finish_round(&metrics)?;
+        summary.add_round(&metrics);
+        summary.test_accuracy = Some(simulation.test()?[0].accuracy());
+        let network = simulation.networks()?.remove(0);
+        let model = Model { scene, trainer: simulation.trainer(), network: &network };
+        model.write(out)?;
+        tell(model.describe(), true);
+        Ok(())
+    }
 }
 
 /// A line for everything worth telling in one epoch's events.

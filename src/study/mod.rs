@@ -1,11 +1,14 @@
 //! What is done with runs: comparing controllers, growing a network, recordings, sweeps and reports.
 
+mod bookmark;
 mod compare;
 mod comparison;
 mod episode;
 mod export;
 mod grow;
+mod ledger;
 mod pretrain;
+mod progress;
 mod record;
 mod report;
 mod slurm;
@@ -18,7 +21,7 @@ pub(crate) use episode::PolicySource;
 pub(crate) use grow::grow;
 pub(crate) use pretrain::{Library, pretrain};
 pub(crate) use record::record;
-pub(crate) use report::report;
+pub(crate) use report::{check_report, report};
 use statistics::Interval;
 pub(crate) use sweep::Sweep;
 use table::Table;

@@ -6,19 +6,21 @@ use std::path::{Path, PathBuf};
 use rand::seq::SliceRandom;
 use serde::Serialize;
 
-use super::record;
-use crate::control::{POLICY, Recording, save_policy, starting_policy};
+use super::{progress, record};
+use crate::control::{POLICY, Recording, policy_spec, save_policy, starting_policy};
 use crate::error::{Error, Result, refuse};
 use crate::lifecycle::Op;
-use crate::ppo::{Agreement, Course, Episode, Losses, Method, agreement};
+use crate::notes;
+use crate::ppo::{Agreement, Course, Episode, Learner, Losses, Method, agreement};
 use crate::random::{Key, Purpose};
-use crate::run::{Folder, RECORDINGS, SCENE, write_json};
+use crate::run::{Cadence, Folder, RECORDINGS, SCENE, Summary, refuse_foreign, write_json};
 use crate::scene::{ControllerKind, Scene};
 use crate::stop::Stop;
-use crate::tensor::write_atomically;
+use crate::tensor::{Archive, Format, write_atomically};
 
 const FILE: &str = "pretrain.json";
 const FORMAT: u32 = 1;
+const PROGRESS: Format = Format { kind: "pretraining in progress", migrations: &[] };
 
 /// Recordings, each with its file. There is at least one.
 pub(crate) struct Library(Vec<(PathBuf, Recording)>);
@@ -97,39 +99,76 @@ pub(crate) struct Pretraining {
     losses: Vec<Losses>,
 }
 
-/// Learns a policy for `scene`, and writes it into `out` with that scene.
+fn save_progress(path: &Path, learner: &Learner, losses: &[Losses]) -> Result<()> {
+    let mut archive = Archive::default();
+    archive.put_field("losses", &losses);
+    learner.save(&mut archive).and_then(|()| archive.write(path, PROGRESS))
+}
+
+fn load_progress(path: &Path, scene: &Scene) -> Result<(Learner, Vec<Losses>), String> {
+    let archive = Archive::read(path, PROGRESS)?;
+    Ok((Learner::load(policy_spec(scene.slots.len()), &archive)?, archive.field("losses")?))
+}
+
+/// Only an attempt that was cut short may be replaced. The policy is written last, and then `progress` goes.
+fn refuse_taken(out: &Path, progress: &Path) -> Result<()> {
+    refuse_foreign(&out.join(FILE), "\"op_agreement\"")?;
+    let holds = |name: &str| out.join(name).exists();
+    let is_cut_short = holds(FILE) && (!holds(POLICY) || progress.exists());
+    if Summary::exists_in(out) && holds(SCENE) || (holds(POLICY) || holds(SCENE)) && !is_cut_short {
+        refuse!("{} holds a policy or a run already; choose another --out", out.display());
+    }
+    Ok(())
+}
+
+/// Learns a policy for `scene`, and writes it into `out` with that scene. `progress` hears of each
+/// update, and whether it was made now.
 pub(crate) fn pretrain(
     scene: &Scene,
     library: Library,
     (method, updates): (Method, usize),
     out: &Path,
     stop: &Stop,
-    progress: &dyn Fn(),
+    progress: &dyn Fn(bool),
 ) -> Result<Pretraining> {
     let recordings = library.0.iter().map(|(file, _)| file.display().to_string()).collect();
+    let checksums: String = library.0.iter().map(|(_, recording)| &recording.checksum[..]).collect();
     let mut episodes = library.episodes_for(scene)?;
     if episodes.is_empty() {
         refuse!("the recordings hold no episode");
     }
-    let mut policy = starting_policy(scene)?;
+    let (mut learner, mut losses) = (Learner::new(starting_policy(scene)?), Vec::new());
+    let inputs = [&checksums[..], &learner.policy.checksum()?, &format!("{method:?} {updates}")];
+    let saved = progress::file(out, "pretrain", &progress::fingerprint(scene, &inputs)?);
+    refuse_taken(out, &saved)?;
     let _folder = Folder::lock(out)?;
-    // The policy is written last, so only an attempt that was cut short may be replaced.
-    if out.join(POLICY).exists() || (out.join(SCENE).exists() && !out.join(FILE).exists()) {
-        refuse!("{} holds a policy or a run already; choose another --out", out.display());
+    refuse_taken(out, &saved)?;
+    match saved.exists().then(|| load_progress(&saved, scene)) {
+        Some(Ok(earlier)) => {
+            (learner, losses) = earlier;
+            notes::inform(format!("resuming after update {}", losses.len()));
+            losses.iter().for_each(|_| progress(false));
+        }
+        Some(Err(cause)) => {
+            notes::warn(format!("starting afresh, as {} is of no use: {cause}", saved.display()))
+        }
+        None => {}
     }
 
     let mut stream = Key::of_run(scene.seed).stream(Purpose::Minibatches);
     episodes.shuffle(&mut stream);
     let (held_out, episodes) = episodes.split_at(episodes.len() / 10);
-    let mut losses = Vec::new();
-    Course { episodes, method, updates, settings: &scene.ppo, stop }.teach(
-        &mut policy,
-        stream,
-        &mut |last| {
-            losses.push(last);
-            progress();
-        },
-    )?;
+    let (course, mut cadence) =
+        (Course { episodes, method, updates, settings: &scene.ppo, stop }, Cadence::default());
+    let taught = course.teach(&mut learner, &mut losses, stream, &mut |learner, losses| {
+        progress(true);
+        cadence.save_if_due(|| save_progress(&saved, learner, losses))
+    });
+    if !losses.is_empty() && matches!(taught, Ok(()) | Err(Error::Interrupted)) {
+        save_progress(&saved, &learner, &losses)?;
+    }
+    taught?;
+    let policy = learner.policy;
     let by_op = agreement(&policy, held_out, stop)?;
     let acting = || Op::ALL.iter().zip(&by_op).filter(|(op, _)| **op != Op::Wait).map(|(_, count)| count);
     let pretraining = Pretraining {
@@ -152,5 +191,6 @@ pub(crate) fn pretrain(
     };
     write_json(&out.join(FILE), &pretraining)?;
     write_atomically(&out.join(SCENE), scene.to_ron()?.as_bytes())?;
-    save_policy(&policy, &out.join(POLICY)).map(|()| pretraining)
+    save_policy(&policy, &out.join(POLICY))?;
+    progress::remove(&saved).map(|()| pretraining)
 }

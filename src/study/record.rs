@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
-
 use super::episode::Player;
-use super::{Interval, PolicySource};
-use crate::control::save_recording;
-use crate::error::{Error, Result, refuse};
+use super::ledger::Ledger;
+use super::{Interval, PolicySource, progress};
+use crate::control::{Recording, save_recording};
+use crate::error::{Error, Result};
 use crate::host::check_rollout;
+use crate::ppo::Episode;
 use crate::run::Folder;
 use crate::scene::{ControllerKind, EventLevel, Scene};
 use crate::sim::Options;
@@ -16,28 +16,41 @@ use crate::sim::Options;
 pub(super) const FILE: &str = "recording.safetensors";
 
 /// Records `episodes` episodes into `out`, a folder or a `.safetensors` file. Returns the file and
-/// their validation score.
+/// their validation score. `progress` hears of each, and whether it was played now.
 pub(crate) fn record(
     scene: &Scene,
     options: &Options,
     (policy, episodes): (Option<&PolicySource>, usize),
     out: &Path,
-    progress: &(dyn Fn() + Sync),
+    progress: &(dyn Fn(bool) + Sync),
 ) -> Result<(PathBuf, Interval)> {
     let player = Player::choose(scene, policy)?;
-    check_rollout(scene, episodes)?;
+    check_rollout(scene, episodes, options.budget())?;
     let trainer = options.trainer(scene)?;
     let named = out.extension().is_some_and(|extension| extension == "safetensors");
     let file = if named { out.to_owned() } else { out.join(FILE) };
-    let _folder = (!named).then(|| Folder::lock(out)).transpose()?;
-    if file.exists() {
-        refuse!("{} exists already; choose another --out", file.display());
-    }
+    let (name, inputs) =
+        (file.file_name().unwrap_or_default().to_string_lossy(), [trainer.data.hash(), player.identity()?]);
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let ledger =
+        progress::file(folder, "record", &progress::fingerprint(scene, &[&name, &inputs[0], &inputs[1]])?);
+    let exists = || Error::Input(format!("{} exists already; choose another --out", file.display()));
+    // With a ledger beside it, a kill may have come just after it was written.
+    let is_taken = || file.exists() && !ledger.exists();
+    if is_taken() {
+        return Err(exists());
+    }
+    let _folder = (!named).then(|| Folder::lock(out)).transpose()?;
+    let lock = folder.join(format!(".{name}.lock"));
+    let _file = Folder::lock_by(folder, &lock)?;
+    if is_taken() {
+        return Err(exists());
+    }
     // Found out now, not after the episodes have been played.
-    std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(|cause| {
+    tempfile::tempfile_in(folder).map_err(|cause| {
         Error::in_file(folder, format!("cannot write here ({cause}); choose another --out"))
     })?;
+    let ledger = Ledger::open(ledger);
 
     let mut scene = scene.clone();
     if policy.is_some() {
@@ -50,11 +63,22 @@ pub(crate) fn record(
         // What is learnt from these must still be new to the episodes of a comparison.
         simulation.skip_to(number, false);
         let score = f64::from(simulation.run_round()?[0].score);
-        progress();
         Ok((simulation.episodes()[0].clone(), score))
     };
-    let (played, scores): (Vec<_>, Vec<_>) =
-        (1..episodes + 1).into_par_iter().with_max_len(1).map(play).collect::<Result<_>>()?;
-    save_recording(&scene, &played, &file)?;
-    Ok((file, Interval::bootstrap(&scores)))
+    let (played, scores): (Vec<Episode>, Vec<f64>) =
+        ledger.play("", episodes, play, progress)?.into_iter().unzip();
+    if !file.exists() {
+        save_recording(&scene, &played, &file)?;
+    } else if !Recording::read(&file)
+        .is_ok_and(|stored| observations(&stored.episodes).eq(observations(&played)))
+    {
+        return Err(exists());
+    }
+    // Whoever takes the lock from here on finds the file.
+    progress::remove(&lock)?;
+    ledger.close().map(|()| (file, Interval::bootstrap(&scores)))
+}
+
+fn observations(episodes: &[Episode]) -> impl Iterator<Item = &Vec<f32>> {
+    episodes.iter().flat_map(|episode| &episode.steps).map(|step| &step.observation)
 }

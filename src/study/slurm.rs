@@ -6,6 +6,7 @@ use std::process::Command;
 
 use super::Sweep;
 use crate::error::{Error, Result, refuse};
+use crate::run::refuse_foreign;
 use crate::sim::Options;
 use crate::tensor::write_atomically;
 
@@ -61,6 +62,7 @@ impl Sweep {
     /// The batch script for the unfinished runs. `sbatch` options come last, so they override ours;
     /// `flags` go to every task.
     pub fn script(&self, options: &Options, sbatch: &[String], flags: &[String]) -> Result<String> {
+        refuse_foreign(&self.out.join(SCRIPT), "#SBATCH --job-name=esper-sim")?;
         let runs = self.unfinished();
         let ours = [
             "--job-name=esper-sim".to_owned(),
@@ -98,6 +100,8 @@ impl Sweep {
                 .zip(&run.values)
                 .map(|(key, value)| format!("--set={key}={value}"))
                 .collect();
+            let data = self.scene_of(run)?.data;
+            task.extend((data.reader == 1).then(|| "--set=data.reader=1".to_owned()));
             task.extend([
                 format!("--seed={}", run.seed),
                 format!("--out={}", text(&self.out.join(&run.folder))?),

@@ -1,16 +1,20 @@
 //! `sweep`: a grid of runs, one folder each.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Interval, Table};
+use super::{Interval, Table, check_report};
 use crate::error::{Error, Result, refuse};
-use crate::run::{self, Folder, SCENE, Status, Summary, read_json, write_json};
-use crate::scene::{Scene, split_top_level};
+use crate::memory::Budget;
+use crate::run::{
+    self, Ending, Folder, SCENE, Status, Summary, read_json, refuse_other_data, stored_scene, write_json,
+};
+use crate::scene::Scene;
 use crate::sim::Options;
 
 pub(super) const FILE: &str = "sweep.json";
@@ -32,11 +36,15 @@ pub(crate) struct Point {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Sweep {
     format: u32,
+    #[serde(deserialize_with = "Scene::stored")]
     pub(super) scene: Scene,
     pub(super) keys: Vec<String>,
     pub(super) runs: Vec<Point>,
     #[serde(skip)]
     pub(super) out: PathBuf,
+    /// The scene of a run that began with an older reader, which the others must then use too.
+    #[serde(skip)]
+    older: Option<Scene>,
 }
 
 /// A folder name that any shell and file system takes. One that had to be changed ends in a hash.
@@ -48,6 +56,11 @@ fn folder_name(keys: &[String], values: &[String], seed: u64) -> String {
         name += &format!("{}_", hex::encode(&Sha256::digest(&plain)[..4]));
     }
     format!("{name}seed={seed}")
+}
+
+/// Is the same for two scenes whose data must be.
+fn data_settings(scene: &Scene) -> String {
+    format!("{:?} {:?}", scene.data, scene.host.context())
 }
 
 impl Sweep {
@@ -65,7 +78,7 @@ impl Sweep {
             let Some((key, values)) = axis.split_once('=') else {
                 refuse!("--vary {axis}: expected KEY=A,B")
             };
-            let (key, values) = (key.trim(), split_top_level(values));
+            let (key, values) = (key.trim(), scene.split_values(key.trim(), values));
             if key == "seed" || keys.iter().any(|earlier| earlier == key) {
                 refuse!("--vary {key}: each key can be varied once, and the seed only with --seeds");
             }
@@ -88,20 +101,71 @@ impl Sweep {
         };
         let runs: Vec<Point> =
             settings.iter().flat_map(|values| seeds.iter().map(|&seed| point(values, seed))).collect();
-        let mut folders = std::collections::BTreeSet::new();
+        let mut folders = BTreeSet::new();
         if let Some(twice) = runs.iter().find(|run| !folders.insert(&run.folder)) {
             refuse!("the sweep lists {} twice; give each value and seed once", twice.folder);
         }
         let out = std::path::absolute(out).map_err(|cause| Error::in_file(out, cause))?;
-        let sweep = Self { format: FORMAT, scene: scene.clone(), keys, runs, out };
-        for run in &sweep.runs {
-            let scene = sweep.scene_of(run)?;
-            if run.seed == seeds[0] {
-                options.check(&scene)?;
-            }
-            Folder::check(&sweep.out.join(&run.folder), &scene, run::Command::Train)?;
+        let mut sweep = Self { format: FORMAT, scene: scene.clone(), keys, runs, out, older: None };
+        sweep.check_folders()?;
+        let options = Options { budget: Some(sweep.budget(options)), ..options.clone() };
+        for runs in sweep.settings() {
+            options.check(&sweep.scene_of(&runs[0])?)?;
         }
-        Ok(sweep)
+        sweep.check_data(&options).map(|()| sweep)
+    }
+
+    /// Refuses folders that hold something else, and takes on an older reader that a run began with.
+    fn check_folders(&mut self) -> Result<()> {
+        if self.out.join(SCENE).exists() && Summary::exists_in(&self.out) {
+            refuse!("{} holds a single run; choose another --out", self.out.display());
+        }
+        if self.out.join(FILE).exists() {
+            Self::read(&self.out)?;
+        }
+        check_report(&self.out)?;
+        for run in &self.runs {
+            let (folder, scene) = (self.out.join(&run.folder), self.scene_of(run)?);
+            scene.check()?;
+            check_report(&folder)?;
+            Folder::check(&folder, &scene, run::Command::Train)?;
+            if let Some(stored) =
+                stored_scene(&folder)?.filter(|stored| stored.data.reader < scene.data.reader)
+            {
+                self.scene.keep_reader_of(&stored);
+                self.older = Some(stored);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses to add runs to those that began on other data, or to take those for runs on data elsewhere.
+    fn check_data(&self, options: &Options) -> Result<()> {
+        let (has_work, mut hashes) = (!self.unfinished().is_empty(), BTreeMap::new());
+        for run in &self.runs {
+            let (folder, scene) = (self.out.join(&run.folder), self.scene_of(run)?);
+            let Some(summary) = Summary::read(&folder).ok().filter(|summary| summary.rounds_done > 0) else {
+                continue;
+            };
+            let has_moved =
+                stored_scene(&folder)?.is_some_and(|stored| stored.data.source != scene.data.source);
+            if scene.data.source.path().is_some() && (has_work || has_moved) {
+                let hash = match hashes.entry(data_settings(&scene)) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(unknown) => unknown.insert(options.data(&scene)?.hash()),
+                };
+                refuse_other_data(&folder, &summary.data_hash, hash)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The threads of each run here, and how many go side by side: one for each GPU or each core.
+    fn budget(&self, options: &Options) -> Budget {
+        let threads = options.budget().threads;
+        let workers = if options.devices.is_cpu() { threads } else { options.devices.list().len() };
+        let runs = workers.min(self.unfinished().len()).max(1);
+        Budget { threads: (threads / runs).max(1), runs }
     }
 
     pub(super) fn read(folder: &Path) -> Result<Self> {
@@ -111,16 +175,16 @@ impl Sweep {
     /// Locks the sweep's folder and records the grid there.
     pub fn claim(&self) -> Result<Folder> {
         let folder = Folder::lock(&self.out)?;
-        if self.out.join(SCENE).exists() && Summary::exists_in(&self.out) {
-            refuse!("{} holds a single run; choose another --out", self.out.display());
-        }
         write_json(&self.out.join(FILE), self).map(|()| folder)
     }
 
-    fn scene_of(&self, run: &Point) -> Result<Scene> {
+    pub(super) fn scene_of(&self, run: &Point) -> Result<Scene> {
         let mut scene = self.scene.clone();
-        self.keys.iter().zip(&run.values).try_for_each(|(key, value)| scene.set(key, value))?;
+        scene.set_all(
+            &self.keys.iter().zip(&run.values).map(|(key, value)| (&key[..], &value[..])).collect::<Vec<_>>(),
+        )?;
         scene.seed = run.seed;
+        self.older.iter().for_each(|older| scene.keep_reader_of(older));
         Ok(scene)
     }
 
@@ -133,28 +197,28 @@ impl Sweep {
         self.runs.iter().filter(|run| self.finished(run).is_none()).collect()
     }
 
-    /// Does the unfinished runs here: one for each GPU, or each of `threads` cores, at a time.
-    /// `ended` hears how each went. Returns how many failed.
+    /// Does the unfinished runs here. `ended` hears how each went. Returns how many failed.
     pub fn run_here(
         &self,
         options: &Options,
-        threads: usize,
         ended: &(dyn Fn(&Point, &Result<Summary>) + Sync),
     ) -> Result<usize> {
         let runs = self.unfinished();
-        let workers =
-            if options.devices.is_cpu() { threads } else { options.devices.list().len() }.min(runs.len());
+        let budget = self.budget(options);
         let (next, failures) = (AtomicUsize::new(0), AtomicUsize::new(0));
         let train = |run: &Point, worker: usize| {
-            let (options, out) =
-                (options.clone().devices(options.devices.nth(worker)), self.out.join(&run.folder));
-            let summary = crate::tensor::with_threads((threads / workers).max(1), || {
+            let options =
+                Options { budget: Some(budget), ..options.clone().devices(options.devices.nth(worker)) };
+            let out = self.out.join(&run.folder);
+            match crate::tensor::with_threads(budget.threads, || {
                 run::train(&self.scene_of(run)?, &options, &out, &mut ())
-            })?;
-            super::report(std::slice::from_ref(&out), None).map(|_| summary)
+            })? {
+                Ending::Trained(summary) => super::report(&[out], None).map(|_| summary),
+                Ending::LeftAlone(summary) => Ok(summary),
+            }
         };
         std::thread::scope(|scope| {
-            for worker in 0..workers {
+            for worker in 0..budget.runs {
                 let (runs, next, failures) = (&runs, &next, &failures);
                 scope.spawn(move || {
                     while let Some(run) = runs
@@ -185,11 +249,26 @@ impl Sweep {
             .join(" ")
     }
 
+    /// Whether runs that should have had the same data did not.
+    fn has_mixed_data(&self) -> bool {
+        let with_hash = |run| Some((data_settings(&self.scene_of(run).ok()?), self.finished(run)?.data_hash));
+        let pairs: BTreeSet<_> = self.runs.iter().filter_map(with_hash).collect();
+        pairs.iter().zip(pairs.iter().skip(1)).any(|(first, second)| first.0 == second.0)
+    }
+
     pub fn table(&self) -> Table {
+        let mut notes =
+            vec!["Each run's last round; means over seeds, with 95% Student intervals.".to_owned()];
+        if self.has_mixed_data() {
+            notes.push("The data changed between runs (see data_hash in each summary.json), so they cannot be compared.".to_owned());
+        }
         let row = |runs: &[Point]| {
             let summaries: BTreeMap<u64, Summary> =
                 runs.iter().filter_map(|run| Some((run.seed, self.finished(run)?))).collect();
             let cell = |figure: fn(&Summary) -> Option<f32>| {
+                if summaries.values().map(|summary| &summary.data_hash).collect::<BTreeSet<_>>().len() > 1 {
+                    return "data differ".to_owned();
+                }
                 let values: Vec<f64> = summaries.values().filter_map(figure).map(f64::from).collect();
                 let single = || values.first().map_or("-".to_owned(), |value| format!("{value:.1}"));
                 Interval::student(&values).map_or_else(single, |interval| interval.to_string())
@@ -209,7 +288,7 @@ impl Sweep {
                 .chain(["Finished", "val_score", "val_accuracy (%)"].map(String::from))
                 .collect(),
             rows: self.settings().map(row).collect(),
-            notes: vec!["Each run's last round; means over seeds, with 95% Student intervals.".to_owned()],
+            notes,
         }
     }
 }

@@ -11,7 +11,7 @@ pub(crate) use device::{autocast, enter, enter_cpu, gpu_count, with_threads};
 pub use ffi::count_operations;
 pub(crate) use ffi::keep_freed_memory;
 pub(crate) use libtorch::Libtorch;
-pub(crate) use store::{Archive, write_atomically};
+pub(crate) use store::{Archive, Format, write_atomically};
 
 use tch::{TchError, Tensor};
 

@@ -26,6 +26,23 @@ struct Envelope {
     header: Value,
 }
 
+/// Rewrites an archive of one format as one of the next.
+pub(crate) type Migration = fn(&mut Archive) -> Result<(), String>;
+
+/// A kind of file, with the history of its format.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Format {
+    pub kind: &'static str,
+    /// From format 1 to 2, then from 2 to 3, and so on. Adding one is what raises the format.
+    pub migrations: &'static [Migration],
+}
+
+impl Format {
+    fn newest(self) -> u32 {
+        1 + self.migrations.len() as u32
+    }
+}
+
 /// What a stored tensor can hold.
 pub(crate) trait Element: Copy {
     const DTYPE: Dtype;
@@ -95,7 +112,7 @@ impl Archive {
         }
     }
 
-    fn checksum(&self) -> String {
+    pub fn checksum(&self) -> String {
         let mut hash = Sha256::new();
         hash.update(Value::Object(self.header.clone()).to_string());
         for (name, (_, shape, bytes)) in &self.tensors {
@@ -105,7 +122,8 @@ impl Archive {
         hex::encode(hash.finalize())
     }
 
-    pub fn write(&self, path: &Path, kind: &str, format: u32) -> Result<()> {
+    pub fn write(&self, path: &Path, format: Format) -> Result<()> {
+        let (kind, format) = (format.kind, format.newest());
         let header = Value::Object(self.header.clone());
         let envelope = Envelope { kind: kind.to_owned(), format, sha256: self.checksum(), header };
         let metadata = HashMap::from([(METADATA_KEY.to_owned(), serde_json::json!(envelope).to_string())]);
@@ -119,15 +137,16 @@ impl Archive {
         write_atomically(path, &bytes.map_err(|cause| Error::writing(path, cause))?)
     }
 
-    /// Reads a file of this `kind`, whose format is at most `newest`.
-    pub fn read(path: &Path, kind: &str, newest: u32) -> Result<Self, String> {
+    /// Reads a file of this kind, and brings it up to the newest format.
+    pub fn read(path: &Path, format: Format) -> Result<Self, String> {
         if !fs::metadata(path).map_err(|cause| cause.to_string())?.is_file() {
-            return Err(format!("this is not a {kind} file"));
+            return Err(format!("this is not a {} file", format.kind));
         }
-        Self::decode(&fs::read(path).map_err(|cause| cause.to_string())?, kind, newest)
+        Self::decode(&fs::read(path).map_err(|cause| cause.to_string())?, format)
     }
 
-    pub fn decode(bytes: &[u8], kind: &str, newest: u32) -> Result<Self, String> {
+    fn decode(bytes: &[u8], format: Format) -> Result<Self, String> {
+        let (kind, newest) = (format.kind, format.newest());
         let damaged =
             |cause: &dyn std::fmt::Display| format!("the file is truncated, damaged or no {kind} ({cause})");
         let (_, metadata) = SafeTensors::read_metadata(bytes).map_err(|cause| damaged(&cause))?;
@@ -150,10 +169,13 @@ impl Archive {
                 (name.to_owned(), (view.dtype(), view.shape().to_vec(), view.data().to_vec()))
             })
             .collect();
-        let archive = Self { header: envelope.header.as_object().cloned().unwrap_or_default(), tensors };
+        let mut archive = Self { header: envelope.header.as_object().cloned().unwrap_or_default(), tensors };
         if archive.checksum() != envelope.sha256 {
             return Err(damaged(&"the checksum does not match"));
         }
+        format.migrations[envelope.format as usize - 1..]
+            .iter()
+            .try_for_each(|migrate| migrate(&mut archive))?;
         Ok(archive)
     }
 }
@@ -178,4 +200,25 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
         let _ = folder.sync_all();
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_takes_each_migration_since_its_format_and_a_newer_one_is_refused() {
+        fn append<const DIGIT: u32>(archive: &mut Archive) -> Result<(), String> {
+            archive.field("digits").map(|digits: u32| archive.put_field("digits", &(10 * digits + DIGIT)))
+        }
+        const MIGRATIONS: &[Migration] = &[append::<2>, append::<3>];
+        let format = |number: usize| Format { kind: "note", migrations: &MIGRATIONS[..number - 1] };
+        let (file, mut archive) = (tempfile::NamedTempFile::new().unwrap(), Archive::default());
+        archive.put_field("digits", &7);
+        for (written, expected) in [(1, 723), (2, 73), (3, 7)] {
+            archive.write(file.path(), format(written)).unwrap();
+            assert_eq!(Archive::read(file.path(), format(3)).unwrap().field("digits"), Ok(expected));
+        }
+        assert!(Archive::read(file.path(), format(2)).unwrap_err().contains("format 3 is unknown"));
+    }
 }

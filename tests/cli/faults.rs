@@ -1,5 +1,6 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
 
 use super::*;
 
@@ -46,6 +47,13 @@ fn a_full_disk_and_a_read_only_one_are_clear_errors_that_lose_no_checkpoint() {
         return;
     }
     fails(&mut on_disk("ro", r#""$0" "$@" --out=disk/run"#), 2, &["cannot write to disk/run", "Read-only"]);
+    let compare =
+        r#"cat /dev/zero >disk/all; "$0" "$@" compare --episodes=2 --skip=schedule --out=disk/compared"#;
+    let output = on_disk("size=1m", compare).output().unwrap();
+    assert!(
+        output.status.code() == Some(1) && String::from_utf8_lossy(&output.stdout).contains("| heuristic"),
+        "{output:?}"
+    );
     fails(
         &mut on_disk(
             "size=20m",
@@ -110,4 +118,34 @@ fn a_broken_download_says_what_to_put_where_and_leaves_no_data() {
             (vec!["data".to_owned()], vec![".download.lock".to_owned()])
         );
     }
+}
+
+#[test]
+fn a_download_trusts_the_systems_certificates_and_no_others() {
+    let (dir, server) = (tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    fs::write(dir.path().join("company.pem"), own.cert.pem()).unwrap();
+    let url = format!("https://{}/cifar", server.local_addr().unwrap());
+    #[allow(deprecated, reason = "the provider that the download uses")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let settings =
+        rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let settings = Arc::new(
+        settings
+            .with_no_client_auth()
+            .with_single_cert(vec![own.cert.der().clone()], own.signing_key.into())
+            .unwrap(),
+    );
+    std::thread::spawn(move || {
+        for socket in server.incoming().flatten() {
+            let mut stream =
+                rustls::StreamOwned::new(rustls::ServerConnection::new(settings.clone()).unwrap(), socket);
+            let _ = stream
+                .read(&mut [0; 4_096])
+                .and_then(|_| stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nhalf"));
+        }
+    });
+    let mut command = esper(&dir, &["--scene=cifar3slot", "--data-dir=data", "--out=run"]);
+    fails(command.env_remove("ESPER_NO_DOWNLOAD").env("ESPER_CIFAR10_URL", &url), 1, &["certificate"]);
+    fails(command.env("SSL_CERT_FILE", "company.pem"), 1, &["4 of 170052171 bytes arrived"]);
 }

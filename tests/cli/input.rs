@@ -24,17 +24,6 @@ fn bad_input_is_refused_before_any_work() {
 }
 
 #[test]
-fn a_scene_too_large_for_a_memory_cap_is_refused_with_its_estimate() {
-    let dir = tempdir().unwrap();
-    let script = r#"ulimit -d 2000000 && exec "$0" --set=envs=4000 --set='host.widths=[64,64,64]'"#;
-    fails(
-        bare("/bin/sh", dir.path()).args(["-c", script, BINARY]),
-        2,
-        &["an estimated", "1.9 GB is available"],
-    );
-}
-
-#[test]
 fn a_folder_of_other_files_is_not_overwritten() {
     let dir = tempdir().unwrap();
     fs::write(dir.path().join("scene.ron"), "// mine\n()").unwrap();

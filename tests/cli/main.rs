@@ -2,21 +2,26 @@
 
 mod api;
 mod faults;
+mod images;
 mod input;
 mod install;
 mod layers;
+mod memory;
 mod outside;
+mod overwriting;
 mod pins;
 mod recordings;
 mod released;
 mod resume;
+mod stops;
 mod studies;
 mod sweeps;
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use outside::succeed;
@@ -103,4 +108,36 @@ fn names(folder: impl AsRef<Path>) -> Vec<String> {
         entries.map(|entry| OsStr::to_string_lossy(&entry.file_name()).into_owned()).collect();
     names.sort();
     names
+}
+
+/// Every file under `folder`, by its path from there.
+fn contents(folder: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
+    let files =
+        walkdir::WalkDir::new(&folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let named =
+        |path: &Path| (path.strip_prefix(&folder).unwrap().display().to_string(), fs::read(path).unwrap());
+    files.map(|entry| named(entry.path())).collect()
+}
+
+/// Writes `count` noisy images into each of `folder`'s `cat`, with upright stripes, and `dog`, with level ones.
+fn pets(folder: impl AsRef<Path>, count: u32, first: u32) {
+    for (class, index) in
+        ["cat", "dog"].into_iter().flat_map(|class| (first..first + count).map(move |index| (class, index)))
+    {
+        let stripe = |x: u32, y: u32| if class == "cat" { x } else { y } / 2 % 2;
+        let pixel = |x, y| image::Luma([(150 * stripe(x, y) + (index + 1) * (x * 8 + y + 1) % 101) as u8]);
+        fs::create_dir_all(folder.as_ref().join(class)).unwrap();
+        image::GrayImage::from_fn(8, 8, pixel)
+            .save(folder.as_ref().join(format!("{class}/{index}.png")))
+            .unwrap();
+    }
+}
+
+/// As [`small`], on the folder of images at `path`.
+fn on_images(folder: &TempDir, path: &str, arguments: &[&str]) -> Command {
+    let source = format!("--set=data.source=ImageFolder({path:?}, 8)");
+    small(
+        folder,
+        &[&[&source, "--set=data.validation=8", "--set=training.batch_size=16"], arguments].concat(),
+    )
 }

@@ -1,7 +1,6 @@
 //! What a release computed and wrote, from `tools/pin-release`. Every later version must mean the same.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 
 use safetensors::{Dtype, SafeTensors};
 
@@ -137,6 +136,34 @@ fn a_half_finished_run_resumes_with_its_command_and_makes_the_released_update() 
     let (error, size) =
         pairs.fold((0.0, 0.0), |sums, (now, then)| (sums.0 + (now - then).powi(2), sums.1 + then * then));
     assert!(error.sqrt() < 0.01 * size.sqrt(), "the update is off by {error} of {size}. {HOW_TO_UPDATE}");
+}
+
+#[test]
+fn runs_that_began_with_the_first_reader_keep_it_in_every_command() {
+    let pins = Pins::unpack();
+    let hash = |run: &str| json(pins.ours(run).join("summary.json"))["data_hash"].clone();
+    for run in ["pets-run", "letters-run"] {
+        let released = hash(run);
+        let scene = format!("--scene={run}/scene.ron");
+        for (out, rounds) in [("before", "--set=rounds=2"), ("after", "--set=rounds=3")] {
+            let data = format!("--set=data.source.path={:?}", run.trim_end_matches("-run"));
+            succeed(bare(BINARY, &pins.ours("")).args([
+                "grow",
+                &scene, &data,
+                &format!("--out={run}-{out}"),
+            ]));
+            assert_eq!(hash(&format!("{run}-{out}")), released);
+            assert!(succeed(pins.command(run).arg(rounds)).contains("resuming after round"));
+        }
+        fs::remove_dir_all(pins.ours(run)).unwrap();
+        succeed(&mut pins.command(run));
+        assert_ne!(hash(run), released, "a new run takes the new reader");
+    }
+    let runs = json(pins.ours("pets-sweep/sweep.json"))["runs"].clone();
+    let first = format!("pets-sweep/{}", runs[0]["folder"].as_str().unwrap());
+    let released = hash(&first);
+    succeed(pins.command("pets-sweep").args(["--set=rounds=2", "--seeds=77"]));
+    assert_eq!((hash(&first), hash("pets-sweep/seed=77")), (released.clone(), released));
 }
 
 /// Adds every key under `place` with its type. Null stands for any number that is not finite, so it is left out.

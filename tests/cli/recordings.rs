@@ -10,7 +10,7 @@ fn a_clone_of_a_schedule_grows_what_the_schedule_does_and_starts_ppo() {
     let said =
         succeed(&mut esper(&dir, &["pretrain", "taught", "--method=clone", "--updates=200", "--out=clone"]));
     assert!(said.contains("in 1 held-out episodes") && said.contains("100.0%"), "{said}");
-    let skip = "--skip=random,heuristic,schedule,scratch";
+    let skip = "--skip=random,heuristic,schedule";
     succeed(&mut esper(
         &dir,
         &["compare", "--policy=clone", SCHEDULE, skip, "--episodes=2", "--out=compared"],
@@ -18,6 +18,12 @@ fn a_clone_of_a_schedule_grows_what_the_schedule_does_and_starts_ppo() {
     let controllers = json(dir.path().join("compared/compare.json"))["controllers"].clone();
     assert_eq!((&controllers[1]["name"], &controllers[2]["name"]), (&"scene".into(), &"learned".into()));
     assert_eq!(controllers[1]["episodes"], controllers[2]["episodes"]);
+    // The episode is too short for fossils, so `learned` pays double, and `scratch` must too.
+    let [learned, scratch] = [2, 3].map(|entry| {
+        let mean = |key: &str| controllers[entry][key]["mean"].as_f64().unwrap();
+        mean("test_accuracy") - mean("score")
+    });
+    assert!(learned > 0.1 && (learned - scratch).abs() < 1e-4, "rents of {learned} and {scratch}");
 
     succeed(&mut small(&dir, &["--init-policy=clone", "--set=rounds=1", "--out=warm"]));
     let first = lines(dir.path().join("warm/events.jsonl"));

@@ -67,7 +67,7 @@ fn fifty_kills_lose_nothing() {
     assert!((1..=2).contains(&names(run.join("checkpoints")).len()));
 }
 
-fn signal(child: &mut Child, name: &str) -> Option<i32> {
+pub(super) fn signal(child: &mut Child, name: &str) -> Option<i32> {
     succeed(Command::new("sh").args(["-c", &format!("kill -{name} {}", child.id())]));
     child.wait().unwrap().code()
 }

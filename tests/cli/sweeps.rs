@@ -141,7 +141,7 @@ impl Drop for Cluster {
     }
 }
 
-fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+pub(super) fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     let polls = std::iter::repeat_with(|| std::thread::sleep(Duration::from_millis(100)));
     assert!(polls.take(4_000).any(|()| done()), "gave up waiting until {what}");
 }

@@ -24,9 +24,11 @@ use crate::data::{Part, Pick};
 use crate::error::Result;
 use crate::tensor;
 
+pub(super) const CPU_EVALUATION_CHUNK: usize = 64;
+
 /// The fewest examples in a chunk of evaluation. A GPU wants few launches; a CPU, its cache.
 fn evaluation_chunk(device: Device) -> usize {
-    if device == Device::Cpu { 64 } else { 512 }
+    if device == Device::Cpu { CPU_EVALUATION_CHUNK } else { 512 }
 }
 
 /// A cohort's seeds of one design and role.

@@ -55,8 +55,10 @@ pub(super) struct Learner {
     variance: Tensor,
     /// The last batch's, unclipped.
     gradient: Tensor,
-    /// [batches, 2, networks, 1]: Adam's bias corrections, as networks differ in age.
+    /// [batches, 2, networks, parts]: Adam's bias corrections, as networks differ in age.
     corrections: Tensor,
+    /// Each parameter's part, if a late gate makes a second one.
+    parts: Option<Tensor>,
     steps: u32,
 }
 
@@ -64,9 +66,14 @@ impl Learner {
     pub fn new(stack: &Stack, members: &[&Weights], rule: StepRule, batches: usize) -> Result<Self> {
         let (length, device) = (stack.plan.parameters(), stack.values.device());
         let _ = stack.values.f_set_requires_grad(true)?;
+        let gate = members.iter().find_map(|member| member.gate.start).filter(|&start| start < length);
+        let parts = gate.map(|start| (0..length).map(|at| i64::from(at >= start)).collect::<Vec<_>>());
+        let ages = |member: &&Weights| {
+            [member.steps].into_iter().chain(gate.map(|_| member.steps - member.gate.missed_steps))
+        };
         let mut corrections = Vec::new();
         for step in 1..=batches as u32 {
-            let pairs = || members.iter().map(|member| rule.bias_corrections(member.steps + step));
+            let pairs = || members.iter().flat_map(ages).map(|steps| rule.bias_corrections(steps + step));
             corrections.extend(pairs().map(|pair| pair.0).chain(pairs().map(|pair| pair.1)));
         }
         Ok(Self {
@@ -74,7 +81,8 @@ impl Learner {
             momentum: rows(members.iter().map(|member| &member.momentum[..]), length, device)?,
             variance: rows(members.iter().map(|member| &member.variance[..]), length, device)?,
             gradient: Tensor::new(),
-            corrections: upload(&corrections, &[batches as i64, 2, -1, 1], device)?,
+            corrections: upload(&corrections, &[batches as i64, 2, members.len() as i64, -1], device)?,
+            parts: parts.map(|parts| upload(&parts, &[-1], device)).transpose()?,
             steps: 0,
         })
     }
@@ -94,7 +102,10 @@ impl Learner {
                 self.momentum.f_mul_scalar_(beta)?.f_add_(&clipped)?
             }
             Optimizer::AdamW => {
-                let corrections = self.corrections.f_get(i64::from(self.steps))?;
+                let mut corrections = self.corrections.f_get(i64::from(self.steps))?;
+                if let Some(parts) = &self.parts {
+                    corrections = corrections.f_index_select(2, parts)?;
+                }
                 let momentum = self.momentum.f_lerp_(&clipped, 1.0 - beta)?;
                 let variance = self.variance.f_lerp_(&clipped.f_square()?, f64::from(1.0 - ADAM_BETA2))?;
                 let spread = variance
@@ -133,7 +144,7 @@ impl Learner {
         let norms = stack.plan.norms(take(length));
         let statistics = take(member.statistics.len());
         member.statistics.copy_from_slice(statistics);
-        member.steps += self.steps;
+        member.count_steps(self.steps, length);
         norms
     }
 }

@@ -39,12 +39,28 @@ fn a_clone_keeps_the_commonest_behaviour_and_iql_finds_the_best() {
         episodes.iter().filter(|episode| episode.steps[0].choices[0] == 0).cloned().collect();
     episodes.extend(impatient);
     for (method, expected) in [(Method::Clone, 0.1), (Method::Iql, 2.9)] {
-        let (mut policy, stop) = (fresh.clone(), Stop::default());
+        let (mut pupil, stop) = (Learner::new(fresh.clone()), Stop::default());
         let course = Course { episodes: &episodes, method, updates: 300, settings: &settings(), stop: &stop };
-        course.teach(&mut policy, Key::default().stream(Purpose::Minibatches), &mut |_| ()).unwrap();
+        let stream = Key::default().stream(Purpose::Minibatches);
+        course.teach(&mut pupil, &mut Vec::new(), stream, &mut |_, _| Ok(())).unwrap();
+        let policy = pupil.policy;
         let played = play::<Patience>(&policy, Key::of_run(2), 4, true);
         assert!((mean_return(&played) - expected).abs() < 1e-5, "{method:?}: {}", mean_return(&played));
-        let by_op = agreement(&policy, &played, &stop).unwrap();
-        assert_eq!(by_op.iter().map(|count| count.agreed).sum::<usize>(), 8);
+        // Against the recordings, which also hold the first op that this policy does not take.
+        let first_steps: Vec<Episode> = episodes
+            .iter()
+            .map(|episode| Episode { steps: episode.steps[..1].to_vec(), bootstrap: 0.0 })
+            .collect();
+        for (op, count) in agreement(&policy, &first_steps, &stop).unwrap().into_iter().enumerate() {
+            let recorded =
+                first_steps.iter().filter(|episode| usize::from(episode.steps[0].choices[0]) == op).count();
+            let taken = op == usize::from(method == Method::Iql);
+            assert!(recorded > 100);
+            assert_eq!(
+                (count.steps, count.agreed),
+                (recorded, if taken { recorded } else { 0 }),
+                "{method:?}"
+            );
+        }
     }
 }

@@ -86,3 +86,26 @@ fn a_soaring_loss_is_never_snapshotted_and_blames_the_decision_before_it() {
     let paid: Vec<f32> = simulation.episodes()[0].steps[3..].iter().map(|step| step.reward).collect();
     assert_eq!(paid, [rewards[0] - 1.0, rewards[1], rewards[2]]);
 }
+
+#[test]
+fn a_seed_that_is_not_finite_is_caught_before_it_reaches_the_host() {
+    let mut simulation = simulation(&scene(&["envs=1", GROW_ALL]));
+    simulation.run_epochs(2);
+    simulation.weights(Some(0)).values[0] = f32::NAN;
+    simulation.run_epochs(1);
+    assert_eq!((simulation.census().1, simulation.slots()[0].stage), (1, SeedStage::Pruned));
+}
+
+#[test]
+fn the_events_account_for_the_penalty_of_a_decision_that_was_already_logged() {
+    let mut simulation = simulation(&scene(&["envs=1"]));
+    simulation.run_epochs(4);
+    let earlier = simulation.outcomes().unwrap()[0].reward;
+    *simulation.weights(None).values.last_mut().unwrap() = 1e3;
+    let events = serde_json::json!(simulation.round_events());
+    let sum =
+        |key| events.as_array().unwrap().iter().filter_map(|event| event[key].as_f64()).sum::<f64>() as f32;
+    assert_eq!(sum("penalty"), 1.0);
+    let paid = simulation.outcomes().unwrap()[0].reward;
+    testing::assert_close(&[earlier + sum("reward") - sum("penalty")], &[paid], 1e-5, "the episode's reward");
+}

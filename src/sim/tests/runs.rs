@@ -138,7 +138,7 @@ fn every_scene_field_has_an_effect() {
     let of_ppo = r#"ppo.lr=1e-5 ppo.gamma=0.5 ppo.lambda=0.5 ppo.clip=0.001 ppo.passes=1 ppo.minibatches=1 ppo.entropy=0.9 ppo.entropy_floor=0.0001
         ppo.entropy_anneal_updates=5 ppo.value_weight=9 ppo.value_clip=0.001 ppo.max_grad_norm=0.0001 ppo.target_kl=1e-9 ppo.episode_end=Truncated
         ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false slots=[(name:"a",block:1)]"#;
-    // The command's tests cover these.
+    // The command's tests cover these, and the readers' tests the fields that only they have.
     let mut covered = vec!["format", "rounds", "data.source", "ppo.init_policy", "telemetry.record"];
     let one_seed =
         [r#"slots=[(name:"a",block:1)]"#, r#"controller=Schedule([(slot:"a",blueprint:ConvLight)])"#];

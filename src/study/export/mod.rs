@@ -13,9 +13,18 @@ use crate::error::Result;
 use crate::host::{Graft, Network, Plan, Trainer, Weights};
 use crate::run::write_json;
 use crate::scene::Scene;
-use crate::tensor::{Archive, write_atomically};
+use crate::tensor::{Archive, Format, write_atomically};
 
 const FORMAT: u32 = 1;
+const WEIGHTS: Format = Format { kind: "model", migrations: &[] };
+
+/// Each file of an export, and what it holds that another program's would not.
+pub(super) const FILES: [(&str, &str); 4] = [
+    ("model.safetensors", "{\"esper-sim\":"),
+    ("architecture.json", "\"host_parameters\""),
+    ("model.py", "\"\"\"The network that esper-sim grew"),
+    ("model.onnx", "\u{12}\u{9}esper-sim"),
+];
 
 pub(super) struct Model<'a> {
     pub scene: &'a Scene,
@@ -120,6 +129,7 @@ impl Model<'_> {
             "mean": (!data.tokens).then_some(&data.mean),
             "deviation": (!data.tokens).then_some(&data.deviation),
             "classes": data.classes,
+            "preparation": data.preparation,
             "host": self.scene.host,
             "host_parameters": self.host().plan.parameters(),
             "norm_momentum": self.scene.training.norm_momentum,
@@ -132,9 +142,10 @@ impl Model<'_> {
         let mut archive = Archive::default();
         self.host().store(&mut archive);
         self.seeds().for_each(|(_, part)| part.store(&mut archive));
-        archive.write(&out.join("model.safetensors"), "model", FORMAT)?;
-        write_json(&out.join("architecture.json"), &self.architecture())?;
-        write_atomically(&out.join("model.py"), include_bytes!("model.py"))?;
-        write_atomically(&out.join("model.onnx"), &onnx::encode(self))
+        let [weights, architecture, loader, graph] = FILES.map(|(name, _)| out.join(name));
+        archive.write(&weights, WEIGHTS)?;
+        write_json(&architecture, &self.architecture())?;
+        write_atomically(&loader, include_bytes!("model.py"))?;
+        write_atomically(&graph, &onnx::encode(self))
     }
 }

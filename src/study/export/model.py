@@ -2,7 +2,7 @@
 
     from model import GrownNetwork
     network = GrownNetwork().eval()     # reads the files beside this one
-    logits = network(images)            # float32 [batch, channels, height, width] in [0, 1]
+    logits = network(images)            # float32 [batch, channels, height, width] in [0, 1], or uint8
     names = [network.classes[index] for index in logits.argmax(1)]
 
 A transformer takes int64 bytes, [batch, length] up to its context, and gives [batch, length, 256].
@@ -63,7 +63,13 @@ class GrownNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the logits."""
-        if not self.plan["tokens"]:
+        if self.plan["tokens"]:
+            x = x.long()
+        else:
+            if not x.is_floating_point() and x.dtype != torch.uint8:
+                message = f"images must be floats in [0, 1] or uint8, not {x.dtype}"
+                raise TypeError(message)
+            x = (x / 255 if x.dtype == torch.uint8 else x).to(next(self.parameters()).dtype)
             mean, deviation = (x.new_tensor(self.plan[key]).view(-1, 1, 1) for key in ("mean", "deviation"))
             x = (x - mean) / deviation
         seeds = {seed["slot"]: seed for seed in self.plan["seeds"]}

@@ -1,8 +1,9 @@
 //! A network's plans as an ONNX graph.
 
 use prost::Message;
+use serde_json::json;
 
-use super::proto::{self, Attribute, FLOAT, INT64, Port};
+use super::proto::{self, Attribute, BOOL, FLOAT, INT64, Port};
 use super::{FORMAT, Model, Part};
 use crate::data::Shape;
 use crate::host::{Layer, NORM_EPSILON, Node};
@@ -10,6 +11,9 @@ use crate::host::{Layer, NORM_EPSILON, Node};
 /// Old enough for any runtime since 2022.
 const OPSET: i64 = 17;
 const IR_VERSION: i64 = 8;
+/// A hidden token scores this far below its row's least, which leaves it a weight of at most 2e-9. Minus
+/// infinity, or any huge number, would take up the whole range of a tensor that is quantised to int8.
+const HIDDEN_MARGIN: f32 = 20.0;
 
 pub(super) fn encode(model: &Model) -> Vec<u8> {
     let data = &model.trainer.data;
@@ -49,10 +53,9 @@ pub(super) fn encode(model: &Model) -> Vec<u8> {
         model_version: FORMAT.into(),
         graph,
         opsets: vec![proto::Opset { version: OPSET }],
-        metadata: vec![proto::Entry {
-            key: "classes".to_owned(),
-            value: serde_json::json!(data.classes).to_string(),
-        }],
+        metadata: [("classes", json!(data.classes)), ("preparation", json!(data.preparation))]
+            .map(|(key, value)| proto::Entry { key: key.to_owned(), value: value.to_string() })
+            .into(),
     };
     model.encode_to_vec()
 }
@@ -104,14 +107,24 @@ impl proto::Graph {
         values.pop().unwrap_or_default()
     }
 
-    fn conv(&mut self, part: &Part, x: &str, weight: usize, groups: usize) -> String {
-        let shape = &part.plan.tensors[weight].shape;
-        let weight = self.constant(shape, part.values(weight));
-        self.op(
-            "Conv",
-            &[x, &weight],
-            vec![Attribute::ints("pads", &[shape[2] / 2; 4]), Attribute::count("group", groups)],
-        )
+    fn conv(&mut self, part: &Part, x: &str, input: Shape, weight: usize, groups: usize) -> String {
+        let (mut shape, mut values) = (part.plan.tensors[weight].shape.clone(), part.values(weight).to_vec());
+        // Along a side of 1 only the kernel's middle meets a pixel. OpenCV 4.12 gets a depthwise
+        // convolution wrong unless the rest is left out.
+        for (axis, side) in [(2, input.height), (3, input.width)] {
+            if side == 1 {
+                let (size, run) = (shape[axis], shape[axis + 1..].iter().product());
+                values = values.chunks(run).skip(size / 2).step_by(size).flatten().copied().collect();
+                shape[axis] = 1;
+            }
+        }
+        let (weight, pads) = (self.constant(&shape, &values), [shape[2] / 2, shape[3] / 2].repeat(2));
+        let attributes = vec![
+            Attribute::ints("kernel_shape", &shape[2..]),
+            Attribute::ints("pads", &pads),
+            Attribute::count("group", groups),
+        ];
+        self.op("Conv", &[x, &weight], attributes)
     }
 
     /// Padding an odd side does what ceil mode would, on which runtimes disagree.
@@ -124,11 +137,18 @@ impl proto::Graph {
         )
     }
 
-    fn normalise(&mut self, x: &str, axes: &[usize]) -> String {
-        let mean = self.op("ReduceMean", &[x], vec![Attribute::ints("axes", axes)]);
+    /// Over channels and, with `whole_example`, over pixels too.
+    fn mean(&mut self, x: &str, whole_example: bool) -> String {
+        // OpenCV 4.12 computes one ReduceMean over all three axes wrongly.
+        let x = if whole_example { self.op("GlobalAveragePool", &[x], vec![]) } else { x.to_owned() };
+        self.op("ReduceMean", &[&x], vec![Attribute::ints("axes", &[1])])
+    }
+
+    fn normalise(&mut self, x: &str, whole_example: bool) -> String {
+        let mean = self.mean(x, whole_example);
         let centred = self.op("Sub", &[x, &mean], vec![]);
         let squares = self.op("Mul", &[&centred, &centred], vec![]);
-        let variance = self.op("ReduceMean", &[&squares], vec![Attribute::ints("axes", axes)]);
+        let variance = self.mean(&squares, whole_example);
         let padded = self.with_channels("Add", &variance, &[NORM_EPSILON]);
         let deviation = self.op("Sqrt", &[&padded], vec![]);
         self.op("Div", &[&centred, &deviation], vec![])
@@ -150,12 +170,13 @@ impl proto::Graph {
         let query = self.transpose(&query, &[0, 1, 3, 2]);
         let scores = self.op("MatMul", &[&query, &key], vec![]);
         let scores = self.with_channels("Div", &scores, &[(size as f32).sqrt()]);
-        let penalty = |at: usize| {
-            let distance = (at / tokens).checked_sub(at % tokens);
-            if distance.is_some_and(|distance| distance < window) { 0.0 } else { f32::NEG_INFINITY }
+        let seen = |at: usize| {
+            u8::from((at / tokens).checked_sub(at % tokens).is_some_and(|distance| distance < window))
         };
-        let mask = self.constant(&[tokens, tokens], &(0..tokens * tokens).map(penalty).collect::<Vec<_>>());
-        let scores = self.op("Add", &[&scores, &mask], vec![]);
+        let mask = self.initializer(BOOL, &[tokens, tokens], (0..tokens * tokens).map(seen).collect());
+        let least = self.op("ReduceMin", &[&scores], vec![Attribute::ints("axes", &[3])]);
+        let hidden = self.with_channels("Sub", &least, &[HIDDEN_MARGIN]);
+        let scores = self.op("Where", &[&mask, &scores, &hidden], vec![]);
         let weights = self.op("Softmax", &[&scores], vec![Attribute::count("axis", 3)]);
         let weights = self.transpose(&weights, &[0, 1, 3, 2]);
         let y = self.op("MatMul", &[&value, &weights], vec![]);
@@ -165,8 +186,8 @@ impl proto::Graph {
     fn layer(&mut self, part: &Part, node: &Node, input: Shape, values: &[String]) -> String {
         let (x, channels) = (values[node.input].as_str(), node.shape.channels);
         match node.layer {
-            Layer::Conv { weight, .. } => self.conv(part, x, weight, 1),
-            Layer::Depthwise { weight } => self.conv(part, x, weight, channels),
+            Layer::Conv { weight, .. } => self.conv(part, x, input, weight, 1),
+            Layer::Depthwise { weight } => self.conv(part, x, input, weight, channels),
             Layer::Bias { bias } => self.with_channels("Add", x, part.values(bias)),
             Layer::BatchNormRelu { scale, shift, statistics, pool } => {
                 let (mean, variance) =
@@ -182,12 +203,12 @@ impl proto::Graph {
                 if pool { self.max_pool(&y, input) } else { y }
             }
             Layer::GroupNorm { scale, shift, relu } => {
-                let y = self.normalise(x, &[1, 2, 3]);
+                let y = self.normalise(x, true);
                 let y = self.affine(&y, part.values(scale), part.values(shift));
                 if relu { self.op("Relu", &[&y], vec![]) } else { y }
             }
             Layer::LayerNorm { scale, shift } => {
-                let y = self.normalise(x, &[1]);
+                let y = self.normalise(x, false);
                 self.affine(&y, part.values(scale), part.values(shift))
             }
             Layer::Embed { table, positions } => {

@@ -4,6 +4,7 @@ use prost::Message;
 
 pub(super) const FLOAT: i32 = 1;
 pub(super) const INT64: i32 = 7;
+pub(super) const BOOL: i32 = 9;
 
 #[derive(Message)]
 pub(super) struct Model {

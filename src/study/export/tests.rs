@@ -5,8 +5,9 @@ use crate::host::tests::{every_design, logits, network, train, without};
 use crate::testing::{self, outside};
 
 #[test]
-fn onnxruntime_and_pytorch_give_our_logits_for_every_blueprint_and_blend() {
-    let Some(mut check) = outside::python("check_export.py", "onnx, onnxruntime, safetensors, torch") else {
+fn onnxruntime_int8_opencv_and_pytorch_give_our_logits_for_every_blueprint_and_blend() {
+    let Some(mut check) = outside::python("check_export.py", "cv2, onnx, onnxruntime, safetensors, torch")
+    else {
         return;
     };
     let slots =

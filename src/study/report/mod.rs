@@ -14,10 +14,12 @@ use self::records::RunRecord;
 use super::comparison::{self, Comparison};
 use super::{Sweep, Table, sweep};
 use crate::error::{Error, Result, refuse};
-use crate::run::Summary;
+use crate::run::{Summary, refuse_foreign};
 use crate::tensor::write_atomically;
 
-const FILE: &str = "report.html";
+pub(super) const FILE: &str = "report.html";
+/// In every page's footer.
+const MARK: &str = "<footer>Written by esper-sim";
 
 #[derive(Debug, Default, Serialize)]
 struct Section {
@@ -32,6 +34,11 @@ impl Section {
     fn of_figures(title: String, figures: Vec<Figure>) -> Self {
         Self { title, figures, ..Self::default() }
     }
+}
+
+/// Refuses a folder whose `report.html` is not ours, before any work that would end in a report.
+pub(crate) fn check_report(folder: &Path) -> Result<()> {
+    refuse_foreign(&folder.join(FILE), MARK)
 }
 
 /// Reports on runs, sweeps and comparisons. `out` is an `.html` file or a folder; by default, the
@@ -76,6 +83,7 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
         }
         folder => folder.join(FILE),
     };
+    refuse_foreign(&path, MARK)?;
     path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|cause| Error::writing(&path, cause))?;
     write_atomically(&path, page.as_bytes()).map(|()| path)
 }

@@ -72,10 +72,16 @@ pub(super) fn sweep(sweep: &Sweep) -> Result<Section> {
     for runs in sweep.settings() {
         let started =
             runs.iter().map(|run| sweep.out.join(&run.folder)).filter(|folder| Summary::exists_in(folder));
-        settings.push((
-            sweep.label(&runs[0]),
-            started.map(|folder| RunRecord::read(&folder)).collect::<Result<Vec<_>>>()?,
-        ));
+        let mut by_data = BTreeMap::<String, Vec<RunRecord>>::new();
+        for folder in started {
+            let record = RunRecord::read(&folder)?;
+            by_data.entry(record.summary.data_hash.clone()).or_default().push(record);
+        }
+        let is_mixed = by_data.len() > 1;
+        for (hash, records) in by_data {
+            let data = if is_mixed { format!(" on data {hash:.8}") } else { String::new() };
+            settings.push((sweep.label(&runs[0]) + &data, records));
+        }
     }
     let groups: Vec<_> = settings.iter().map(|(name, runs)| (name.clone(), runs.iter().collect())).collect();
     Ok(Section {

@@ -1,0 +1,151 @@
+//! One image file as a square of 8-bit RGB.
+
+use std::io::Cursor;
+
+use image::imageops::{self, FilterType};
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageError, RgbImage};
+use serde::Serialize;
+
+use crate::scene::Resize;
+
+/// The `image` crate's limit on one decoded image.
+pub(super) const MAX_IMAGE_BYTES: usize = 512 << 20;
+pub(super) const TOO_LARGE: &str = "past the limit of 512 MiB once decoded; scale it down";
+
+/// The values of a 16-bit image that become black and white.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub(crate) enum Levels {
+    /// 0 and 65,535.
+    Full,
+    Between(u16, u16),
+    /// Each image's own least and greatest.
+    Own,
+}
+
+/// What is done to an image before a network sees it.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub(crate) struct Preparation {
+    pub size: usize,
+    pub resize: Resize,
+    /// `data.reader`. The first ignores transparency, and takes a JPEG that is cut short.
+    pub reader: u32,
+    pub levels: Levels,
+}
+
+/// What decoding showed of an image.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Traits {
+    /// The least and the greatest value of a 16-bit image.
+    pub deep_range: Option<(u16, u16)>,
+    /// Whether one side is at least twice the other.
+    pub is_long: bool,
+}
+
+/// Fails with a cause and its remedy.
+pub(super) fn decode(file: &[u8], how: Preparation) -> Result<(Vec<u8>, Traits), &'static str> {
+    if file.is_empty() {
+        return Err("empty; restore or remove it");
+    }
+    if how.reader > 1 && is_cut_jpeg(file) {
+        return Err("truncated; restore or remove it");
+    }
+    let mut image = image::load_from_memory(file).map_err(|error| match error {
+        ImageError::Unsupported(_) => {
+            "in a form that cannot be decoded, such as HEIC or palette TIFF; convert it to PNG or JPEG"
+        }
+        ImageError::Limits(_) => TOO_LARGE,
+        _ => "truncated or damaged; restore or remove it",
+    })?;
+    image.apply_orientation(orientation(file).unwrap_or(Orientation::NoTransforms));
+    let (short, long) = (image.width().min(image.height()), image.width().max(image.height()));
+    if short == 0 {
+        return Err("without a pixel; remove it");
+    }
+    let traits = Traits { deep_range: deep_range(&image), is_long: long >= 2 * short };
+    if let (Levels::Between(black, white), Some(_)) | (Levels::Own, Some((black, white))) =
+        (how.levels, traits.deep_range)
+    {
+        image = stretched(image, black, white);
+    }
+    let flat = if how.reader > 1 && image.color().has_alpha() { on_canvas(image) } else { image.into_rgb8() };
+    Ok((squared(flat, how.size as u32, how.resize).into_raw(), traits))
+}
+
+/// The decoder fills in the missing part without complaint, so the segments are followed to the end marker.
+fn is_cut_jpeg(file: &[u8]) -> bool {
+    let Some(mut rest) = file.strip_prefix(&[0xff, 0xd8]) else { return false };
+    loop {
+        rest = match *rest {
+            [] => return true,
+            [0xff, 0xd9, ..] => return false,
+            // A segment with a length, which may hold a whole thumbnail.
+            [0xff, 0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => {
+                rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default()
+            }
+            _ => &rest[1..],
+        };
+    }
+}
+
+/// `image` gives it only through generic decoders, which double this crate's build time.
+fn orientation(file: &[u8]) -> Option<Orientation> {
+    let tags = exif::Reader::new().continue_on_error(true).read_from_container(&mut Cursor::new(file));
+    let tags = tags.or_else(|error| error.distill_partial_result(drop)).ok()?;
+    let turn = tags.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0)?;
+    Orientation::from_exif(u8::try_from(turn).ok()?)
+}
+
+fn deep_range(image: &DynamicImage) -> Option<(u16, u16)> {
+    let (channels, colours) =
+        (usize::from(image.color().channel_count()), if image.color().has_color() { 3 } else { 1 });
+    let values =
+        image.as_flat_samples_u16()?.samples.chunks_exact(channels).flat_map(|pixel| &pixel[..colours]);
+    Some(values.fold((u16::MAX, 0), |(least, greatest), &value| (least.min(value), greatest.max(value))))
+}
+
+fn stretched(image: DynamicImage, black: u16, white: u16) -> DynamicImage {
+    let (mut image, gain) = (image.into_rgba16(), f32::from(u16::MAX) / f32::from((white - black).max(1)));
+    for value in image.as_chunks_mut::<4>().0.iter_mut().flat_map(|pixel| &mut pixel[..3]) {
+        *value = (f32::from(value.saturating_sub(black)) * gain) as u16;
+    }
+    image.into()
+}
+
+/// On white, as viewers show it; on black if the drawing is white itself.
+fn on_canvas(image: DynamicImage) -> RgbImage {
+    let image = image.into_rgba8();
+    let pixels = image.as_chunks::<4>().0;
+    let mut drawn = pixels.iter().filter(|pixel| pixel[3] > 0).peekable();
+    let is_white = drawn.peek().is_some() && drawn.all(|pixel| pixel[..3].iter().all(|&value| value >= 224));
+    let (canvas, mut flat) = (if is_white { 0 } else { 255 }, RgbImage::new(image.width(), image.height()));
+    for (shown, &[red, green, blue, alpha]) in flat.as_chunks_mut::<3>().0.iter_mut().zip(pixels) {
+        let alpha = u32::from(alpha);
+        *shown = [red, green, blue]
+            .map(|value| ((u32::from(value) * alpha + canvas * (255 - alpha) + 127) / 255) as u8);
+    }
+    flat
+}
+
+fn squared(image: RgbImage, size: u32, resize: Resize) -> RgbImage {
+    let (width, height) = image.dimensions();
+    let scaled =
+        |image: &RgbImage, width, height| imageops::resize(image, width, height, FilterType::Triangle);
+    match resize {
+        Resize::Crop => {
+            let side = width.min(height);
+            let centre = imageops::crop_imm(&image, (width - side) / 2, (height - side) / 2, side, side);
+            scaled(&centre.to_image(), size, size)
+        }
+        Resize::Stretch => scaled(&image, size, size),
+        Resize::Pad => {
+            let share = f64::from(size) / f64::from(width.max(height));
+            let [width, height] =
+                [width, height].map(|side| ((f64::from(side) * share).round() as u32).max(1));
+            let mut square = RgbImage::new(size, size);
+            let [left, top] = [width, height].map(|side| i64::from(size - side) / 2);
+            imageops::replace(&mut square, &scaled(&image, width, height), left, top);
+            square
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Where a scene's examples come from, and how they are read.
+
+use std::path::{Path, PathBuf};
+
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
+
+/// The newest value of [`Data::reader`].
+pub(super) const READER: u32 = 2;
+
+/// The data set and its handling.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Data {
+    /// Where the examples come from.
+    pub source: Source,
+    /// Examples held out of the training set for validation; `None` is a tenth.
+    pub validation: Option<usize>,
+    /// A random 4-pixel shift and a random flip of each training image.
+    pub augment: bool,
+    /// The version of the rules that `ImageFolder` and `Idx` are read by. A run keeps the one it began with.
+    pub reader: u32,
+    /// How an `ImageFolder`'s images become square.
+    pub resize: Resize,
+    /// What the folders of an `ImageFolder` stand for.
+    pub layout: Layout,
+    /// Leaves out an `ImageFolder`'s unreadable images, instead of refusing the data.
+    pub skip_unreadable: bool,
+}
+
+impl Default for Data {
+    fn default() -> Self {
+        Self {
+            source: Source::Demo,
+            validation: None,
+            augment: false,
+            reader: READER,
+            resize: Resize::Crop,
+            layout: Layout::Auto,
+            skip_unreadable: false,
+        }
+    }
+}
+
+impl Data {
+    /// The first of the settings for image folders that is not at its default.
+    pub(super) fn changed_folder_setting(&self) -> Option<&'static str> {
+        let changed = [
+            ("resize", self.resize != Resize::Crop),
+            ("layout", self.layout != Layout::Auto),
+            ("skip_unreadable", self.skip_unreadable),
+        ];
+        changed.into_iter().find_map(|(name, changed)| changed.then_some(name))
+    }
+
+    pub(super) fn takes_folder_settings(&self) -> bool {
+        matches!(self.source, Source::ImageFolder { .. }) && self.reader > 1
+    }
+}
+
+/// Leaves out the settings that mean nothing to the source.
+impl Serialize for Data {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let reader = self.source.has_readers() || self.reader != READER;
+        let folder = self.takes_folder_settings() || self.changed_folder_setting().is_some();
+        let mut fields =
+            serializer.serialize_struct("Data", 3 + usize::from(reader) + 3 * usize::from(folder))?;
+        fields.serialize_field("source", &self.source)?;
+        fields.serialize_field("validation", &self.validation)?;
+        fields.serialize_field("augment", &self.augment)?;
+        if reader {
+            fields.serialize_field("reader", &self.reader)?;
+        }
+        if folder {
+            fields.serialize_field("resize", &self.resize)?;
+            fields.serialize_field("layout", &self.layout)?;
+            fields.serialize_field("skip_unreadable", &self.skip_unreadable)?;
+        }
+        fields.end()
+    }
+}
+
+/// How an image becomes square.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Resize {
+    /// Keeps the centre square.
+    Crop,
+    /// Keeps all of it, between black bars.
+    Pad,
+    /// Keeps all of it, out of proportion.
+    Stretch,
+}
+
+/// What the folders of an `ImageFolder` stand for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Layout {
+    /// Wrappers, splits and classes are told apart by their structure and names.
+    Auto,
+    /// Each folder in the path is a class, whatever its name and whatever lies below it.
+    Classes,
+}
+
+/// Where the examples come from. Paths in a scene file are relative to that file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Source {
+    /// 6,000 Fashion-MNIST images of 14x14 pixels, built into the binary.
+    Demo,
+    /// CIFAR-10, from the data folder; downloaded if it is missing.
+    Cifar10,
+    /// MNIST's four IDX files, gzipped or not.
+    #[non_exhaustive]
+    Idx {
+        /// The folder that holds them.
+        path: PathBuf,
+    },
+    /// A folder of images for each class.
+    #[non_exhaustive]
+    ImageFolder {
+        /// The folder that holds the class folders, or `train` and `test` folders of them.
+        path: PathBuf,
+        /// The side, in pixels, that every image is scaled to.
+        #[serde(default = "default_image_size")]
+        size: usize,
+    },
+    /// Text, for a transformer.
+    #[non_exhaustive]
+    Text {
+        /// A text file, gzipped or not, or a folder of them.
+        path: PathBuf,
+    },
+}
+
+impl Source {
+    /// IDX files in the folder `path`.
+    pub fn idx(path: impl Into<PathBuf>) -> Self {
+        Self::Idx { path: path.into() }
+    }
+
+    /// Class folders under `path`, whose images become `size` pixels square.
+    pub fn image_folder(path: impl Into<PathBuf>, size: usize) -> Self {
+        Self::ImageFolder { path: path.into(), size }
+    }
+
+    /// The text in the file or folder `path`.
+    pub fn text(path: impl Into<PathBuf>) -> Self {
+        Self::Text { path: path.into() }
+    }
+
+    pub(super) fn has_readers(&self) -> bool {
+        matches!(self, Self::Idx { .. } | Self::ImageFolder { .. })
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Demo | Self::Cifar10 => None,
+            Self::Idx { path } | Self::ImageFolder { path, .. } | Self::Text { path } => Some(path),
+        }
+    }
+
+    pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::Demo | Self::Cifar10 => None,
+            Self::Idx { path } | Self::ImageFolder { path, .. } | Self::Text { path } => Some(path),
+        }
+    }
+}
+
+fn default_image_size() -> usize {
+    32
+}

@@ -1,0 +1,78 @@
+//! `grow`'s progress file: how far its episode has come, and the weights there.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::notes;
+use crate::sim::{Event, Simulation};
+use crate::tensor::{Archive, Format};
+
+pub(super) const FILE: &str = ".grow.progress";
+const FORMAT: Format = Format { kind: "growth in progress", migrations: &[] };
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Bookmark {
+    fingerprint: String,
+    /// Of each finished epoch's events.
+    checksums: Vec<u32>,
+    pub seconds: f64,
+    /// Empty before the first epoch.
+    pub seconds_by_set: Vec<f64>,
+}
+
+fn checksum(events: &[Event]) -> u32 {
+    crc32c::crc32c(serde_json::json!(events).to_string().as_bytes())
+}
+
+impl Bookmark {
+    pub fn new(fingerprint: &str) -> Self {
+        Self { fingerprint: fingerprint.to_owned(), ..Self::default() }
+    }
+
+    pub fn add_epoch(&mut self, events: &[Event]) {
+        self.checksums.push(checksum(events));
+    }
+
+    pub fn save(&self, folder: &Path, simulation: &mut Simulation) -> Result<()> {
+        let mut archive = Archive::default();
+        archive.put_field("bookmark", self);
+        archive.put_field("transcript", &simulation.transcript());
+        simulation.save_weights(&mut archive);
+        archive.write(&folder.join(FILE), FORMAT)
+    }
+
+    /// Brings a fresh `simulation` to where the work with this `fingerprint` stopped in `folder`, and
+    /// returns each epoch's events on the way. After `None`, the simulation is of no use.
+    pub fn resume(
+        folder: &Path,
+        fingerprint: &str,
+        simulation: &mut Simulation,
+    ) -> Option<(Self, Vec<Vec<Event>>)> {
+        let path = Some(folder.join(FILE)).filter(|path| path.exists())?;
+        let mut replay = || {
+            let archive = Archive::read(&path, FORMAT)?;
+            let bookmark: Self = archive.field("bookmark")?;
+            if bookmark.fingerprint != fingerprint {
+                return Err("the data or the policy has changed".to_owned());
+            }
+            simulation.transcribe(archive.field("transcript")?);
+            let mut epochs = Vec::new();
+            for &expected in &bookmark.checksums {
+                simulation.run_epoch().map_err(|cause| cause.to_string())?;
+                // As when the policy rounds differently on another CPU.
+                if checksum(simulation.events()) != expected {
+                    return Err(format!("epoch {} went another way", epochs.len() + 1));
+                }
+                epochs.push(simulation.events().to_vec());
+            }
+            simulation.load_weights(&archive).map(|()| (bookmark, epochs))
+        };
+        replay()
+            .inspect_err(|cause| {
+                notes::warn(format!("starting afresh, as {} is of no use: {cause}", path.display()))
+            })
+            .ok()
+    }
+}

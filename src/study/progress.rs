@@ -1,0 +1,27 @@
+//! What `compare`, `grow`, `record` and `pretrain` keep while they work, to carry on after a stop.
+//!
+//! It is a hidden file in the output folder, which goes once everything else is written.
+
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, Result};
+use crate::scene::Scene;
+
+/// Tells one piece of work from another: by its scene, and `inputs` such as the data's hash.
+pub(super) fn fingerprint(scene: &Scene, inputs: &[&str]) -> Result<String> {
+    let described = serde_json::json!([env!("CARGO_PKG_VERSION"), scene.without_paths().to_tree()?, inputs]);
+    Ok(hex::encode(&Sha256::digest(described.to_string())[..8]))
+}
+
+pub(super) fn file(folder: &Path, command: &str, fingerprint: &str) -> PathBuf {
+    folder.join(format!(".{command}-{fingerprint}.progress"))
+}
+
+pub(super) fn remove(file: &Path) -> Result<()> {
+    match std::fs::remove_file(file) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::writing(file, cause)),
+        _ => Ok(()),
+    }
+}
