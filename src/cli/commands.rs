@@ -125,8 +125,7 @@ pub(super) fn pretrain(
     stop: &Stop,
 ) -> Result<()> {
     // A policy learns on the CPU, but a device that is not there is still refused.
-    common.options(stop)?;
-    let library = Library::read(recordings, stop)?;
+    let library = Library::read(recordings, common.options(stop)?.budget(), stop)?;
     let scene = common.scene_or(|| Ok(library.scene()))?;
     scene.check()?;
     let work = |out: &Path| {

@@ -208,7 +208,7 @@ impl Dataset {
     pub fn load(scene: &Scene, store: &Store, budget: Budget, stop: &Stop) -> Result<Self> {
         let (settings, context) = (&scene.data, scene.host.context());
         if settings.reader == 1 {
-            notes::warn("data.reader is 1, the rules that this scene was first run with; docs/data.md says what they misread".to_owned());
+            notes::warn("data.reader is 1, which can misread split folders, transparent, 16-bit or cut images, and EMNIST; a new run can set data.reader=2".to_owned());
         }
         let raw = match &settings.source {
             Source::Demo => demo::read()?,

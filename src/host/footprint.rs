@@ -40,6 +40,13 @@ pub(crate) fn check_rollout(scene: &Scene, episodes: usize, budget: Budget) -> R
     budget.check(&[("the recording (--episodes, epochs)", needed)]).map(drop)
 }
 
+/// Refuses recordings of `bytes` in all that cannot be held, or replayed `episodes` at a time.
+pub(crate) fn check_replay(bytes: f64, episodes: usize, epochs: usize, budget: Budget) -> Result<()> {
+    let parts =
+        [("the recordings", 4.0 * bytes), ("the update (epochs)", (episodes * epochs) as f64 * REPLAY_BYTES)];
+    budget.check(&parts).map(drop)
+}
+
 /// Refuses a scene that asks for more data or memory than there is.
 pub(crate) fn check_fit(
     scene: &Scene,

@@ -23,7 +23,7 @@ use smallvec::SmallVec;
 pub(crate) use catalog::{Catalog, Design};
 pub(crate) use cohorts::Trainer;
 pub(crate) use counterfactual::{Effect, effects, passes_for};
-pub(crate) use footprint::{Work, check_fit, check_rollout};
+pub(crate) use footprint::{Work, check_fit, check_replay, check_rollout};
 pub(crate) use plan::{Layer, NORM_EPSILON, Node, Plan};
 pub(crate) use weights::{StepRule, Weights};
 

@@ -17,7 +17,7 @@ use crate::random::Stream;
 use crate::scene::Ppo;
 use crate::stop::Stop;
 
-const MINIBATCH_EPISODES: usize = 16;
+pub(crate) const MINIBATCH_EPISODES: usize = 16;
 /// Keeps one lucky step from outweighing a whole minibatch.
 const MAX_WEIGHT: f32 = 100.0;
 

@@ -9,9 +9,11 @@ use serde::Serialize;
 use super::{progress, record};
 use crate::control::{POLICY, Recording, policy_spec, save_policy, starting_policy};
 use crate::error::{Error, Result, refuse};
+use crate::host::check_replay;
 use crate::lifecycle::Op;
+use crate::memory::Budget;
 use crate::notes;
-use crate::ppo::{Agreement, Course, Episode, Learner, Losses, Method, agreement};
+use crate::ppo::{Agreement, Course, Episode, Learner, Losses, MINIBATCH_EPISODES, Method, agreement};
 use crate::random::{Key, Purpose};
 use crate::run::{Cadence, Folder, RECORDINGS, SCENE, Summary, refuse_foreign, write_json};
 use crate::scene::{ControllerKind, Scene};
@@ -27,9 +29,16 @@ pub(crate) struct Library(Vec<(PathBuf, Recording)>);
 
 impl Library {
     /// Each source is a recording, `record`'s folder, a run that recorded, or a folder of recordings.
-    pub fn read(sources: &[PathBuf], stop: &Stop) -> Result<Self> {
+    pub fn read(sources: &[PathBuf], budget: Budget, stop: &Stop) -> Result<Self> {
         let files = sources.iter().map(|source| files_of(source)).collect::<Result<Vec<_>>>()?.concat();
-        let read = |file: PathBuf| stop.check().and_then(|()| Ok((file.clone(), Recording::read(&file)?)));
+        let bytes = files.iter().flat_map(fs::metadata).map(|file| file.len() as f64).sum();
+        check_replay(bytes, 0, 0, budget)?;
+        let read = |file: PathBuf| {
+            stop.check()?;
+            let recording = Recording::read(&file)?;
+            check_replay(bytes, MINIBATCH_EPISODES, recording.scene.epochs, budget)
+                .map(|()| (file, recording))
+        };
         files.into_iter().map(read).collect::<Result<_>>().map(Self)
     }
 

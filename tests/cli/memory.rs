@@ -42,6 +42,8 @@ fn lane_padding_and_threads_count_and_grow_counts_one_host() {
         2,
         &["20 runs side by side"],
     );
+    succeed(&mut small(&dir, &["record", "--set=controller=Static", "--episodes=1", "--out=taught"]));
+    fails(&mut capped(&dir, &esper(&dir, &["pretrain", "taught", "--threads=40"])), 2, &["an estimated"]);
     let many = ["--set=envs=60000", "--set=host.widths=[32,32,32]", "--set=controller=Static", "--threads=2"];
     for command in
         [&["grow"][..], &["record", "--episodes=2"], &["compare", "--episodes=2", "--skip=schedule"]]

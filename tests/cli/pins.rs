@@ -149,7 +149,8 @@ fn runs_that_began_with_the_first_reader_keep_it_in_every_command() {
             let data = format!("--set=data.source.path={:?}", run.trim_end_matches("-run"));
             succeed(bare(BINARY, &pins.ours("")).args([
                 "grow",
-                &scene, &data,
+                &scene,
+                &data,
                 &format!("--out={run}-{out}"),
             ]));
             assert_eq!(hash(&format!("{run}-{out}")), released);

@@ -106,7 +106,7 @@ fn grow_outlives_twenty_kills_through_rollbacks_and_changes_of_blend() {
         "controller=Random",
         "epochs=300",
         "training.optimizer=AdamW",
-        "training.lr=50",
+        "training.lr=150",
         "training.batches_per_epoch=2",
     ]
     .map(|setting| format!("--set={setting}"));
