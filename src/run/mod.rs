@@ -74,13 +74,13 @@ pub(crate) fn train(
     watcher: &mut dyn Watcher,
 ) -> Result<Ending> {
     options.check(scene)?;
-    // Before the data, which may be slow, but without creating anything for a run that cannot start.
-    let early = out.join(SCENE).exists().then(|| Folder::claim(out, scene, Command::Train)).transpose()?;
     Folder::check(out, scene, Command::Train)?;
     if let Some(summary) = finished_without_checkpoints(scene, out)? {
         refuse_other_data(out, &summary.data_hash, &options.data(scene)?.hash())?;
         return Ok(Ending::LeftAlone(summary));
     }
+    // Before the data, which may be slow, but without creating anything for a run that cannot start.
+    let early = out.exists().then(|| Folder::claim(out, scene, Command::Train)).transpose()?;
     let mut trainer = options.trainer(scene)?;
     let folder = early.map_or_else(|| Folder::claim(out, scene, Command::Train), Ok)?;
     let checkpoints = Checkpoints::in_folder(out);

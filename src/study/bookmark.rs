@@ -38,7 +38,7 @@ impl Bookmark {
     pub fn save(&self, folder: &Path, simulation: &mut Simulation) -> Result<()> {
         let mut archive = Archive::default();
         archive.put_field("bookmark", self);
-        archive.put_field("transcript", &simulation.transcript());
+        archive.put_long_field("transcript", &simulation.transcript());
         simulation.save_weights(&mut archive);
         archive.write(&folder.join(FILE), FORMAT)
     }
@@ -57,7 +57,7 @@ impl Bookmark {
             if bookmark.fingerprint != fingerprint {
                 return Err("the data or the policy has changed".to_owned());
             }
-            simulation.transcribe(archive.field("transcript")?);
+            simulation.transcribe(archive.long_field("transcript")?);
             let mut epochs = Vec::new();
             for &expected in &bookmark.checksums {
                 simulation.run_epoch().map_err(|cause| cause.to_string())?;

@@ -110,13 +110,13 @@ pub(crate) struct Pretraining {
 
 fn save_progress(path: &Path, learner: &Learner, losses: &[Losses]) -> Result<()> {
     let mut archive = Archive::default();
-    archive.put_field("losses", &losses);
+    archive.put_long_field("losses", &losses);
     learner.save(&mut archive).and_then(|()| archive.write(path, PROGRESS))
 }
 
 fn load_progress(path: &Path, scene: &Scene) -> Result<(Learner, Vec<Losses>), String> {
     let archive = Archive::read(path, PROGRESS)?;
-    Ok((Learner::load(policy_spec(scene.slots.len()), &archive)?, archive.field("losses")?))
+    Ok((Learner::load(policy_spec(scene.slots.len()), &archive)?, archive.long_field("losses")?))
 }
 
 /// Only an attempt that was cut short may be replaced. The policy is written last, and then `progress` goes.

@@ -98,6 +98,17 @@ impl Archive {
         T::deserialize(value).map_err(|cause| format!("the header's `{name}` is wrong: {cause}"))
     }
 
+    /// [`Archive::put_field`] for a value that may outgrow the header, which safetensors limits to 100 MB.
+    pub fn put_long_field(&mut self, name: &str, value: &impl Serialize) {
+        let bytes = serde_json::json!(value).to_string().into_bytes();
+        self.tensors.insert(name.to_owned(), (Dtype::U8, vec![bytes.len()], bytes));
+    }
+
+    pub fn long_field<T: DeserializeOwned>(&self, name: &str) -> Result<T, String> {
+        let (.., bytes) = self.tensors.get(name).ok_or_else(|| format!("there is no tensor `{name}`"))?;
+        serde_json::from_slice(bytes).map_err(|cause| format!("`{name}` is wrong: {cause}"))
+    }
+
     pub fn put<T: Element>(&mut self, name: &str, shape: &[usize], values: &[T]) {
         self.tensors.insert(name.to_owned(), (T::DTYPE, shape.to_vec(), T::encode(values)));
     }

@@ -63,6 +63,7 @@ fn a_run_without_its_checkpoints_is_left_alone() {
     let dir = tempdir().unwrap();
     succeed(&mut small(&dir, &["--out=run"]));
     fs::remove_dir_all(dir.path().join("run/checkpoints")).unwrap();
+    fs::remove_file(dir.path().join("run/.lock")).unwrap();
     let before = contents(dir.path());
     assert!(succeed(&mut small(&dir, &["--out=run"])).contains("finished 3 rounds already"));
     for rounds in ["--set=rounds=1", "--set=rounds=4"] {

@@ -9,6 +9,7 @@ use super::*;
 use crate::data::demo;
 use crate::data::tests::{assert_refused, write};
 use crate::scene::tests::{mangled, seeded};
+use crate::testing::outside;
 
 static PICTURES: LazyLock<Vec<u8>> = LazyLock::new(|| demo::read().unwrap().test.inputs);
 
@@ -52,6 +53,22 @@ fn an_image_reads_the_same_in_any_form() {
     let exif = b"\xff\xe1\x00\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
     let upright = image::load_from_memory(&jpeg).unwrap().rotate90().to_rgb8().into_raw();
     assert_eq!(read([&jpeg[..2], exif, &jpeg[2..]].concat()), upright);
+}
+
+#[test]
+fn what_pillow_saves_reads_as_its_picture_or_is_refused_with_a_remedy() {
+    let Some(mut save) = outside::python("save_images.py", "numpy, PIL") else { return };
+    let root = tempfile::tempdir().unwrap();
+    write(root.path().join("grey.png"), &encoded(&picture(1), ImageFormat::Png));
+    outside::succeed(save.arg(root.path()));
+    let read = |path: &Path| decode(&std::fs::read(path).unwrap(), plain(14)).map(|(pixels, _)| pixels);
+    let files = Tree::scan(&root.path().join("same")).unwrap().images;
+    assert_eq!(files.len(), 12);
+    for file in files {
+        let pairs = read(&file).unwrap().into_iter().zip(picture(1).to_rgb8().into_raw());
+        assert!(pairs.into_iter().all(|(found, expected)| found.abs_diff(expected) <= 2), "{file:?}");
+    }
+    assert!(read(&root.path().join("palette.tif")).unwrap_err().contains("convert it to PNG"));
 }
 
 #[test]

@@ -1,0 +1,29 @@
+"""Save the given folder's grey.png in the forms that Pillow's users do."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+folder = Path(sys.argv[1])
+grey = Image.open(folder / "grey.png")
+ink = Image.merge("LA", [Image.new("L", grey.size), ImageOps.invert(grey)])
+colour = grey.convert("RGB")
+(folder / "same").mkdir()
+for name, image, options in [
+    ("progressive.jpg", colour, {"progressive": True}),
+    ("restarts.jpg", colour, {"restart_marker_blocks": 1}),
+    ("cmyk.jpg", colour.convert("CMYK"), {}),
+    ("two-frames.jpg", colour, {"format": "MPO", "save_all": True, "append_images": [colour]}),
+    ("palette.png", colour.quantize(), {}),
+    ("ink.png", ink, {}),
+    ("ink.webp", ink.convert("RGBA"), {"lossless": True}),
+    ("ink.tif", ink.convert("RGBA"), {}),
+    ("deep.tif", Image.fromarray(np.array(grey).astype(np.uint16) * 257), {}),
+    ("lzw.tif", colour, {"compression": "tiff_lzw"}),
+    ("grey.pgm", grey, {}),
+    ("png-by-another-name.jpg", grey, {"format": "PNG"}),
+]:
+    image.save(folder / "same" / name, **options, **({} if "tif" in name else {"quality": 100}))
+colour.quantize().save(folder / "palette.tif")
