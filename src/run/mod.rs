@@ -3,6 +3,7 @@
 mod cadence;
 mod checkpoint;
 mod folder;
+mod json;
 mod logs;
 mod metrics;
 mod summary;
@@ -14,9 +15,9 @@ use std::time::Instant;
 pub(crate) use self::cadence::Cadence;
 use self::checkpoint::{Checkpoints, Position};
 pub(crate) use self::folder::{
-    Folder, RECORDINGS, SCENE, read_json, refuse_foreign, refuse_other_data, refuse_other_scene,
-    stored_scene, write_json,
+    Folder, RECORDINGS, SCENE, refuse_foreign, refuse_other_data, refuse_other_scene, stored_scene,
 };
+pub(crate) use self::json::{read_json, write_json};
 pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::Metrics;
 pub(crate) use self::summary::{Command, SUMMARY, Status, Summary};

@@ -46,12 +46,19 @@ fn assert_outlives_kills(dir: &TempDir, arguments: &[&str]) {
         expected.iter().for_each(|(name, bytes)| assert!(found[name] == *bytes, "{name} differs"));
         fs::remove_dir_all(&out).unwrap();
     };
+    // The machine may be less busy than it was when the command was timed.
+    let mut pace = 1.0;
     while kills < 20 {
         let mut child = command().stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        std::thread::sleep(start_up + took.saturating_sub(start_up).mul_f64(moments.random_range(0.0..0.4)));
+        let moment = start_up + took.saturating_sub(start_up).mul_f64(moments.random_range(0.0..0.4));
+        std::thread::sleep(moment.mul_f64(pace));
         let status = child.kill().and_then(|()| child.wait()).unwrap().code();
         assert!(matches!(status, None | Some(0)), "{status:?}");
-        kills += usize::from(status.is_none());
+        if status.is_none() {
+            kills += 1
+        } else {
+            pace *= 0.9
+        }
         let last = expected.keys().filter(|name| !name.starts_with('.')).all(|name| out.join(name).exists());
         if last && !has_progress(&out) {
             assert_whole();

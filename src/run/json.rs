@@ -1,0 +1,28 @@
+//! JSON files that carry a `format`.
+
+use std::fs;
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+use crate::tensor::write_atomically;
+
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let text = serde_json::to_string_pretty(value).map_err(|cause| Error::writing(path, cause))?;
+    write_atomically(path, (text + "\n").as_bytes())
+}
+
+/// Reads a JSON file whose `format` is at most `newest`.
+pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
+    let bytes = fs::read(path).map_err(|cause| Error::in_file(path, cause))?;
+    let foreign = |cause| Error::in_file(path, format!("damaged, or not written by esper-sim ({cause})"));
+    let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(foreign)?;
+    if let Some(format) = value["format"].as_u64().filter(|&format| format > u64::from(newest)) {
+        return Err(Error::in_file(
+            path,
+            format!("format {format} is unknown; this esper-sim reads up to {newest}"),
+        ));
+    }
+    T::deserialize(value).map_err(foreign)
+}
