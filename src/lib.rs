@@ -2,25 +2,88 @@
 //!
 //! A [`Simulation`] trains the hosts of a [`Scene`](scene::Scene) side by side. After each epoch a
 //! [`Controller`] may germinate, blend, fossilize or prune a seed module in one of a host's slots.
-//! `examples/custom.rs` adds a system and a controller of its own.
+//!
+//! A crate that depends on this one needs `LIBTORCH` set to a libtorch 2.11 when it builds, and
+//! `$LIBTORCH/lib` on `LD_LIBRARY_PATH` when it runs.
+//!
+//! # Run a scene
+//!
+//! A scene holds every setting. Load a file or a built-in one, and change fields directly or by their
+//! dotted keys. This grows a blueprint of its own in a host of its own, on the built-in data:
+//!
+//! ```
+//! use esper_sim::scene::Scene;
+//! use esper_sim::{Options, Simulation};
+//!
+//! let mut scene = Scene::load("quick")?;
+//! (scene.envs, scene.epochs) = (2, 10);
+//! scene.set("host", r#"Layers([Flatten, Linear(16), Relu, Slot("hidden"), Linear("classes")])"#)?;
+//! scene.set("blueprints", r#"[Custom("wide", [Linear("2x"), Gelu, Linear("1x")])]"#)?;
+//! scene.set("controller", r#"Schedule([(slot: "hidden", blueprint: Custom("wide"))])"#)?;
+//!
+//! for outcome in Simulation::new(&scene, &Options::default())?.run_round()? {
+//!     assert!(outcome.accuracy > 30.0 && outcome.added_parameters == 1_072);
+//! }
+//! # Ok::<(), esper_sim::Error>(())
+//! ```
+//!
+//! # Choose the actions
+//!
+//! [`Simulation::reset`] and [`Simulation::step`] stop where the controller would decide:
+//!
+//! ```
+//! use esper_sim::lifecycle::{Action, Style, Target, Tempo};
+//! use esper_sim::scene::{Blueprint, Scene};
+//! use esper_sim::{Options, Simulation};
+//!
+//! let mut scene = Scene::load("quick")?;
+//! (scene.envs, scene.epochs, scene.auto_advance) = (2, 8, true);
+//! let (blueprint, style) = (Blueprint::ConvLight, Style::LinearAdd);
+//! let germinate = Action::Germinate { slot: 0, blueprint, style, tempo: Tempo::Fast, target: Target::Full };
+//!
+//! let mut simulation = Simulation::new(&scene, &Options::default())?;
+//! simulation.reset()?;
+//! loop {
+//!     let legal = simulation.observations().situations().map(|host| host.masks.allows(germinate));
+//!     let actions: Vec<_> = legal.map(|legal| if legal { germinate } else { Action::Wait }).collect();
+//!     if let Some(outcomes) = simulation.step(&actions)?.outcomes {
+//!         assert!(outcomes.iter().all(|outcome| outcome.added_parameters > 0));
+//!         break;
+//!     }
+//! }
+//! # Ok::<(), esper_sim::Error>(())
+//! ```
+//!
+//! # Go further
+//!
+//! | To | See |
+//! |---|---|
+//! | plug in a controller | [`Controller`], [`Simulation::set_controller`] |
+//! | add a system to the epoch | [`Simulation::add_systems`], [`EpochSet`], and `examples/custom.rs` |
+//! | choose devices and the data folder | [`Options`] |
+//! | know what is legal | [`lifecycle`] |
 
-// Imports point down this list: cli, study, run, sim, control, ppo, host, data, tensor, lifecycle, scene.
+// `tests/cli/layers.rs` has the order in which these may import each other.
+mod backend;
 #[doc(hidden)]
 pub mod cli;
 mod control;
 mod data;
 mod error;
-mod host;
+mod exchange;
 pub mod lifecycle;
 mod memory;
+mod network;
 mod notes;
 mod ppo;
 mod random;
+mod report;
 mod run;
 pub mod scene;
 mod sim;
 mod stop;
 mod study;
+mod task;
 mod tensor;
 #[cfg(test)]
 mod testing;
@@ -31,9 +94,10 @@ pub use bevy_ecs;
 pub use control::{ActionFeedback, Controller, Decision, Observations, Round, Signals, Situation};
 pub use error::{Error, Result};
 pub use sim::{
-    BlueprintId, Clock, CounterfactualAge, Environment, EpochSet, GradientHealthPrev, Options, Outcome,
-    Place, Simulation,
+    BlueprintId, Clock, CounterfactualAge, Environment, EpochSet, GradientHealthPrev, Outcome, Place,
+    Simulation, Transition,
 };
+pub use task::Options;
 pub use tensor::Devices;
 
 /// What only the benchmarks need. It may change in any release.

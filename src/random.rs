@@ -20,6 +20,10 @@ pub(crate) enum Purpose {
     Minibatches,
     DataOrder,
     Bootstrap,
+    /// The root of an epoch's masks.
+    Dropout {
+        epoch: usize,
+    },
 }
 
 /// Names one episode. Streams that belong to a whole round or run leave the rest at 0.
@@ -47,6 +51,7 @@ impl Key {
             Purpose::Minibatches => (5, 0, 0),
             Purpose::DataOrder => (6, 0, 0),
             Purpose::Bootstrap => (7, 0, 0),
+            Purpose::Dropout { epoch } => (8, 0, epoch),
         };
         let mut bytes = [0; 32];
         bytes[..8].copy_from_slice(&self.seed.to_le_bytes());

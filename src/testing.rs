@@ -1,12 +1,10 @@
 //! What the unit tests share.
 
-use std::sync::Arc;
-
 use crate::data::Dataset;
-use crate::host::Trainer;
 use crate::lifecycle::{Blend, GradientHealth, SeedStage, SeedView, SlotView};
 use crate::scene::{Blueprint, Scene};
 use crate::stop::Stop;
+use crate::task::Task;
 use crate::tensor::Devices;
 
 /// A small scene on the built-in data, with `KEY=VALUE` settings on top.
@@ -24,8 +22,7 @@ pub fn scene(settings: &[&str]) -> Scene {
         let (key, value) = setting.split_once('=').unwrap();
         scene.set(key, value).unwrap();
     }
-    scene.check().unwrap();
-    scene
+    crate::task::with_slots(scene).unwrap()
 }
 
 /// Settings that turn [`scene`] into a small transformer's, which reads this project's licence.
@@ -41,12 +38,21 @@ pub fn data(scene: &Scene) -> Dataset {
     crate::Options::default().no_download().data(scene).unwrap()
 }
 
-pub fn trainer(scene: &Scene) -> Trainer {
-    trainer_on(scene, data(scene), Devices::cpu())
+pub fn task(scene: &Scene) -> Task {
+    task_on(scene, data(scene), Devices::cpu())
 }
 
-pub fn trainer_on(scene: &Scene, data: Dataset, devices: Devices) -> Trainer {
-    Trainer::new(scene, Arc::new(data), devices, Stop::default()).unwrap()
+pub fn task_on(scene: &Scene, data: Dataset, devices: Devices) -> Task {
+    let catalog = crate::Options::default().catalog(scene, &data).unwrap();
+    Task::new(scene, catalog, data, devices, Stop::default()).unwrap()
+}
+
+#[track_caller]
+pub fn refusal<T>(result: crate::Result<T>) -> String {
+    match result {
+        Err(crate::Error::Input(message)) => message,
+        other => panic!("expected a refusal, got {:?}", other.map(drop)),
+    }
 }
 
 pub const EMPTY: SlotView = SlotView { stage: SeedStage::Dormant, seed: None };

@@ -12,6 +12,7 @@ const EXAMPLES: &str = "\
 Examples:
   esper-sim --out runs/quick                      train on the built-in scene; run it again to resume
   esper-sim --scene cifar3slot --set envs=32      train on CIFAR-10
+  esper-sim check --layers --scene resnet8        show a host's layers, and where seeds can grow
   esper-sim compare --policy runs/quick           is the policy better than the alternatives?
   esper-sim grow --policy runs/quick              grow one network and export it
   esper-sim sweep --vary ppo.lr=1e-4,1e-3 --seeds 1,2,3 --out runs/lr
@@ -42,6 +43,9 @@ pub(super) enum Command {
         /// Print JSON instead of RON
         #[arg(long)]
         json: bool,
+        /// Print the host's layers and its places for slots instead; this reads your own data
+        #[arg(long)]
+        layers: bool,
     },
     /// Play controllers side by side on the same unseen episodes
     Compare {

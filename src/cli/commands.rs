@@ -8,6 +8,7 @@ use super::progress::{Progress, RunDisplay, say};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::ppo::{Agreement, Method};
+use crate::report::report_on;
 use crate::run::{self, Ending};
 use crate::stop::Stop;
 use crate::study::{self, Contest, Library, PolicySource, Sweep};
@@ -30,7 +31,7 @@ pub(super) fn train(common: &Common, stop: &Stop) -> Result<()> {
     let (mut scene, options) = (common.scene()?, common.options(stop)?);
     options.check(&scene)?;
     in_folder(common, "train", |out| {
-        study::check_report(out)?;
+        run::check_report(out)?;
         // Whatever is wrong with the folder, `run::train` names it.
         run::stored_scene(out).ok().flatten().iter().for_each(|stored| scene.keep_reader_of(stored));
         let ending = run::train(&scene, &options, out, &mut RunDisplay::new(&scene))?;
@@ -50,10 +51,20 @@ pub(super) fn train(common: &Common, stop: &Stop) -> Result<()> {
     })
 }
 
-pub(super) fn check(common: &Common, json: bool, stop: &Stop) -> Result<()> {
+pub(super) fn check(common: &Common, json: bool, layers: bool, stop: &Stop) -> Result<()> {
     let (scene, options) = (common.scene()?, common.options(stop)?);
-    options.check(&scene)?;
-    say(if json { format!("{:#}", scene.to_tree()?) } else { scene.to_ron()? }.trim_end());
+    let catalog = match options.check(&scene)? {
+        _ if !layers => None,
+        None => Some(with_threads(common.threads()?, || options.catalog(&scene, &options.data(&scene)?))?),
+        known => known,
+    };
+    let text = match (catalog, json) {
+        (Some(catalog), true) => format!("{:#}", super::layers::as_json(&catalog)),
+        (Some(catalog), false) => super::layers::as_text(&catalog),
+        (None, true) => format!("{:#}", scene.to_tree()?),
+        (None, false) => scene.to_ron()?,
+    };
+    say(text.trim_end());
     Ok(())
 }
 
@@ -73,6 +84,7 @@ pub(super) fn compare(common: &Common, contest: &Contest, stop: &Stop) -> Result
                 progress.clear();
                 comparison.tables().iter().for_each(|table| say(format_args!("{table}\n")));
             },
+            &report_on,
         );
         page.map(|page| say_report(&page))
     })
@@ -83,10 +95,17 @@ pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) 
     options.check(&scene)?;
     in_folder(common, "grow", |out| {
         let progress = Progress::new("epochs");
-        let (summary, page) = study::grow(&scene, &options, policy, out, &|lines, is_new| {
-            lines.iter().for_each(|line| progress.say(line));
-            progress.step(is_new, scene.epochs + 1);
-        })?;
+        let (summary, page) = study::grow(
+            &scene,
+            &options,
+            policy,
+            out,
+            &|lines, is_new| {
+                lines.iter().for_each(|line| progress.say(line));
+                progress.step(is_new, scene.epochs + 1);
+            },
+            &report_on,
+        )?;
         drop(progress);
         let accuracy = summary.test_accuracy.unwrap_or(f32::NAN);
         say(format_args!(
@@ -121,17 +140,17 @@ pub(super) fn record(
 pub(super) fn pretrain(
     common: &Common,
     recordings: &[PathBuf],
-    course: (Method, usize),
+    training: (Method, usize),
     stop: &Stop,
 ) -> Result<()> {
     // A policy learns on the CPU, but a device that is not there is still refused.
     let library = Library::read(recordings, common.options(stop)?.budget(), stop)?;
     let scene = common.scene_or(|| Ok(library.scene()))?;
-    scene.check()?;
     let work = |out: &Path| {
         let progress = Progress::new("updates");
-        let done =
-            study::pretrain(&scene, library, course, out, stop, &|is_new| progress.step(is_new, course.1))?;
+        let done = study::pretrain(&scene, library, training, out, stop, &|is_new| {
+            progress.step(is_new, training.1)
+        })?;
         drop(progress);
         let (Agreement { steps, agreed }, held_out) = (done.acting_agreement, done.held_out_episodes);
         if steps > 0 {
@@ -147,7 +166,7 @@ pub(super) fn pretrain(
 }
 
 pub(super) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<()> {
-    study::report(folders, out).map(|page| say_report(&page))
+    crate::report::report(folders, out).map(|page| say_report(&page))
 }
 
 fn say_report(page: &Path) {
@@ -157,7 +176,7 @@ fn say_report(page: &Path) {
 pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> Result<()> {
     // The login node need not have the GPUs that the tasks will.
     let machine_flags = if arguments.slurm { common.take_machine_flags() } else { Vec::new() };
-    let (scene, mut options) = (common.scene()?, common.options(stop)?);
+    let (scene, mut options) = (common.written_scene()?, common.options(stop)?);
     if arguments.slurm {
         // Nor does it run them side by side.
         options.budget = Some(Budget { threads: 1, runs: 1 });
@@ -185,7 +204,7 @@ pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> R
     let _folder = (!arguments.dry_run).then(|| sweep.claim()).transpose()?;
     say(format_args!("{unfinished} runs to do"));
     let progress = Progress::new("runs");
-    let failures = sweep.run_here(&options, &|run, result| {
+    let failures = sweep.run_here(&options, &report_on, &|run, result| {
         let outcome = result.as_ref().map_or_else(Error::to_string, |summary| {
             format!("score {:.1}", summary.val_score.unwrap_or(f32::NAN))
         });

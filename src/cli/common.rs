@@ -8,9 +8,9 @@ use clap::{Args, ValueEnum};
 use crate::error::{Error, Result, refuse};
 use crate::memory::Budget;
 use crate::scene::{ControllerKind, RewardFamily, Scene};
-use crate::sim::Options;
 use crate::stop::Stop;
 use crate::study::PolicySource;
+use crate::task::{Options, with_slots};
 
 const MAX_THREADS: usize = 1_024;
 
@@ -81,7 +81,12 @@ impl Common {
 
     /// The scene of a command that trains; `quick` without `--scene`.
     pub fn scene(&self) -> Result<Scene> {
-        self.scene_or(|| Scene::built_in("quick"))
+        with_slots(self.written_scene()?)
+    }
+
+    /// The same before it is checked, and before it gets slots if it names none.
+    pub fn written_scene(&self) -> Result<Scene> {
+        self.written_scene_or(|| Scene::built_in("quick"))
     }
 
     /// The scene of a command that only plays; `policy`'s or else `quick` without `--scene`.
@@ -93,6 +98,10 @@ impl Common {
     }
 
     pub fn scene_or(&self, default: impl FnOnce() -> Result<Scene>) -> Result<Scene> {
+        with_slots(self.written_scene_or(default)?)
+    }
+
+    fn written_scene_or(&self, default: impl FnOnce() -> Result<Scene>) -> Result<Scene> {
         let mut scene = self.scene.as_ref().map_or_else(default, Scene::load)?;
         let mut settings = Vec::new();
         for assignment in &self.set {

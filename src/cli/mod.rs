@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod common;
+mod layers;
 mod progress;
 
 use std::io::Write;
@@ -64,7 +65,7 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, stop: &Stop) -> Resu
     }
     match command {
         None => train(&earlier, stop),
-        Some(Command::Check { common, json }) => check(&common.over(earlier), json, stop),
+        Some(Command::Check { common, json, layers }) => check(&common.over(earlier), json, layers, stop),
         Some(Command::Compare { common, policy, episodes, skip }) => {
             let policies: Vec<_> = policy.into_iter().map(PolicySource).collect();
             compare(

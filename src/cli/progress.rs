@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::host::Trainer;
 use crate::run::{Metrics, Summary, Watcher};
 use crate::scene::Scene;
 use crate::sim::Simulation;
+use crate::task::Task;
 
 /// How long plain output may stay silent while work goes on.
 const HEARTBEAT: Duration = Duration::from_secs(30);
@@ -89,9 +89,9 @@ impl Progress {
 }
 
 /// Says which environments train on which device.
-pub(super) fn say_placement(trainer: &Trainer, envs: usize) {
-    for (index, device) in trainer.devices.names().iter().enumerate() {
-        let own: Vec<usize> = (0..envs).filter(|&env| trainer.device_of(env) == index).collect();
+pub(super) fn say_placement(task: &Task, envs: usize) {
+    for (index, device) in task.trainer.devices.names().iter().enumerate() {
+        let own: Vec<usize> = (0..envs).filter(|&env| task.trainer.device_of(env) == index).collect();
         let span = |run: &[usize]| {
             if let [first, .., last] = run { format!("{first}-{last}") } else { run[0].to_string() }
         };
@@ -99,8 +99,8 @@ pub(super) fn say_placement(trainer: &Trainer, envs: usize) {
         let spans = if spans.is_empty() { "none".to_owned() } else { spans.join(", ") };
         say(format_args!(
             "{device}: environments {spans} (cohorts of {}, {} kernels)",
-            trainer.cohort,
-            trainer.kernels()
+            task.trainer.cohorts.size,
+            task.trainer.kernels()
         ));
     }
 }
@@ -122,7 +122,7 @@ impl Watcher for RunDisplay<'_> {
     fn started(&mut self, simulation: &Simulation, summary: &Summary) {
         let Scene { rounds, envs, epochs, .. } = *self.scene;
         say(self.scene.to_ron().unwrap_or_default().trim_end());
-        say_placement(simulation.trainer(), envs);
+        say_placement(simulation.task(), envs);
         if summary.rounds_done > 0 {
             say(format_args!("resuming after round {}", summary.rounds_done));
         }

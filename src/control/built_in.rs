@@ -3,12 +3,12 @@
 use rand::seq::IteratorRandom;
 
 use super::heuristic::Heuristic;
-use super::{Controller, Decision, Observations, Round, Situation, Trainee, starting_policy};
+use super::{Controller, Decision, Observations, Round, SharedLearner, Situation, Trainee, starting_policy};
 use crate::error::Result;
-use crate::lifecycle::{Action, Choices, HEADS, Op, SeedStage, Style, Target, Tempo};
+use crate::lifecycle::{Action, HEADS, HeadIndices, Op, SeedStage, Style, Target, Tempo};
 use crate::ppo::Learner;
 use crate::random::Stream;
-use crate::scene::{ControllerKind, Planting, Scene};
+use crate::scene::{Blueprint, ControllerKind, Planting, Scene};
 
 /// The scene's own controller, before any learning.
 pub(crate) fn controller_for(scene: &Scene) -> Result<Box<dyn Controller>> {
@@ -17,7 +17,9 @@ pub(crate) fn controller_for(scene: &Scene) -> Result<Box<dyn Controller>> {
         ControllerKind::Random => Box::new(Random::default()),
         ControllerKind::Schedule(plantings) => Box::new(Schedule::new(plantings, scene)),
         ControllerKind::Heuristic => Box::new(Heuristic::new(scene)),
-        ControllerKind::Ppo => Box::new(Trainee::new(Learner::new(starting_policy(scene)?))),
+        ControllerKind::Ppo => {
+            Box::new(Trainee::new(SharedLearner::new(Learner::new(starting_policy(scene)?))))
+        }
     })
 }
 
@@ -40,7 +42,7 @@ impl Controller for Random {
 
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
         let draw = |(situation, stream): (Situation, &mut Stream)| {
-            let mut choices = Choices::default();
+            let mut choices = HeadIndices::default();
             for head in HEADS {
                 let mask = situation.masks.of_head(head, Op::ALL[usize::from(choices[0])]);
                 choices[head as usize] =
@@ -53,19 +55,27 @@ impl Controller for Random {
 }
 
 /// Takes each listed seed to a fossil as fast as the lifecycle allows.
-struct Schedule(Vec<(usize, Planting)>);
+struct Schedule(Vec<Listed>);
+
+/// A [`Planting`] with its names looked up.
+struct Listed {
+    slot: usize,
+    blueprint: Blueprint,
+    from_epoch: usize,
+}
 
 impl Schedule {
     fn new(plantings: &[Planting], scene: &Scene) -> Self {
-        let names = scene.slot_names();
+        let (names, menu) = (scene.slot_names(), scene.menu());
         let located = |planting: &Planting| {
-            Some((names.iter().position(|name| *name == planting.slot)?, planting.clone()))
+            let slot = names.iter().position(|name| *name == planting.slot)?;
+            Some(Listed { slot, blueprint: planting.blueprint_in(&menu), from_epoch: planting.from_epoch })
         };
         Self(plantings.iter().filter_map(located).collect())
     }
 
     fn choose(&self, situation: Situation) -> Decision {
-        let next_step = |&(slot, Planting { blueprint, from_epoch, .. }): &(usize, Planting)| {
+        let next_step = |&Listed { slot, blueprint, from_epoch }: &Listed| {
             let (style, tempo, target) = (Style::LinearAdd, Tempo::Fast, Target::Full);
             let (rank, action, reason) = match situation.slots[slot].stage {
                 SeedStage::Germinated | SeedStage::Training => {

@@ -1,6 +1,7 @@
 //! The rule-based controller: germinate on a plateau, and keep what contributes.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::{Controller, Decision, Observations, Round, Situation};
 use crate::error::Result;
@@ -30,13 +31,13 @@ pub(super) struct Heuristic {
 struct Memory {
     /// The next blueprint's place in the rotation.
     turn: usize,
-    penalties: [f32; Blueprint::ALL.len()],
+    penalties: BTreeMap<Blueprint, f32>,
     last_prune: Option<usize>,
 }
 
 impl Heuristic {
     pub fn new(scene: &Scene) -> Self {
-        Self { offered: Blueprint::offered(scene.host.kind()).collect(), memories: Vec::new() }
+        Self { offered: scene.menu().offered, memories: Vec::new() }
     }
 }
 
@@ -58,7 +59,7 @@ impl Memory {
     fn choose(&mut self, situation: Situation, offered: &[Blueprint]) -> Decision {
         let epoch = situation.signals.epoch;
         if epoch.is_multiple_of(PENALTY_HALF_LIFE) {
-            self.penalties.iter_mut().for_each(|penalty| *penalty /= 2.0);
+            self.penalties.values_mut().for_each(|penalty| *penalty /= 2.0);
         }
         // Read from the slots, so that the governor's prunes count too.
         if situation.slots.iter().any(|slot| slot.stage == SeedStage::Pruned) {
@@ -76,7 +77,7 @@ impl Memory {
                 judge(slot, stage, seed).filter(|decision| situation.masks.allows(decision.action))
             {
                 if decision.action.op() == Op::Prune {
-                    self.penalties[seed.blueprint as usize] += PRUNE_PENALTY;
+                    *self.penalties.entry(seed.blueprint).or_default() += PRUNE_PENALTY;
                 }
                 return decision;
             }
@@ -99,7 +100,7 @@ impl Memory {
         };
         let at = |turn: usize| offered[turn % offered.len()];
         let clean = (self.turn..self.turn + offered.len())
-            .find(|&turn| self.penalties[at(turn) as usize] < SKIPPED_FROM);
+            .find(|&turn| self.penalties.get(&at(turn)).is_none_or(|&penalty| penalty < SKIPPED_FROM));
         let turn = clean.unwrap_or(self.turn);
         self.turn = turn + 1;
         let action = Action::Germinate {

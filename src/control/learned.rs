@@ -1,93 +1,11 @@
 //! The policy as a controller: learning in a run, or frozen and greedy after one.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{Controller, Decision, Observations, Reason, Round, observation_size};
-use crate::error::{Error, Result, refuse};
-use crate::lifecycle::{Action, HEADS, Head, Op};
-use crate::ppo::{Actor, Draw, HeadSpec, Inputs, Learner, Policy, Spec};
-use crate::random::{Key, Purpose};
-use crate::scene::{Blueprint, Scene};
-use crate::tensor::{Archive, Format};
-
-pub(crate) const POLICY: &str = "policy.safetensors";
-const FORMAT: Format = Format { kind: "policy", migrations: &[] };
-
-pub(crate) fn policy_spec(slots: usize) -> Spec {
-    let head = |head: Head| HeadSpec {
-        name: head.name(),
-        choices: head.size(slots),
-        hidden: if head == Head::Blueprint { vec![256, 128] } else { vec![128] },
-        entropy_weight: match head {
-            Head::Op | Head::Slot => 1.0,
-            Head::Style | Head::Target => 1.2,
-            Head::Speed | Head::Curve => 1.3,
-            Head::Blueprint | Head::Tempo => 1.5,
-        },
-    };
-    let (observation, vocabulary) = (observation_size(slots), Blueprint::ALL.len());
-    Spec {
-        observation,
-        tokens: slots,
-        vocabulary,
-        embedding: 4,
-        width: 256,
-        critic_hidden: 128,
-        // The op and the slot: what suits one slot need not suit another.
-        leading_heads: 2,
-        heads: HEADS.map(head).into(),
-    }
-}
-
-pub(crate) fn save_policy(policy: &Policy, path: &Path) -> Result<()> {
-    let mut archive = Archive::default();
-    archive.put_field("slots", &policy.spec.tokens);
-    policy.save(&mut archive)?;
-    archive.write(path, FORMAT)
-}
-
-/// The policy file that `source` names: itself, or the one in that folder.
-pub(crate) fn policy_file(source: &Path) -> Result<PathBuf> {
-    let file = if source.is_dir() { source.join(POLICY) } else { source.to_owned() };
-    if !file.exists() {
-        refuse!(
-            "there is no policy at {}; --policy and --init-policy take a Ppo run that has finished a round, pretrain's output, or a policy file",
-            file.display()
-        );
-    }
-    Ok(file)
-}
-
-/// Whether `now` names the policy that `then` did: the same file's bytes or, if `then` is gone, as after a
-/// move, the same name.
-pub(crate) fn is_same_policy(then: &Path, now: &Path) -> bool {
-    let bytes = |source: &Path| std::fs::read(policy_file(source).ok()?).ok();
-    then == now || bytes(then).map_or(then.file_name() == now.file_name(), |then| Some(then) == bytes(now))
-}
-
-/// The policy that learning starts from: `ppo.init_policy`, or else random weights.
-pub(crate) fn starting_policy(scene: &Scene) -> Result<Policy> {
-    let slots = scene.slots.len();
-    match &scene.ppo.init_policy {
-        Some(source) => load_policy(source, slots),
-        None => Policy::new(policy_spec(slots), Key::of_run(scene.seed).stream(Purpose::PolicyWeights)),
-    }
-}
-
-/// Reads the policy that `source` names, for a scene of `slots` slots.
-pub(crate) fn load_policy(source: &Path, slots: usize) -> Result<Policy> {
-    let path = &policy_file(source)?;
-    let load = || {
-        let archive = Archive::read(path, FORMAT)?;
-        let trained: usize = archive.field("slots")?;
-        if trained != slots {
-            return Err(format!("this policy was trained for {trained} slots, but the scene has {slots}"));
-        }
-        Policy::load(policy_spec(slots), &archive)
-    };
-    load().map_err(|cause| Error::in_file(path, cause))
-}
+use super::{Controller, Decision, Observations, Reason, Round};
+use crate::error::{Error, Result};
+use crate::lifecycle::{Action, HEADS, Op};
+use crate::ppo::{Actor, Draw, Inputs, Learner, Policy};
 
 fn query(actor: &mut Option<Actor>, policy: &Policy, observations: &Observations) -> Result<Vec<Draw>> {
     let mask = |env: usize, head: usize, op: usize| {
@@ -126,20 +44,38 @@ pub(super) fn explain(draw: &Draw) -> String {
     parts.collect::<Vec<_>>().join(" ")
 }
 
+/// A learner that belongs to no world. Each world that plays its policy has a handle on it.
+#[derive(Clone)]
+pub(crate) struct SharedLearner(Arc<RwLock<Learner>>);
+
+impl SharedLearner {
+    pub fn new(learner: Learner) -> Self {
+        Self(Arc::new(RwLock::new(learner)))
+    }
+
+    pub fn read(&self) -> RwLockReadGuard<'_, Learner> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, Learner> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 /// A policy in training, which draws its actions.
 pub(crate) struct Trainee {
-    pub learner: Learner,
+    pub learner: SharedLearner,
     actor: Option<Actor>,
 }
 
 impl Trainee {
-    pub fn new(learner: Learner) -> Self {
+    pub fn new(learner: SharedLearner) -> Self {
         Self { learner, actor: None }
     }
 
     /// For each environment, Q of its final observation and of an op drawn there.
     pub fn bootstrap(&mut self, observations: &Observations) -> Result<Vec<f32>> {
-        Ok(query(&mut self.actor, &self.learner.policy, observations)?
+        Ok(query(&mut self.actor, &self.learner.read().policy, observations)?
             .iter()
             .map(|draw| draw.estimate.value)
             .collect())
@@ -152,7 +88,7 @@ impl Controller for Trainee {
     }
 
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
-        query(&mut self.actor, &self.learner.policy, observations).map(decisions)
+        query(&mut self.actor, &self.learner.read().policy, observations).map(decisions)
     }
 }
 

@@ -6,6 +6,7 @@ mod learned;
 mod observation;
 #[cfg(test)]
 mod pins;
+mod policy_file;
 mod recording;
 mod reward;
 mod signals;
@@ -18,14 +19,14 @@ use std::borrow::Cow;
 use rand::RngExt;
 
 pub(crate) use built_in::controller_for;
-pub(crate) use learned::{
-    Learned, POLICY, Trainee, is_same_policy, load_policy, policy_file, policy_spec, save_policy,
-    starting_policy,
-};
+pub(crate) use learned::{Learned, SharedLearner, Trainee};
 pub(crate) use observation::observation_size;
 pub use observation::{Observations, Situation};
+pub(crate) use policy_file::{
+    POLICY, is_same_policy, load_policy, policy_file, policy_spec, save_policy, starting_policy,
+};
 pub(crate) use recording::{Recording, save_recording};
-pub(crate) use reward::{Economy, ROLLBACK_PENALTY, Standing};
+pub(crate) use reward::{ROLLBACK_PENALTY, RewardModel, Standing};
 pub use signals::{ActionFeedback, Signals};
 
 use crate::error::Result;

@@ -12,8 +12,10 @@ fn a_released_policy_gives_its_logits_on_stored_observations() {
     let (pins, packed) =
         (tempfile::tempdir().unwrap(), std::fs::File::open("tests/fixtures/pins-1.tar.gz").unwrap());
     tar::Archive::new(flate2::read::GzDecoder::new(packed)).unpack(&pins).unwrap();
-    let (policy, played) =
-        (load_policy(&pins.path().join("before/half"), 3).unwrap(), pins.path().join("after/half"));
+    let (policy, played) = (
+        load_policy(&pins.path().join("before/half"), &crate::scene::Scene::default()).unwrap(),
+        pins.path().join("after/half"),
+    );
     let Recording { scene, episodes, .. } =
         Recording::read(&played.join("recordings/round-000003.safetensors")).unwrap();
     let events = std::fs::read_to_string(played.join("events.jsonl")).unwrap();

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::observation_size;
 use crate::error::{Error, Result};
-use crate::lifecycle::{HEADS, Head, Op};
+use crate::lifecycle::{ActionSpace, HEADS, Head, Op};
 use crate::ppo::{Episode, Estimate, Step};
 use crate::scene::Scene;
 use crate::tensor::{Archive, Format};
@@ -28,6 +28,7 @@ fn mask_name(head: Head) -> String {
 /// Stores whole episodes of `scene`.
 pub(crate) fn save_recording(scene: &Scene, episodes: &[Episode], path: &Path) -> Result<()> {
     let (slots, steps) = (scene.slots.len(), || episodes.iter().flat_map(|episode| &episode.steps));
+    let space = ActionSpace::of(scene);
     let shape = |last: &[usize]| [&[episodes.len(), scene.epochs - 1], last].concat();
     let mut archive = Archive::default();
     archive.put_field("episodes", &episodes.len());
@@ -43,11 +44,11 @@ pub(crate) fn save_recording(scene: &Scene, episodes: &[Episode], path: &Path) -
     for head in HEADS {
         let bits = |step: &Step| {
             let mask = step.masks[head as usize];
-            (0..head.size(slots)).map(move |choice| mask >> choice & 1 == 1)
+            (0..head.size(space)).map(move |choice| mask >> choice & 1 == 1)
         };
         archive.put(
             &mask_name(head),
-            &shape(&[head.size(slots)]),
+            &shape(&[head.size(space)]),
             &steps().flat_map(bits).collect::<Vec<_>>(),
         );
     }
@@ -67,14 +68,15 @@ impl Recording {
         scene.check().map_err(|cause| format!("its scene is wrong: {cause}"))?;
         let (slots, length, size) =
             (scene.slots.len(), scene.epochs - 1, observation_size(scene.slots.len()));
+        let space = ActionSpace::of(&scene);
         let observations: Vec<f32> = archive.tensor("observations", &[count, length, size])?;
         let blueprints: Vec<i64> = archive.tensor("blueprints", &[count, length, slots])?;
         let actions: Vec<i64> = archive.tensor("actions", &[count, length, HEADS.len()])?;
         let rewards: Vec<f32> = archive.tensor("rewards", &[count, length])?;
         let masks_of = |head: Head| {
-            let open: Vec<bool> = archive.tensor(&mask_name(head), &[count, length, head.size(slots)])?;
+            let open: Vec<bool> = archive.tensor(&mask_name(head), &[count, length, head.size(space)])?;
             let pack = |open: &[bool]| open.iter().rev().fold(0, |mask, &open| mask << 1 | u64::from(open));
-            Ok(open.chunks_exact(head.size(slots)).map(pack).collect())
+            Ok(open.chunks_exact(head.size(space)).map(pack).collect())
         };
         let masks = HEADS.into_iter().map(masks_of).collect::<Result<Vec<Vec<u64>>, String>>()?;
         let step = |at: usize| {
@@ -87,7 +89,7 @@ impl Recording {
                 estimate: Estimate::default(),
                 reward: rewards[at],
             };
-            match fault(&step, slots) {
+            match fault(&step, space) {
                 Some(fault) => Err(format!("episode {}, step {}: {fault}", at / length + 1, at % length + 1)),
                 None => Ok(step),
             }
@@ -105,17 +107,17 @@ impl Recording {
 }
 
 /// Why a step cannot be learnt from.
-fn fault(step: &Step, slots: usize) -> Option<&'static str> {
+fn fault(step: &Step, space: ActionSpace) -> Option<&'static str> {
     let choice = |head: Head| usize::from(step.choices[head as usize]);
     let allowed = |head: Head| {
         !Op::ALL[choice(Head::Op)].uses(head) || step.masks[head as usize] >> choice(head) & 1 == 1
     };
-    let blueprints = -1..Head::Blueprint.size(slots) as i64;
+    let blueprints = -1..space.blueprints as i64;
     if !step.observation.iter().chain([&step.reward]).all(|value| value.is_finite()) {
         Some("an observation or the reward is not finite")
     } else if !step.tokens.iter().all(|index| blueprints.contains(index)) {
         Some("a blueprint index is out of range")
-    } else if !HEADS.into_iter().all(|head| choice(head) < head.size(slots) && allowed(head)) {
+    } else if !HEADS.into_iter().all(|head| choice(head) < head.size(space) && allowed(head)) {
         Some("the masks do not allow the action")
     } else {
         None

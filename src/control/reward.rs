@@ -5,13 +5,12 @@ use bevy_ecs::prelude::{Component, Resource};
 use super::Signals;
 use crate::lifecycle::{SeedStage, SeedView};
 use crate::scene::{EpisodeEnd, Reward, RewardFamily, Scene};
+use crate::task::Prices;
 
 /// Points to a unit of reward.
 const POINTS: f32 = 10.0;
 /// What the decision before a divergence loses, in units of reward.
 pub(crate) const ROLLBACK_PENALTY: f32 = 10.0 / POINTS;
-/// Rent treats smaller hosts as this size, or any seed at all would ruin them.
-const SMALLEST_HOST: usize = 200;
 /// The least that a loss can be worth, in points. A diverging host would otherwise swamp its round.
 const WORST_QUALITY: f32 = -1_000.0;
 
@@ -19,25 +18,23 @@ const WORST_QUALITY: f32 = -1_000.0;
 #[derive(Component, Debug, Clone, Copy, Default)]
 pub(crate) struct Standing(pub f32);
 
-/// A scene's prices.
+/// What a scene pays for.
 #[derive(Resource, Debug, Clone)]
-pub(crate) struct Economy {
+pub(crate) struct RewardModel {
     reward: Reward,
     gamma: f32,
     /// The epoch that ends all reward, if one does.
     terminal_epoch: Option<usize>,
-    host_parameters: usize,
-    chance_loss: f32,
+    prices: Prices,
 }
 
-impl Economy {
-    pub fn new(scene: &Scene, host_parameters: usize, classes: usize) -> Self {
+impl RewardModel {
+    pub fn new(scene: &Scene, prices: Prices) -> Self {
         Self {
             reward: scene.reward.clone(),
             gamma: scene.ppo.gamma as f32,
             terminal_epoch: (scene.ppo.episode_end == EpisodeEnd::Terminal).then_some(scene.epochs),
-            host_parameters,
-            chance_loss: (classes as f32).ln(),
+            prices,
         }
     }
 
@@ -45,8 +42,7 @@ impl Economy {
         let charged = |(stage, seed): &(SeedStage, SeedView)| {
             weight(seed) * seed.parameters as f32 * if *stage == SeedStage::Fossilized { 1.0 } else { 2.0 }
         };
-        let parameters: f32 = seeds.iter().map(charged).sum();
-        self.reward.rent as f32 * (parameters / self.host_parameters.max(SMALLEST_HOST) as f32).ln_1p()
+        self.prices.rent_on(seeds.iter().map(charged).sum())
     }
 
     /// Accuracy less rent, where fossils' parameters count once and other seeds' twice.
@@ -57,7 +53,9 @@ impl Economy {
     pub fn standing(&self, signals: &Signals, seeds: &[(SeedStage, SeedView)]) -> Standing {
         let (quality, contribution_weight) = match self.reward.family {
             RewardFamily::Contribution => (signals.accuracy, self.reward.contribution_weight as f32),
-            RewardFamily::Loss => ((100.0 * (1.0 - signals.loss / self.chance_loss)).max(WORST_QUALITY), 0.0),
+            RewardFamily::Loss => {
+                ((100.0 * (1.0 - signals.loss / self.prices.chance_loss)).max(WORST_QUALITY), 0.0)
+            }
         };
         if self.terminal_epoch == Some(signals.epoch) {
             return Standing(self.score(quality, seeds));

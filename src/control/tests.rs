@@ -100,24 +100,24 @@ fn stabilised_latches_after_three_small_falls_and_a_rise_never_counts() {
 #[test]
 fn score_and_standing_follow_their_formulas() {
     let prices = ["epochs=2", "reward=(rent: 2, stage_weight: 0.5, contribution_weight: 0.25)"];
-    let economy = Economy::new(&scene(&prices), 77, 10);
+    let reward_model = model_of(&scene(&prices));
     let slots = [seed(SeedStage::Fossilized, |_| ()), seed(SeedStage::Blending, |seed| seed.alpha = 0.5)];
     let seeds = slots.map(|slot| (slot.stage, slot.seed.unwrap()));
     let (first, last) = (signals(&[(1.0, 40.0)]), signals(&[(1.0, 40.0); 2]));
     let expected = [40.0 - 2.0 * 8.5_f32.ln(), 40.0 - 2.0 * 6_f32.ln() + 0.5 * 9.5 + 0.25 * 4.0];
     assert_close(
-        &[economy.standing(&last, &seeds).0, economy.standing(&first, &seeds).0],
+        &[reward_model.standing(&last, &seeds).0, reward_model.standing(&first, &seeds).0],
         &expected,
         1e-6,
         "standings",
     );
-    assert_eq!(economy.score(40.0, &seeds), economy.standing(&last, &seeds).0);
+    assert_eq!(reward_model.score(40.0, &seeds), reward_model.standing(&last, &seeds).0);
 
-    let economy = Economy::new(&scene(&["reward.family=Loss"]), 77, 10);
-    let at = |loss: f32| economy.standing(&signals(&[(loss, 40.0)]), &[]);
+    let reward_model = model_of(&scene(&["reward.family=Loss"]));
+    let at = |loss: f32| reward_model.standing(&signals(&[(loss, 40.0)]), &[]);
     assert_close(&[at(10_f32.ln() / 4.0).0], &[75.0], 1e-6, "loss");
     assert!(
-        economy.reward(at(2.0), at(1.0)) > economy.reward(at(2.0), at(1.5)).max(0.0)
+        reward_model.reward(at(2.0), at(1.0)) > reward_model.reward(at(2.0), at(1.5)).max(0.0)
             && at(f32::NAN).0.is_finite()
     );
 }
@@ -127,10 +127,10 @@ fn the_potential_follows_the_stage_and_the_loss_family_leaves_contributions_out(
     use SeedStage::*;
     for (family, of_contribution) in [("reward.family=Contribution", 0.5), ("reward.family=Loss", 0.0)] {
         let prices = "reward=(rent: 0, stage_weight: 1, contribution_weight: 0.25)";
-        let (economy, now) = (Economy::new(&scene(&[prices, family]), 77, 10), signals(&[(1.0, 40.0)]));
+        let (reward_model, now) = (model_of(&scene(&[prices, family])), signals(&[(1.0, 40.0)]));
         let potential = |stage| {
             let seeds = [(stage, seed(stage, |_| ()).seed.unwrap())];
-            economy.standing(&now, &seeds).0 - economy.standing(&now, &[]).0 - of_contribution
+            reward_model.standing(&now, &seeds).0 - reward_model.standing(&now, &[]).0 - of_contribution
         };
         let potentials = [Germinated, Training, Blending, Holding, Fossilized].map(potential);
         assert_close(&potentials, &[1.0, 2.0, 3.5, 5.5, 6.0], 1e-5, family);
@@ -191,4 +191,8 @@ fn the_heuristic_germinates_on_a_plateau_and_rotates_past_what_it_pruned() {
         (decide(15, [EMPTY; 3]), decide(16, [EMPTY; 3])),
         (Action::Wait, germinate(0, Blueprint::Norm))
     );
+}
+
+fn model_of(scene: &crate::scene::Scene) -> RewardModel {
+    RewardModel::new(scene, crate::task::Prices::new(scene.reward.rent, 77, 10))
 }

@@ -7,12 +7,16 @@ use std::path::{Path, PathBuf};
 use flate2::read::GzDecoder;
 
 use super::download::{Remote, fetch};
-use super::{Examples, Outline, Raw, Shape, Store, pickle};
+use super::{Examples, Form, Outline, Raw, Shape, Store, pickle};
 use crate::error::{Error, Result, refuse};
 use crate::stop::Stop;
 
-pub(super) const OUTLINE: Outline =
-    Outline { shape: Shape { height: 32, width: 32, channels: 3 }, classes: 10, examples: 50_000 };
+pub(super) const OUTLINE: Outline = Outline {
+    shape: Shape { height: 32, width: 32, channels: 3 },
+    form: Form::Pixels,
+    classes: 10,
+    examples: 50_000,
+};
 
 const CLASSES: [&str; OUTLINE.classes] =
     ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];
@@ -103,13 +107,7 @@ pub(super) fn read_at(place: &Path, images: usize, stop: &Stop) -> Result<Raw> {
         train.labels.extend(batch.labels);
     }
     let test = train.split_off(train.len() - images);
-    Ok(Raw {
-        shape: OUTLINE.shape,
-        classes: CLASSES.map(String::from).into(),
-        train,
-        test,
-        preparation: None,
-    })
+    Ok(Raw { shape: OUTLINE.shape, classes: CLASSES.map(String::from).into(), train, test, ..Raw::default() })
 }
 
 /// Reads one batch file of `images` images.

@@ -1,10 +1,14 @@
 //! The built-in data: Fashion-MNIST (Zalando SE, MIT licence), cut down by `tools/make-demo-data`.
 
-use super::{Outline, Raw, Shape, idx};
+use super::{Form, Outline, Raw, Shape, idx};
 use crate::error::{Error, Result};
 
-pub(super) const OUTLINE: Outline =
-    Outline { shape: Shape { height: 14, width: 14, channels: 1 }, classes: 10, examples: 5_000 };
+pub(super) const OUTLINE: Outline = Outline {
+    shape: Shape { height: 14, width: 14, channels: 1 },
+    form: Form::Pixels,
+    classes: 10,
+    examples: 5_000,
+};
 
 const CLASSES: [&str; OUTLINE.classes] = [
     "T-shirt/top",
@@ -27,5 +31,5 @@ pub(super) fn read() -> Result<Raw> {
         (parse(include_bytes!("demo/images.idx.gz"))?, parse(include_bytes!("demo/labels.idx.gz"))?);
     let (shape, mut train) = idx::pair(images, labels).map_err(Error::Failure)?;
     let test = train.split_off(OUTLINE.examples);
-    Ok(Raw { shape, classes: CLASSES.map(String::from).into(), train, test, preparation: None })
+    Ok(Raw { shape, classes: CLASSES.map(String::from).into(), train, test, ..Raw::default() })
 }

@@ -159,5 +159,5 @@ pub(super) fn read(folder: &Path, settings: &Data, budget: Budget) -> Result<Raw
         *label = used.binary_search(label).map_err(|_| Error::in_file(folder, unseen()))? as u32;
     }
     train.rearrange(&fixed_order(train.len()));
-    Ok(Raw { shape, classes: used.iter().map(u32::to_string).collect(), train, test, preparation: None })
+    Ok(Raw { shape, classes: used.iter().map(u32::to_string).collect(), train, test, ..Raw::default() })
 }

@@ -1,121 +1,56 @@
 //! Data sets: one reader for each format, the three-way split, and the order of batches.
 
+#[cfg(test)]
+mod array_tests;
 mod batches;
 mod cifar;
 mod demo;
 mod download;
+mod examples;
 mod files;
 mod idx;
 mod images;
+mod npz;
 mod pickle;
+mod shape;
+mod subset;
+mod table;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
 
 use std::path::PathBuf;
 
-use rand::seq::SliceRandom;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub(crate) use batches::{Batches, PAD, Pick};
 
+pub(crate) use self::examples::Examples;
+use self::examples::fixed_order;
 use self::images::Preparation;
+pub(crate) use self::shape::{Form, Shape};
+pub(crate) use self::table::{BLANKS, Column};
 use crate::error::{Result, refuse};
 use crate::memory::Budget;
 use crate::notes;
-use crate::random::{Key, Purpose};
-use crate::scene::{Data, Scene, Source};
+
+use crate::scene::{Data, Source};
 use crate::stop::Stop;
 
 /// The most bytes that a data set may take once decoded.
 const MAX_BYTES: usize = 16 << 30;
 
-/// The height, width and channels of one example, or of what a layer makes of it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Shape {
-    pub height: usize,
-    pub width: usize,
-    pub channels: usize,
-}
-
-impl Shape {
-    pub fn pixels(self) -> usize {
-        self.height * self.width
-    }
-
-    pub fn len(self) -> usize {
-        self.pixels() * self.channels
-    }
-
-    pub fn with_channels(self, channels: usize) -> Self {
-        Self { channels, ..self }
-    }
-}
-
-/// Labelled examples.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Examples {
-    /// [examples, height, width, channels]
-    pub inputs: Vec<u8>,
-    pub labels: Vec<u32>,
-}
-
-impl Examples {
-    pub fn len(&self) -> usize {
-        self.labels.len()
-    }
-
-    /// Keeps the first `at` examples and returns the rest. Only the smaller part is copied.
-    fn split_off(&mut self, at: usize) -> Self {
-        let bytes = at * (self.inputs.len() / self.len().max(1));
-        let mut rest = if 2 * at < self.len() {
-            let first = self.inputs.drain(..bytes).collect();
-            std::mem::replace(&mut self.inputs, first)
-        } else {
-            self.inputs.split_off(bytes)
-        };
-        self.inputs.shrink_to_fit();
-        rest.shrink_to_fit();
-        Self { inputs: rest, labels: self.labels.split_off(at) }
-    }
-
-    /// Keeps the examples that `order` lists once each, in that order, without a second copy.
-    fn rearrange(&mut self, order: &[usize]) {
-        let size = self.inputs.len() / self.len().max(1);
-        // Where each example now is, and which is at each place.
-        let mut place_of: Vec<usize> = (0..self.len()).collect();
-        let mut example_at = place_of.clone();
-        for (place, &example) in order.iter().enumerate() {
-            let from = place_of[example];
-            if from != place {
-                let (before, after) = self.inputs.split_at_mut(from * size);
-                before[place * size..][..size].swap_with_slice(&mut after[..size]);
-                example_at[from] = example_at[place];
-                place_of[example_at[from]] = from;
-            }
-        }
-        self.inputs.truncate(order.len() * size);
-        self.labels = order.iter().map(|&example| self.labels[example]).collect();
-    }
-}
-
-/// An order that is the same for every seed. Validation is the first examples, and users' files are
-/// often sorted by class.
-fn fixed_order(len: usize) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..len).collect();
-    order.shuffle(&mut Key::default().stream(Purpose::DataOrder));
-    order
-}
-
 /// What a reader returns: validation has yet to be held out of `train`.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 struct Raw {
     shape: Shape,
+    form: Form,
     classes: Vec<String>,
     train: Examples,
     test: Examples,
     preparation: Option<Preparation>,
+    /// If these are given, each example has a value for each, which has yet to become features.
+    columns: Vec<Column>,
 }
 
 /// One of the three disjoint parts of a data set.
@@ -132,6 +67,7 @@ pub(crate) enum Part {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Outline {
     pub shape: Shape,
+    pub form: Form,
     pub classes: usize,
     /// Training and validation examples together.
     pub examples: usize,
@@ -139,17 +75,30 @@ pub(crate) struct Outline {
 
 impl Outline {
     /// The outline of a standard data set, which needs no reading.
-    pub fn of_source(source: &Source) -> Option<Self> {
-        match source {
-            Source::Demo => Some(demo::OUTLINE),
-            Source::Cifar10 => Some(cifar::OUTLINE),
-            _ => None,
+    pub fn of_settings(settings: &Data) -> Option<Self> {
+        let outline = match settings.source {
+            _ if settings.classes.is_some() => return None,
+            Source::Demo => demo::OUTLINE,
+            Source::Cifar10 => cifar::OUTLINE,
+            _ => return None,
+        };
+        let shape =
+            settings.size.map_or(outline.shape, |size| Shape { height: size, width: size, ..outline.shape });
+        Some(Self { shape, ..outline })
+    }
+
+    /// The shape of what a network must give for one example.
+    pub fn logits(&self) -> Shape {
+        Shape {
+            height: 1,
+            width: if self.form == Form::Tokens { self.shape.width } else { 1 },
+            channels: self.classes,
         }
     }
 
     /// With a share for the test part, and for the copy that splitting makes.
     pub fn bytes(&self) -> f64 {
-        1.4 * self.examples as f64 * (self.shape.len() + 4) as f64
+        1.4 * self.examples as f64 * (self.shape.len() * self.form.value_bytes() + 4) as f64
     }
 
     /// The number of validation examples.
@@ -187,53 +136,65 @@ impl Default for Store {
     }
 }
 
-/// A data set in memory, as bytes.
+/// A data set in memory.
 #[derive(Debug, Clone)]
 pub(crate) struct Dataset {
     pub shape: Shape,
     pub classes: Vec<String>,
-    /// Whether inputs are a row of tokens, each to be followed by the next, instead of pixels.
-    pub tokens: bool,
+    pub form: Form,
     /// Indexed by [`Part`].
     pub parts: [Examples; 3],
-    /// The training part's mean and deviation for each channel, on a scale of 0 to 1.
+    /// What standardises each channel: the training part's, unless the host expects others. Bytes count as 0 to 1.
     pub mean: Vec<f32>,
     pub deviation: Vec<f32>,
     /// What was done to image files, which whoever deploys a network must do too.
     pub preparation: Option<Preparation>,
+    /// The columns of a table that the features were made from.
+    pub columns: Vec<Column>,
+    /// Of a host that comes from a file. A run depends on that as on its examples.
+    pub host_checksum: Option<String>,
 }
 
 impl Dataset {
-    /// `scene` has passed its check.
-    pub fn load(scene: &Scene, store: &Store, budget: Budget, stop: &Stop) -> Result<Self> {
-        let (settings, context) = (&scene.data, scene.host.context());
+    /// `settings` have passed their check. Text is cut into examples of `context` bytes.
+    pub fn load(
+        settings: &Data,
+        context: Option<usize>,
+        store: &Store,
+        budget: Budget,
+        stop: &Stop,
+    ) -> Result<Self> {
         if settings.reader == 1 {
             notes::warn("data.reader is 1, which can misread split folders, transparent, 16-bit or cut images, and EMNIST; a new run can set data.reader=2".to_owned());
         }
-        let raw = match &settings.source {
+        let mut raw = match &settings.source {
             Source::Demo => demo::read()?,
             Source::Cifar10 => cifar::read(store, stop)?,
             Source::Idx { path } => idx::read(path, settings, budget)?,
-            Source::ImageFolder { path, size } => images::read(path, *size, settings, budget, stop)?,
+            Source::ImageFolder { path, size } => {
+                images::read(path, settings.size.unwrap_or(*size), settings, budget, stop)?
+            }
             Source::Text { path } => text::read(path, context.unwrap_or(1), budget, stop)?,
+            Source::Table { path, label, categories, ignore } => {
+                table::read(path, label, categories, ignore, budget)?
+            }
+            Source::Npz { path } => npz::read(path, budget)?,
         };
-        let Raw { shape, classes, train: mut validation, test, preparation } = raw;
+        subset::apply(&mut raw, settings, budget)?;
+        let Raw { shape, form, classes, train: mut validation, test, preparation, columns } = raw;
         if classes.len() < 2 {
             refuse!("data.source has {} class; at least 2 are needed", classes.len());
         }
-        let outline = Outline { shape, classes: classes.len(), examples: validation.len() };
+        let outline = Outline { shape, form, classes: classes.len(), examples: validation.len() };
         let train = validation.split_off(outline.held_out(settings)?);
-        let (mean, deviation) =
-            (0..shape.channels).map(|channel| moments(&train.inputs[channel..], shape.channels)).unzip();
-        let data = Self {
-            shape,
-            classes,
-            tokens: context.is_some(),
-            parts: [train, validation, test],
-            mean,
-            deviation,
-            preparation,
-        };
+        let (mean, deviation, parts) = (Vec::new(), Vec::new(), [train, validation, test]);
+        let mut data =
+            Self { shape, classes, form, parts, mean, deviation, preparation, columns, host_checksum: None };
+        if data.columns.is_empty() {
+            (data.mean, data.deviation) = (0..shape.channels).map(|channel| data.moments(channel)).unzip();
+        } else {
+            table::encode(&mut data, budget)?;
+        }
         if let Some(path) = settings.source.path() {
             notes::inform(format!("{}: {}", path.display(), data.describe()));
         }
@@ -241,17 +202,36 @@ impl Dataset {
     }
 
     fn describe(&self) -> String {
-        let ([train, validation, test], Shape { height, width, channels }) =
-            (self.parts.each_ref().map(Examples::len), self.shape);
+        let ([train, validation, test], shape) = (self.parts.each_ref().map(Examples::len), self.shape);
         let counts = format!("{train} training, {validation} validation and {test} test");
-        if self.tokens {
-            return format!("{counts} windows of {width} bytes");
+        let examples = match self.form {
+            Form::Tokens => return format!("{counts} windows of {} bytes", shape.width),
+            Form::Features => format!("rows of {shape} features"),
+            Form::Pixels | Form::FloatPixels => {
+                format!("images of {}x{}x{}", shape.width, shape.height, shape.channels)
+            }
+        };
+        format!("{} classes ({}); {counts} {examples}", self.classes.len(), notes::some_of(&self.classes))
+    }
+
+    /// The mean and deviation of a channel in the training part. A constant one is only centred.
+    fn moments(&self, channel: usize) -> (f32, f32) {
+        let (train, stride) = (self.part(Part::Train), self.shape.channels);
+        if self.form.has_floats() {
+            float_moments(train.floats().skip(channel).step_by(stride))
+        } else {
+            byte_moments(&train.inputs[channel..], stride)
         }
-        format!(
-            "{} classes ({}); {counts} images of {width}x{height}x{channels}",
-            self.classes.len(),
-            notes::some_of(&self.classes)
-        )
+    }
+
+    /// Turns grey images into ones with this many equal channels.
+    pub fn repeat_channel(&mut self, channels: usize) {
+        for Examples { inputs, .. } in &mut self.parts {
+            let values = inputs.chunks_exact(self.form.value_bytes());
+            *inputs =
+                values.flat_map(|value| std::iter::repeat_n(value, channels)).flatten().copied().collect();
+        }
+        self.shape.channels = channels;
     }
 
     pub fn part(&self, part: Part) -> &Examples {
@@ -260,24 +240,28 @@ impl Dataset {
 
     pub fn outline(&self) -> Outline {
         let examples = self.part(Part::Train).len() + self.part(Part::Validation).len();
-        Outline { shape: self.shape, classes: self.classes.len(), examples }
+        Outline { shape: self.shape, form: self.form, classes: self.classes.len(), examples }
     }
 
     /// The shape of an example's [`Dataset::targets`].
     pub fn target_shape(&self) -> Shape {
-        Shape { height: 1, width: if self.tokens { self.shape.width } else { 1 }, channels: 1 }
+        self.outline().logits().with_channels(1)
     }
 
     /// What a network should answer for an example: its label, or the byte after each of its tokens.
     pub fn targets(&self, part: Part, index: usize) -> impl Iterator<Item = u32> {
         let examples = self.part(part);
-        let earlier = &examples.inputs[index * self.shape.len()..][1..self.target_shape().width];
+        let earlier = if self.form == Form::Tokens {
+            &examples.inputs[index * self.shape.width..][1..self.shape.width]
+        } else {
+            &[]
+        };
         earlier.iter().map(|&byte| u32::from(byte)).chain([examples.labels[index]])
     }
 
     /// For each channel, the `(a, b)` for which `a * byte + b` is standardised. Tokens stay as they are.
     pub fn standardisation(&self) -> Vec<(f32, f32)> {
-        if self.tokens {
+        if self.form == Form::Tokens {
             return vec![(1.0, 0.0)];
         }
         self.mean
@@ -287,26 +271,35 @@ impl Dataset {
             .collect()
     }
 
-    /// SHA-256 of every example and label, whatever format they came in.
+    /// SHA-256 of every example and label, whatever format they came in, and of any imported host.
     pub fn hash(&self) -> String {
         let mut hash = Sha256::new();
         for part in &self.parts {
             hash.update(&part.inputs);
             hash.update(part.labels.iter().flat_map(|label| label.to_le_bytes()).collect::<Vec<u8>>());
         }
+        self.host_checksum.iter().for_each(|checksum| hash.update(checksum));
         hex::encode(hash.finalize())
     }
 }
 
 /// The mean and deviation of every `stride`th byte, on a scale of 0 to 1.
-fn moments(bytes: &[u8], stride: usize) -> (f32, f32) {
+fn byte_moments(bytes: &[u8], stride: usize) -> (f32, f32) {
     let values = bytes.iter().step_by(stride).map(|&byte| u64::from(byte));
     let count = values.len() as f64;
     let (sum, squares) = values.fold((0, 0), |(sum, squares), value| (sum + value, squares + value * value));
     let mean = sum as f64 / count;
     let deviation = (squares as f64 / count - mean * mean).sqrt();
-    // A constant channel is only centred.
+
     ((mean / 255.0) as f32, if deviation > 1e-3 { (deviation / 255.0) as f32 } else { 1.0 })
+}
+
+fn float_moments(values: impl Iterator<Item = f32> + Clone) -> (f32, f32) {
+    let count = values.clone().count() as f64;
+    let mean = values.clone().map(f64::from).sum::<f64>() / count;
+    let deviation =
+        (values.map(|value| (f64::from(value) - mean).powi(2)).sum::<f64>() / count).sqrt() as f32;
+    (mean as f32, if deviation.is_normal() { deviation } else { 1.0 })
 }
 
 /// A bar on standard error, hidden unless that is a terminal.

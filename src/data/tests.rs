@@ -9,6 +9,7 @@ use proptest::prelude::*;
 use super::download::{Remote, fetch};
 use super::*;
 use crate::error::Error;
+use crate::random::Key;
 use crate::scene::tests::{mangled, seeded};
 use crate::testing;
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs::{Encoding, UTF_8};
 
 use super::files::{Contents, has_extension, name_of, unzipped};
-use super::{Examples, Raw, Shape, fixed_order};
+use super::{Examples, Form, Raw, Shape, fixed_order};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::stop::Stop;
@@ -105,6 +105,7 @@ pub(super) fn read(root: &Path, context: usize, budget: Budget, stop: &Stop) -> 
         classes,
         train,
         test,
-        preparation: None,
+        form: Form::Tokens,
+        ..Raw::default()
     })
 }

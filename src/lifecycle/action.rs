@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::scene::Blueprint;
+use crate::scene::{Blueprint, Scene};
 
 /// Declares the values of a head, in their fixed order.
 macro_rules! head_values {
@@ -188,19 +188,33 @@ pub(crate) const HEADS: [Head; 8] =
     [Head::Op, Head::Slot, Head::Blueprint, Head::Style, Head::Tempo, Head::Target, Head::Speed, Head::Curve];
 
 /// An index into each head's values.
-pub(crate) type Choices = [u8; HEADS.len()];
+pub(crate) type HeadIndices = [u8; HEADS.len()];
+
+/// The sizes of the heads that depend on the scene.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ActionSpace {
+    pub slots: usize,
+    /// Every built-in one, and the scene's own.
+    pub blueprints: usize,
+}
+
+impl ActionSpace {
+    pub fn of(scene: &Scene) -> Self {
+        Self { slots: scene.slots.len(), blueprints: scene.menu().names.len() }
+    }
+}
 
 impl Head {
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 
-    /// How many values the head has in a scene of `slots` slots.
-    pub fn size(self, slots: usize) -> usize {
+    /// How many values the head has.
+    pub fn size(self, space: ActionSpace) -> usize {
         match self {
             Self::Op => Op::ALL.len(),
-            Self::Slot => slots.max(1),
-            Self::Blueprint => Blueprint::ALL.len(),
+            Self::Slot => space.slots.max(1),
+            Self::Blueprint => space.blueprints,
             Self::Style => Style::ALL.len(),
             Self::Tempo => Tempo::ALL.len(),
             Self::Target => Target::ALL.len(),
@@ -248,8 +262,8 @@ impl Action {
     }
 
     /// The value of each head; 0 for those that the op does not use.
-    pub(crate) fn choices(self) -> Choices {
-        let mut choices = Choices::default();
+    pub(crate) fn choices(self) -> HeadIndices {
+        let mut choices = HeadIndices::default();
         let mut put = |head: Head, value: u8| choices[head as usize] = value;
         put(Head::Op, self.op() as u8);
         put(Head::Slot, self.slot().unwrap_or(0) as u8);
@@ -273,7 +287,7 @@ impl Action {
         let slot = pick(Head::Slot);
         let (style, target) = (Style::ALL[pick(Head::Style)], Target::ALL[pick(Head::Target)]);
         let (speed, curve) = (Speed::ALL[pick(Head::Speed)], Curve::ALL[pick(Head::Curve)]);
-        let (blueprint, tempo) = (Blueprint::ALL[pick(Head::Blueprint)], Tempo::ALL[pick(Head::Tempo)]);
+        let (blueprint, tempo) = (Blueprint::at(pick(Head::Blueprint)), Tempo::ALL[pick(Head::Tempo)]);
         match Op::ALL[pick(Head::Op)] {
             Op::Wait => Self::Wait,
             Op::Germinate => Self::Germinate { slot, blueprint, style, tempo, target },

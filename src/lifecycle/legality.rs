@@ -1,6 +1,6 @@
 //! What is legal. Masks and execution both come from [`Rules::masks`].
 
-use super::{Action, Blend, GradientHealth, Head, Op, SeedStage};
+use super::{Action, ActionSpace, Blend, GradientHealth, Head, Op, SeedStage};
 use crate::scene::{Blueprint, Scene};
 
 /// Epochs that a seed must have existed before it can be pruned.
@@ -86,7 +86,7 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub fn of(scene: &Scene) -> Self {
-        let offered = Blueprint::offered(scene.host.kind());
+        let offered = scene.menu().offered.into_iter();
         Self {
             max_seeds: scene.max_seeds.unwrap_or(usize::MAX),
             auto_advance: scene.auto_advance,
@@ -145,7 +145,7 @@ impl Masks {
                 .sum(),
             Head::Slot => self.slots[op as usize],
             Head::Blueprint => self.blueprints,
-            _ => (1 << head.size(0)) - 1,
+            _ => (1 << head.size(ActionSpace::default())) - 1,
         }
     }
 }

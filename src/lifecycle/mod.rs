@@ -9,7 +9,7 @@ mod stage;
 mod tests;
 
 pub use action::{Action, Blend, Curve, Op, Speed, Style, Target, Tempo};
-pub(crate) use action::{Choices, HEADS, Head};
+pub(crate) use action::{ActionSpace, HEADS, Head, HeadIndices};
 pub use gates::GradientHealth;
 pub(crate) use gates::passes_strict_gate;
 pub(crate) use legality::Rules;

@@ -2,7 +2,7 @@
 
 use tch::{Kind, Tensor};
 
-use super::network::Network;
+use super::network::PolicyNetwork;
 use super::{Episode, Policy, Step};
 use crate::error::Result;
 use crate::tensor::read_back;
@@ -29,7 +29,7 @@ pub(super) fn even_parts(items: &[usize], parts: usize) -> Vec<&[usize]> {
 /// The policy run over some episodes. Padding never leaves the LSTM, so it has no weight and no mask.
 pub(super) struct Replay<'a> {
     policy: &'a Policy,
-    pub network: Network,
+    pub network: PolicyNetwork,
     /// Each row's episode and its position there.
     pub places: Vec<(usize, usize)>,
     pub steps: Vec<&'a Step>,
@@ -38,7 +38,7 @@ pub(super) struct Replay<'a> {
 }
 
 /// One head on the rows where it had a real choice.
-pub(super) struct Choices {
+pub(super) struct HeadIndices {
     pub rows: Vec<usize>,
     /// Log-probabilities: [rows, choices].
     pub logs: Tensor,
@@ -82,7 +82,7 @@ impl<'a> Replay<'a> {
     }
 
     /// `None` if the head never had a choice; it is then not run, and gets no gradient.
-    pub fn choices(&self, head: usize) -> Option<Choices> {
+    pub fn choices(&self, head: usize) -> Option<HeadIndices> {
         let rows: Vec<usize> = (0..self.steps.len()).filter(|&row| self.steps[row].chose(head)).collect();
         if rows.is_empty() {
             return None;
@@ -100,7 +100,7 @@ impl<'a> Replay<'a> {
         let made = indices(steps().map(|step| usize::from(step.choices[head]))).unsqueeze(1);
         let negated_most = column(steps().map(|step| -(step.masks[head].count_ones() as f32).ln()));
         let entropy = (logs.exp() * &logs).sum_dim_intlist(1, false, None) / negated_most;
-        Some(Choices { log_probs: logs.gather(1, &made, false).squeeze_dim(1), logs, entropy, rows })
+        Some(HeadIndices { log_probs: logs.gather(1, &made, false).squeeze_dim(1), logs, entropy, rows })
     }
 
     /// Q(s, op) of the op that was taken: [rows].
@@ -112,7 +112,7 @@ impl<'a> Replay<'a> {
     /// The gradient of `loss`, flat.
     pub fn gradient(&self, loss: &Tensor) -> Result<Vec<f32>> {
         loss.f_backward()?;
-        let mut flat = vec![0.0; self.policy.layout.iter().map(super::policy::Entry::len).sum()];
+        let mut flat = vec![0.0; self.policy.layout.entries.iter().map(super::policy::Entry::len).sum()];
         let mut rest = &mut flat[..];
         for tensor in &self.network.tensors {
             let (part, gradient) = (rest.split_off_mut(..tensor.numel()).unwrap_or_default(), tensor.grad());

@@ -20,7 +20,7 @@ mod update;
 
 pub(crate) use actor::{Actor, Draw, Inputs};
 pub(crate) use diagnostics::{Anomaly, Report};
-pub(crate) use offline::{Agreement, Course, Losses, MINIBATCH_EPISODES, Method, agreement};
+pub(crate) use offline::{Agreement, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement};
 pub(crate) use policy::{HeadSpec, Policy, Spec};
 pub(crate) use rollout::{Episode, Estimate, PerHead, Step};
 pub(crate) use update::Learner;

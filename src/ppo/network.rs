@@ -7,6 +7,7 @@
 use tch::Tensor;
 
 use super::Spec;
+use super::policy::Layout;
 
 pub(super) const NORM_EPSILON: f64 = 1e-5;
 
@@ -33,29 +34,17 @@ pub(super) fn patterns<'a>(
     patterns
 }
 
-pub(super) struct Network {
-    /// In the order of [`Spec::layout`].
+pub(super) struct PolicyNetwork {
+    /// In the order of the layout.
     pub tensors: Vec<Tensor>,
-    /// Where each head's tensors start, then the critic's.
-    starts: Vec<usize>,
+    layout: Layout,
     ops: i64,
     leading_heads: usize,
 }
 
-const EMBEDDING: usize = 0;
-const ENCODER: usize = 1;
-const ENCODER_NORM: usize = 3;
-const LSTM: usize = 5;
-const LSTM_NORM: usize = 9;
-const FIRST_HEAD: usize = 11;
-
-impl Network {
-    pub fn new(spec: &Spec, tensors: Vec<Tensor>) -> Self {
-        let mut starts = vec![FIRST_HEAD];
-        for head in &spec.heads {
-            starts.push(starts[starts.len() - 1] + 2 * (head.hidden.len() + 1));
-        }
-        Self { tensors, starts, ops: spec.ops() as i64, leading_heads: spec.leading_heads }
+impl PolicyNetwork {
+    pub fn new(spec: &Spec, layout: Layout, tensors: Vec<Tensor>) -> Self {
+        Self { tensors, layout, ops: spec.ops() as i64, leading_heads: spec.leading_heads }
     }
 
     fn linear(&self, at: usize, x: &Tensor) -> Tensor {
@@ -74,19 +63,23 @@ impl Network {
 
     /// [.., observation] and [.., tokens] to [.., width]. Token -1 takes the embedding's last row.
     fn encode(&self, observations: &Tensor, tokens: &Tensor) -> Tensor {
-        let table = &self.tensors[EMBEDDING];
+        let table = &self.tensors[self.layout.embedding];
         let embedded =
             Tensor::embedding(table, &tokens.remainder(table.size()[0]), -1, false, false).flatten(-2, -1);
-        self.norm(ENCODER_NORM, &self.linear(ENCODER, &Tensor::cat(&[observations, &embedded], -1))).relu()
+        self.norm(
+            self.layout.encoder_norm,
+            &self.linear(self.layout.encoder, &Tensor::cat(&[observations, &embedded], -1)),
+        )
+        .relu()
     }
 
     /// Whole episodes from zeroed memory: [steps, episodes, ..] to the states, [steps x episodes, width].
     pub fn unroll(&self, observations: &Tensor, tokens: &Tensor) -> Tensor {
         let x = self.encode(observations, tokens);
         let start = x.narrow(0, 0, 1).zeros_like();
-        let weights: Vec<&Tensor> = self.tensors[LSTM..LSTM_NORM].iter().collect();
+        let weights: Vec<&Tensor> = self.tensors[self.layout.lstm..][..4].iter().collect();
         let (hidden, _, _) = x.lstm(&[&start, &start], &weights, true, 1, 0.0, true, false, false);
-        self.norm(LSTM_NORM, &hidden.flatten(0, 1))
+        self.norm(self.layout.lstm_norm, &hidden.flatten(0, 1))
     }
 
     /// [rows, choices], unmasked. `choices` has each row's action, of which only earlier heads count.
@@ -98,8 +91,8 @@ impl Network {
     ) -> Tensor {
         let patterns = patterns(states.size()[1] as usize, self.leading_heads, head, choices);
         let inputs = states + Tensor::from_slice(&patterns).view_as(states);
-        let (first, last) = (self.starts[head], self.starts[head + 1] - 2);
-        self.linear(last, &(first..last).step_by(2).fold(inputs, |x, at| self.linear(at, &x).relu()))
+        let layers = &self.layout.heads[head];
+        layers[1..].iter().fold(self.linear(layers[0], &inputs), |x, &at| self.linear(at, &x.relu()))
     }
 
     /// Q(s, op) of every op: [rows, ops]. A one-hot op only adds a column of the first layer, so
@@ -114,7 +107,7 @@ impl Network {
     }
 
     fn critic(&self, states: &Tensor, show_ops: impl Fn(Tensor, &Tensor) -> Tensor) -> Tensor {
-        let at = self.starts[self.starts.len() - 1];
+        let at = self.layout.critic;
         let parts = self.tensors[at].split_with_sizes([states.size()[1], self.ops], 1);
         let hidden = show_ops(states.linear(&parts[0], Some(&self.tensors[at + 1])), &parts[1]);
         self.linear(at + 2, &hidden.relu()).squeeze_dim(-1)

@@ -48,7 +48,7 @@ pub(crate) struct Losses {
 }
 
 /// What to learn from, and how.
-pub(crate) struct Course<'a> {
+pub(crate) struct OfflineTraining<'a> {
     /// At least one. Each one's end is terminal.
     pub episodes: &'a [Episode],
     pub method: Method,
@@ -57,7 +57,7 @@ pub(crate) struct Course<'a> {
     pub stop: &'a Stop,
 }
 
-impl Course<'_> {
+impl OfflineTraining<'_> {
     /// Trains at a rate that falls linearly to 0, from the update after those that `losses` has, and adds
     /// to those. An update is all or nothing, and `watch` hears of each.
     pub fn teach(

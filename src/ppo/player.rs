@@ -1,8 +1,6 @@
-//! [`Network`](super::network::Network)'s forward pass for one step, without libtorch.
+//! [`PolicyNetwork`](super::network::PolicyNetwork)'s forward pass for one step, without libtorch.
 //!
 //! A step is some hundred operations on a few rows, and libtorch's cost per call would be most of it.
-
-use std::collections::HashMap;
 
 use super::Policy;
 use super::dense::Dense;
@@ -32,31 +30,21 @@ pub(super) struct Player {
 impl Player {
     pub fn new(policy: &Policy, episodes: usize) -> Result<Self> {
         let (spec, values) = (&policy.spec, read_back(&policy.values())?);
-        let tensors: HashMap<&str, &[f32]> =
-            policy.split(&values).map(|(entry, values)| (&*entry.name, values)).collect();
-        let pair = |name: &str, suffix: &str| {
-            ["weight", "bias"].map(|part| tensors[&*format!("{name}.{part}{suffix}")])
-        };
-        let dense = |[weight, bias]: [&[f32]; 2]| Dense::new(weight, bias);
-        let mlp = |name: &str, hidden: usize| {
-            (0..=hidden).map(|index| dense(pair(&format!("{name}.{index}"), ""))).collect()
-        };
-        let norm = |name: &str| Norm(pair(name, "").map(<[f32]>::to_vec));
-        let [weight, bias] = pair("critic.0", "");
+        let (layout, tensors): (_, Vec<&[f32]>) =
+            (&policy.layout, policy.split(&values).map(|(_, values)| values).collect());
+        let dense = |at: usize| Dense::new(tensors[at], tensors[at + 1]);
+        let norm = |at: usize| Norm([tensors[at].to_vec(), tensors[at + 1].to_vec()]);
+        let (weight, bias) = (tensors[layout.critic], tensors[layout.critic + 1]);
         let rows = || weight.chunks_exact(spec.width + spec.ops());
         let of_states: Vec<f32> = rows().flat_map(|row| &row[..spec.width]).copied().collect();
         Ok(Self {
-            embedding: tensors["embedding.weight"].chunks(spec.embedding).map(<[f32]>::to_vec).collect(),
-            encoder: dense(pair("encoder", "")),
-            encoder_norm: norm("encoder_norm"),
-            lstm: ["_ih", "_hh"].map(|side| dense(pair("lstm", side))),
-            lstm_norm: norm("lstm_norm"),
-            heads: spec
-                .heads
-                .iter()
-                .map(|head| mlp(&format!("heads.{}", head.name), head.hidden.len()))
-                .collect(),
-            critic: [Dense::new(&of_states, bias), dense(pair("critic.1", ""))],
+            embedding: tensors[layout.embedding].chunks(spec.embedding).map(<[f32]>::to_vec).collect(),
+            encoder: dense(layout.encoder),
+            encoder_norm: norm(layout.encoder_norm),
+            lstm: [layout.lstm, layout.lstm + 1].map(|at| Dense::new(tensors[at], tensors[at + 2])),
+            lstm_norm: norm(layout.lstm_norm),
+            heads: layout.heads.iter().map(|layers| layers.iter().copied().map(dense).collect()).collect(),
+            critic: [Dense::new(&of_states, bias), dense(layout.critic + 2)],
             op_columns: (0..spec.ops()).map(|op| rows().map(|row| row[spec.width + op]).collect()).collect(),
             hidden: vec![0.0; episodes * spec.width],
             cell: vec![0.0; episodes * spec.width],

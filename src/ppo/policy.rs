@@ -1,12 +1,14 @@
 //! A policy's shape, its parameters and its normaliser.
 
+use std::num::NonZeroU16;
 use std::sync::{Mutex, PoisonError};
 
 use rand::RngExt;
 use rand_distr::StandardNormal;
+use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
-use super::network::Network;
+use super::network::PolicyNetwork;
 use super::normalizer::Normalizer;
 use crate::error::Result;
 use crate::random::Stream;
@@ -36,6 +38,17 @@ pub(crate) struct Spec {
     pub heads: Vec<HeadSpec>,
     /// How many of the first heads have their choices shown to the heads after them.
     pub leading_heads: usize,
+}
+
+/// The sizes inside a policy, which it stores. Those of its inputs and choices are the scene's.
+#[derive(Serialize, Deserialize)]
+enum Architecture {
+    Flat {
+        embedding: NonZeroU16,
+        width: NonZeroU16,
+        critic_hidden: NonZeroU16,
+        heads_hidden: Vec<Vec<NonZeroU16>>,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -80,9 +93,23 @@ impl Entry {
     }
 }
 
+/// Every tensor, and where each part's start among them. A layer has its weight, then its bias.
+#[derive(Debug, Clone)]
+pub(super) struct Layout {
+    pub entries: Vec<Entry>,
+    pub embedding: usize,
+    pub encoder: usize,
+    pub encoder_norm: usize,
+    /// The weights of the input and of the hidden state, then their biases.
+    pub lstm: usize,
+    pub lstm_norm: usize,
+    /// For each head, its layers.
+    pub heads: Vec<Vec<usize>>,
+    pub critic: usize,
+}
+
 impl Spec {
-    /// Every tensor, in the order that [`Network::new`] takes them.
-    pub(super) fn layout(&self) -> Vec<Entry> {
+    pub(super) fn layout(&self) -> Layout {
         let entry =
             |name: &str, shape: &[usize], init| Entry { name: name.to_owned(), shape: shape.to_vec(), init };
         let layer = |name: &str, inputs: usize, outputs: usize, gain: f64| {
@@ -102,32 +129,66 @@ impl Spec {
                 .map(|(part, value)| entry(&format!("{name}.{part}"), &[width], Init::Constant(value)))
         };
 
-        let mut layout =
-            vec![entry("embedding.weight", &[self.vocabulary + 1, self.embedding], Init::Normal(0.02))];
-        layout.extend(layer(
-            "encoder",
-            self.observation + self.tokens * self.embedding,
-            width,
-            std::f64::consts::SQRT_2,
-        ));
-        layout.extend(norm("encoder_norm"));
-        layout.extend(
-            ["ih", "hh"].map(|side| {
-                entry(&format!("lstm.weight_{side}"), &[4 * width, width], Init::Orthogonal(1.0))
-            }),
-        );
-        layout.push(entry("lstm.bias_ih", &[4 * width], Init::ForgetBias));
-        layout.push(entry("lstm.bias_hh", &[4 * width], Init::Constant(0.0)));
-        layout.extend(norm("lstm_norm"));
-        for head in &self.heads {
-            layout.extend(mlp(
+        let mut entries = Vec::new();
+        let mut add = |part: &[Entry]| {
+            entries.extend_from_slice(part);
+            entries.len() - part.len()
+        };
+        let inputs = self.observation + self.tokens * self.embedding;
+        let [of_input, of_hidden] = ["ih", "hh"]
+            .map(|side| entry(&format!("lstm.weight_{side}"), &[4 * width, width], Init::Orthogonal(1.0)));
+        let lstm = [
+            of_input,
+            of_hidden,
+            entry("lstm.bias_ih", &[4 * width], Init::ForgetBias),
+            entry("lstm.bias_hh", &[4 * width], Init::Constant(0.0)),
+        ];
+        let head = |head: &HeadSpec| {
+            mlp(
                 &format!("heads.{}", head.name),
                 &[&[width], &head.hidden[..], &[head.choices]].concat(),
                 0.01,
-            ));
+            )
+        };
+        Layout {
+            embedding: add(&[entry(
+                "embedding.weight",
+                &[self.vocabulary + 1, self.embedding],
+                Init::Normal(0.02),
+            )]),
+            encoder: add(&layer("encoder", inputs, width, std::f64::consts::SQRT_2)),
+            encoder_norm: add(&norm("encoder_norm")),
+            lstm: add(&lstm),
+            lstm_norm: add(&norm("lstm_norm")),
+            heads: self.heads.iter().map(|spec| head(spec).chunks(2).map(&mut add).collect()).collect(),
+            critic: add(&mlp("critic", &[width + self.ops(), self.critic_hidden, 1], 1.0)),
+            entries,
         }
-        layout.extend(mlp("critic", &[width + self.ops(), self.critic_hidden, 1], 1.0));
-        layout
+    }
+
+    fn architecture(&self) -> Architecture {
+        let size = |&size: &usize| NonZeroU16::new(size as u16).unwrap_or(NonZeroU16::MAX);
+        Architecture::Flat {
+            embedding: size(&self.embedding),
+            width: size(&self.width),
+            critic_hidden: size(&self.critic_hidden),
+            heads_hidden: self.heads.iter().map(|head| head.hidden.iter().map(size).collect()).collect(),
+        }
+    }
+
+    /// With the inner sizes that `archive` stores, if it stores any.
+    fn with_stored_sizes(mut self, archive: &Archive) -> Result<Self, String> {
+        if let Some(Architecture::Flat { embedding, width, critic_hidden, heads_hidden }) =
+            archive.optional_field("architecture")?
+        {
+            let size = |size: NonZeroU16| usize::from(size.get());
+            [self.embedding, self.width, self.critic_hidden] = [embedding, width, critic_hidden].map(size);
+            self.heads
+                .iter_mut()
+                .zip(heads_hidden)
+                .for_each(|(head, hidden)| head.hidden = hidden.into_iter().map(size).collect());
+        }
+        Ok(self)
     }
 
     pub fn ops(&self) -> usize {
@@ -135,7 +196,7 @@ impl Spec {
     }
 
     pub fn parameters(&self) -> usize {
-        self.layout().iter().map(Entry::len).sum()
+        self.layout().entries.iter().map(Entry::len).sum()
     }
 }
 
@@ -143,7 +204,7 @@ impl Spec {
 #[derive(Debug)]
 pub(crate) struct Policy {
     pub spec: Spec,
-    pub(super) layout: Vec<Entry>,
+    pub(super) layout: Layout,
     /// Flat. Locked only to take a handle: a tensor may be sent to a thread, but not shared.
     values: Mutex<Tensor>,
     pub(super) normalizer: Normalizer,
@@ -152,7 +213,8 @@ pub(crate) struct Policy {
 impl Policy {
     pub fn new(spec: Spec, mut stream: Stream) -> Result<Self> {
         tensor::enter_cpu();
-        let values = spec.layout().iter().map(|entry| entry.draw(&mut stream)).collect::<Result<Vec<_>>>()?;
+        let values =
+            spec.layout().entries.iter().map(|entry| entry.draw(&mut stream)).collect::<Result<Vec<_>>>()?;
         Ok(Self::assemble(Normalizer::new(spec.observation), spec, &values.concat()))
     }
 
@@ -167,23 +229,32 @@ impl Policy {
 
     /// The network, sharing the parameters. Its tensors are leaves of its own, so that threads can
     /// differentiate side by side.
-    pub(super) fn network(&self) -> Network {
+    pub(super) fn network(&self) -> PolicyNetwork {
         tensor::enter_cpu();
-        let lengths: Vec<i64> = self.layout.iter().map(|entry| entry.len() as i64).collect();
+        let lengths: Vec<i64> = self.layout.entries.iter().map(|entry| entry.len() as i64).collect();
         let shaped = |(flat, entry): (Tensor, &Entry)| {
             flat.view(&entry.shape.iter().map(|&size| size as i64).collect::<Vec<_>>()[..])
                 .detach()
                 .set_requires_grad(true)
         };
-        Network::new(
+        PolicyNetwork::new(
             &self.spec,
-            self.values().split_with_sizes(lengths, 0).into_iter().zip(&self.layout).map(shaped).collect(),
+            self.layout.clone(),
+            self.values()
+                .split_with_sizes(lengths, 0)
+                .into_iter()
+                .zip(&self.layout.entries)
+                .map(shaped)
+                .collect(),
         )
     }
 
     /// Cuts a copy of the parameters into tensors.
     pub(super) fn split<'a>(&self, mut values: &'a [f32]) -> impl Iterator<Item = (&Entry, &'a [f32])> {
-        self.layout.iter().map(move |entry| (entry, values.split_off(..entry.len()).unwrap_or_default()))
+        self.layout
+            .entries
+            .iter()
+            .map(move |entry| (entry, values.split_off(..entry.len()).unwrap_or_default()))
     }
 
     pub fn save(&self, archive: &mut Archive) -> Result<()> {
@@ -191,7 +262,34 @@ impl Policy {
             archive.put(&entry.name, &entry.shape, values);
         }
         archive.put_field("normalizer", &self.normalizer);
+        archive.put_field("architecture", &self.spec.architecture());
         Ok(())
+    }
+
+    /// For another vocabulary, which `head` chooses from. `rows` has each new token's old index; one
+    /// without gets the mean of the old ones' weights.
+    pub fn with_vocabulary(self, head: usize, rows: &[Option<usize>]) -> Result<Self> {
+        let (mut spec, old) = (self.spec.clone(), self.spec.vocabulary);
+        (spec.vocabulary, spec.heads[head].choices) = (rows.len(), rows.len());
+        let last_layer = self.layout.heads[head][spec.heads[head].hidden.len()];
+        let mut values = Vec::new();
+        for (index, (entry, stored)) in self.split(&tensor::read_back(&self.values())?).enumerate() {
+            let mut rest = stored;
+            if [self.layout.embedding, last_layer, last_layer + 1].contains(&index) {
+                let width = entry.len() / entry.shape[0];
+                let at = |row: usize, column: usize| stored[row * width + column];
+                let mean = |column: usize| (0..old).map(|row| at(row, column)).sum::<f32>() / old as f32;
+                for row in rows {
+                    values.extend(
+                        (0..width).map(|column| row.map_or_else(|| mean(column), |row| at(row, column))),
+                    );
+                }
+                // The embedding has a last row for no token.
+                rest = &stored[old * width..];
+            }
+            values.extend_from_slice(rest);
+        }
+        Ok(Self::assemble(self.normalizer, spec, &values))
     }
 
     pub fn checksum(&self) -> Result<String> {
@@ -200,8 +298,10 @@ impl Policy {
     }
 
     pub fn load(spec: Spec, archive: &Archive) -> Result<Self, String> {
+        let spec = spec.with_stored_sizes(archive)?;
         let values = spec
             .layout()
+            .entries
             .iter()
             .map(|entry| archive.tensor::<f32>(&entry.name, &entry.shape))
             .collect::<Result<Vec<_>, _>>()?;

@@ -47,7 +47,7 @@ pub(crate) struct Episode {
 
 /// What one step is learnt from.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Target {
+pub(super) struct StepTarget {
     /// The lambda-return G.
     pub value: f32,
     pub op_advantage: f32,
@@ -56,7 +56,7 @@ pub(super) struct Target {
 }
 
 /// The targets of each step of each episode, with advantages standardised over all of them.
-pub(super) fn targets(episodes: &[Episode], settings: &Ppo) -> Vec<Vec<Target>> {
+pub(super) fn targets(episodes: &[Episode], settings: &Ppo) -> Vec<Vec<StepTarget>> {
     let mut targets: Vec<_> = episodes.iter().map(|episode| raw_targets(episode, settings)).collect();
     if settings.peer_baseline {
         subtract_peers(&mut targets);
@@ -71,9 +71,9 @@ pub(super) fn targets(episodes: &[Episode], settings: &Ppo) -> Vec<Vec<Target>> 
 }
 
 /// Leaves each episode out of its own baseline, which keeps the gradient unbiased.
-fn subtract_peers(targets: &mut [Vec<Target>]) {
+fn subtract_peers(targets: &mut [Vec<StepTarget>]) {
     for step in 0..targets.iter().map(Vec::len).max().unwrap_or(0) {
-        let mut peers: Vec<&mut Target> =
+        let mut peers: Vec<&mut StepTarget> =
             targets.iter_mut().filter_map(|episode| episode.get_mut(step)).collect();
         let (total, others) =
             (peers.iter().map(|target| target.advantage).sum::<f32>(), (peers.len() - 1).max(1) as f32);
@@ -85,9 +85,9 @@ fn subtract_peers(targets: &mut [Vec<Target>]) {
     }
 }
 
-pub(super) fn raw_targets(episode: &Episode, settings: &Ppo) -> Vec<Target> {
+pub(super) fn raw_targets(episode: &Episode, settings: &Ppo) -> Vec<StepTarget> {
     let (gamma, lambda) = (settings.gamma as f32, settings.lambda as f32);
-    let mut targets = vec![Target::default(); episode.steps.len()];
+    let mut targets = vec![StepTarget::default(); episode.steps.len()];
     let mut ahead = episode.bootstrap;
     for (target, Step { estimate, reward, .. }) in targets.iter_mut().zip(&episode.steps).rev() {
         let value = reward + gamma * ahead;
@@ -95,7 +95,7 @@ pub(super) fn raw_targets(episode: &Episode, settings: &Ppo) -> Vec<Target> {
             OpBaseline::Expected => estimate.expected_value,
             OpBaseline::Sampled => estimate.value,
         };
-        *target = Target { value, op_advantage: value - baseline, advantage: value - estimate.value };
+        *target = StepTarget { value, op_advantage: value - baseline, advantage: value - estimate.value };
         ahead = (1.0 - lambda) * estimate.value + lambda * value;
     }
     targets

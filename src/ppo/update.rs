@@ -7,7 +7,7 @@ use tch::Tensor;
 use super::adam::{Adam, Gradient};
 use super::batch::{Replay, column, even_parts, numbers, shards};
 use super::diagnostics::{Measures, Sample, Watch};
-use super::rollout::{Target, moments, targets};
+use super::rollout::{StepTarget, moments, targets};
 use super::{Anomaly, Episode, Policy, Report, Spec};
 use crate::error::Result;
 use crate::random::Stream;
@@ -81,7 +81,10 @@ impl Learner {
             stop,
         };
         let mut order: Vec<usize> = (0..episodes.len()).collect();
-        let (mut measured, mut steps, mut finite, mut grad_norms) = (Vec::new(), 0, true, Default::default());
+        let mut measured = Vec::new();
+        let mut steps = 0;
+        let mut finite = true;
+        let mut grad_norms = Default::default();
         'passes: for _ in 0..settings.passes {
             order.shuffle(&mut stream);
             for minibatch in even_parts(&order, settings.minibatches) {
@@ -97,7 +100,7 @@ impl Learner {
                             squared_norm(rest.split_off(..entry.len()).unwrap_or_default()).sqrt(),
                         )
                     };
-                    grad_norms = self.policy.layout.iter().map(norm).collect();
+                    grad_norms = self.policy.layout.entries.iter().map(norm).collect();
                 }
                 if !finite || too_far {
                     break 'passes;
@@ -125,10 +128,10 @@ impl Learner {
     }
 
     pub fn load(spec: Spec, archive: &Archive) -> Result<Self, String> {
-        let adam = Adam::load(spec.parameters(), archive)?;
+        let policy = Policy::load(spec, archive)?;
         Ok(Self {
-            policy: Policy::load(spec, archive)?,
-            adam,
+            adam: Adam::load(policy.spec.parameters(), archive)?,
+            policy,
             updates: archive.field("updates")?,
             watch: archive.field("watch")?,
         })
@@ -138,7 +141,7 @@ impl Learner {
 /// The loss on one round's episodes.
 pub(super) struct Objective<'a> {
     pub episodes: &'a [Episode],
-    pub targets: Vec<Vec<Target>>,
+    pub targets: Vec<Vec<StepTarget>>,
     pub settings: &'a Ppo,
     pub entropy_weight: f64,
     pub stop: &'a Stop,

@@ -10,6 +10,7 @@ use super::Summary;
 use super::logs::Lengths;
 use crate::control::policy_spec;
 use crate::error::{Error, Result};
+use crate::lifecycle::ActionSpace;
 use crate::ppo::Learner;
 use crate::scene::{ControllerKind, Scene};
 use crate::tensor::{Archive, Format};
@@ -58,7 +59,7 @@ impl Checkpoints {
             let archive = Archive::read(path, FORMAT)?;
             let learns = scene.controller == ControllerKind::Ppo;
             let learner =
-                learns.then(|| Learner::load(policy_spec(scene.slots.len()), &archive)).transpose()?;
+                learns.then(|| Learner::load(policy_spec(ActionSpace::of(scene)), &archive)).transpose()?;
             Ok::<_, String>((archive.field("position")?, learner))
         };
         let files = self.list()?;

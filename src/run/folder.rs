@@ -13,6 +13,9 @@ use crate::notes;
 use crate::scene::Scene;
 use crate::tensor::write_atomically;
 
+pub(crate) const REPORT: &str = "report.html";
+/// In every report's footer.
+pub(crate) const REPORT_MARK: &str = "<footer>Written by esper-sim";
 pub(crate) const SCENE: &str = "scene.ron";
 pub(crate) const RECORDINGS: &str = "recordings";
 const LOCK: &str = ".lock";
@@ -169,11 +172,16 @@ pub(crate) fn refuse_other_scene(folder: &Path, stored: &Scene, wanted: &Scene) 
 pub(crate) fn refuse_other_data(folder: &Path, then: &str, now: &str) -> Result<()> {
     if then != now {
         refuse!(
-            "{}: this run began on other data (hash {then}, now {now}); restore the data or choose another --out",
+            "{}: this run began on other data, or another Onnx host (hash {then}, now {now}); restore that or choose another --out",
             folder.display()
         );
     }
     Ok(())
+}
+
+/// Refuses a folder whose report is not ours, before any work that would end in one.
+pub(crate) fn check_report(folder: &Path) -> Result<()> {
+    refuse_foreign(&folder.join(REPORT), REPORT_MARK)
 }
 
 /// Refuses to replace the file at `path` unless it holds `mark`, as ours do.

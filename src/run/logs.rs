@@ -93,6 +93,26 @@ struct EventLine<'a> {
     event: &'a Event,
 }
 
+/// An event as it is, or with the scene's name for its blueprint.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum NamedLine<'a> {
+    Plain(EventLine<'a>),
+    Renamed(serde_json::Value),
+}
+
+impl<'a> NamedLine<'a> {
+    fn new(event: &'a Event) -> Self {
+        let line = EventLine { format: FORMAT, event };
+        let Some(name) = &event.custom_blueprint else { return Self::Plain(line) };
+        // Through text, which keeps a float32's short digits.
+        let text = serde_json::to_string(&line).unwrap_or_default();
+        let mut fields: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+        fields["blueprint"] = name.as_str().into();
+        Self::Renamed(fields)
+    }
+}
+
 impl Logs {
     pub fn open(folder: &Path, lengths: Lengths) -> Result<Self> {
         let mut logs = Self {
@@ -117,7 +137,7 @@ impl Logs {
     }
 
     pub fn write_events(&mut self, events: &[Event]) -> Result<()> {
-        self.events.append_lines(events.iter().map(|event| EventLine { format: FORMAT, event }))
+        self.events.append_lines(events.iter().map(NamedLine::new))
     }
 
     pub fn finish_round(&mut self, metrics: &Metrics) -> Result<()> {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::FORMAT;
 use crate::error::Result;
 use crate::ppo::Report;
-use crate::scene::{Blueprint, Scene};
+use crate::scene::Scene;
 use crate::sim::{EpochSet, Fates, Outcome, Simulation};
 
 /// Figures of episodes are means over the round. All but `time` repeat exactly.
@@ -33,7 +33,7 @@ pub(crate) struct Metrics {
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct SeedCount {
     slot: usize,
-    blueprint: Blueprint,
+    blueprint: String,
     #[serde(flatten)]
     fates: Fates,
 }
@@ -65,6 +65,7 @@ impl Metrics {
             .map(|(set, (now, before))| (format!("{set:?}"), now - before));
         let (round, steps, (fates, rollbacks)) =
             (simulation.clock().round, scene.envs * scene.epochs, simulation.census());
+        let menu = &simulation.task().catalog.menu;
         Ok(Self {
             format: FORMAT,
             round,
@@ -78,7 +79,11 @@ impl Metrics {
             update: simulation.update().cloned(),
             seeds: fates
                 .iter()
-                .map(|(&(slot, blueprint), &fates)| SeedCount { slot, blueprint, fates })
+                .map(|(&(slot, blueprint), &fates)| SeedCount {
+                    slot,
+                    blueprint: menu.name(blueprint).to_owned(),
+                    fates,
+                })
                 .collect(),
             time: Time {
                 seconds: took.as_secs_f64(),

@@ -15,16 +15,21 @@ use std::time::Instant;
 pub(crate) use self::cadence::Cadence;
 use self::checkpoint::{Checkpoints, Position};
 pub(crate) use self::folder::{
-    Folder, RECORDINGS, SCENE, refuse_foreign, refuse_other_data, refuse_other_scene, stored_scene,
+    Folder, RECORDINGS, REPORT, REPORT_MARK, SCENE, check_report, refuse_foreign, refuse_other_data,
+    refuse_other_scene, stored_scene,
 };
 pub(crate) use self::json::{read_json, write_json};
 pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::Metrics;
 pub(crate) use self::summary::{Command, SUMMARY, Status, Summary};
-use crate::control::{POLICY, Trainee, controller_for, save_policy, save_recording};
+use crate::control::{
+    POLICY, SharedLearner, Trainee, controller_for, load_policy, save_policy, save_recording, starting_policy,
+};
 use crate::error::{Error, Result, refuse};
-use crate::scene::Scene;
-use crate::sim::{Options, Simulation};
+use crate::ppo::Learner;
+use crate::scene::{ControllerKind, Scene};
+use crate::sim::Simulation;
+use crate::task::Options;
 
 /// The version of `summary.json`, `metrics.jsonl` and `events.jsonl`.
 pub(crate) const FORMAT: u32 = 1;
@@ -82,10 +87,10 @@ pub(crate) fn train(
     }
     // Before the data, which may be slow, but without creating anything for a run that cannot start.
     let early = out.exists().then(|| Folder::claim(out, scene, Command::Train)).transpose()?;
-    let mut trainer = options.trainer(scene)?;
+    let mut task = options.task(scene)?;
     let folder = early.map_or_else(|| Folder::claim(out, scene, Command::Train), Ok)?;
     let checkpoints = Checkpoints::in_folder(out);
-    let fresh = Summary::new(Command::Train, scene, &trainer);
+    let fresh = Summary::new(Command::Train, scene, &task);
     let (position, learner) = checkpoints
         .latest(scene)?
         .unwrap_or((Position { summary: fresh.clone(), logs: Default::default() }, None));
@@ -99,7 +104,7 @@ pub(crate) fn train(
         );
     }
     if position.summary.kernels == fresh.kernels {
-        trainer.cohort = position.summary.cohort;
+        task.trainer.cohorts.size = position.summary.cohort;
     } else {
         tracing::warn!(
             "this run began on {} kernels and goes on with {}, which round differently",
@@ -107,15 +112,22 @@ pub(crate) fn train(
             fresh.kernels
         );
     }
-    let summary = Summary { cohort: trainer.cohort, ..fresh.carrying_on(position.summary) };
-    let controller =
-        learner.map_or_else(|| controller_for(scene), |learner| Ok(Box::new(Trainee::new(learner)) as _))?;
-    let mut simulation = Simulation::assemble(scene.clone(), trainer, controller);
+    let summary = Summary { cohort: task.trainer.cohorts.size, ..fresh.carrying_on(position.summary) };
+    let learner = match learner {
+        None if scene.controller == ControllerKind::Ppo => Some(Learner::new(starting_policy(scene)?)),
+        restored => restored,
+    };
+    let learner = learner.map(SharedLearner::new);
+    let controller = learner
+        .clone()
+        .map_or_else(|| controller_for(scene), |learner| Ok(Box::new(Trainee::new(learner)) as _))?;
+    let mut simulation = Simulation::assemble(scene.clone(), task, controller);
     simulation.skip_to(summary.rounds_done + 1, false);
 
     folder.begin(scene, &summary)?;
     let logs = Logs::open(out, position.logs)?;
-    let mut run = Run { folder, checkpoints, logs, simulation, summary };
+    let mut run =
+        Run { folder, checkpoints, logs, simulation, learner, rounds_at_start: summary.rounds_done, summary };
     watcher.started(&run.simulation, &run.summary);
     let result = run.play(scene, watcher);
     run.summary.conclude(&result);
@@ -128,6 +140,8 @@ struct Run {
     checkpoints: Checkpoints,
     logs: Logs,
     simulation: Simulation,
+    learner: Option<SharedLearner>,
+    rounds_at_start: usize,
     /// As of the last finished round.
     summary: Summary,
 }
@@ -141,7 +155,7 @@ impl Run {
             if let Err(error) = self.simulation.run_epoch() {
                 // An update is all or nothing, so the learner is still as the last round left it.
                 self.logs.drop_unfinished_round()?;
-                return self.save().and(Err(error));
+                return self.save(scene).and(Err(error));
             }
             self.logs.write_events(self.simulation.events())?;
             watcher.epoch_ended(&self.simulation);
@@ -156,9 +170,9 @@ impl Run {
             self.logs.finish_round(&metrics)?;
             self.summary.add_round(&metrics);
             watcher.round_ended(&metrics);
-            cadence.save_if_due(|| self.save())?;
+            cadence.save_if_due(|| self.save(scene))?;
         }
-        self.save()
+        self.save(scene)
     }
 
     /// A round that is played again after a stop replaces its file with the same episodes.
@@ -170,14 +184,26 @@ impl Run {
     }
 
     /// Makes the finished rounds safe. The logs reach the disk before the checkpoint that counts on them.
-    fn save(&mut self) -> Result<(), Error> {
+    fn save(&mut self, scene: &Scene) -> Result<(), Error> {
         if self.summary.rounds_done == 0 {
             return Ok(());
         }
-        let learner = self.simulation.learner();
-        self.checkpoints
-            .write(&Position { summary: self.summary.clone(), logs: self.logs.sync()? }, learner)?;
-        learner.map_or(Ok(()), |learner| save_policy(&learner.policy, &self.folder.path.join(POLICY)))?;
+        let learner = self.learner.as_ref().map(SharedLearner::read);
+        self.checkpoints.write(
+            &Position { summary: self.summary.clone(), logs: self.logs.sync()? },
+            learner.as_deref(),
+        )?;
+        if let Some(learner) = learner {
+            let path = self.folder.path.join(POLICY);
+            // A file that an older version wrote stays as it is until the policy changes.
+            let is_stored = || {
+                load_policy(&path, scene)
+                    .and_then(|stored| Ok(stored.checksum()? == learner.policy.checksum()?))
+            };
+            if self.summary.rounds_done > self.rounds_at_start || !is_stored().unwrap_or(false) {
+                save_policy(&learner.policy, scene, &path)?;
+            }
+        }
         self.folder.write_summary(&self.summary)
     }
 }

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{FORMAT, Metrics, read_json};
 use crate::control::{observation_size, policy_spec};
 use crate::error::{Error, Result};
-use crate::host::Trainer;
+use crate::lifecycle::ActionSpace;
 use crate::scene::{ControllerKind, Scene};
+use crate::task::Task;
 use crate::tensor::Libtorch;
 
 pub(crate) const SUMMARY: &str = "summary.json";
@@ -51,6 +52,12 @@ pub(crate) struct Summary {
     pub val_score: Option<f32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test_accuracy: Option<f32>,
+    /// Of the network that `grow` exported, seeds included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<usize>,
+    /// In its forward pass on one example.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub multiply_adds: Option<usize>,
     pub observation_size: usize,
     /// 0 for a controller that has no policy.
     pub policy_parameters: usize,
@@ -68,7 +75,7 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
-    pub fn new(command: Command, scene: &Scene, trainer: &Trainer) -> Self {
+    pub fn new(command: Command, scene: &Scene, task: &Task) -> Self {
         let slots = scene.slots.len();
         Self {
             format: FORMAT,
@@ -83,21 +90,23 @@ impl Summary {
             val_accuracy: None,
             val_score: None,
             test_accuracy: None,
+            parameters: None,
+            multiply_adds: None,
             observation_size: observation_size(slots),
             policy_parameters: if scene.controller == ControllerKind::Ppo {
-                policy_spec(slots).parameters()
+                policy_spec(ActionSpace::of(scene)).parameters()
             } else {
                 0
             },
-            host_parameters: trainer.catalog.host.parameters(),
+            host_parameters: task.catalog.host.parameters(),
             systems: BTreeMap::new(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             libtorch: Libtorch::loaded().version,
-            devices: trainer.devices.names(),
-            kernels: trainer.kernels().to_owned(),
-            cohort: trainer.cohort,
-            data_hash: trainer.data.hash(),
-            classes: trainer.data.classes.clone(),
+            devices: task.trainer.devices.names(),
+            kernels: task.trainer.kernels().to_owned(),
+            cohort: task.trainer.cohorts.size,
+            data_hash: task.data.hash(),
+            classes: task.data.classes.clone(),
             slots: scene.slot_names(),
         }
     }

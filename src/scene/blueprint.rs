@@ -1,28 +1,80 @@
-//! The names of the blueprints. `host::blueprints` says what each computes.
+//! The names of the blueprints, and those that a scene offers. `network::blueprints` says what each computes.
 
 use serde::{Deserialize, Serialize};
 
-use super::HostKind::{self, Cnn, Transformer};
+use super::HostKind::{self, Cnn, Mlp, Transformer};
+use super::Scene;
+use super::layers::Entry;
 
-/// Declares the enum, its fixed order and the hosts that each variant fits, from one table.
+/// Declares the enum, its fixed order, the hosts that get each variant by default, and its written forms.
 macro_rules! blueprints {
-    ($($(#[$doc:meta])* $name:ident: $kinds:expr,)*) => {
+    ($($(#[$doc:meta])* $name:ident: $kinds:expr,)* ; $($custom:ident)*) => {
         /// The design of a seed: a residual `f(x)` of x's shape. GN is GroupNorm with one group.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Blueprint {
             $($(#[$doc])* $name,)*
+            $(
+                /// One that the scene defines, counted in the order of its `blueprints`.
+                $custom,
+            )*
         }
 
         impl Blueprint {
-            /// Every blueprint, at its index in observations and in the policy's head.
+            /// Every built-in blueprint, at its index in observations and in the policy's head. Those that a
+            /// scene defines follow them.
             pub const ALL: &[Self] = &[$(Self::$name),*];
+            pub(super) const CUSTOM: &[Self] = &[$(Self::$custom),*];
 
-            pub(crate) fn fits(self, kind: HostKind) -> bool {
+            fn is_default_for(self, kind: HostKind) -> bool {
                 let kinds: &[HostKind] = match self {
                     $(Self::$name => &$kinds,)*
+                    $(Self::$custom)|* => &[],
                 };
                 kinds.contains(&kind)
+            }
+        }
+
+        /// An item of a scene's `blueprints`.
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(crate) enum Offer {
+            $($name,)*
+            Custom { name: String, layers: Vec<Entry> },
+        }
+
+        impl Offer {
+            pub(super) fn built_in(&self) -> Option<Blueprint> {
+                match self {
+                    $(Self::$name => Some(Blueprint::$name),)*
+                    Self::Custom { .. } => None,
+                }
+            }
+        }
+
+        /// A blueprint as a `Schedule` writes it.
+        #[derive(Serialize, Deserialize)]
+        enum Mention {
+            $($name,)*
+            $($custom,)*
+            Custom(String),
+        }
+
+        impl Mention {
+            fn new(blueprint: Blueprint, custom: Option<String>) -> Self {
+                match (blueprint, custom) {
+                    (Blueprint::Noop, Some(name)) => Self::Custom(name),
+                    $((Blueprint::$name, _) => Self::$name,)*
+                    $((Blueprint::$custom, _) => Self::$custom,)*
+                }
+            }
+
+            fn into_parts(self) -> (Blueprint, Option<String>) {
+                match self {
+                    $(Self::$name => (Blueprint::$name, None),)*
+                    $(Self::$custom => (Blueprint::$custom, None),)*
+                    Self::Custom(name) => (Blueprint::Noop, Some(name)),
+                }
             }
         }
     };
@@ -33,10 +85,10 @@ blueprints! {
     Noop: [],
     /// A 3x3 convolution, GN and ReLU.
     ConvLight: [Cnn],
-    /// Squeeze-and-excite on a CNN; causal self-attention on a transformer.
-    Attention: [Cnn, Transformer],
+    /// Squeeze-and-excite on images and vectors; causal self-attention on a transformer.
+    Attention: [Cnn, Transformer, Mlp],
     /// A learned step from x towards its normalised self.
-    Norm: [Cnn, Transformer],
+    Norm: [Cnn, Transformer, Mlp],
     /// A depthwise 3x3 convolution, a 1x1 convolution, GN and ReLU.
     Depthwise: [Cnn],
     /// Convolutions of 1x1, 3x3 and 1x1 through a narrower width, then GN.
@@ -46,20 +98,142 @@ blueprints! {
     /// Two `ConvLight` units in a row.
     ConvHeavy: [Cnn],
     /// A linear map of rank 8.
-    Lora: [Transformer],
+    Lora: [Transformer, Mlp],
     /// A linear map of rank 32.
     LoraLarge: [Transformer],
     /// A GELU MLP of twice the width.
-    MlpSmall: [Transformer],
+    MlpSmall: [Transformer, Mlp],
     /// A GELU MLP of four times the width.
-    Mlp: [Transformer],
+    Mlp: [Transformer, Mlp],
     /// Causal self-attention over a window of a quarter of the context.
     FlexAttention: [Transformer],
+    ;
+    Custom1 Custom2 Custom3 Custom4 Custom5 Custom6 Custom7 Custom8
+    Custom9 Custom10 Custom11 Custom12 Custom13 Custom14 Custom15 Custom16
 }
 
 impl Blueprint {
-    /// The blueprints that a host of this kind can grow, in index order.
-    pub(crate) fn offered(kind: HostKind) -> impl Iterator<Item = Self> + Clone {
-        Self::ALL.iter().copied().filter(move |blueprint| blueprint.fits(kind))
+    /// What a host of this kind can grow unless the scene says otherwise, in index order.
+    pub(crate) fn defaults(kind: HostKind) -> impl Iterator<Item = Self> + Clone {
+        Self::ALL.iter().copied().filter(move |blueprint| blueprint.is_default_for(kind))
+    }
+
+    /// Whether a scene may list it. One for vectors works on each pixel or token.
+    pub(super) fn fits(self, kind: HostKind) -> bool {
+        self.is_default_for(kind) || self.is_default_for(Mlp) || (self == Self::LoraLarge)
+    }
+
+    /// The one with this index in the policy's head.
+    pub(crate) fn at(index: usize) -> Self {
+        Self::ALL.get(index).copied().unwrap_or_else(|| Self::CUSTOM[index - Self::ALL.len()])
+    }
+}
+
+/// The blueprints of one scene.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Menu {
+    /// What a controller may grow, in index order.
+    pub offered: Vec<Blueprint>,
+    /// By index: every built-in one, offered or not, and then the scene's own.
+    pub names: Vec<String>,
+}
+
+impl Menu {
+    pub fn built_in_names() -> Vec<String> {
+        Blueprint::ALL.iter().map(|blueprint| format!("{blueprint:?}")).collect()
+    }
+
+    pub fn name(&self, blueprint: Blueprint) -> &str {
+        &self.names[blueprint as usize]
+    }
+
+    /// The scene's name for a blueprint that it defines.
+    pub fn custom_name(&self, blueprint: Blueprint) -> Option<&str> {
+        self.names
+            .get(blueprint as usize)
+            .filter(|_| blueprint as usize >= Blueprint::ALL.len())
+            .map(String::as_str)
+    }
+
+    pub fn find(&self, name: &str) -> Option<Blueprint> {
+        self.names.iter().position(|known| known == name).map(Blueprint::at)
+    }
+}
+
+impl Scene {
+    /// The blueprints that the scene defines, with their names and layers.
+    pub(crate) fn custom_blueprints(&self) -> impl Iterator<Item = (Blueprint, &str, &[Entry])> {
+        let defined = self.blueprints.iter().flatten().filter_map(|offer| match offer {
+            Offer::Custom { name, layers } => Some((&name[..], &layers[..])),
+            _ => None,
+        });
+        Blueprint::CUSTOM.iter().zip(defined).map(|(&blueprint, (name, layers))| (blueprint, name, layers))
+    }
+
+    pub(crate) fn menu(&self) -> Menu {
+        let mut offered: Vec<Blueprint> = match &self.blueprints {
+            Some(offers) => offers.iter().filter_map(Offer::built_in).collect(),
+            None => Blueprint::defaults(self.host_kind()).collect(),
+        };
+        offered.sort_unstable();
+        let mut names = Menu::built_in_names();
+        for (blueprint, name, _) in self.custom_blueprints() {
+            offered.push(blueprint);
+            names.push(name.to_owned());
+        }
+        Menu { offered, names }
+    }
+}
+
+/// One seed of a `Schedule`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "WrittenPlanting", into = "WrittenPlanting")]
+#[non_exhaustive]
+pub struct Planting {
+    /// The slot's name.
+    pub slot: String,
+    /// What to grow there. It is `Noop` where the scene names one of its own, as `Custom("name")`.
+    pub blueprint: Blueprint,
+    /// The first epoch in which it may germinate.
+    pub from_epoch: usize,
+    custom: Option<String>,
+}
+
+impl Planting {
+    /// Grows `blueprint` in `slot` as early as possible.
+    pub fn new(slot: impl Into<String>, blueprint: Blueprint) -> Self {
+        Self { slot: slot.into(), blueprint, from_epoch: 1, custom: None }
+    }
+
+    /// The name that it gives instead of a blueprint.
+    pub(super) fn custom_name(&self) -> Option<&str> {
+        self.custom.as_deref().filter(|_| self.blueprint == Blueprint::Noop)
+    }
+
+    /// What it grows.
+    pub(crate) fn blueprint_in(&self, menu: &Menu) -> Blueprint {
+        self.custom_name().and_then(|name| menu.find(name)).unwrap_or(self.blueprint)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Planting", deny_unknown_fields)]
+struct WrittenPlanting {
+    slot: String,
+    blueprint: Mention,
+    #[serde(default = "super::layers::size::<1>")]
+    from_epoch: usize,
+}
+
+impl From<WrittenPlanting> for Planting {
+    fn from(WrittenPlanting { slot, blueprint, from_epoch }: WrittenPlanting) -> Self {
+        let (blueprint, custom) = blueprint.into_parts();
+        Self { slot, blueprint, from_epoch, custom }
+    }
+}
+
+impl From<Planting> for WrittenPlanting {
+    fn from(Planting { slot, blueprint, from_epoch, custom }: Planting) -> Self {
+        Self { slot, blueprint: Mention::new(blueprint, custom), from_epoch }
     }
 }

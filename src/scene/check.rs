@@ -1,10 +1,11 @@
 //! The values that a scene may hold.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::data::READER;
 use super::spelling::unknown;
-use super::{Blueprint, ControllerKind, FORMAT, Host, SEED_HEADS, Scene, Source};
+use super::{Blueprint, ControllerKind, Entry, FORMAT, Host, LrSchedule, Menu, SEED_HEADS, Scene, Source};
 use crate::error::{Result, refuse};
 
 /// Slot masks are 64-bit words.
@@ -22,6 +23,16 @@ fn within(field: &str, value: usize, range: RangeInclusive<usize>) -> Result<()>
     Ok(())
 }
 
+fn repeated<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut seen = BTreeSet::new();
+    items.into_iter().find(|item| !seen.insert(item.clone()))
+}
+
+fn check_widths(widths: &[usize]) -> Result<()> {
+    within("the length of host.widths", widths.len(), 1..=64)?;
+    widths.iter().try_for_each(|&width| within("a width in host.widths", width, 1..=8_192))
+}
+
 impl Scene {
     /// Refuses any value that is impossible whatever the data, naming the field and what it allows.
     pub fn check(&self) -> Result<()> {
@@ -34,6 +45,8 @@ impl Scene {
             ("the number of slots", Some(self.slots.len()), 0..=MAX_SLOTS),
             ("counterfactual_every", Some(self.counterfactual_every), 1..=MAX_EPOCHS),
             ("data.validation", self.data.validation, 1..=MAX_COUNT),
+            ("data.size", self.data.size, 1..=1_024),
+            ("the length of data.classes", self.data.classes.as_ref().map(Vec::len), 2..=MAX_COUNT),
             ("data.reader", Some(self.data.reader as usize), 1..=READER as usize),
             // BatchNorm has no variance to learn from in a batch of one.
             ("training.batch_size", Some(training.batch_size), 2..=65_536),
@@ -47,9 +60,13 @@ impl Scene {
             value.map_or(Ok(()), |value| within(field, value, range))?;
         }
         self.check_reals(|value, range| range.contains(&value))?;
+        if training.lr_drops.is_some() && training.lr_schedule != LrSchedule::Step {
+            refuse!("training.lr_drops needs training.lr_schedule=Step; set that, or training.lr_drops=None");
+        }
         self.check_data()?;
         self.check_host()?;
         self.check_slots()?;
+        self.check_blueprints()?;
         self.check_schedule()
     }
 
@@ -60,7 +77,7 @@ impl Scene {
 
     fn check_reals(&self, allowed: impl Fn(f64, &RangeInclusive<f64>) -> bool) -> Result<()> {
         let (training, reward, ppo) = (&self.training, &self.reward, &self.ppo);
-        let reals = [
+        let mut reals = vec![
             ("training.lr", training.lr, TINY..=1e30),
             ("training.momentum", training.momentum, 0.0..=0.9999),
             ("training.weight_decay", training.weight_decay, 0.0..=1.0),
@@ -80,6 +97,14 @@ impl Scene {
             ("ppo.max_grad_norm", ppo.max_grad_norm, TINY..=1e30),
             ("ppo.target_kl", ppo.target_kl, TINY..=1e6),
         ];
+        let mut each = |field, values: &Option<Vec<f64>>, range: RangeInclusive<f64>| {
+            reals.extend(values.iter().flatten().map(|&value| (field, value, range.clone())));
+        };
+        each("a share in training.lr_drops", &training.lr_drops, TINY..=1.0);
+        if let Host::Onnx { mean, deviation, .. } = &self.host {
+            each("a value in host.mean", mean, -1e30..=1e30);
+            each("a value in host.deviation", deviation, TINY..=1e30);
+        }
         match reals.iter().find(|(_, value, range)| !allowed(*value, range)) {
             Some((field, value, range)) => {
                 refuse!("{field} is {value:?}; it must be from {:?} to {:?}", range.start(), range.end())
@@ -93,6 +118,24 @@ impl Scene {
         if let Source::ImageFolder { size, .. } = data.source {
             within("data.source.size", size, 1..=1_024)?;
         }
+        if matches!(&data.source, Source::Table { label, .. } if label.trim().is_empty()) {
+            refuse!(
+                r#"data.source: a table needs the name of its column of classes, as in Table("file.csv", "species")"#
+            );
+        }
+        let has_images = !matches!(data.source, Source::Text { .. } | Source::Table { .. });
+        if data.augment && !has_images {
+            refuse!("data.augment must be false for Text and Table; it shifts and flips images");
+        }
+        if data.size.is_some() && !has_images {
+            refuse!("data.size is only for images; leave it out");
+        }
+        if data.classes.is_some() && matches!(data.source, Source::Text { .. }) {
+            refuse!("data.classes is not for Text, whose classes are the 256 bytes");
+        }
+        if let Some(twice) = repeated(data.classes.iter().flatten()) {
+            refuse!("data.classes lists `{twice}` twice");
+        }
         if data.reader != READER && !data.source.has_readers() {
             refuse!("data.reader is only for ImageFolder and Idx; leave it out");
         }
@@ -105,18 +148,12 @@ impl Scene {
     }
 
     fn check_host(&self) -> Result<()> {
-        let text = matches!(self.data.source, Source::Text { .. });
         match &self.host {
-            Host::Cnn { .. } if text => refuse!("data.source is Text, so host must be a Transformer"),
             Host::Cnn { widths, kernel } => {
-                within("the length of host.widths", widths.len(), 1..=64)?;
-                widths.iter().try_for_each(|&width| within("a width in host.widths", width, 1..=8_192))?;
+                check_widths(widths)?;
                 if kernel % 2 == 0 || *kernel > 15 {
                     refuse!("host.kernel is {kernel}; it must be odd, from 1 to 15");
                 }
-            }
-            Host::Transformer { .. } if !text => {
-                refuse!("host is a Transformer, so data.source must be Text")
             }
             &Host::Transformer { dim, layers, heads, context } => {
                 within("host.dim", dim, SEED_HEADS..=8_192)?;
@@ -130,34 +167,89 @@ impl Scene {
                 if dim % SEED_HEADS != 0 {
                     refuse!("host.dim is {dim}; it must be a multiple of {SEED_HEADS}, the heads of a seed");
                 }
-                if let Some(slot) = self.slots.iter().find(|slot| slot.before_pool) {
-                    refuse!("slots: before_pool of `{}` must be false; a Transformer has no pool", slot.name);
-                }
-                if self.data.augment {
-                    refuse!("data.augment must be false for Text; it shifts and flips images");
-                }
             }
+            Host::ResNet { widths, blocks } => {
+                check_widths(widths)?;
+                within("host.blocks", *blocks, 1..=64)?;
+            }
+            Host::Mlp { widths } => check_widths(widths)?,
+
+            // Only its file tells what it reads.
+            Host::Onnx { .. } => return Ok(()),
+            // Building the graph checks each layer.
+            _ => {}
         }
-        Ok(())
+        match (&self.data.source, self.host.context()) {
+            (Source::Text { .. }, Some(context)) => within("the host's context", context, 2..=8_192),
+            (Source::Text { .. }, None) => refuse!(
+                "data.source is Text, so host must be a Transformer, or Layers that start with an Embedding"
+            ),
+            (_, Some(_)) => refuse!("host reads tokens, so data.source must be Text"),
+            (Source::Table { .. }, _) if matches!(self.host, Host::Cnn { .. } | Host::ResNet { .. }) => {
+                refuse!("data.source is a Table, which has no pixels to convolve; set host=Mlp()")
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check_slots(&self) -> Result<()> {
-        for (index, slot) in self.slots.iter().enumerate() {
+        for slot in &self.slots {
             within("the length of a name in slots", slot.name.chars().count(), 1..=200)?;
-            let last = self.host.blocks() - 1;
-            if slot.block > last {
-                refuse!(
-                    "slots: the block of `{}` is {}; it must be from 0 to {last}, the host's last. Give the host more \
-                     blocks, or set slots that fit it, such as --set 'slots=[(name: \"last\", block: {last})]'",
-                    slot.name,
-                    slot.block
-                );
-            }
-            if self.slots[..index].iter().any(|earlier| earlier.name == slot.name) {
-                refuse!("slots: two are named `{}`; each name must be different", slot.name);
+            if slot.before_pool && !matches!(self.host, Host::Cnn { .. }) {
+                refuse!("slots: before_pool of `{}` must be false; only a Cnn has such places", slot.name);
             }
         }
-        Ok(())
+        if let Some(twice) = repeated(self.slots.iter().map(|slot| &slot.name)) {
+            refuse!("slots: two are named `{twice}`; each name must be different");
+        }
+        self.host
+            .blocks()
+            .filter(|_| !self.lacks_slots())
+            .map_or(Ok(()), |blocks| self.check_blocks(blocks.len()))
+    }
+
+    /// Refuses a slot that a host of this many blocks has no place for.
+    pub(crate) fn check_blocks(&self, blocks: usize) -> Result<()> {
+        let Some(slot) = self.slots.iter().find(|slot| slot.block >= blocks) else { return Ok(()) };
+        let Some(last) = blocks.checked_sub(1) else {
+            refuse!(
+                "slots: the host has no place for `{}`; give it a hidden layer, or set slots=[]",
+                slot.name
+            )
+        };
+        refuse!(
+            "slots: the block of `{}` is {}; it must be from 0 to {last}, the host's last. Give the host more \
+             blocks, or set slots that fit it, such as --set 'slots=[(name: \"last\", block: {last})]'",
+            slot.name,
+            slot.block
+        )
+    }
+
+    fn check_blueprints(&self) -> Result<()> {
+        let Some(offers) = &self.blueprints else { return Ok(()) };
+        if offers.is_empty() {
+            refuse!("blueprints is empty; list at least one, or set controller=Static to grow nothing");
+        }
+        let custom = offers.iter().filter(|offer| offer.built_in().is_none()).count();
+        within("the number of Custom blueprints", custom, 0..=Blueprint::CUSTOM.len())?;
+        let (kind, menu) = (self.host_kind(), self.menu());
+        if let Some(misfit) =
+            offers.iter().filter_map(|offer| offer.built_in()).find(|blueprint| !blueprint.fits(kind))
+        {
+            let fitting: Vec<_> = Blueprint::ALL.iter().filter(|blueprint| blueprint.fits(kind)).collect();
+            refuse!("blueprints: {misfit:?} does not fit a {kind:?} host, which takes {fitting:?}");
+        }
+        for (_, name, layers) in self.custom_blueprints() {
+            within("the number of layers in a Custom blueprint", Entry::all_in(layers).len(), 1..=256)?;
+            within("the length of a name in blueprints", name.chars().count(), 1..=64)?;
+            if name.contains(char::is_control) || Menu::built_in_names().iter().any(|taken| taken == name) {
+                refuse!("blueprints: {name:?} cannot be a name; it is built in, or holds a control code");
+            }
+        }
+        match repeated(menu.offered.iter().map(|&blueprint| menu.name(blueprint))) {
+            Some(twice) => refuse!("blueprints lists `{twice}` twice"),
+            None => Ok(()),
+        }
     }
 
     fn check_schedule(&self) -> Result<()> {
@@ -165,31 +257,37 @@ impl Scene {
             refuse!("{cause}");
         }
         let ControllerKind::Schedule(plantings) = &self.controller else { return Ok(()) };
-        let kind = self.host.kind();
-        for (index, planting) in plantings.iter().enumerate() {
+        let (kind, menu) = (self.host_kind(), self.menu());
+        let offered = || menu.offered.iter().map(|&blueprint| menu.name(blueprint));
+        for planting in plantings {
             within("controller: from_epoch", planting.from_epoch, 1..=self.epochs - 1)?;
-            if !planting.blueprint.fits(kind) {
-                let offered: Vec<_> = Blueprint::offered(kind).collect();
-                refuse!(
-                    "controller: blueprint {:?} does not fit a {kind:?} host, which takes {offered:?}",
-                    planting.blueprint
-                );
-            }
-            if plantings[..index].iter().any(|earlier| earlier.slot == planting.slot) {
-                refuse!(
-                    "controller: slot `{}` is listed twice; a fossil never leaves its slot",
-                    planting.slot
-                );
+            let (blueprint, listed) =
+                (planting.blueprint_in(&menu), offered().collect::<Vec<_>>().join(", "));
+            match planting.custom_name() {
+                _ if menu.offered.contains(&blueprint) => {}
+                Some(name) => refuse!("controller: {}", unknown("blueprint", name, offered())),
+                None if self.blueprints.is_some() => refuse!(
+                    "controller: blueprint {blueprint:?} is not among the scene's blueprints, [{listed}]"
+                ),
+                None => refuse!(
+                    "controller: blueprint {blueprint:?} does not fit a {kind:?} host, which takes [{listed}] unless the scene lists its blueprints"
+                ),
             }
         }
-        Ok(())
+        match repeated(plantings.iter().map(|planting| &planting.slot)) {
+            Some(twice) => {
+                refuse!("controller: slot `{twice}` is listed twice; a fossil never leaves its slot")
+            }
+            None => Ok(()),
+        }
     }
 
     /// A slot that the schedule names and the scene lacks, with the complaint.
     pub(super) fn misspelt_slot(&self) -> Option<(&str, String)> {
         let ControllerKind::Schedule(plantings) = &self.controller else { return None };
         let names = || self.slots.iter().take(MAX_SLOTS + 1).map(|slot| slot.name.as_str());
-        let missing = plantings.iter().find(|planting| names().all(|name| name != planting.slot))?;
+        let mut checked = plantings.iter().filter(|_| !self.lacks_slots());
+        let missing = checked.find(|planting| names().all(|name| name != planting.slot))?;
         Some((&missing.slot, format!("controller: {}", unknown("slot", &missing.slot, names()))))
     }
 }

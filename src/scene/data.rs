@@ -27,6 +27,10 @@ pub struct Data {
     pub layout: Layout,
     /// Leaves out an `ImageFolder`'s unreadable images, instead of refusing the data.
     pub skip_unreadable: bool,
+    /// The side, in pixels, that the images of any source are scaled to.
+    pub size: Option<usize>,
+    /// The classes to keep, in the order of the network's outputs; `None` is all.
+    pub classes: Option<Vec<String>>,
 }
 
 impl Default for Data {
@@ -39,6 +43,8 @@ impl Default for Data {
             resize: Resize::Crop,
             layout: Layout::Auto,
             skip_unreadable: false,
+            size: None,
+            classes: None,
         }
     }
 }
@@ -59,13 +65,14 @@ impl Data {
     }
 }
 
-/// Leaves out the settings that mean nothing to the source.
+/// Leaves out the settings that mean nothing to the source, and those of a subset that is not asked for.
 impl Serialize for Data {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let reader = self.source.has_readers() || self.reader != READER;
         let folder = self.takes_folder_settings() || self.changed_folder_setting().is_some();
+        let optional = [reader, folder, folder, folder, self.size.is_some(), self.classes.is_some()];
         let mut fields =
-            serializer.serialize_struct("Data", 3 + usize::from(reader) + 3 * usize::from(folder))?;
+            serializer.serialize_struct("Data", 3 + optional.map(usize::from).iter().sum::<usize>())?;
         fields.serialize_field("source", &self.source)?;
         fields.serialize_field("validation", &self.validation)?;
         fields.serialize_field("augment", &self.augment)?;
@@ -77,6 +84,8 @@ impl Serialize for Data {
             fields.serialize_field("layout", &self.layout)?;
             fields.serialize_field("skip_unreadable", &self.skip_unreadable)?;
         }
+        self.size.map(|size| fields.serialize_field("size", &Some(size))).transpose()?;
+        self.classes.as_ref().map(|classes| fields.serialize_field("classes", &Some(classes))).transpose()?;
         fields.end()
     }
 }
@@ -133,6 +142,41 @@ pub enum Source {
         /// A text file, gzipped or not, or a folder of them.
         path: PathBuf,
     },
+    /// A table with a header and a row for each example.
+    #[non_exhaustive]
+    Table {
+        /// A CSV file, gzipped or not.
+        path: PathBuf,
+        /// The column that holds the classes.
+        #[serde(default)]
+        label: String,
+        /// Columns that are categories, whatever they look like.
+        #[serde(default)]
+        categories: Vec<String>,
+        /// Columns to leave out.
+        #[serde(default)]
+        ignore: Vec<String>,
+    },
+    /// NumPy arrays of images or of features, under Keras's or MedMNIST's names.
+    #[non_exhaustive]
+    Npz {
+        /// The `.npz` file.
+        path: PathBuf,
+    },
+}
+
+/// A source's path, by whichever kind of reference the source is given.
+macro_rules! path_of {
+    ($source:expr) => {
+        match $source {
+            Source::Demo | Source::Cifar10 => None,
+            Source::Idx { path }
+            | Source::ImageFolder { path, .. }
+            | Source::Text { path }
+            | Source::Table { path, .. }
+            | Source::Npz { path } => Some(path),
+        }
+    };
 }
 
 impl Source {
@@ -156,17 +200,11 @@ impl Source {
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {
-        match self {
-            Self::Demo | Self::Cifar10 => None,
-            Self::Idx { path } | Self::ImageFolder { path, .. } | Self::Text { path } => Some(path),
-        }
+        path_of!(self).map(PathBuf::as_path)
     }
 
     pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {
-        match self {
-            Self::Demo | Self::Cifar10 => None,
-            Self::Idx { path } | Self::ImageFolder { path, .. } | Self::Text { path } => Some(path),
-        }
+        path_of!(self)
     }
 }
 

@@ -1,6 +1,11 @@
-//! The kinds of host and their sizes. `host::catalog` says what each computes.
+//! The kinds of host and their sizes.
+
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+
+use super::layers::{Entry, Layers, size};
+use super::{Scene, Source, presets};
 
 /// The heads of a transformer's attention seeds, whatever the host's own.
 pub(crate) const SEED_HEADS: usize = 4;
@@ -36,14 +41,49 @@ pub enum Host {
         #[serde(default = "size::<32>")]
         context: usize,
     },
+    /// He et al.'s network for CIFAR-10. Each stage after the first halves the resolution.
+    #[non_exhaustive]
+    ResNet {
+        /// The channels of each stage. A slot's `block` counts stages.
+        #[serde(default = "resnet_widths")]
+        widths: Vec<usize>,
+        /// Residual blocks in a stage.
+        #[serde(default = "size::<3>")]
+        blocks: usize,
+    },
+    /// Linear layers and ReLUs, over a table's rows or flattened images.
+    #[non_exhaustive]
+    Mlp {
+        /// The width of each hidden layer.
+        #[serde(default = "mlp_widths")]
+        widths: Vec<usize>,
+    },
+    /// A list of layers that the scene writes out.
+    Layers(Layers),
+    /// A classifier in an ONNX file, with its weights.
+    #[non_exhaustive]
+    Onnx {
+        /// The file. In a scene file it is relative to that file.
+        path: PathBuf,
+        /// What the model expects to have been subtracted from each channel of its input; `None` is 0.
+        #[serde(default)]
+        mean: Option<Vec<f64>>,
+        /// What it expects each channel to have been divided by after that; `None` is 1.
+        #[serde(default)]
+        deviation: Option<Vec<f64>>,
+    },
+}
+
+fn resnet_widths() -> Vec<usize> {
+    vec![16, 32, 64]
+}
+
+fn mlp_widths() -> Vec<usize> {
+    vec![64, 64]
 }
 
 fn default_widths() -> Vec<usize> {
     vec![4, 8, 16]
-}
-
-fn size<const SIZE: usize>() -> usize {
-    SIZE
 }
 
 /// The family of a host, which decides the blueprints on offer.
@@ -51,6 +91,8 @@ fn size<const SIZE: usize>() -> usize {
 pub(crate) enum HostKind {
     Cnn,
     Transformer,
+    /// Its features are vectors.
+    Mlp,
 }
 
 impl Default for Host {
@@ -70,25 +112,55 @@ impl Host {
         Self::Transformer { dim, layers, heads, context }
     }
 
-    pub(crate) fn kind(&self) -> HostKind {
-        match self {
-            Self::Cnn { .. } => HostKind::Cnn,
-            Self::Transformer { .. } => HostKind::Transformer,
-        }
+    /// Its layers, with the places for slots; `None` if they are in a file.
+    pub(crate) fn layers(&self) -> Option<Vec<Entry>> {
+        Some(match self {
+            Self::Cnn { widths, kernel } => presets::cnn(widths, *kernel),
+            &Self::Transformer { dim, layers, heads, context } => {
+                presets::transformer(dim, layers, heads, context)
+            }
+            Self::ResNet { widths, blocks } => presets::resnet(widths, *blocks),
+            Self::Mlp { widths } => presets::mlp(widths),
+            Self::Layers(layers) => layers.with_places(),
+            Self::Onnx { .. } => return None,
+        })
     }
 
-    /// The bytes of text in an example, if this host reads text.
+    /// The bytes of text in an example, if the scene says that this host reads text.
     pub(crate) fn context(&self) -> Option<usize> {
-        match self {
-            Self::Cnn { .. } => None,
-            Self::Transformer { context, .. } => Some(*context),
+        match self.layers()?.first()? {
+            Entry::Embedding { context, .. } => Some(*context),
+            _ => None,
         }
     }
 
-    pub(super) fn blocks(&self) -> usize {
-        match self {
-            Self::Cnn { widths, .. } => widths.len(),
-            Self::Transformer { layers, .. } => *layers,
+    /// Each block's name, if it has one; `None` if only the host's file can tell.
+    pub(crate) fn blocks(&self) -> Option<Vec<Option<String>>> {
+        let name = |entry: &Entry| match entry {
+            Entry::Slot(name) => Some(Some(name.clone())),
+            Entry::Place { before_pool: false } => Some(None),
+            _ => None,
+        };
+        Some(Entry::all_in(&self.layers()?).into_iter().filter_map(name).collect())
+    }
+
+    pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        if let Self::Onnx { path, .. } = self { Some(path) } else { None }
+    }
+}
+
+impl Scene {
+    pub(crate) fn host_kind(&self) -> HostKind {
+        let convolves = |layers: Vec<Entry>| {
+            Entry::all_in(&layers)
+                .iter()
+                .any(|entry| matches!(entry, Entry::Conv { .. } | Entry::Depthwise { .. }))
+        };
+        match self.data.source {
+            Source::Text { .. } => HostKind::Transformer,
+            Source::Table { .. } => HostKind::Mlp,
+            _ if self.host.layers().is_none_or(convolves) => HostKind::Cnn,
+            _ => HostKind::Mlp,
         }
     }
 }

@@ -5,8 +5,11 @@ mod check;
 mod data;
 mod host;
 mod json;
+mod layers;
 mod overrides;
 mod parse;
+mod presets;
+mod slots;
 mod spelling;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -15,28 +18,34 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use blueprint::Blueprint;
+pub(crate) use blueprint::Menu;
+pub use blueprint::{Blueprint, Planting};
 pub use data::{Data, Layout, Resize, Source};
 pub use host::Host;
 pub(crate) use host::{HostKind, SEED_HEADS};
+pub use layers::Layers;
+pub(crate) use layers::{Entry, Width};
+pub use slots::Slot;
+pub(crate) use spelling::unknown;
 
 /// The version of the scene format that this build writes.
 const FORMAT: u32 = 1;
 
-/// Declares a group of settings with each field's default beside it.
+/// Declares a group of settings with each field's default beside it. Those after a `;` are not public.
 macro_rules! settings {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr,)* $(; $($(#[$inner_doc:meta])* $inner:ident: $inner_type:ty,)*)? }) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         #[non_exhaustive]
         pub struct $name {
             $($(#[$field_doc])* pub $field: $type,)*
+            $($($(#[$inner_doc])* pub(crate) $inner: $inner_type,)*)?
         }
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: $default,)* }
+                Self { $($field: $default,)* $($($inner: Default::default(),)*)? }
             }
         }
     };
@@ -59,8 +68,9 @@ settings! {
         data: Data = Data::default(),
         /// The network that seeds grow in.
         host: Host = Host::default(),
-        /// Where seeds can grow.
-        slots: Vec<Slot> = vec![Slot::new("early", 0), Slot::new("mid", 1), Slot::new("late", 2)],
+        /// Where seeds can grow. If they are left as they are, a host other than a `Cnn` or a `Transformer`
+        /// of three blocks or more gets slots of its own when the scene is run.
+        slots: Vec<Slot> = slots::default_slots(),
         /// The most seeds that a host may hold at once, fossils included.
         max_seeds: Option<usize> = None,
         /// Whether a seed must earn its next stage.
@@ -81,6 +91,12 @@ settings! {
         engine: Engine = Engine::default(),
         /// What is logged.
         telemetry: Telemetry = Telemetry::default(),
+        ;
+        /// What a controller may grow; `None` is the host's default list.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        blueprints: Option<Vec<blueprint::Offer>>,
+        #[serde(skip)]
+        slots_written: slots::SlotsWritten,
     }
 }
 
@@ -97,6 +113,9 @@ settings! {
         optimizer: Optimizer = Optimizer::Sgd,
         /// How the rate changes over an episode.
         lr_schedule: LrSchedule = LrSchedule::Constant,
+        /// For `Step`, the shares of an episode after which the rate drops; `None` is 0.5 and 0.75.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        lr_drops: Option<Vec<f64>> = None,
         /// SGD's momentum, or AdamW's first beta.
         momentum: f64 = 0.9,
         /// The host's weight decay. Seeds have none.
@@ -226,6 +245,8 @@ choice! {
         Constant,
         /// Half a cosine wave, from the full rate in the first epoch towards 0.
         Cosine,
+        /// Divided by 10 at each of `training.lr_drops`.
+        Step,
     }
 }
 
@@ -285,27 +306,6 @@ choice! {
     }
 }
 
-/// A place in the host where a seed can grow.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Slot {
-    /// The slot's name in schedules, events and reports.
-    pub name: String,
-    /// The block that it follows, from 0.
-    pub block: usize,
-    /// Puts the slot ahead of its block's pool, in a CNN.
-    #[serde(default)]
-    pub before_pool: bool,
-}
-
-impl Slot {
-    /// A slot after block `block`.
-    pub fn new(name: impl Into<String>, block: usize) -> Self {
-        Self { name: name.into(), block, before_pool: false }
-    }
-}
-
 /// The built-in controllers.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -322,44 +322,6 @@ pub enum ControllerKind {
     Ppo,
 }
 
-/// One seed of a `Schedule`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Planting {
-    /// The slot's name.
-    pub slot: String,
-    /// What to grow there.
-    pub blueprint: Blueprint,
-    /// The first epoch in which it may germinate.
-    #[serde(default = "first_epoch")]
-    pub from_epoch: usize,
-}
-
-fn first_epoch() -> usize {
-    1
-}
-
-impl Planting {
-    /// Grows `blueprint` in `slot` as early as possible.
-    pub fn new(slot: impl Into<String>, blueprint: Blueprint) -> Self {
-        Self { slot: slot.into(), blueprint, from_epoch: first_epoch() }
-    }
-}
-
-impl Scene {
-    /// The slots as the forward pass meets them. Every slot index anywhere refers to this order.
-    pub fn ordered_slots(&self) -> Vec<&Slot> {
-        let mut slots: Vec<_> = self.slots.iter().collect();
-        slots.sort_by_key(|&slot| (slot.block, !slot.before_pool, &slot.name));
-        slots
-    }
-
-    pub(crate) fn slot_names(&self) -> Vec<String> {
-        self.ordered_slots().iter().map(|slot| slot.name.clone()).collect()
-    }
-}
-
 impl Training {
     /// The learning rate in `epoch` (from 1) of `epochs`.
     pub(crate) fn rate(&self, epoch: usize, epochs: usize) -> f64 {
@@ -367,6 +329,10 @@ impl Training {
         match self.lr_schedule {
             LrSchedule::Constant => self.lr,
             LrSchedule::Cosine => self.lr * 0.5 * (1.0 + (std::f64::consts::PI * progress).cos()),
+            LrSchedule::Step => {
+                let drops = self.lr_drops.as_deref().unwrap_or(&[0.5, 0.75]);
+                self.lr * 0.1_f64.powi(drops.iter().filter(|&&share| progress >= share).count() as i32)
+            }
         }
     }
 }

@@ -101,6 +101,7 @@ impl Scene {
         }
         let mut scene: Self = serde_json::from_value(tree).map_err(|cause| blame(cause.to_string()))?;
         scene.anchor_paths(Path::new(""))?;
+        scene.slots_written.0 = self.slots_written.0 || key == "slots";
         // An older reader is kept for the data that it read, and not for other data.
         if key == "data.source" && self.data.source.has_readers() && scene.data.source != self.data.source {
             scene.data.reader = READER;
@@ -132,19 +133,29 @@ impl Scene {
         Ok(found)
     }
 
-    /// With the settings that mean nothing to the source, which may be set before it is.
+    /// With the settings that a resolved scene leaves out while they are not in use.
     fn to_full_tree(&self) -> Result<Value> {
-        let (mut tree, Data { reader, resize, layout, skip_unreadable, .. }) = (self.to_tree()?, &self.data);
+        let (mut tree, Data { reader, resize, layout, skip_unreadable, size, classes, .. }) =
+            (self.to_tree()?, &self.data);
+        tree["slots"] = json!(self.slots);
+        tree["blueprints"] = json!(self.blueprints);
+        tree["training"]["lr_drops"] = json!(self.training.lr_drops);
         let data = &mut tree["data"];
         data["reader"] = json!(reader);
         data["resize"] = json!(resize);
         data["layout"] = json!(layout);
+        data["size"] = json!(size);
+        data["classes"] = json!(classes);
         data["skip_unreadable"] = json!(skip_unreadable);
         Ok(tree)
     }
 
     pub(crate) fn to_tree(&self) -> Result<Value> {
-        serde_json::to_value(self).map_err(|cause| Error::Input(format!("scene: {cause}")))
+        let mut tree = serde_json::to_value(self).map_err(|cause| Error::Input(format!("scene: {cause}")))?;
+        if let Some(fields) = tree.as_object_mut().filter(|_| self.lacks_slots()) {
+            fields.shift_remove("slots");
+        }
+        Ok(tree)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Scenes as text: RON or JSON in, RON out.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -12,11 +13,13 @@ use serde_path_to_error::Segment;
 
 use super::json::Json;
 use super::spelling::{misspelling, suggest};
-use super::{FORMAT, Scene};
+use super::{FORMAT, Host, Scene};
 use crate::error::{Error, Result, refuse};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_NESTING: usize = 32;
+/// The text is read again for each value that is given by position.
+const MAX_REREAD_BYTES: usize = 32 << 20;
 
 const BUILT_IN: &[(&str, &str)] = &[
     ("quick", include_str!("../../scenes/quick.ron")),
@@ -25,6 +28,9 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("cifar77", include_str!("../../scenes/cifar77.ron")),
     ("cifarquick", include_str!("../../scenes/cifarquick.ron")),
     ("text", include_str!("../../scenes/text.ron")),
+    ("smallnet", include_str!("../../scenes/smallnet.ron")),
+    ("resnet8", include_str!("../../scenes/resnet8.ron")),
+    ("resnet20", include_str!("../../scenes/resnet20.ron")),
 ];
 
 impl Scene {
@@ -77,7 +83,8 @@ impl Scene {
         {
             refuse!("{origin}: scene format {format} is unknown; this esper-sim reads format {FORMAT}");
         }
-        let scene = scene.map_err(|(line, cause)| Error::Input(format!("{origin}:{line}: {cause}")))?;
+        let mut scene = scene.map_err(|(line, cause)| Error::Input(format!("{origin}:{line}: {cause}")))?;
+        scene.slots_written.0 = written.get("slots").is_some();
         if let Some((slot, cause)) = scene.misspelt_slot() {
             let quoted = format!("\"{slot}\"");
             let line = text.lines().position(|line| line.contains(&quoted)).unwrap_or(0) + 1;
@@ -89,7 +96,9 @@ impl Scene {
     /// For `deserialize_with` on a scene that is stored inside a JSON file.
     pub(crate) fn stored<'de, D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(json)?;
-        Ok(Self::deserialize(&written).map_err(serde::de::Error::custom)?.with_reader_of(&written))
+        let mut scene = Self::deserialize(&written).map_err(serde::de::Error::custom)?;
+        scene.slots_written.0 = written.get("slots").is_some();
+        Ok(scene.with_reader_of(&written))
     }
 
     /// A resolved scene spells out every field, so one without `data.reader` is from before there were two.
@@ -113,17 +122,28 @@ impl Scene {
     /// With its paths blank. It is their contents that decide what a run computes.
     pub(crate) fn without_paths(&self) -> Self {
         let mut scene = self.clone();
-        scene.data.source.path_mut().into_iter().chain(&mut scene.ppo.init_policy).for_each(PathBuf::clear);
+        scene.paths().into_iter().filter_map(|(_, path)| path).for_each(PathBuf::clear);
         scene
+    }
+
+    /// The files and folders that its data and its host come from.
+    pub(crate) fn input_files(&self) -> Vec<&Path> {
+        let host = if let Host::Onnx { path, .. } = &self.host { Some(path.as_path()) } else { None };
+        self.data.source.path().into_iter().chain(host).collect()
+    }
+
+    /// Each field that may hold a path.
+    fn paths(&mut self) -> [(&'static str, Option<&mut PathBuf>); 3] {
+        [
+            ("data.source", self.data.source.path_mut()),
+            ("host", self.host.path_mut()),
+            ("ppo.init_policy", self.ppo.init_policy.as_mut()),
+        ]
     }
 
     /// Makes paths absolute, so that the resolved scene runs from anywhere.
     pub(crate) fn anchor_paths(&mut self, folder: &Path) -> Result<()> {
-        let paths = [
-            ("data.source", self.data.source.path_mut()),
-            ("ppo.init_policy", self.ppo.init_policy.as_mut()),
-        ];
-        for (field, path) in paths {
+        for (field, path) in self.paths() {
             let Some(path) = path else { continue };
             let joined = match (path.strip_prefix("~"), std::env::home_dir()) {
                 (Ok(rest), Some(home)) => home.join(rest),
@@ -138,11 +158,15 @@ impl Scene {
         Ok(())
     }
 
-    /// The scene with every field spelt out, as [`Scene::load`] reads it.
+    /// The scene with every field spelt out, as [`Scene::load`] reads it. Slots that its host has yet to
+    /// decide are left out.
     pub fn to_ron(&self) -> Result<String> {
         let layout = PrettyConfig::new().depth_limit(1).new_line("\n");
-        let text = options().to_string_pretty(self, layout);
-        text.map(|text| text + "\n").map_err(|cause| Error::Input(format!("scene: {cause}")))
+        let text = options()
+            .to_string_pretty(self, layout)
+            .map_err(|cause| Error::Input(format!("scene: {cause}")))?;
+        let is_undecided = |line: &str| line.starts_with("    slots:") && self.lacks_slots();
+        Ok(text.lines().filter(|line| !is_undecided(line)).flat_map(|line| [line, "\n"]).collect())
     }
 }
 
@@ -159,22 +183,43 @@ pub(super) struct Parsed {
     pub written: Value,
 }
 
+/// The fields of a variant that may be given by position.
+fn positional(variant: &str) -> &'static [&'static str] {
+    match variant {
+        "Idx" | "Text" | "ImageFolder" | "Npz" | "Onnx" => &["path", "size"],
+        "Table" => &["path", "label"],
+        "Conv" => &["channels", "kernel"],
+        "Depthwise" | "MaxPool" | "AvgPool" => &["kernel", "stride"],
+        "Embedding" => &["channels", "context"],
+        "Residual" => &["layers"],
+        "Custom" => &["name", "layers"],
+        _ => &[],
+    }
+}
+
 pub(super) fn from_ron(text: &str) -> Parsed {
-    // ron reads a variant's fields all by name or all by position, and a source may mix the two. So
-    // where the parser finds a value in a source and wants a name, it is given the next one.
-    let (mut named, mut names) = (text.to_owned(), ["path: ", "size: "].into_iter());
+    // ron reads a variant's fields all by name or all by position, and a scene may mix the two. So
+    // where the parser finds a value and wants a name, it is given that variant's next one.
+    let (mut named, mut names, mut reread) = (text.to_owned(), BTreeMap::new(), 0);
     let scene = loop {
-        let (error, in_source) = match from_named_ron(&named) {
+        let (error, variant) = match from_named_ron(&named) {
             Ok(scene) => break Ok(scene),
             Err(failure) => failure,
         };
         let ron::error::Position { line, col } = error.span.end;
         let wants_name =
             matches!(error.code, ron::Error::ExpectedIdentifier | ron::Error::SuggestRawIdentifier(_));
-        if let Some(name) = names.next().filter(|_| wants_name && in_source) {
+        let unused = names
+            .entry(variant.clone())
+            .or_insert_with(|| positional(variant.last().map_or("", String::as_str)).iter());
+        if let Some(name) = unused.next().filter(|_| wants_name) {
+            reread += named.len();
+            if reread > MAX_REREAD_BYTES {
+                break Err((line, "so long a scene must give its layers' fields by name".to_owned()));
+            }
             let before: usize = named.split_inclusive('\n').take(line - 1).map(str::len).sum();
             let within: usize = named[before..].chars().take(col - 1).map(char::len_utf8).sum();
-            named.insert_str(before + within, name);
+            named.insert_str(before + within, &format!("{name}: "));
             continue;
         }
         let quoted: String = text.lines().nth(line - 1).unwrap_or("").trim().chars().take(120).collect();
@@ -187,17 +232,20 @@ pub(super) fn from_ron(text: &str) -> Parsed {
     Parsed { scene, written: options().from_str(&named).unwrap_or_default() }
 }
 
-/// A failure comes with whether it is among the fields of `data.source`.
-fn from_named_ron(text: &str) -> Result<Scene, (Box<ron::error::SpannedError>, bool)> {
-    let mut parser =
-        ron::Deserializer::from_str_with_options(text, &options()).map_err(|error| (error.into(), false))?;
+/// A failure comes with the path to the innermost variant that it lies in.
+fn from_named_ron(text: &str) -> Result<Scene, (Box<ron::error::SpannedError>, Vec<String>)> {
+    let mut parser = ron::Deserializer::from_str_with_options(text, &options())
+        .map_err(|error| (error.into(), Vec::new()))?;
     let scene = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
-        let in_source = error.path().iter().any(
-            |step| matches!(step, Segment::Enum { variant } if ["Idx", "ImageFolder", "Text"].contains(&&variant[..])),
-        );
-        (parser.span_error(error.into_inner()).into(), in_source)
+        let steps = error
+            .path()
+            .iter()
+            .rposition(|step| matches!(step, Segment::Enum { .. }))
+            .map_or(0, |last| last + 1);
+        let variant = error.path().iter().take(steps).map(Segment::to_string).collect();
+        (parser.span_error(error.into_inner()).into(), variant)
     })?;
-    parser.end().map(|()| scene).map_err(|error| (parser.span_error(error).into(), false))
+    parser.end().map(|()| scene).map_err(|error| (parser.span_error(error).into(), Vec::new()))
 }
 
 fn from_json(text: &str) -> Parsed {

@@ -2,8 +2,9 @@
 
 /// The Jaro-Winkler likeness from which a name is taken for a slip.
 const NEAR: f64 = 0.8;
+const MAX_LISTED: usize = 70;
 
-pub(super) fn unknown<'a>(what: &str, found: &str, valid: impl Iterator<Item = &'a str>) -> String {
+pub(crate) fn unknown<'a>(what: &str, found: &str, valid: impl Iterator<Item = &'a str>) -> String {
     format!("unknown {what} `{}`; {}", shortened(found), suggest(found, valid))
 }
 
@@ -13,9 +14,14 @@ pub(super) fn misspelling(error: &ron::Error) -> Option<String> {
         ron::Error::NoSuchStructField { expected, found, .. } => {
             Some(unknown("field", found, expected.iter().copied()))
         }
-        // The blueprint `Noop` holds an index, and cannot be chosen.
+        // The blueprint `Noop` holds an index, and a scene's own blueprints go by their names.
         ron::Error::NoSuchEnumVariant { expected, found, .. } => {
-            Some(unknown("variant", found, expected.iter().copied().filter(|&name| name != "Noop")))
+            let is_numbered = |name: &str| name.strip_prefix("Custom").is_some_and(|rest| !rest.is_empty());
+            Some(unknown(
+                "variant",
+                found,
+                expected.iter().copied().filter(|&name| name != "Noop" && !is_numbered(name)),
+            ))
         }
         _ => None,
     }
@@ -29,11 +35,15 @@ pub(super) fn suggest<'a>(found: &str, valid: impl Iterator<Item = &'a str>) -> 
     let valid: Vec<&str> = valid.collect();
     let found = shortened(found).to_lowercase();
     let likeness = |name: &str| strsim::jaro_winkler(&found, &shortened(name).to_lowercase());
+    let listed = match valid.len() {
+        ..=MAX_LISTED => valid.join(", "),
+        count => format!("{} and {} more", valid[..MAX_LISTED].join(", "), count - MAX_LISTED),
+    };
     match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) if likeness(nearest) >= NEAR => {
-            format!("did you mean `{nearest}`? (valid: {})", valid.join(", "))
+            format!("did you mean `{nearest}`? (valid: {listed})")
         }
-        Some(_) => format!("valid: {}", valid.join(", ")),
+        Some(_) => format!("valid: {listed}"),
         None => "there is none to choose from".to_owned(),
     }
 }

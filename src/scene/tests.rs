@@ -2,13 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::error::Error;
-
-fn refusal<T: std::fmt::Debug>(result: crate::Result<T>) -> String {
-    match result {
-        Err(Error::Input(message)) => message,
-        other => panic!("expected a refusal, got {other:?}"),
-    }
-}
+use crate::testing::refusal;
 
 fn load(bytes: &[u8]) -> crate::Result<Scene> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -46,10 +40,8 @@ fn a_source_by_position_is_found_past_comments_and_strings_that_look_like_one() 
 
 #[test]
 fn a_resolved_scene_reads_back_as_itself() {
-    for entry in
-        std::fs::read_dir("scenes").unwrap().chain(std::fs::read_dir("scenes/bench").unwrap()).flatten()
-    {
-        if entry.path().is_file() {
+    for entry in walkdir::WalkDir::new("scenes").into_iter().flatten() {
+        if entry.path().extension() == Some("ron".as_ref()) {
             let scene = Scene::load(entry.path()).unwrap();
             scene.check().unwrap();
             assert_eq!(load(scene.to_ron().unwrap().as_bytes()).unwrap(), scene);
@@ -130,7 +122,14 @@ fn an_impossible_value_is_refused_with_its_field_and_range() {
         ("controller", r#"Schedule([(slot: "mid", blueprint: Lora)])"#, "Lora does not fit a Cnn host"),
         ("controller", r#"Schedule([(slot: "mid", blueprint: Noop)])"#, "Noop does not fit"),
         ("envs", "1, epochs: 3", "more than one value"),
-        ("host.widths", "[4, 8]", r#"--set 'slots=[(name: "last", block: 1)]'"#),
+        ("slots", r#"[(name: "a", block: 7)]"#, r#"--set 'slots=[(name: "last", block: 2)]'"#),
+        ("training.lr_drops", "[0.5]", "needs training.lr_schedule=Step"),
+        ("data.size", "0", "data.size is 0"),
+        ("data.classes", r#"["Bag", "Bag"]"#, "lists `Bag` twice"),
+        ("data.source", r#"Table("a.csv")"#, "needs the name of its column of classes"),
+        ("data.source", r#"Table("a.csv", "kind")"#, "set host=Mlp()"),
+        ("host", "ResNet(blocks: 0)", "host.blocks is 0"),
+        ("host", r#"Onnx("a.onnx", deviation: [0])"#, "a value in host.deviation is 0.0"),
         ("data.resize", "Pad", "data.resize needs a data.source that is an ImageFolder"),
         ("data.reader", "1", "data.reader is only for ImageFolder and Idx"),
         ("data.reader", "3", "data.reader is 3; it must be from 1 to 2"),
@@ -218,6 +217,29 @@ fn a_data_path_may_be_positional_and_is_relative_to_its_scene() {
     );
 }
 
+#[test]
+fn a_stepped_rate_falls_to_a_tenth_at_each_drop() {
+    let rates = |name, epochs: [usize; 5]| {
+        let scene = Scene::load(name).unwrap();
+        epochs.map(|epoch| (scene.training.rate(epoch, scene.epochs) * 1e4).round())
+    };
+    assert_eq!(rates("smallnet", [1, 50, 51, 100, 101]), [100.0, 100.0, 10.0, 10.0, 1.0]);
+    assert_eq!(rates("resnet20", [1, 82, 83, 123, 124]), [1_000.0, 1_000.0, 100.0, 100.0, 10.0]);
+}
+
+#[test]
+fn layers_take_their_fields_by_position_or_by_name() {
+    let host = |layers: &str| Scene::parse(&format!("(host: Layers([{layers}]))"), "").unwrap().host;
+    assert_eq!(
+        host(r#"Conv(8, 5, stride: 2), Residual([Conv("2x"), MaxPool(3, 1)]), Conv(4)"#),
+        host(
+            r#"Conv(stride: 2, kernel: 5, channels: 8), Residual(layers: [Conv(channels: "2x"), MaxPool(kernel: 3, stride: 1)]), Conv(channels: 4)"#
+        )
+    );
+    let long = format!("(host: Layers([{}]))", "Conv(4),".repeat(100_000));
+    assert!(refusal(Scene::parse(&long, "")).contains("fields by name"));
+}
+
 /// Arbitrary bytes, and a real file with some of its bytes changed and its end cut off.
 pub(crate) fn mangled(original: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
     let length = original.len();
@@ -245,6 +267,7 @@ proptest! {
     #[test]
     fn any_bytes_are_a_scene_or_a_refusal(bytes in prop_oneof![
         mangled(Scene::load("scenes/bench/tiny.ron").unwrap().to_ron().unwrap().into_bytes()),
+        mangled(std::fs::read("scenes/examples/blueprint.ron").unwrap()),
         mangled(Scene::default().to_tree().unwrap().to_string().into_bytes()),
         Just(b"(host: ".iter().chain(&[b'('; 100_000]).copied().collect()),
     ]) {

@@ -4,8 +4,8 @@ use bevy_ecs::prelude::*;
 
 use super::components::{Alpha, Place, Seed};
 use super::events::{Journal, StageChange};
-use super::nursery::Nursery;
 use super::resources::Settings;
+use super::seed_commands::SeedCommands;
 use crate::control::Observations;
 use crate::lifecycle::{Cooldown, Op, Ramp, SeedStage};
 
@@ -14,7 +14,7 @@ pub(super) fn auto_advance(
     scene: Res<Settings>,
     observations: Res<Observations>,
     seeds: Query<Seed>,
-    mut nursery: Nursery,
+    mut seed_commands: SeedCommands,
 ) {
     if !scene.auto_advance {
         return;
@@ -23,7 +23,7 @@ pub(super) fn auto_advance(
         let accuracy = observations.situation(seed.form.place.env).signals.accuracy;
         let ready = seed.view(accuracy).epochs_in_stage > 0 && seed.slot_view(accuracy).allows(Op::Advance);
         if let Some(next) = seed.form.stage.advanced().filter(|_| ready) {
-            nursery.promote(&seed, next, accuracy);
+            seed_commands.promote(&seed, next, accuracy);
         }
     }
 }
@@ -43,8 +43,8 @@ pub(super) fn step_ramps(mut seeds: Query<(Entity, &mut Alpha, Option<&mut Ramp>
 }
 
 /// Removes the seeds whose pruning ramp has ended.
-pub(super) fn remove_faded(seeds: Query<Seed, Without<Ramp>>, mut nursery: Nursery) {
-    seeds.iter().filter(|seed| seed.form.alpha.target == 0.0).for_each(|seed| nursery.remove(&seed));
+pub(super) fn remove_faded(seeds: Query<Seed, Without<Ramp>>, mut seed_commands: SeedCommands) {
+    seeds.iter().filter(|seed| seed.form.alpha.target == 0.0).for_each(|seed| seed_commands.remove(&seed));
 }
 
 pub(super) fn cool_down(

@@ -6,9 +6,10 @@
 use bevy_ecs::prelude::*;
 use bevy_ecs::query::QueryData;
 
+use crate::backend::Effect;
 use crate::control::Decision;
-use crate::host::{Design, Effect, Weights};
 use crate::lifecycle::{Blend, Curve, GradientHealth, Ramp, SeedStage, SeedView, SlotView, Tempo};
+use crate::network::{SeedKey, Weights};
 use crate::ppo::Step;
 use crate::scene::Blueprint;
 
@@ -56,7 +57,7 @@ pub(crate) struct SeedOf(pub Entity);
 
 /// How many seeds a slot has had, which keys the weights of its latest.
 #[derive(Component, Debug, Default)]
-pub(crate) struct Sown(pub usize);
+pub(crate) struct Germinations(pub usize);
 
 /// A host's mean training loss in this epoch.
 #[derive(Component, Debug, Default)]
@@ -85,7 +86,7 @@ pub struct BlueprintId(pub Blueprint);
 
 /// How a seed joins its host, and its parameter count when it does so that way.
 #[derive(Component, Debug, Clone, Copy)]
-pub(crate) struct Joint {
+pub(crate) struct SeedBlend {
     pub blend: Blend,
     pub parameters: usize,
 }
@@ -142,14 +143,14 @@ pub(crate) struct Form {
     pub place: &'static Place,
     pub stage: &'static SeedStage,
     pub blueprint: &'static BlueprintId,
-    pub joint: &'static Joint,
+    pub seed_blend: &'static SeedBlend,
     pub alpha: &'static Alpha,
     pub ramp: Option<&'static Ramp>,
 }
 
 impl FormItem<'_, '_> {
-    pub fn design(&self) -> Design {
-        Design { slot: self.place.slot, blueprint: self.blueprint.0, blend: self.joint.blend }
+    pub fn key(&self) -> SeedKey {
+        SeedKey { slot: self.place.slot, blueprint: self.blueprint.0, blend: self.seed_blend.blend }
     }
 }
 
@@ -174,8 +175,8 @@ impl SeedItem<'_, '_> {
         let (form, effect) = (&self.form, self.contribution.effect);
         SeedView {
             blueprint: form.blueprint.0,
-            blend: form.joint.blend,
-            parameters: form.joint.parameters,
+            blend: form.seed_blend.blend,
+            parameters: form.seed_blend.parameters,
             alpha: form.alpha.value,
             alpha_target: form.alpha.target,
             alpha_change: form.alpha.change,

@@ -3,22 +3,29 @@
 use bevy_ecs::prelude::*;
 
 use super::components::{Chosen, Environment, Transitions};
-use super::resources::{Clock, Pilot, Settings};
-use crate::control::{Observations, Reason, Round};
+use super::resources::{ActiveController, Clock, Rollout, Settings, SuppliedActions};
+use crate::control::{Decision, Observations, Reason, Round};
 use crate::error::{Error, Result};
 use crate::lifecycle::HEADS;
 use crate::ppo::{Estimate, Step};
 
-pub(super) fn begin_round(scene: Res<Settings>, clock: Res<Clock>, mut pilot: ResMut<Pilot>) {
-    pilot.0.begin(&Round { key: clock.key(0), envs: scene.envs });
+pub(super) fn begin_round(scene: Res<Settings>, clock: Res<Clock>, mut controller: ResMut<ActiveController>) {
+    controller.0.begin(&Round { key: clock.key(0), envs: scene.envs });
 }
 
 pub(super) fn decide(
     observations: Res<Observations>,
-    mut pilot: ResMut<Pilot>,
+    mut controller: ResMut<ActiveController>,
+    mut supplied: ResMut<SuppliedActions>,
+    mut rollout: ResMut<Rollout>,
     mut hosts: Query<(&Environment, &mut Chosen, &mut Transitions)>,
 ) -> Result<()> {
-    let (decisions, envs) = (pilot.0.decide(&observations)?, observations.situations().len());
+    rollout.is_steered |= supplied.0.is_some();
+    let decisions = match supplied.0.take() {
+        Some(actions) => actions.into_iter().map(|action| Decision::new(action, "given to step")).collect(),
+        None => controller.0.decide(&observations)?,
+    };
+    let envs = observations.situations().len();
     if decisions.len() != envs {
         return Err(Error::Failure(format!(
             "the controller made {} decisions for {envs} environments",

@@ -19,6 +19,9 @@ pub(crate) struct Event {
     pub env: Option<usize>,
     #[serde(flatten)]
     pub kind: Kind,
+    /// The scene's name for the kind's blueprint, if the scene defines that. Logs give it instead.
+    #[serde(skip)]
+    pub custom_blueprint: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -75,6 +78,15 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    pub fn blueprint(&self) -> Option<Blueprint> {
+        match *self {
+            Self::Seed { blueprint, .. }
+            | Self::Decision { action: Action::Germinate { blueprint, .. }, .. } => Some(blueprint),
+            Self::Stage { blueprint, .. } => blueprint,
+            _ => None,
+        }
+    }
+
     /// The least level that logs it.
     pub fn level(&self) -> EventLevel {
         match self {

@@ -6,15 +6,15 @@ use bevy_ecs::prelude::*;
 
 use super::components::{Environment, Place, Seed, Snapshot, TrainLoss};
 use super::networks::Networks;
-use super::nursery::Nursery;
-use super::resources::{Clock, Engine};
+use super::resources::{ActiveTask, Clock};
+use super::seed_commands::SeedCommands;
 use super::transcript::Transcript;
 use super::validate::EarlierSignals;
 use crate::control::Signals;
 use crate::data::Part;
 use crate::error::Result;
-use crate::host::Weights;
 use crate::lifecycle::GradientHealth;
+use crate::network::Weights;
 
 /// Healthy losses that are remembered.
 const WINDOW: usize = 20;
@@ -38,13 +38,13 @@ pub(super) enum Verdict {
 
 /// The governor's watch over one host.
 #[derive(Component, Debug, Default)]
-pub(super) struct Vigil {
+pub(super) struct DivergenceMonitor {
     healthy_losses: VecDeque<f32>,
     bad_epochs: usize,
     pub verdict: Verdict,
 }
 
-impl Vigil {
+impl DivergenceMonitor {
     fn is_bad(&self, loss: f32) -> bool {
         let count = self.healthy_losses.len() as f32;
         let mean = self.healthy_losses.iter().sum::<f32>() / count;
@@ -77,10 +77,13 @@ impl Vigil {
     }
 }
 
-/// The sorted indices of the environments whose vigil passes `test`.
-fn envs_where(hosts: &Query<(&Environment, &Vigil)>, test: impl Fn(&Vigil) -> bool) -> Vec<usize> {
+/// The sorted indices of the environments whose monitor passes `test`.
+fn envs_where(
+    hosts: &Query<(&Environment, &DivergenceMonitor)>,
+    test: impl Fn(&DivergenceMonitor) -> bool,
+) -> Vec<usize> {
     let mut envs: Vec<usize> =
-        hosts.iter().filter(|(_, vigil)| test(vigil)).map(|(env, _)| env.index).collect();
+        hosts.iter().filter(|(_, monitor)| test(monitor)).map(|(env, _)| env.index).collect();
     envs.sort_unstable();
     envs
 }
@@ -100,7 +103,7 @@ pub(super) fn diagnose(
     clock: Res<Clock>,
     mut transcript: ResMut<Transcript>,
     networks: Query<(Owner, &Weights)>,
-    mut hosts: Query<(&Environment, &Signals, &TrainLoss, &mut Vigil)>,
+    mut hosts: Query<(&Environment, &Signals, &TrainLoss, &mut DivergenceMonitor)>,
 ) -> Result<()> {
     let not_finite: BTreeSet<usize> = transcript.recall_or(|| {
         Ok(networks
@@ -109,53 +112,57 @@ pub(super) fn diagnose(
             .filter_map(|(owner, _)| env_of(owner))
             .collect())
     })?;
-    for (env, signals, train_loss, mut vigil) in &mut hosts {
-        vigil.review(clock.epoch, signals.loss, train_loss.0.is_finite() && !not_finite.contains(&env.index));
+    for (env, signals, train_loss, mut monitor) in &mut hosts {
+        monitor.review(
+            clock.epoch,
+            signals.loss,
+            train_loss.0.is_finite() && !not_finite.contains(&env.index),
+        );
     }
     Ok(())
 }
 
 /// Restores each diverged host and its fossils without their momentum, and prunes its live seeds.
 pub(super) fn roll_back(
-    hosts: Query<(&Environment, &Vigil)>,
+    hosts: Query<(&Environment, &DivergenceMonitor)>,
     seeds: Query<Seed>,
     mut networks: Query<(Owner, &mut Weights, &Snapshot)>,
-    mut nursery: Nursery,
+    mut seed_commands: SeedCommands,
 ) {
-    let diverged = envs_where(&hosts, Vigil::has_diverged);
+    let diverged = envs_where(&hosts, DivergenceMonitor::has_diverged);
     if diverged.is_empty() {
         return;
     }
-    nursery.journal.rollbacks += diverged.len();
+    seed_commands.journal.rollbacks += diverged.len();
     for (_, mut weights, snapshot) in networks.iter_mut().filter(|(owner, ..)| is_among(&diverged, *owner)) {
         weights.clone_from(&snapshot.0);
         weights.clear_momentum();
     }
     for seed in seeds.iter().filter(|seed| diverged.binary_search(&seed.form.place.env).is_ok()) {
         if seed.form.stage.is_live() {
-            nursery.remove(&seed);
+            seed_commands.remove(&seed);
         } else {
-            nursery.commands.entity(seed.entity).insert(GradientHealth::default());
+            seed_commands.commands.entity(seed.entity).insert(GradientHealth::default());
         }
     }
 }
 
 /// Validates the restored hosts, so that nothing later sees the bad values.
 pub(super) fn revalidate(
-    engine: Res<Engine>,
+    task: Res<ActiveTask>,
     networks: Networks,
     mut transcript: ResMut<Transcript>,
-    hosts: Query<(&Environment, &Vigil)>,
+    hosts: Query<(&Environment, &DivergenceMonitor)>,
     mut signals: Query<(&Environment, &mut Signals, &EarlierSignals)>,
 ) -> Result<()> {
-    let diverged = envs_where(&hosts, Vigil::has_diverged);
+    let diverged = envs_where(&hosts, DivergenceMonitor::has_diverged);
     if diverged.is_empty() {
         return Ok(());
     }
     let restored =
         networks.blended().into_iter().filter(|network| diverged.binary_search(&network.env).is_ok());
     let jobs = restored.map(|network| (network, vec![0])).collect();
-    let results = transcript.recall_or(|| engine.0.evaluate(jobs, Part::Validation))?;
+    let results = transcript.recall_or(|| task.trainer.evaluate(jobs, Part::Validation))?;
     for (env, mut signals, earlier) in &mut signals {
         if let Ok(index) = diverged.binary_search(&env.index) {
             *signals = earlier.0.after(results[index][0].loss(), results[index][0].accuracy());
@@ -165,10 +172,10 @@ pub(super) fn revalidate(
 }
 
 pub(super) fn take_snapshots(
-    hosts: Query<(&Environment, &Vigil)>,
+    hosts: Query<(&Environment, &DivergenceMonitor)>,
     mut networks: Query<(Owner, &Weights, &mut Snapshot)>,
 ) {
-    let healthy = envs_where(&hosts, |vigil| vigil.verdict == Verdict::Healthy);
+    let healthy = envs_where(&hosts, |monitor| monitor.verdict == Verdict::Healthy);
     for (_, weights, mut snapshot) in networks.iter_mut().filter(|(owner, ..)| is_among(&healthy, *owner)) {
         // A rollback clears the optimiser's state, so that needs no copy.
         snapshot.0.values.clone_from(&weights.values);

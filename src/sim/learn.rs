@@ -3,33 +3,38 @@
 use bevy_ecs::prelude::*;
 
 use super::events::{Event, Journal, Kind};
-use super::resources::{Clock, Engine, Pilot, Rollout, Settings};
+use super::resources::{ActiveController, ActiveTask, Clock, Rollout, Settings};
 use crate::control::Observations;
 use crate::error::Result;
 use crate::random::Purpose;
 use crate::scene::EpisodeEnd;
 
 pub(super) fn update_policy(
-    (scene, clock, engine): (Res<Settings>, Res<Clock>, Res<Engine>),
+    (scene, clock, task): (Res<Settings>, Res<Clock>, Res<ActiveTask>),
     observations: Res<Observations>,
-    mut pilot: ResMut<Pilot>,
+    mut controller: ResMut<ActiveController>,
     mut rollout: ResMut<Rollout>,
     mut journal: ResMut<Journal>,
 ) -> Result<()> {
-    let Some(trainee) = pilot.trainee_mut() else { return Ok(()) };
+    let Some(trainee) = controller.trainee_mut().filter(|_| !rollout.is_steered) else { return Ok(()) };
     if scene.ppo.episode_end == EpisodeEnd::Truncated {
         for (episode, value) in rollout.episodes.iter_mut().zip(trainee.bootstrap(&observations)?) {
             episode.bootstrap = value;
         }
     }
-    let report = trainee.learner.update(
+    let report = trainee.learner.write().update(
         &rollout.episodes,
         &scene.ppo,
         clock.key(0).stream(Purpose::Minibatches),
-        &engine.0.stop,
+        &task.stop,
     )?;
-    let event =
-        |anomaly| Event { round: clock.round, epoch: clock.epoch, env: None, kind: Kind::Anomaly(anomaly) };
+    let event = |anomaly| Event {
+        round: clock.round,
+        epoch: clock.epoch,
+        env: None,
+        kind: Kind::Anomaly(anomaly),
+        custom_blueprint: None,
+    };
     journal.events.extend(report.anomalies.iter().cloned().map(event));
     rollout.update = Some(report);
     Ok(())

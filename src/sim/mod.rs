@@ -8,14 +8,13 @@ mod events;
 mod govern;
 mod learn;
 mod networks;
-mod nursery;
 mod observe;
-mod options;
 mod outcome;
 mod record;
 mod resources;
 mod reward;
 mod schedule;
+mod seed_commands;
 mod spawn;
 #[cfg(test)]
 mod tests;
@@ -32,24 +31,29 @@ use bevy_ecs::system::{RunSystemOnce, ScheduleSystem};
 pub use self::components::{BlueprintId, CounterfactualAge, Environment, GradientHealthPrev, Place};
 use self::events::Journal;
 pub(crate) use self::events::{Event, Fates, Kind};
-pub use self::options::Options;
-pub use self::outcome::Outcome;
+pub use self::outcome::{Outcome, Transition};
 pub use self::resources::Clock;
-use self::resources::{Engine, Inheritance, Pilot, Rollout, Settings};
+use self::resources::{ActiveController, ActiveTask, Inheritance, Rollout, Settings, SuppliedActions};
 pub use self::schedule::EpochSet;
-use self::schedule::{After, Fault, Stopwatch};
-use crate::control::{Controller, Economy, Observations, controller_for};
-use crate::error::{Error, Result};
-use crate::host::{Design, Network, Tally, Trainer, Weights};
-use crate::ppo::{Episode, Learner, Report};
+use self::schedule::{After, Fault, Half, Stopwatch};
+use crate::backend::Evaluation;
+use crate::control::{Controller, Observations, RewardModel, controller_for};
+use crate::error::{Error, Result, refuse};
+use crate::lifecycle::Action;
+use crate::network::{Network, SeedKey, Weights};
+use crate::ppo::{Episode, Report};
 use crate::scene::{Blueprint, Scene};
+use crate::task::{Options, Task, with_slots};
 
 /// Hosts that train side by side under a controller, an epoch at a time.
 ///
 /// The work is spread over the current rayon pool, and its results do not depend on that pool's size.
 pub struct Simulation {
     world: World,
-    schedule: Schedule,
+    /// By [`Half`].
+    schedules: [Schedule; 2],
+    /// Whether an epoch has stopped between its halves.
+    awaits_actions: bool,
     /// The calls of [`Simulation::add_systems`] so far.
     additions: usize,
 }
@@ -61,11 +65,12 @@ struct Addition(EpochSet, usize);
 impl Simulation {
     /// Checks the scene, loads its data, and readies its controller.
     pub fn new(scene: &Scene, options: &Options) -> Result<Self> {
-        let trainer = options.trainer(scene)?;
-        Ok(Self::assemble(scene.clone(), trainer, controller_for(scene)?))
+        let scene = with_slots(scene.clone())?;
+        let (task, controller) = (options.task(&scene)?, controller_for(&scene)?);
+        Ok(Self::assemble(scene, task, controller))
     }
 
-    pub(crate) fn assemble(scene: Scene, trainer: Trainer, controller: Box<dyn Controller>) -> Self {
+    pub(crate) fn assemble(scene: Scene, task: Task, controller: Box<dyn Controller>) -> Self {
         let mut world = World::new();
         world.insert_resource(Clock {
             round: 0,
@@ -74,27 +79,24 @@ impl Simulation {
             seed: scene.seed,
             unseen: false,
         });
-        world.insert_resource(Economy::new(
-            &scene,
-            trainer.catalog.host.parameters(),
-            trainer.data.classes.len(),
-        ));
+        world.insert_resource(RewardModel::new(&scene, task.prices));
         world.insert_resource(Observations::new(&scene));
         world.insert_resource(Settings(scene));
-        world.insert_resource(Engine(trainer));
-        world.insert_resource(Pilot(controller));
+        world.insert_resource(ActiveTask(task));
+        world.insert_resource(ActiveController(controller));
         world.init_resource::<Inheritance>();
         world.init_resource::<Rollout>();
+        world.init_resource::<SuppliedActions>();
         world.init_resource::<Journal>();
         world.init_resource::<transcript::Transcript>();
         world.init_resource::<Fault>();
         world.init_resource::<Stopwatch>();
-        Self { world, schedule: schedule::epoch(), additions: 0 }
+        Self { world, schedules: schedule::epoch(), awaits_actions: false, additions: 0 }
     }
 
     /// Replaces the scene's controller. A round that is under way starts again.
     pub fn set_controller(&mut self, controller: impl Controller) {
-        self.world.insert_resource(Pilot(Box::new(controller)));
+        self.world.insert_resource(ActiveController(Box::new(controller)));
         self.abandon_round();
     }
 
@@ -103,24 +105,66 @@ impl Simulation {
     /// Systems of one call that conflict must be given an order, with `chain` for instance.
     pub fn add_systems<M>(&mut self, after: EpochSet, systems: impl IntoScheduleConfigs<ScheduleSystem, M>) {
         let addition = Addition(after, self.additions);
-        self.schedule.add_systems(systems.in_set(addition)).configure_sets(addition.in_set(After(after)));
+        let schedule = &mut self.schedules[Half::of(after) as usize];
+        schedule.add_systems(systems.in_set(addition)).configure_sets(addition.in_set(After(after)));
         for earlier in 0..self.additions {
-            self.schedule.configure_sets(addition.after(Addition(after, earlier)));
+            schedule.configure_sets(addition.after(Addition(after, earlier)));
         }
         self.additions += 1;
     }
 
-    /// Runs one epoch; after a round's last, the first of the next. After an error, the round starts again.
+    /// Runs one epoch, or the rest of one that awaits actions; after a round's last, the first of the next.
+    /// After an error, the round starts again.
     pub fn run_epoch(&mut self) -> Result<()> {
-        if self.schedule.is_changed() {
-            let built = self.schedule.initialize(&mut self.world);
+        if !self.awaits_actions {
+            self.run(Half::Observing)?;
+        }
+        self.run(Half::Acting)
+    }
+
+    /// Starts the next round, or one that is under way again, and runs it up to its first decision.
+    pub fn reset(&mut self) -> Result<&Observations> {
+        self.abandon_round();
+        self.run(Half::Observing).map(|()| self.observations())
+    }
+
+    /// Takes an action in each environment in the controller's place, and runs up to the next decision or
+    /// to the round's end. An illegal action changes nothing. A policy does not learn from such a round.
+    pub fn step(&mut self, actions: &[Action]) -> Result<Transition> {
+        let envs = self.observations().situations().len();
+        if !self.awaits_actions {
+            refuse!("step needs a round that awaits actions; call reset first");
+        }
+        if actions.len() != envs {
+            refuse!("step was given {} actions for {envs} environments", actions.len());
+        }
+        self.world.insert_resource(SuppliedActions(Some(actions.to_vec())));
+        self.run(Half::Acting)?;
+        self.run(Half::Observing)?;
+        let rewards = self.read(reward::latest_rewards)?;
+        let outcomes =
+            self.clock().is_last_epoch().then(|| self.run(Half::Acting).and_then(|()| self.outcomes()));
+        Ok(Transition { rewards, outcomes: outcomes.transpose()? })
+    }
+
+    /// What the environments looked like after the last epoch that ran.
+    pub fn observations(&self) -> &Observations {
+        self.world.resource()
+    }
+
+    fn run(&mut self, half: Half) -> Result<()> {
+        for schedule in self.schedules.iter_mut().filter(|schedule| schedule.is_changed()) {
+            let built = schedule.initialize(&mut self.world);
             built.map_err(|cause| Error::Failure(format!("the systems have no clear order: {cause}")))?;
         }
-        self.world.resource_mut::<Clock>().tick();
+        self.awaits_actions = half == Half::Observing;
+        if half == Half::Observing {
+            // Without this, the record of removed components would grow for as long as the run.
+            self.world.clear_trackers();
+            self.world.resource_mut::<Clock>().tick();
+        }
         self.world.resource_mut::<Stopwatch>().last = Instant::now();
-        self.schedule.run(&mut self.world);
-        // Without this, the record of removed components would grow for as long as the run.
-        self.world.clear_trackers();
+        self.schedules[half as usize].run(&mut self.world);
         let Some(error) = self.world.resource_mut::<Fault>().0.take() else { return Ok(()) };
         self.skip_to(self.clock().round, self.clock().unseen);
         Err(error)
@@ -172,13 +216,14 @@ impl Simulation {
 
     /// Makes `round` the next to run. An `unseen` round shares no random stream with any training round.
     pub(crate) fn skip_to(&mut self, round: usize, unseen: bool) {
+        self.awaits_actions = false;
         let mut clock = self.world.resource_mut::<Clock>();
         *clock = Clock { round: round - 1, epoch: clock.epochs, unseen, ..*clock };
     }
 
     /// Starts every host with these seeds, as fossils.
-    pub(crate) fn inherit(&mut self, designs: Vec<Design>) {
-        self.world.insert_resource(Inheritance(designs));
+    pub(crate) fn inherit(&mut self, keys: Vec<SeedKey>) {
+        self.world.insert_resource(Inheritance(keys));
     }
 
     fn read<T: 'static, M>(&mut self, system: impl IntoSystem<(), T, M>) -> Result<T> {
@@ -192,8 +237,8 @@ impl Simulation {
     }
 
     /// Each network's results on the test data. Nothing in the world learns of them.
-    pub(crate) fn test(&mut self) -> Result<Vec<Tally>> {
-        self.read::<Result<Vec<Tally>>, _>(outcome::test)?
+    pub(crate) fn test(&mut self) -> Result<Vec<Evaluation>> {
+        self.read::<Result<Vec<Evaluation>>, _>(outcome::test)?
     }
 
     /// A copy of each environment's host, with the seeds that affect its output.
@@ -201,12 +246,8 @@ impl Simulation {
         self.read(outcome::copy_networks)
     }
 
-    pub(crate) fn trainer(&self) -> &Trainer {
-        &self.world.resource::<Engine>().0
-    }
-
-    pub(crate) fn learner(&self) -> Option<&Learner> {
-        self.world.resource::<Pilot>().trainee().map(|trainee| &trainee.learner)
+    pub(crate) fn task(&self) -> &Task {
+        &self.world.resource::<ActiveTask>().0
     }
 
     /// The round's episodes so far, by environment.

@@ -5,18 +5,18 @@ use bevy_ecs::system::SystemParam;
 use smallvec::SmallVec;
 
 use super::components::{Environment, Form, FormItem};
-use crate::host::{Design, Graft, Network, Role, Weights};
 use crate::lifecycle::{Blend, Ramp, SeedStage};
+use crate::network::{Graft, Network, Role, SeedKey, Weights};
 
 /// The seed as the trainer sees it; `None` while it does not run.
 fn graft<W>(form: &FormItem, weights: W) -> Option<Graft<W>> {
-    let (role, design) = match form.stage {
+    let (role, key) = match form.stage {
         SeedStage::Germinated => return None,
-        SeedStage::Training => (Role::Isolated, Design { blend: Blend::Add, ..form.design() }),
-        _ if form.ramp.is_some_and(Ramp::is_falling) => (Role::Frozen, form.design()),
-        _ => (Role::Blended, form.design()),
+        SeedStage::Training => (Role::Isolated, SeedKey { blend: Blend::Add, ..form.key() }),
+        _ if form.ramp.is_some_and(Ramp::is_falling) => (Role::Frozen, form.key()),
+        _ => (Role::Blended, form.key()),
     };
-    Some(Graft { design, role, alpha: form.alpha.value, weights })
+    Some(Graft { key, role, alpha: form.alpha.value, weights })
 }
 
 /// Every environment's network, in order, with the seeds that run.
@@ -30,7 +30,7 @@ pub(super) fn assemble<'a, W>(
     for (form, weights) in seeds {
         networks[form.place.env].seeds.extend(graft(&form, weights));
     }
-    networks.iter_mut().for_each(|network| network.seeds.sort_unstable_by_key(|seed| seed.design.slot));
+    networks.iter_mut().for_each(|network| network.seeds.sort_unstable_by_key(|seed| seed.key.slot));
     networks
 }
 

@@ -4,12 +4,13 @@ use bevy_ecs::prelude::*;
 
 use super::components::{Environment, Slots};
 use super::networks::Networks;
-use super::resources::{Engine, Rollout};
+use super::resources::{ActiveTask, Rollout};
 use super::reward::Holdings;
-use crate::control::{Economy, Signals};
+use crate::backend::Evaluation;
+use crate::control::{RewardModel, Signals};
 use crate::data::Part;
 use crate::error::Result;
-use crate::host::{Graft, Network, Tally, Weights};
+use crate::network::{Graft, Network, Weights};
 
 /// Where one episode stands. Accuracy and score are in points, on validation data.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -27,8 +28,18 @@ pub struct Outcome {
     pub reward: f32,
 }
 
+/// What came of one [`step`](super::Simulation::step).
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Transition {
+    /// By environment. A rollback's penalty falls in the step that rolls back.
+    pub rewards: Vec<f32>,
+    /// By environment, once the round has ended.
+    pub outcomes: Option<Vec<Outcome>>,
+}
+
 pub(super) fn outcomes(
-    (economy, rollout): (Res<Economy>, Res<Rollout>),
+    (reward_model, rollout): (Res<RewardModel>, Res<Rollout>),
     holdings: Holdings,
     hosts: Query<(&Environment, &Signals, Option<&Slots>)>,
 ) -> Vec<Outcome> {
@@ -37,7 +48,7 @@ pub(super) fn outcomes(
         Outcome {
             accuracy: signals.accuracy,
             loss: signals.loss,
-            score: economy.score(signals.accuracy, &seeds),
+            score: reward_model.score(signals.accuracy, &seeds),
             added_parameters: seeds.iter().map(|(_, seed)| seed.parameters).sum(),
             reward: rollout.episodes[env.index].steps.iter().map(|step| step.reward).sum(),
         }
@@ -45,15 +56,15 @@ pub(super) fn outcomes(
     hosts.iter().sort::<&Environment>().map(outcome).collect()
 }
 
-pub(super) fn test(engine: Res<Engine>, networks: Networks) -> Result<Vec<Tally>> {
+pub(super) fn test(task: Res<ActiveTask>, networks: Networks) -> Result<Vec<Evaluation>> {
     let jobs = networks.blended().into_iter().map(|network| (network, vec![0])).collect();
-    Ok(engine.0.evaluate(jobs, Part::Test)?.into_iter().flatten().collect())
+    Ok(task.trainer.evaluate(jobs, Part::Test)?.into_iter().flatten().collect())
 }
 
 pub(super) fn copy_networks(networks: Networks) -> Vec<Network<Weights>> {
     let copy = |Network { env, host, seeds }: Network<&Weights>| {
-        let seeds = seeds.into_iter().map(|Graft { design, role, alpha, weights }| Graft {
-            design,
+        let seeds = seeds.into_iter().map(|Graft { key, role, alpha, weights }| Graft {
+            key,
             role,
             alpha,
             weights: weights.clone(),

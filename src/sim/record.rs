@@ -4,33 +4,33 @@ use bevy_ecs::prelude::*;
 
 use super::components::{Chosen, Environment, TrainLoss, Transitions};
 use super::events::{Event, Journal, Kind, StageChange};
-use super::govern::{Verdict, Vigil};
-use super::resources::{Clock, Engine, Pilot, Rollout, Settings};
+use super::govern::{DivergenceMonitor, Verdict};
+use super::resources::{ActiveController, ActiveTask, Clock, Rollout, Settings};
 use crate::control::{ActionFeedback, Decision, Observations, ROLLBACK_PENALTY, Reason};
 use crate::lifecycle::{HEADS, SeedStage, SeedView};
 use crate::scene::EventLevel;
 
 pub(super) fn fill_rollout(
     mut rollout: ResMut<Rollout>,
-    mut hosts: Query<(&Environment, &mut Transitions, &Vigil)>,
+    mut hosts: Query<(&Environment, &mut Transitions, &DivergenceMonitor)>,
 ) {
-    for (env, mut transitions, vigil) in &mut hosts {
+    for (env, mut transitions, monitor) in &mut hosts {
         let steps = &mut rollout.episodes[env.index].steps;
         steps.extend(transitions.completed.take());
         // Epoch t's decision is step t - 1, and the one before the first bad epoch pays.
-        if let Verdict::Diverged { first_bad_epoch: epoch @ 2.., .. } = vigil.verdict {
+        if let Verdict::Diverged { first_bad_epoch: epoch @ 2.., .. } = monitor.verdict {
             steps[epoch - 2].reward -= ROLLBACK_PENALTY;
         }
     }
 }
 
 pub(super) fn emit_events(
-    (scene, clock, engine, pilot): (Res<Settings>, Res<Clock>, Res<Engine>, Res<Pilot>),
+    (scene, clock, task, controller): (Res<Settings>, Res<Clock>, Res<ActiveTask>, Res<ActiveController>),
     (observations, rollout): (Res<Observations>, Res<Rollout>),
-    mut hosts: Query<(&Environment, &TrainLoss, &Vigil, &ActionFeedback, &mut Chosen)>,
+    mut hosts: Query<(&Environment, &TrainLoss, &DivergenceMonitor, &ActionFeedback, &mut Chosen)>,
     journal: ResMut<Journal>,
 ) {
-    let debugging = pilot.trainee().is_some_and(|trainee| trainee.learner.is_debugging());
+    let debugging = controller.trainee().is_some_and(|trainee| trainee.learner.read().is_debugging());
     // An anomaly raises the detail only where every epoch is logged, so a quiet log stays small.
     let level = if debugging && scene.telemetry.events >= EventLevel::Epochs {
         EventLevel::Debug
@@ -41,13 +41,23 @@ pub(super) fn emit_events(
     events.clear();
     changes.sort_by_key(|change| change.place);
     let mut changes = changes.drain(..).peekable();
-    for (env, train_loss, vigil, feedback, mut chosen) in hosts.iter_mut().sort::<&Environment>() {
+    for (env, train_loss, monitor, feedback, mut chosen) in hosts.iter_mut().sort::<&Environment>() {
         let mut emit = |kind: Kind| {
             if kind.level() <= level {
-                events.push(Event { round: clock.round, epoch: clock.epoch, env: Some(env.index), kind });
+                let custom_blueprint = kind
+                    .blueprint()
+                    .and_then(|blueprint| task.catalog.menu.custom_name(blueprint))
+                    .map(str::to_owned);
+                events.push(Event {
+                    round: clock.round,
+                    epoch: clock.epoch,
+                    env: Some(env.index),
+                    kind,
+                    custom_blueprint,
+                });
             }
         };
-        if let Verdict::Diverged { cause, first_bad_epoch } = vigil.verdict {
+        if let Verdict::Diverged { cause, first_bad_epoch } = monitor.verdict {
             let penalty = if first_bad_epoch > 1 { ROLLBACK_PENALTY } else { 0.0 };
             emit(Kind::Rollback { cause, first_bad_epoch, penalty });
         }
@@ -57,7 +67,7 @@ pub(super) fn emit_events(
         emit(Kind::Epoch { train_loss: train_loss.0, val_loss, val_accuracy, reward });
         for (slot, view) in situation.slots.iter().enumerate() {
             if let Some(seed) = &view.seed {
-                emit(telemetry(slot, view.stage, seed, engine.0.catalog.host.parameters()));
+                emit(telemetry(slot, view.stage, seed, task.catalog.host.parameters()));
             }
         }
         if let Some(Decision { action, reason }) = chosen.0.take() {

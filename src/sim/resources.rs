@@ -6,10 +6,12 @@ use bevy_ecs::prelude::*;
 
 use crate::control::{Controller, Trainee};
 use crate::data::Batches;
-use crate::host::{Design, Trainer};
+use crate::lifecycle::Action;
+use crate::network::SeedKey;
 use crate::ppo::{Episode, Report};
 use crate::random::Key;
 use crate::scene::Scene;
+use crate::task::Task;
 
 /// Where the simulation is.
 #[derive(Resource, Debug, Clone, Copy)]
@@ -52,7 +54,19 @@ impl Deref for Settings {
 }
 
 #[derive(Resource)]
-pub(super) struct Engine(pub Trainer);
+pub(super) struct ActiveTask(pub Task);
+
+impl Deref for ActiveTask {
+    type Target = Task;
+
+    fn deref(&self) -> &Task {
+        &self.0
+    }
+}
+
+/// Actions from outside, which take the controller's place in one epoch.
+#[derive(Resource, Default)]
+pub(super) struct SuppliedActions(pub Option<Vec<Action>>);
 
 /// The round's batches.
 #[derive(Resource)]
@@ -60,13 +74,13 @@ pub(super) struct Feed(pub Batches);
 
 /// Seeds that every host starts with, as fossils.
 #[derive(Resource, Default)]
-pub(super) struct Inheritance(pub Vec<Design>);
+pub(super) struct Inheritance(pub Vec<SeedKey>);
 
 /// The controller in charge.
 #[derive(Resource)]
-pub(super) struct Pilot(pub Box<dyn Controller>);
+pub(super) struct ActiveController(pub Box<dyn Controller>);
 
-impl Pilot {
+impl ActiveController {
     /// The controller, if it is one that learns.
     pub fn trainee(&self) -> Option<&Trainee> {
         (&*self.0 as &dyn std::any::Any).downcast_ref()
@@ -82,4 +96,6 @@ impl Pilot {
 pub(super) struct Rollout {
     pub episodes: Vec<Episode>,
     pub update: Option<Report>,
+    /// Whether any action came from outside, so that the policy cannot learn from them.
+    pub is_steered: bool,
 }

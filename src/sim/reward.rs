@@ -4,8 +4,9 @@ use bevy_ecs::prelude::*;
 use bevy_ecs::system::SystemParam;
 use smallvec::SmallVec;
 
-use super::components::{Occupant, Seed, Slots, Transitions};
-use crate::control::{Economy, Signals, Standing};
+use super::components::{Environment, Occupant, Seed, Slots, Transitions};
+use super::govern::{DivergenceMonitor, Verdict};
+use crate::control::{ROLLBACK_PENALTY, RewardModel, Signals, Standing};
 use crate::lifecycle::{SeedStage, SeedView};
 use crate::ppo::Step;
 
@@ -26,14 +27,26 @@ impl Holdings<'_, '_> {
 }
 
 pub(super) fn pay(
-    economy: Res<Economy>,
+    reward_model: Res<RewardModel>,
     holdings: Holdings,
     mut hosts: Query<(&Signals, Option<&Slots>, &mut Standing, &mut Transitions)>,
 ) {
     for (signals, slots, mut standing, mut transitions) in &mut hosts {
-        let now = economy.standing(signals, &holdings.of(slots, signals));
-        transitions.completed =
-            transitions.pending.take().map(|step| Step { reward: economy.reward(*standing, now), ..step });
+        let now = reward_model.standing(signals, &holdings.of(slots, signals));
+        transitions.completed = transitions
+            .pending
+            .take()
+            .map(|step| Step { reward: reward_model.reward(*standing, now), ..step });
         *standing = now;
     }
+}
+
+/// By environment, what the last decision has just earned, less the penalty of any rollback in this epoch.
+pub(super) fn latest_rewards(hosts: Query<(&Environment, &Transitions, &DivergenceMonitor)>) -> Vec<f32> {
+    let reward = |(_, transitions, monitor): (_, &Transitions, &DivergenceMonitor)| {
+        let is_penalised = matches!(monitor.verdict, Verdict::Diverged { first_bad_epoch: 2.., .. });
+        transitions.completed.as_ref().map_or(0.0, |step| step.reward)
+            - f32::from(is_penalised) * ROLLBACK_PENALTY
+    };
+    hosts.iter().sort::<&Environment>().map(reward).collect()
 }

@@ -46,15 +46,23 @@ impl EpochSet {
         &[Spawn, Train, Validate, Govern, Reward, Observe, Decide, Act, Advance, Record, Learn];
 }
 
-pub(super) fn epoch() -> Schedule {
-    let mut schedule = Schedule::default();
-    // Parallelism lives inside Train, Validate and Learn, where the time goes.
-    schedule.set_executor(SingleThreadedExecutor::new());
-    schedule.set_build_settings(ScheduleBuildSettings {
-        ambiguity_detection: LogLevel::Error,
-        ..Default::default()
-    });
-    schedule.add_systems((
+/// An epoch runs in two halves, so that actions can come from outside between them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Half {
+    Observing,
+    Acting,
+}
+
+impl Half {
+    pub fn of(set: EpochSet) -> Self {
+        if (set as usize) < Decide as usize { Self::Observing } else { Self::Acting }
+    }
+}
+
+/// By [`Half`].
+pub(super) fn epoch() -> [Schedule; 2] {
+    let (mut observing, mut acting) = (in_order(Half::Observing), in_order(Half::Acting));
+    observing.add_systems((
         (spawn::spawn_round, decide::begin_round).chain().in_set(Spawn),
         (train::train_networks.pipe(note_fault), train::tick_ages).chain().in_set(Train),
         validate::validate_networks.pipe(note_fault).in_set(Validate),
@@ -68,6 +76,8 @@ pub(super) fn epoch() -> Schedule {
             .in_set(Govern),
         reward::pay.in_set(Reward),
         observe::observe.in_set(Observe),
+    ));
+    acting.add_systems((
         decide::decide.pipe(note_fault).in_set(Decide),
         act::apply_actions.in_set(Act),
         (advance::auto_advance, advance::step_ramps, advance::remove_faded, advance::cool_down)
@@ -76,15 +86,28 @@ pub(super) fn epoch() -> Schedule {
         (record::fill_rollout, record::emit_events).chain().in_set(Record),
         learn::update_policy.pipe(note_fault).in_set(Learn),
     ));
-    schedule.configure_sets(Spawn.run_if(|clock: Res<Clock>| clock.epoch == 1));
-    schedule.configure_sets((Decide, Act, Advance).run_if(|clock: Res<Clock>| !clock.is_last_epoch()));
-    schedule.configure_sets(Learn.run_if(|clock: Res<Clock>| clock.is_last_epoch()));
+    observing.configure_sets(Spawn.run_if(|clock: Res<Clock>| clock.epoch == 1));
+    acting.configure_sets((Decide, Act, Advance).run_if(|clock: Res<Clock>| !clock.is_last_epoch()));
+    acting.configure_sets(Learn.run_if(|clock: Res<Clock>| clock.is_last_epoch()));
 
+    [observing, acting]
+}
+
+/// The sets of `half`, still empty.
+fn in_order(half: Half) -> Schedule {
+    let mut schedule = Schedule::default();
+    // Parallelism lives inside Train, Validate and Learn, where the time goes.
+    schedule.set_executor(SingleThreadedExecutor::new());
+    schedule.set_build_settings(ScheduleBuildSettings {
+        ambiguity_detection: LogLevel::Error,
+        ..Default::default()
+    });
     // Each set is followed by users' systems and then by its lap, which the next set waits for.
-    for (index, &set) in EpochSet::ALL.iter().enumerate() {
+    let sets: Vec<EpochSet> = EpochSet::ALL.iter().copied().filter(|&set| Half::of(set) == half).collect();
+    for (index, &set) in sets.iter().enumerate() {
         schedule.configure_sets((set.run_if(no_fault), After(set).run_if(no_fault), Lap(set)).chain());
         schedule.add_systems((move |mut stopwatch: ResMut<Stopwatch>| stopwatch.lap(set)).in_set(Lap(set)));
-        if let Some(&next) = EpochSet::ALL.get(index + 1) {
+        if let Some(&next) = sets.get(index + 1) {
             schedule.configure_sets(Lap(set).before(next));
         }
     }

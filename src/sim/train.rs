@@ -1,19 +1,22 @@
 //! Train: one epoch for every host and its seeds.
 
 use bevy_ecs::prelude::*;
+use rand::RngExt;
 
 use super::components::{
     CounterfactualAge, Environment, Form, GradientHealthPrev, InStage, Place, SinceGermination, TrainLoss,
 };
 use super::networks::assemble;
-use super::resources::{Clock, Engine, Feed, Settings};
+use super::resources::{ActiveTask, Clock, Feed, Settings};
 use super::transcript::Transcript;
+use crate::backend::{Epoch, StepRule};
 use crate::error::Result;
-use crate::host::{Design, StepRule, Weights};
 use crate::lifecycle::GradientHealth;
+use crate::network::{SeedKey, Weights};
+use crate::random::Purpose;
 
 pub(super) fn train_networks(
-    (scene, clock, engine): (Res<Settings>, Res<Clock>, Res<Engine>),
+    (scene, clock, task): (Res<Settings>, Res<Clock>, Res<ActiveTask>),
     mut feed: ResMut<Feed>,
     mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Weights)>,
@@ -25,24 +28,25 @@ pub(super) fn train_networks(
         hosts.iter_mut().map(|(env, weights)| (env, weights.into_inner())),
         seeds.iter_mut().map(|(form, weights)| (form, weights.into_inner())),
     );
-    let designs: Vec<Vec<Design>> =
-        networks.iter().map(|network| network.seeds.iter().map(|seed| seed.design).collect()).collect();
+    let keys: Vec<Vec<SeedKey>> =
+        networks.iter().map(|network| network.seeds.iter().map(|seed| seed.key).collect()).collect();
     let rule = StepRule::new(&scene.training, scene.training.rate(clock.epoch, scene.epochs));
     let picks = feed.0.next_epoch();
-    let reports = transcript.recall_or(|| engine.0.train(networks, &picks, &rule))?;
+    let noise = clock.key(0).stream(Purpose::Dropout { epoch: clock.epoch }).random();
+    let reports =
+        transcript.recall_or(|| task.trainer.train(networks, &Epoch { picks: &picks, rule, noise }))?;
 
     for (env, mut loss) in &mut losses {
         loss.0 = reports[env.index].loss;
     }
-    let catalog = &engine.0.catalog;
+    let catalog = &task.catalog;
     for (place, mut health, mut previous) in &mut healths {
         let report = &reports[place.env];
-        let trained =
-            designs[place.env].iter().zip(&report.seed_norms).find(|(design, _)| design.slot == place.slot);
+        let trained = keys[place.env].iter().zip(&report.seed_norms).find(|(key, _)| key.slot == place.slot);
         previous.0 = health.health;
-        *health = trained.map_or_else(GradientHealth::default, |(&design, norms)| {
+        *health = trained.map_or_else(GradientHealth::default, |(&key, norms)| {
             GradientHealth::measure(
-                (norms, catalog.seed(design).parameters()),
+                (norms, catalog.seed(key).parameters()),
                 (&report.host_norms, catalog.host.parameters()),
             )
         });

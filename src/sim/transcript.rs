@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::components::Snapshot;
 use super::{Place, Simulation};
 use crate::error::{Error, Result};
-use crate::host::Weights;
+use crate::network::Weights;
 use crate::tensor::Archive;
 
 /// What the networks have reported, in order.

@@ -4,12 +4,12 @@ use bevy_ecs::prelude::*;
 
 use super::components::{Contribution, CounterfactualAge, Environment, Place};
 use super::networks::Networks;
-use super::resources::{Clock, Engine, Settings};
+use super::resources::{ActiveTask, Clock, Settings};
 use super::transcript::Transcript;
+use crate::backend::{effects, passes_for};
 use crate::control::Signals;
 use crate::data::Part;
 use crate::error::Result;
-use crate::host::{effects, passes_for};
 
 /// The share of a contribution's velocity that outlasts a measurement.
 const VELOCITY_MEMORY: f32 = 0.7;
@@ -19,7 +19,7 @@ const VELOCITY_MEMORY: f32 = 0.7;
 pub(super) struct EarlierSignals(pub Signals);
 
 pub(super) fn validate_networks(
-    (scene, clock, engine): (Res<Settings>, Res<Clock>, Res<Engine>),
+    (scene, clock, task): (Res<Settings>, Res<Clock>, Res<ActiveTask>),
     networks: Networks,
     mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Signals, &mut EarlierSignals)>,
@@ -36,7 +36,7 @@ pub(super) fn validate_networks(
         measured.iter_mut().for_each(|slots| slots.sort_unstable());
     }
     let jobs = networks.blended().into_iter().zip(measured.iter().map(|slots| passes_for(slots)));
-    let results = transcript.recall_or(|| engine.0.evaluate(jobs.collect(), Part::Validation))?;
+    let results = transcript.recall_or(|| task.trainer.evaluate(jobs.collect(), Part::Validation))?;
 
     for (env, mut signals, mut earlier) in &mut hosts {
         let whole = results[env.index][0];

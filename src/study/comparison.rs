@@ -8,27 +8,27 @@ use serde::{Deserialize, Serialize};
 use super::{Interval, Table};
 use crate::data::Part;
 use crate::error::Result;
-use crate::host::Trainer;
 use crate::lifecycle::Blend;
 use crate::run::read_json;
-use crate::scene::{Blueprint, Scene};
+use crate::scene::Scene;
+use crate::task::Task;
 
-pub(super) const FILE: &str = "compare.json";
+pub(crate) const FILE: &str = "compare.json";
 const FORMAT: u32 = 1;
 /// What every controller is measured against, where it was played.
 const CONTROLS: [&str; 5] = ["static", "random", "heuristic", "schedule", "scene"];
 
 /// A seed that an episode ended with in its network.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Grown {
+pub(crate) struct Grown {
     pub slot: usize,
-    pub blueprint: Blueprint,
+    pub blueprint: String,
     pub blend: Blend,
     pub alpha: f32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Row {
+pub(crate) struct Row {
     pub episode: usize,
     /// On test data.
     pub score: f64,
@@ -49,7 +49,7 @@ pub(super) struct Played {
 
 /// One controller's results.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     name: String,
     /// The policy's path for `learned` and `scratch`; the blueprint for `schedule`.
     detail: Option<String>,
@@ -71,11 +71,11 @@ pub(crate) struct Comparison {
     format: u32,
     version: String,
     #[serde(deserialize_with = "Scene::stored")]
-    pub(super) scene: Scene,
-    pub(super) data_hash: String,
+    pub(crate) scene: Scene,
+    pub(crate) data_hash: String,
     test_examples: usize,
-    pub(super) host_parameters: usize,
-    pub(super) controllers: Vec<Entry>,
+    pub(crate) host_parameters: usize,
+    pub(crate) controllers: Vec<Entry>,
 }
 
 impl Entry {
@@ -124,19 +124,19 @@ impl Entry {
 }
 
 impl Comparison {
-    pub(super) fn new(scene: &Scene, trainer: &Trainer, played: &[Played]) -> Self {
+    pub(super) fn new(scene: &Scene, task: &Task, played: &[Played]) -> Self {
         Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             scene: scene.clone(),
-            data_hash: trainer.data.hash(),
-            test_examples: trainer.data.part(Part::Test).len(),
-            host_parameters: trainer.catalog.host.parameters(),
+            data_hash: task.data.hash(),
+            test_examples: task.data.part(Part::Test).len(),
+            host_parameters: task.catalog.host.parameters(),
             controllers: played.iter().map(|own| Entry::new(own, played)).collect(),
         }
     }
 
-    pub(super) fn read(folder: &Path) -> Result<Self> {
+    pub(crate) fn read(folder: &Path) -> Result<Self> {
         read_json(&folder.join(FILE), FORMAT)
     }
 

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::backend::Cohorts;
 use crate::control::{Controller, Learned, controller_for, load_policy, policy_file};
 use crate::error::{Result, refuse};
-use crate::host::Trainer;
 use crate::ppo::Policy;
 use crate::run::SCENE;
 use crate::scene::{ControllerKind, Scene};
 use crate::sim::Simulation;
+use crate::task::Task;
 
 /// The files behind `--policy`, which names a run's folder or a policy file.
 pub(crate) struct PolicySource(pub PathBuf);
@@ -24,19 +25,19 @@ impl PolicySource {
         Scene::load(path)
     }
 
-    pub(super) fn load(&self, scene: &Scene) -> Result<Player> {
-        Ok(Player::Learned(Arc::new(load_policy(&self.0, scene.slots.len())?)))
+    pub(super) fn load(&self, scene: &Scene) -> Result<Contestant> {
+        Ok(Contestant::Learned(Arc::new(load_policy(&self.0, scene)?)))
     }
 }
 
 /// Who decides in an episode.
 #[derive(Clone)]
-pub(super) enum Player {
+pub(super) enum Contestant {
     Rule(ControllerKind),
     Learned(Arc<Policy>),
 }
 
-impl Player {
+impl Contestant {
     /// The policy if there is one, or else the scene's controller.
     pub fn choose(scene: &Scene, policy: Option<&PolicySource>) -> Result<Self> {
         match (policy, &scene.controller) {
@@ -48,7 +49,7 @@ impl Player {
         }
     }
 
-    /// Tells this player from every other.
+    /// Tells this contestant from every other.
     pub fn identity(&self) -> Result<String> {
         match self {
             Self::Rule(kind) => Ok(format!("{kind:?}")),
@@ -57,7 +58,7 @@ impl Player {
     }
 
     /// Unseen episode `number` (from 1), which has weights and batches of its own, ready to run.
-    pub fn episode(&self, scene: &Scene, trainer: &Trainer, number: usize) -> Result<Simulation> {
+    pub fn episode(&self, scene: &Scene, task: &Task, number: usize) -> Result<Simulation> {
         let mut scene = scene.clone();
         scene.envs = 1;
         let controller: Box<dyn Controller> = match self {
@@ -67,9 +68,9 @@ impl Player {
                 controller_for(&scene)?
             }
         };
-        let mut trainer = trainer.clone();
-        (trainer.cohort, trainer.first_turn) = (1, number - 1);
-        let mut simulation = Simulation::assemble(scene, trainer, controller);
+        let mut task = task.clone();
+        task.trainer.cohorts = Cohorts { size: 1, first_turn: number - 1 };
+        let mut simulation = Simulation::assemble(scene, task, controller);
         simulation.skip_to(number, true);
         Ok(simulation)
     }

@@ -4,18 +4,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::bookmark::{self, Bookmark};
-use super::episode::Player;
-use super::export::{self, Model};
-use super::{PolicySource, check_report, progress, report};
+use super::episode::Contestant;
+use super::{PolicySource, Reporter, progress};
 use crate::control::is_same_policy;
 use crate::error::{Result, refuse};
+use crate::exchange::{self, Export};
 use crate::lifecycle::{Action, SeedStage};
+use crate::network::{Catalog, Graph};
 use crate::notes;
 use crate::run::{
-    self, Cadence, Command, Folder, Logs, Metrics, Summary, refuse_foreign, refuse_other_data, stored_scene,
+    self, Cadence, Command, Folder, Logs, Metrics, Summary, check_report, refuse_foreign, refuse_other_data,
+    stored_scene,
 };
 use crate::scene::{EventLevel, Scene};
-use crate::sim::{Event, Kind, Options, Simulation};
+use crate::sim::{Event, Kind, Simulation};
+use crate::task::{Options, Task};
 
 /// Grows one network on an unseen episode and exports it to `out`. `tell` hears each epoch's lines, and
 /// whether the epoch ran now. Returns the summary and the report's path.
@@ -25,34 +28,35 @@ pub(crate) fn grow(
     policy: Option<&PolicySource>,
     out: &Path,
     tell: &dyn Fn(Vec<String>, bool),
+    report: Reporter,
 ) -> Result<(Summary, PathBuf)> {
-    let player = Player::choose(scene, policy)?;
+    let contestant = Contestant::choose(scene, policy)?;
     let mut scene = scene.clone();
     (scene.rounds, scene.envs) = (1, 1);
     // The story is told from the events.
     scene.telemetry.events = scene.telemetry.events.max(EventLevel::Seeds);
     check_report(out)?;
-    export::FILES.iter().try_for_each(|(name, mark)| refuse_foreign(&out.join(name), mark))?;
-    let trainer = options.trainer(&scene)?;
+    exchange::FILES.iter().try_for_each(|(name, mark)| refuse_foreign(&out.join(name), mark))?;
+    let task = options.task(&scene)?;
     let folder = Folder::claim(out, &scene, Command::Grow)?;
     let mut summary = Summary {
         policy: policy.map(|policy| policy.0.display().to_string()),
-        ..Summary::new(Command::Grow, &scene, &trainer)
+        ..Summary::new(Command::Grow, &scene, &task)
     };
     refuse_other_growth(out, &scene, &summary)?;
 
-    let fingerprint = progress::fingerprint(&scene, &[&summary.data_hash, &player.identity()?])?;
-    let mut simulation = player.episode(&scene, &trainer, 1)?;
+    let fingerprint = progress::fingerprint(&scene, &[&summary.data_hash, &contestant.identity()?])?;
+    let mut simulation = contestant.episode(&scene, &task, 1)?;
     let (bookmark, replayed) = match Bookmark::resume(out, &fingerprint, &mut simulation) {
         Some(resumed) => resumed,
         None => {
-            let mut outputs = export::FILES.map(|(name, _)| name).to_vec();
+            let mut outputs = exchange::FILES.map(|(name, _)| name).to_vec();
             // Without a summary, any other file there is not a growth's.
             if Summary::exists_in(out) {
-                outputs.extend([run::METRICS, run::EVENTS, run::TENSORBOARD, report::FILE, bookmark::FILE]);
+                outputs.extend([run::METRICS, run::EVENTS, run::TENSORBOARD, run::REPORT, bookmark::FILE]);
             }
             folder.set_aside(&outputs, &[run::SCENE, run::SUMMARY])?;
-            simulation = player.episode(&scene, &trainer, 1)?;
+            simulation = contestant.episode(&scene, &task, 1)?;
             simulation.transcribe(Vec::new());
             let bookmark = Bookmark::new(&fingerprint);
             bookmark.save(out, &mut simulation).map(|()| (bookmark, Vec::new()))?
@@ -62,7 +66,7 @@ pub(crate) fn grow(
     let result = Growth { scene: &scene, simulation, bookmark, out, tell }.play(&replayed, &mut summary);
     summary.conclude(&result);
     let written = folder.write_summary(&summary);
-    let page = result.and(written).and_then(|()| report(&[out.to_owned()], None))?;
+    let page = result.and(written).and_then(|()| report(out))?;
     progress::remove(&out.join(bookmark::FILE)).map(|()| (summary, page))
 }
 
@@ -80,7 +84,7 @@ fn refuse_other_growth(out: &Path, scene: &Scene, summary: &Summary) -> Result<(
         refuse!("{} holds a network that another policy grew; choose another --out", out.display());
     }
     match stored_scene(out)? {
-        Some(stored) if stored.data.source != scene.data.source => {
+        Some(stored) if stored.input_files() != scene.input_files() => {
             refuse_other_data(out, &earlier.data_hash, &summary.data_hash)
         }
         _ => Ok(()),
@@ -99,10 +103,11 @@ impl Growth<'_> {
     /// Plays the epochs after those that were `replayed`, and writes the logs of all.
     fn play(self, replayed: &[Vec<Event>], summary: &mut Summary) -> Result<()> {
         let Self { scene, mut simulation, mut bookmark, out, tell } = self;
+        let Task { catalog, data, .. } = simulation.task().clone();
         let mut logs = Logs::open(out, Default::default())?;
         for events in replayed {
             logs.write_events(events)?;
-            tell(story(events, &summary.slots), false);
+            tell(story(events, &catalog), false);
         }
         if !replayed.is_empty() {
             notes::inform(format!("resuming after epoch {}", replayed.len()));
@@ -120,22 +125,24 @@ impl Growth<'_> {
             bookmark.seconds_by_set =
                 simulation.seconds().iter().zip(&timed).map(|(now, start)| now - start).collect();
             cadence.save_if_due(|| bookmark.save(out, &mut simulation))?;
-            tell(story(simulation.events(), &summary.slots), true);
+            tell(story(simulation.events(), &catalog), true);
         }
         let metrics = Metrics::of(&mut simulation, scene, earlier + began.elapsed(), &mut timed)?;
         logs.finish_round(&metrics)?;
         summary.add_round(&metrics);
         summary.test_accuracy = Some(simulation.test()?[0].accuracy());
         let network = simulation.networks()?.remove(0);
-        let model = Model { scene, trainer: simulation.trainer(), network: &network };
-        model.write(out)?;
-        tell(model.describe(), true);
+        summary.parameters = Some(catalog.total(&network, Graph::parameters));
+        summary.multiply_adds = Some(catalog.total(&network, Graph::multiply_adds));
+        let export = Export { scene, catalog: &catalog, data: &data, network: &network };
+        export.write(out)?;
+        tell(export.describe(), true);
         Ok(())
     }
 }
 
 /// A line for everything worth telling in one epoch's events.
-fn story(events: &[Event], slots: &[String]) -> Vec<String> {
+fn story(events: &[Event], Catalog { slots, menu, .. }: &Catalog) -> Vec<String> {
     let accuracy = events.iter().find_map(|event| {
         if let Kind::Epoch { val_accuracy, .. } = event.kind { Some(val_accuracy) } else { None }
     });
@@ -144,7 +151,7 @@ fn story(events: &[Event], slots: &[String]) -> Vec<String> {
             Kind::Seed { slot, blueprint, stage, contribution, .. } if slot == wanted => {
                 let worth =
                     contribution.map_or(String::new(), |points| format!(", worth {points:+.1} points"));
-                Some(format!("{blueprint:?} in {} ({stage:?}{worth})", slots[slot]))
+                Some(format!("{} in {} ({stage:?}{worth})", menu.name(blueprint), slots[slot]))
             }
             _ => None,
         });
@@ -156,7 +163,7 @@ fn story(events: &[Event], slots: &[String]) -> Vec<String> {
                 let deed = match *action {
                     Action::Wait => return None,
                     Action::Germinate { slot, blueprint, style, .. } => {
-                        format!("germinate {blueprint:?} in {} ({style:?})", slots[slot])
+                        format!("germinate {} in {} ({style:?})", menu.name(blueprint), slots[slot])
                     }
                     Action::SetAlphaTarget { slot, target, .. } => {
                         format!("ramp {} to alpha {}", seed_in(slot), target.alpha())

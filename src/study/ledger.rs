@@ -19,7 +19,7 @@ const FORMAT: u32 = 1;
 #[derive(Serialize, Deserialize)]
 struct Line<T> {
     format: u32,
-    player: String,
+    contestant: String,
     episode: usize,
     result: T,
 }
@@ -27,7 +27,7 @@ struct Line<T> {
 /// A progress file with a line of JSON for each episode.
 pub(super) struct Ledger<T> {
     path: PathBuf,
-    /// By player and episode. Also held while a line is written.
+    /// By contestant and episode. Also held while a line is written.
     earlier: Mutex<HashMap<(String, usize), T>>,
     pub resumed: bool,
 }
@@ -41,17 +41,18 @@ impl<T: Serialize + DeserializeOwned + Send> Ledger<T> {
         let whole = lines
             .filter_map(|line| serde_json::from_slice::<Line<T>>(&line).ok())
             .filter(|line| line.format == FORMAT);
-        let earlier: HashMap<_, _> = whole.map(|line| ((line.player, line.episode), line.result)).collect();
+        let earlier: HashMap<_, _> =
+            whole.map(|line| ((line.contestant, line.episode), line.result)).collect();
         if !earlier.is_empty() {
             notes::inform(format!("resuming after {} episodes", earlier.len()));
         }
         Self { path, resumed: !earlier.is_empty(), earlier: Mutex::new(earlier) }
     }
 
-    /// The results of `player`'s episodes 1 to `count`. `ended` hears of each, and whether it was played now.
+    /// The results of `contestant`'s episodes 1 to `count`. `ended` hears of each, and whether it was played now.
     pub fn play(
         &self,
-        player: &str,
+        contestant: &str,
         count: usize,
         play: impl Fn(usize) -> Result<T> + Sync,
         ended: impl Fn(bool) + Sync,
@@ -61,10 +62,10 @@ impl<T: Serialize + DeserializeOwned + Send> Ledger<T> {
         let shares = rayon::broadcast(|_| {
             let episodes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             let result_of = |episode| {
-                let earlier = self.lock().remove(&(player.to_owned(), episode));
+                let earlier = self.lock().remove(&(contestant.to_owned(), episode));
                 let is_new = earlier.is_none();
                 let result = earlier
-                    .map_or_else(|| play(episode).map(|result| self.write(player, episode, result)), Ok);
+                    .map_or_else(|| play(episode).map(|result| self.write(contestant, episode, result)), Ok);
                 let result = result.inspect_err(|_| next.store(count + 1, Ordering::Relaxed))?;
                 ended(is_new);
                 Ok((episode, result))
@@ -82,8 +83,8 @@ impl<T: Serialize + DeserializeOwned + Send> Ledger<T> {
     }
 
     /// The work is worth finishing even on a full disk, so a failure only warns.
-    fn write(&self, player: &str, episode: usize, result: T) -> T {
-        let line = Line { format: FORMAT, player: player.to_owned(), episode, result };
+    fn write(&self, contestant: &str, episode: usize, result: T) -> T {
+        let line = Line { format: FORMAT, contestant: contestant.to_owned(), episode, result };
         let append = || {
             // The break comes first, to end any line that was cut short.
             let bytes = [b"\n", &serde_json::to_vec(&line)?[..]].concat();

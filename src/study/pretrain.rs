@@ -9,15 +9,17 @@ use serde::Serialize;
 use super::{progress, record};
 use crate::control::{POLICY, Recording, policy_spec, save_policy, starting_policy};
 use crate::error::{Error, Result, refuse};
-use crate::host::check_replay;
-use crate::lifecycle::Op;
+use crate::lifecycle::{ActionSpace, Op};
 use crate::memory::Budget;
 use crate::notes;
-use crate::ppo::{Agreement, Course, Episode, Learner, Losses, MINIBATCH_EPISODES, Method, agreement};
+use crate::ppo::{
+    Agreement, Episode, Learner, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement,
+};
 use crate::random::{Key, Purpose};
 use crate::run::{Cadence, Folder, RECORDINGS, SCENE, Summary, refuse_foreign, write_json};
 use crate::scene::{ControllerKind, Scene};
 use crate::stop::Stop;
+use crate::task::check_replay;
 use crate::tensor::{Archive, Format, write_atomically};
 
 const FILE: &str = "pretrain.json";
@@ -59,6 +61,14 @@ impl Library {
             return Err(Error::in_file(
                 file,
                 format!("this was recorded with {theirs} slots, but the scene has {ours}"),
+            ));
+        }
+        if let Some((file, _)) =
+            self.0.iter().find(|(_, other)| other.scene.menu().names != scene.menu().names)
+        {
+            return Err(Error::in_file(
+                file,
+                "this was recorded with other Custom blueprints than the scene has",
             ));
         }
         if let Some((file, _)) = self.0.iter().find(|(_, other)| pay(&other.scene) != pay(scene)) {
@@ -116,7 +126,7 @@ fn save_progress(path: &Path, learner: &Learner, losses: &[Losses]) -> Result<()
 
 fn load_progress(path: &Path, scene: &Scene) -> Result<(Learner, Vec<Losses>), String> {
     let archive = Archive::read(path, PROGRESS)?;
-    Ok((Learner::load(policy_spec(scene.slots.len()), &archive)?, archive.long_field("losses")?))
+    Ok((Learner::load(policy_spec(ActionSpace::of(scene)), &archive)?, archive.long_field("losses")?))
 }
 
 /// Only an attempt that was cut short may be replaced. The policy is written last, and then `progress` goes.
@@ -167,9 +177,9 @@ pub(crate) fn pretrain(
     let mut stream = Key::of_run(scene.seed).stream(Purpose::Minibatches);
     episodes.shuffle(&mut stream);
     let (held_out, episodes) = episodes.split_at(episodes.len() / 10);
-    let (course, mut cadence) =
-        (Course { episodes, method, updates, settings: &scene.ppo, stop }, Cadence::default());
-    let taught = course.teach(&mut learner, &mut losses, stream, &mut |learner, losses| {
+    let (training, mut cadence) =
+        (OfflineTraining { episodes, method, updates, settings: &scene.ppo, stop }, Cadence::default());
+    let taught = training.teach(&mut learner, &mut losses, stream, &mut |learner, losses| {
         progress(true);
         cadence.save_if_due(|| save_progress(&saved, learner, losses))
     });
@@ -200,6 +210,6 @@ pub(crate) fn pretrain(
     };
     write_json(&out.join(FILE), &pretraining)?;
     write_atomically(&out.join(SCENE), scene.to_ron()?.as_bytes())?;
-    save_policy(&policy, &out.join(POLICY))?;
+    save_policy(&policy, scene, &out.join(POLICY))?;
     progress::remove(&saved).map(|()| pretraining)
 }

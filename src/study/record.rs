@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use super::episode::Player;
+use super::episode::Contestant;
 use super::ledger::Ledger;
 use super::{Interval, PolicySource, progress};
 use crate::control::{Recording, save_recording};
 use crate::error::{Error, Result};
-use crate::host::check_rollout;
 use crate::ppo::Episode;
 use crate::run::Folder;
 use crate::scene::{ControllerKind, EventLevel, Scene};
-use crate::sim::Options;
+use crate::task::Options;
+use crate::task::check_rollout;
 
 pub(super) const FILE: &str = "recording.safetensors";
 
@@ -24,13 +24,13 @@ pub(crate) fn record(
     out: &Path,
     progress: &(dyn Fn(bool) + Sync),
 ) -> Result<(PathBuf, Interval)> {
-    let player = Player::choose(scene, policy)?;
+    let contestant = Contestant::choose(scene, policy)?;
     check_rollout(scene, episodes, options.budget())?;
-    let trainer = options.trainer(scene)?;
+    let task = options.task(scene)?;
     let named = out.extension().is_some_and(|extension| extension == "safetensors");
     let file = if named { out.to_owned() } else { out.join(FILE) };
     let (name, inputs) =
-        (file.file_name().unwrap_or_default().to_string_lossy(), [trainer.data.hash(), player.identity()?]);
+        (file.file_name().unwrap_or_default().to_string_lossy(), [task.data.hash(), contestant.identity()?]);
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let ledger =
         progress::file(folder, "record", &progress::fingerprint(scene, &[&name, &inputs[0], &inputs[1]])?);
@@ -59,7 +59,7 @@ pub(crate) fn record(
     let mut quiet = scene.clone();
     quiet.telemetry.events = EventLevel::Anomalies;
     let play = |number: usize| {
-        let mut simulation = player.episode(&quiet, &trainer, number)?;
+        let mut simulation = contestant.episode(&quiet, &task, number)?;
         // What is learnt from these must still be new to the episodes of a comparison.
         simulation.skip_to(number, false);
         let score = f64::from(simulation.run_round()?[0].score);

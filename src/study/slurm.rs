@@ -7,7 +7,7 @@ use std::process::Command;
 use super::Sweep;
 use crate::error::{Error, Result, refuse};
 use crate::run::refuse_foreign;
-use crate::sim::Options;
+use crate::task::Options;
 use crate::tensor::write_atomically;
 
 const SCRIPT: &str = "sweep.sbatch";
@@ -100,8 +100,11 @@ impl Sweep {
                 .zip(&run.values)
                 .map(|(key, value)| format!("--set={key}={value}"))
                 .collect();
-            let data = self.scene_of(run)?.data;
-            task.extend((data.reader == 1).then(|| "--set=data.reader=1".to_owned()));
+            let scene = self.runnable_scene_of(run)?;
+            task.extend((scene.data.reader == 1).then(|| "--set=data.reader=1".to_owned()));
+            if self.scene_of(run)?.lacks_slots() {
+                task.push(format!("--set=slots={}", ron::to_string(&scene.slots).unwrap_or_default()));
+            }
             task.extend([
                 format!("--seed={}", run.seed),
                 format!("--out={}", text(&self.out.join(&run.folder))?),

@@ -8,16 +8,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Interval, Table, check_report};
+use super::{Interval, Reporter, Table};
 use crate::error::{Error, Result, refuse};
 use crate::memory::Budget;
 use crate::run::{
-    self, Ending, Folder, SCENE, Status, Summary, read_json, refuse_other_data, stored_scene, write_json,
+    self, Ending, Folder, SCENE, Status, Summary, check_report, read_json, refuse_other_data, stored_scene,
+    write_json,
 };
-use crate::scene::Scene;
-use crate::sim::Options;
+use crate::scene::{Host, Scene};
+use crate::task::{Options, with_slots};
 
-pub(super) const FILE: &str = "sweep.json";
+pub(crate) const FILE: &str = "sweep.json";
 const FORMAT: u32 = 1;
 const MAX_RUNS: usize = 10_000;
 const MAX_NAME: usize = 100;
@@ -37,11 +38,11 @@ pub(crate) struct Point {
 pub(crate) struct Sweep {
     format: u32,
     #[serde(deserialize_with = "Scene::stored")]
-    pub(super) scene: Scene,
-    pub(super) keys: Vec<String>,
-    pub(super) runs: Vec<Point>,
+    pub(crate) scene: Scene,
+    pub(crate) keys: Vec<String>,
+    pub(crate) runs: Vec<Point>,
     #[serde(skip)]
-    pub(super) out: PathBuf,
+    pub(crate) out: PathBuf,
     /// The scene of a run that began with an older reader, which the others must then use too.
     #[serde(skip)]
     older: Option<Scene>,
@@ -60,7 +61,8 @@ fn folder_name(keys: &[String], values: &[String], seed: u64) -> String {
 
 /// Is the same for two scenes whose data must be.
 fn data_settings(scene: &Scene) -> String {
-    format!("{:?} {:?}", scene.data, scene.host.context())
+    let imported = matches!(scene.host, Host::Onnx { .. }).then_some(&scene.host);
+    format!("{:?} {:?} {imported:?}", scene.data, scene.host.context())
 }
 
 impl Sweep {
@@ -110,7 +112,7 @@ impl Sweep {
         sweep.check_folders()?;
         let options = Options { budget: Some(sweep.budget(options)), ..options.clone() };
         for runs in sweep.settings() {
-            options.check(&sweep.scene_of(&runs[0])?)?;
+            options.check(&sweep.runnable_scene_of(&runs[0])?)?;
         }
         sweep.check_data(&options).map(|()| sweep)
     }
@@ -125,8 +127,7 @@ impl Sweep {
         }
         check_report(&self.out)?;
         for run in &self.runs {
-            let (folder, scene) = (self.out.join(&run.folder), self.scene_of(run)?);
-            scene.check()?;
+            let (folder, scene) = (self.out.join(&run.folder), self.runnable_scene_of(run)?);
             check_report(&folder)?;
             Folder::check(&folder, &scene, run::Command::Train)?;
             if let Some(stored) =
@@ -148,8 +149,8 @@ impl Sweep {
                 continue;
             };
             let has_moved =
-                stored_scene(&folder)?.is_some_and(|stored| stored.data.source != scene.data.source);
-            if scene.data.source.path().is_some() && (has_work || has_moved) {
+                stored_scene(&folder)?.is_some_and(|stored| stored.input_files() != scene.input_files());
+            if !scene.input_files().is_empty() && (has_work || has_moved) {
                 let hash = match hashes.entry(data_settings(&scene)) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(unknown) => unknown.insert(options.data(&scene)?.hash()),
@@ -168,7 +169,7 @@ impl Sweep {
         Budget { threads: (threads / runs).max(1), runs }
     }
 
-    pub(super) fn read(folder: &Path) -> Result<Self> {
+    pub(crate) fn read(folder: &Path) -> Result<Self> {
         Ok(Self { out: folder.to_owned(), ..read_json(&folder.join(FILE), FORMAT)? })
     }
 
@@ -188,6 +189,11 @@ impl Sweep {
         Ok(scene)
     }
 
+    /// With the slots that its host gets, which may take reading that host's file.
+    pub(super) fn runnable_scene_of(&self, run: &Point) -> Result<Scene> {
+        with_slots(self.scene_of(run)?)
+    }
+
     fn finished(&self, run: &Point) -> Option<Summary> {
         let (summary, scene) = (Summary::read(&self.out.join(&run.folder)).ok()?, self.scene_of(run).ok()?);
         (summary.status == Status::Finished && summary.rounds_done == scene.rounds).then_some(summary)
@@ -201,6 +207,7 @@ impl Sweep {
     pub fn run_here(
         &self,
         options: &Options,
+        report: Reporter,
         ended: &(dyn Fn(&Point, &Result<Summary>) + Sync),
     ) -> Result<usize> {
         let runs = self.unfinished();
@@ -211,9 +218,9 @@ impl Sweep {
                 Options { budget: Some(budget), ..options.clone().devices(options.devices.nth(worker)) };
             let out = self.out.join(&run.folder);
             match crate::tensor::with_threads(budget.threads, || {
-                run::train(&self.scene_of(run)?, &options, &out, &mut ())
+                run::train(&self.runnable_scene_of(run)?, &options, &out, &mut ())
             })? {
-                Ending::Trained(summary) => super::report(&[out], None).map(|_| summary),
+                Ending::Trained(summary) => report(&out).map(|_| summary),
                 Ending::LeftAlone(summary) => Ok(summary),
             }
         };
@@ -236,11 +243,11 @@ impl Sweep {
     }
 
     /// The runs of each setting, in the grid's order.
-    pub(super) fn settings(&self) -> impl Iterator<Item = &[Point]> {
+    pub(crate) fn settings(&self) -> impl Iterator<Item = &[Point]> {
         self.runs.chunk_by(|a, b| a.values == b.values)
     }
 
-    pub(super) fn label(&self, run: &Point) -> String {
+    pub(crate) fn label(&self, run: &Point) -> String {
         self.keys
             .iter()
             .zip(&run.values)

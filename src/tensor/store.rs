@@ -98,6 +98,11 @@ impl Archive {
         T::deserialize(value).map_err(|cause| format!("the header's `{name}` is wrong: {cause}"))
     }
 
+    /// A field that older files lack.
+    pub fn optional_field<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, String> {
+        self.header.contains_key(name).then(|| self.field(name)).transpose()
+    }
+
     /// [`Archive::put_field`] for a value that may outgrow the header, which safetensors limits to 100 MB.
     pub fn put_long_field(&mut self, name: &str, value: &impl Serialize) {
         let bytes = serde_json::json!(value).to_string().into_bytes();

@@ -6,8 +6,23 @@ use proc_macro2::{TokenStream, TokenTree};
 
 use super::*;
 
-const DOWNWARD: [&str; 11] =
-    ["cli", "study", "run", "sim", "control", "ppo", "host", "data", "tensor", "lifecycle", "scene"];
+const DOWNWARD: [&str; 15] = [
+    "cli",
+    "report",
+    "study",
+    "run",
+    "sim",
+    "control",
+    "ppo",
+    "task",
+    "backend",
+    "exchange",
+    "network",
+    "data",
+    "tensor",
+    "lifecycle",
+    "scene",
+];
 
 /// Adds the name that each path from the crate's root starts with. `depth` steps of `super` lead there too.
 fn add_roots(code: TokenStream, depth: usize, roots: &mut BTreeSet<String>) {
@@ -53,7 +68,11 @@ fn imports_point_one_way_and_ppo_knows_nothing_of_hosts() {
     for (index, folder) in DOWNWARD.into_iter().enumerate() {
         let imports = imports(folder);
         assert!(!imports.is_empty(), "{folder} has moved");
-        let beneath: &[&str] = if folder == "ppo" { &["host", "data", "lifecycle"] } else { &[] };
+        let beneath: &[&str] = if folder == "ppo" {
+            &["task", "backend", "exchange", "network", "data", "lifecycle"]
+        } else {
+            &[]
+        };
         for forbidden in DOWNWARD[..index].iter().chain(beneath) {
             assert!(!imports.contains(*forbidden), "{folder} imports {forbidden}");
         }

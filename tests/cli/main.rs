@@ -7,6 +7,7 @@ mod input;
 mod install;
 mod layers;
 mod memory;
+mod networks;
 mod outside;
 mod overwriting;
 mod pins;

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use self::album::Album;
-use self::decode::Levels;
+pub(super) use self::decode::Levels;
 pub(crate) use self::decode::Preparation;
 use self::tree::{Listing, Splits, Tree};
 use super::{Examples, Raw, Shape, fixed_order};
@@ -73,7 +73,7 @@ pub(super) fn read(root: &Path, size: usize, settings: &Data, budget: Budget, st
     train.labels = [&train_labels[..], &test_labels].concat();
     let test = train.split_off(train_labels.len());
     let shape = Shape { height: size, width: size, channels: 3 };
-    let mut raw = Raw { shape, classes, train, test, preparation: Some(album.preparation) };
+    let mut raw = Raw { shape, classes, train, test, preparation: Some(album.preparation), ..Raw::default() };
     make_grey_if_all_are(&mut raw);
     check_pictures(root, &raw, settings).map(|()| raw)
 }

@@ -2,7 +2,7 @@
 
 use super::super::adam::{Adam, Gradient};
 use super::super::diagnostics::Measures;
-use super::super::rollout::{Target, targets};
+use super::super::rollout::{StepTarget, targets};
 use super::super::update::Objective;
 use super::mechanics::{ragged, values};
 use super::*;
@@ -12,7 +12,7 @@ use crate::testing::assert_close;
 fn differentiate(
     (policy, episodes): (&Policy, &[Episode]),
     settings: &Ppo,
-    target: impl Fn(&Step) -> Target,
+    target: impl Fn(&Step) -> StepTarget,
 ) -> (Gradient, Measures) {
     let targets = episodes.iter().map(|episode| episode.steps.iter().map(&target).collect()).collect();
     let objective = Objective { episodes, targets, settings, entropy_weight: 0.1, stop: &Stop::default() };
@@ -28,7 +28,7 @@ fn each_head_takes_the_worse_of_its_plain_and_clipped_gain_over_its_own_steps() 
         let mut episodes = played.clone();
         let steps = episodes.iter_mut().flat_map(|episode| &mut episode.steps);
         steps.flat_map(|step| &mut step.estimate.log_probs).for_each(|log| *log -= ratio.ln());
-        let target = |_: &Step| Target { value: 0.0, op_advantage: 1.0, advantage: -3.0 };
+        let target = |_: &Step| StepTarget { value: 0.0, op_advantage: 1.0, advantage: -3.0 };
         let (_, measures) = differentiate((&learner.policy, &episodes), &settings, target);
         assert_close(&[measures.policy_loss], &[-gains], 1e-4, ratio);
     }
@@ -41,7 +41,7 @@ fn value_clipping_takes_the_larger_error() {
     episodes.iter_mut().flat_map(|episode| &mut episode.steps).for_each(|step| step.estimate.value -= 1.0);
     for (value_clip, rise, error) in [(None, 3.0, 2.0_f32), (Some(0.25), 3.0, 2.75), (Some(0.25), -3.0, 4.0)]
     {
-        let target = |step: &Step| Target { value: step.estimate.value + rise, ..Target::default() };
+        let target = |step: &Step| StepTarget { value: step.estimate.value + rise, ..StepTarget::default() };
         let (_, measures) =
             differentiate((&learner.policy, &episodes), &Ppo { value_clip, ..settings() }, target);
         assert_close(&[measures.value_loss], &[0.5 * error * error], 1e-4, (value_clip, rise));
@@ -52,7 +52,7 @@ fn value_clipping_takes_the_larger_error() {
 fn the_entropy_bonus_pulls_towards_uniform_by_each_heads_weight() {
     let ((mut learner, episodes), settings) = (ragged(), Ppo { value_weight: 0.0, ..settings() });
     let bonus = |policy: &Policy| {
-        let (gradient, measures) = differentiate((policy, &episodes), &settings, |_| Target::default());
+        let (gradient, measures) = differentiate((policy, &episodes), &settings, |_| StepTarget::default());
         let entropy = measures.samples.iter().map(|sample| sample.entropy).sum::<f32>();
         (gradient, entropy / measures.samples.len() as f32)
     };

@@ -45,7 +45,10 @@ pub(super) fn values(learner: &Learner) -> Vec<f32> {
 
 #[test]
 fn the_policy_has_its_documented_size() {
-    assert_eq!(crate::control::policy_spec(3).parameters(), 929_762);
+    assert_eq!(
+        crate::control::policy_spec(crate::lifecycle::ActionSpace { slots: 3, blueprints: 13 }).parameters(),
+        929_762
+    );
 }
 
 #[test]
@@ -91,7 +94,7 @@ fn a_head_without_a_choice_gets_no_gradient_and_padding_no_weight() {
     let lengths = [short, long].map(|episode| episodes[episode].steps.len() as f32);
     assert!(lengths[0] < lengths[1]);
     let (both, alone, mut start) = (gradient(&[short, long]), [gradient(&[short]), gradient(&[long])], 0);
-    for entry in &learner.policy.layout {
+    for entry in &learner.policy.layout.entries {
         let range = start..start + entry.len();
         start = range.end;
         let idle = ["heads.h2", "heads.h3", "embedding"].iter().any(|name| entry.name.starts_with(name));

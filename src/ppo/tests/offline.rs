@@ -40,9 +40,10 @@ fn a_clone_keeps_the_commonest_behaviour_and_iql_finds_the_best() {
     episodes.extend(impatient);
     for (method, expected) in [(Method::Clone, 0.1), (Method::Iql, 2.9)] {
         let (mut pupil, stop) = (Learner::new(fresh.clone()), Stop::default());
-        let course = Course { episodes: &episodes, method, updates: 300, settings: &settings(), stop: &stop };
+        let training =
+            OfflineTraining { episodes: &episodes, method, updates: 300, settings: &settings(), stop: &stop };
         let stream = Key::default().stream(Purpose::Minibatches);
-        course.teach(&mut pupil, &mut Vec::new(), stream, &mut |_, _| Ok(())).unwrap();
+        training.teach(&mut pupil, &mut Vec::new(), stream, &mut |_, _| Ok(())).unwrap();
         let policy = pupil.policy;
         let played = play::<Patience>(&policy, Key::of_run(2), 4, true);
         assert!((mean_return(&played) - expected).abs() < 1e-5, "{method:?}: {}", mean_return(&played));

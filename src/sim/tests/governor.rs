@@ -1,5 +1,5 @@
 use super::super::components::Snapshot;
-use super::super::govern::{Verdict, Vigil};
+use super::super::govern::{DivergenceMonitor, Verdict};
 use super::*;
 use crate::control::{Signals, Standing};
 use crate::lifecycle::SeedStage;
@@ -7,9 +7,9 @@ use crate::lifecycle::SeedStage;
 #[test]
 fn three_bad_epochs_running_or_one_nan_are_a_divergence() {
     let verdict = |losses: &[f32]| {
-        let mut vigil = Vigil::default();
-        losses.iter().enumerate().for_each(|(index, &loss)| vigil.review(index + 1, loss, true));
-        if let Verdict::Diverged { first_bad_epoch, .. } = vigil.verdict {
+        let mut monitor = DivergenceMonitor::default();
+        losses.iter().enumerate().for_each(|(index, &loss)| monitor.review(index + 1, loss, true));
+        if let Verdict::Diverged { first_bad_epoch, .. } = monitor.verdict {
             Some(first_bad_epoch)
         } else {
             None
@@ -36,7 +36,7 @@ fn plain_reward(simulation: &mut Simulation) -> f32 {
     let before = standing(simulation);
     simulation.run_epoch().unwrap();
     let after = standing(simulation);
-    simulation.world.resource::<Economy>().reward(before, after)
+    simulation.world.resource::<RewardModel>().reward(before, after)
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn play(settings: &[&str], mut script: Script, drop_illegal: bool) -> Vec<Turn> 
         let (wild, mut choices) = script.pop().unwrap();
         for head in HEADS {
             let mask = if wild || head as usize > 0 && !Op::ALL[usize::from(choices[0])].uses(head) {
-                (1 << head.size(4)) - 1
+                (1 << head.size(crate::lifecycle::ActionSpace { slots: 4, blueprints: 13 })) - 1
             } else {
                 situation.masks.of_head(head, Op::ALL[usize::from(choices[0]) % Op::ALL.len()])
             };

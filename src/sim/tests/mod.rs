@@ -3,6 +3,7 @@
 mod governor;
 mod lifecycle;
 mod runs;
+mod stepping;
 
 use super::*;
 use crate::control::Decision;
@@ -12,7 +13,7 @@ use crate::testing::{self, scene};
 const GROW_ALL: &str = r#"controller=Schedule([(slot: "early", blueprint: ConvLight), (slot: "mid", blueprint: Depthwise), (slot: "late", blueprint: Norm)])"#;
 
 fn simulation(scene: &Scene) -> Simulation {
-    Simulation::assemble(scene.clone(), testing::trainer(scene), controller_for(scene).unwrap())
+    Simulation::assemble(scene.clone(), testing::task(scene), controller_for(scene).unwrap())
 }
 
 /// Takes, in every environment, the action that a function of the first one's situation gives.
@@ -28,8 +29,8 @@ impl<F: FnMut(crate::Situation) -> Action + Send + Sync + 'static> Controller fo
 }
 
 impl Simulation {
-    fn observations(&self) -> &Observations {
-        self.world.resource()
+    fn learner(&self) -> Option<std::sync::RwLockReadGuard<'_, crate::ppo::Learner>> {
+        self.world.resource::<ActiveController>().trainee().map(|trainee| trainee.learner.read())
     }
 
     /// The first environment's slots as the last epoch observed them.

@@ -33,7 +33,7 @@ fn test_data_changes_no_decision() {
         test.labels.rotate_left(shift);
         let mut simulation = Simulation::assemble(
             scene.clone(),
-            testing::trainer_on(&scene, data, Devices::cpu()),
+            testing::task_on(&scene, data, Devices::cpu()),
             controller_for(&scene).unwrap(),
         );
         (simulation.round_events(), simulation.test().unwrap(), simulation.round_events())
@@ -132,7 +132,7 @@ fn every_scene_field_has_an_effect() {
     let libtorch = [GROW_ALL, "engine.kernels=Libtorch", "host.kernel=3", "engine.cohort=2"];
     let of_hosts = "seed=1 envs=3 epochs=13 data.validation=41 data.augment=true host.widths=[4,8,8] host.kernel=3 max_seeds=1 gates=Strict \
         auto_advance=true counterfactual_every=2 training.batch_size=17 training.batches_per_epoch=2 training.lr=0.2 training.optimizer=AdamW \
-        training.lr_schedule=Cosine training.momentum=0.5 training.weight_decay=0.1 training.max_grad_norm=0.1 training.norm_momentum=0.9 \
+        training.lr_schedule=Cosine training.lr_schedule=Step data.size=9 training.momentum=0.5 training.weight_decay=0.1 training.max_grad_norm=0.1 training.norm_momentum=0.9 \
         controller=Random reward.family=Loss reward.rent=9 reward.contribution_weight=9 reward.stage_weight=9 engine.amp=true \
         engine.kernels=Libtorch telemetry.events=Decisions";
     let of_ppo = r#"ppo.lr=1e-5 ppo.gamma=0.5 ppo.lambda=0.5 ppo.clip=0.001 ppo.passes=1 ppo.minibatches=1 ppo.entropy=0.9 ppo.entropy_floor=0.0001
@@ -151,6 +151,10 @@ fn every_scene_field_has_an_effect() {
         (&libtorch, "engine.cohort=1"),
         (&one_seed, of_one_seed),
         (&testing::TEXT, of_text),
+        (&["controller=Random"], "blueprints=[Norm]"),
+        (&["training.lr_schedule=Step"], "training.lr_drops=[0.1]"),
+        (&["host=ResNet(widths:[2,3],blocks:1)"], "host.blocks=2 host.widths=[3,3]"),
+        (&["host=Mlp(widths:[5])"], "host.widths=[6]"),
     ] {
         let unchanged = fingerprint(&scene(base));
         for setting in settings.split_whitespace() {

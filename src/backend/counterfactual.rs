@@ -1,0 +1,130 @@
+//! What each seed is worth: the passes that measure it, and running them with shared prefixes.
+
+use std::rc::Rc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Evaluation, Pass};
+use crate::error::Result;
+use crate::network::{Graph, Layer, Step, ValueId};
+
+/// Pairs are measured for up to this many seeds.
+const MAX_INTERACTING: usize = 4;
+
+/// The whole network first, then each of `slots` off, then each pair of them off.
+pub(crate) fn passes_for(slots: &[usize]) -> Vec<Pass> {
+    let mut passes = vec![0];
+    passes.extend(slots.iter().map(|slot| 1 << slot));
+    if slots.len() <= MAX_INTERACTING {
+        for (index, first) in slots.iter().enumerate() {
+            passes.extend(slots[index + 1..].iter().map(|second| 1 << first | 1 << second));
+        }
+    }
+    passes
+}
+
+/// What a seed does for accuracy, in points.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Effect {
+    pub contribution: f32,
+    pub interaction_sum: f32,
+    pub interaction_max: f32,
+}
+
+/// The effect of each of `slots`, given the results of [`passes_for`] them.
+pub(crate) fn effects(slots: &[usize], results: &[Evaluation]) -> Vec<Effect> {
+    let passes = passes_for(slots);
+    let without = |off: Pass| Some(results[passes.iter().position(|&pass| pass == off)?].accuracy());
+    let whole = results[0].accuracy();
+    let effect = |(index, &slot): (usize, &usize)| {
+        let alone = results[1 + index].accuracy();
+        let interaction =
+            |&other: &usize| Some(whole - alone - without(1 << other)? + without(1 << slot | 1 << other)?);
+        let interactions = || slots.iter().filter(|&&other| other != slot).filter_map(interaction);
+        Effect {
+            contribution: whole - alone,
+            interaction_sum: interactions().fold(0.0, |sum, value| sum + value),
+            interaction_max: interactions().reduce(f32::max).unwrap_or(0.0),
+        }
+    };
+    slots.iter().enumerate().map(effect).collect()
+}
+
+/// A network, or a cohort of them, that can be run a step at a time.
+pub(super) trait Stepwise {
+    type Features;
+
+    fn host(&self) -> &Graph;
+
+    /// Runs a step of the host, other than a slot. One of a single input gets it twice.
+    fn step(&self, step: &Step, inputs: [&Self::Features; 2]) -> Result<Self::Features>;
+
+    /// Blends in the seeds of `slot`; `None` if there are none.
+    fn blend(&self, slot: usize, features: &Self::Features) -> Result<Option<Self::Features>>;
+}
+
+/// Hands `finish` each pass's index and logits. Passes share every layer before the slot where they differ.
+pub(super) fn run_passes<N: Stepwise>(
+    network: &N,
+    input: &N::Features,
+    passes: &[Pass],
+    finish: &mut impl FnMut(usize, &N::Features) -> Result<()>,
+) -> Result<()> {
+    let numbered = passes.iter().copied().enumerate().collect();
+    descend(network, &network.host().steps, Live { input, values: smallvec![] }, numbered, finish)
+}
+
+/// The values that steps have yet to read. Passes that part at a slot share those from before it.
+struct Live<'a, F> {
+    input: &'a F,
+    values: SmallVec<[(ValueId, Rc<F>); 4]>,
+}
+
+impl<F> Live<'_, F> {
+    fn held(&self, value: ValueId) -> Option<&Rc<F>> {
+        self.values.iter().find(|(held, _)| *held == value).map(|(_, features)| features)
+    }
+
+    fn get(&self, value: ValueId) -> &F {
+        self.held(value).map_or(self.input, Rc::as_ref)
+    }
+
+    /// Those that are left after `step`, which gave `output`; `None` stands for the network's input.
+    fn after(&self, step: &Step, output: Option<Rc<F>>) -> Self {
+        let kept = self.values.iter().filter(|(value, _)| !step.last_reads.contains(value)).cloned();
+        Self { input: self.input, values: kept.chain(output.map(|output| (step.output, output))).collect() }
+    }
+}
+
+type Passes = SmallVec<[(usize, Pass); 16]>;
+
+fn descend<N: Stepwise>(
+    network: &N,
+    steps: &[Step],
+    mut live: Live<N::Features>,
+    mut passes: Passes,
+    finish: &mut impl FnMut(usize, &N::Features) -> Result<()>,
+) -> Result<()> {
+    for (done, step) in steps.iter().enumerate() {
+        let node = &network.host().nodes[step.node];
+        let inputs = [node.inputs[0], node.inputs[node.inputs.len() - 1]];
+        let Layer::Slot { index: slot } = node.layer else {
+            let output = network.step(step, inputs.map(|value| live.get(value)))?;
+            live = live.after(step, Some(Rc::new(output)));
+            continue;
+        };
+        let (off, on): (Passes, Passes) = passes.iter().copied().partition(|(_, pass)| pass >> slot & 1 == 1);
+        let blended = if on.is_empty() { None } else { network.blend(slot, live.get(inputs[0]))? };
+        let mut output = live.held(inputs[0]).cloned();
+        match blended.map(Rc::new) {
+            None => {}
+            Some(blended) if off.is_empty() => output = Some(blended),
+            Some(blended) => {
+                descend(network, &steps[done + 1..], live.after(step, Some(blended)), on, finish)?;
+                passes = off;
+            }
+        }
+        live = live.after(step, output);
+    }
+    passes.iter().try_for_each(|&(index, _)| finish(index, live.get(network.host().output())))
+}

@@ -1,0 +1,116 @@
+//! One group of a GroupNorm, and LayerNorm. Each example is a lane, so its statistics need no reduction
+//! across lanes.
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::batch_norm::Norm;
+use super::vector::{Activations, Lanes, Vector, relu, splat, through_relu};
+
+/// The mean of `term` over `values`, in four sums so that additions overlap.
+#[inline(always)]
+fn mean_of<S: Simd>(cpu: S, values: &[Lanes], term: impl Fn(Vector<S>) -> Vector<S>) -> Vector<S> {
+    let (fours, rest) = values.as_chunks::<4>();
+    let mut sums = [splat(cpu, 0.0); 4];
+    for four in fours {
+        for (sum, value) in sums.iter_mut().zip(four) {
+            *sum += term(value.get(cpu));
+        }
+    }
+    for value in rest {
+        sums[0] += term(value.get(cpu));
+    }
+    (sums[0] + sums[1] + sums[2] + sums[3]) * (values.len() as f32).recip()
+}
+
+/// Appends each group's mean and inverse deviation to `moments`. A group is `group` values in a row.
+#[simd]
+pub(super) fn forward<S: Simd>(
+    cpu: S,
+    x: &Activations,
+    group: usize,
+    norm: Norm,
+    moments: &mut Vec<[Lanes; 2]>,
+) -> Activations {
+    let channels = x.shape.channels;
+    let mut y = x.reshaped(x.shape);
+    let earlier = moments.len();
+    moments.resize(earlier + x.len() / group, [Lanes::default(); 2]);
+    for ((input, output), moments) in
+        x.chunks_exact(group).zip(y.chunks_exact_mut(group)).zip(&mut moments[earlier..])
+    {
+        let mean = mean_of(
+            cpu,
+            input,
+            #[inline(always)]
+            |value| value,
+        );
+        let variance = mean_of(
+            cpu,
+            input,
+            #[inline(always)]
+            |value| (value - mean) * (value - mean),
+        );
+        let inverse = splat(cpu, 1.0) / (variance + norm.epsilon).sqrt();
+        moments[0].set(mean);
+        moments[1].set(inverse);
+        for (channel, (&scale, &shift)) in norm.scale.iter().zip(norm.shift).enumerate() {
+            let (slope, mut at) = (inverse * scale, channel);
+            while at < group {
+                let value = (input[at].get(cpu) - mean).mul_add(slope, shift);
+                output[at].set(if norm.relu { relu(cpu, value) } else { value });
+                at += channels;
+            }
+        }
+    }
+    y
+}
+
+/// Turns `dy` into the input's gradient. `rectified` is the output, if a ReLU made it. `gradient`
+/// takes the scale's, then the shift's.
+#[simd]
+pub(super) fn backward<S: Simd>(
+    cpu: S,
+    x: &Activations,
+    rectified: Option<&Activations>,
+    dy: &mut Activations,
+    moments: &[[Lanes; 2]],
+    scale: &[f32],
+    gradient: [&mut [f32]; 2],
+) {
+    let (channels, group) = (x.shape.channels, x.len() / moments.len());
+    let mut totals = vec![Lanes::default(); 2 * channels];
+    for (index, ((input, dy), [mean, inverse])) in
+        x.chunks_exact(group).zip(dy.chunks_exact_mut(group)).zip(moments).enumerate()
+    {
+        let (mean, inverse) = (mean.get(cpu), inverse.get(cpu));
+        let output = rectified.map(|y| &y[index * group..][..group]);
+        let (mut group_sum, mut group_products) = (splat(cpu, 0.0), splat(cpu, 0.0));
+        for (channel, &scale) in scale.iter().enumerate() {
+            let (mut sum, mut products, mut at) = (splat(cpu, 0.0), splat(cpu, 0.0), channel);
+            while at < group {
+                let mut passed = dy[at].get(cpu);
+                if let Some(output) = output {
+                    passed = through_relu(cpu, output[at].get(cpu), passed);
+                }
+                sum += passed;
+                products = passed.mul_add(input[at].get(cpu) - mean, products);
+                dy[at].set(passed * scale);
+                at += channels;
+            }
+            products *= inverse;
+            totals[channel].add(cpu, products);
+            totals[channels + channel].add(cpu, sum);
+            group_sum = sum.mul_add(scale, group_sum);
+            group_products = products.mul_add(scale, group_products);
+        }
+        let share = -inverse * (group as f32).recip();
+        let (slope, intercept) = (share * inverse * group_products, share * group_sum);
+        for (dy, input) in dy.iter_mut().zip(input) {
+            dy.set(dy.get(cpu).mul_add(inverse, (input.get(cpu) - mean).mul_add(slope, intercept)));
+        }
+    }
+    for (gradient, total) in gradient.into_iter().flatten().zip(&totals) {
+        *gradient = total.get(cpu).reduce_sum();
+    }
+}

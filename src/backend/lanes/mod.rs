@@ -1,0 +1,242 @@
+//! The engine's own CPU back end, in which the examples of a batch are the lanes of a vector.
+//!
+//! Tiny channel counts starve libtorch's kernels, and its cost per call exceeds their arithmetic.
+//! Here every instruction works on a full vector whatever the network's shape, and hosts need have
+//! nothing in common. Results depend on neither the cohort size nor the thread count.
+
+mod backward;
+mod batch_norm;
+mod batches;
+mod conv;
+mod cpu;
+mod group_norm;
+mod module;
+mod pointwise;
+mod tokens;
+mod vector;
+mod windows;
+
+use fearless_simd::prelude::*;
+
+use self::backward::Wanted;
+use self::batches::{Batch, lay_out};
+pub(super) use self::cpu::Cpu;
+use self::module::{Mode, Module};
+use self::vector::{Activations, LANES};
+use super::counterfactual::{Stepwise, run_passes};
+use super::{Backend, Cohorts, Epoch, EvaluationJob, Pass, TrainingJob, Workload, dropout, working_bytes};
+use crate::data::{Part, Pick};
+use crate::error::Result;
+use crate::network::{Catalog, Graft, Graph, Network, Role, Step, Weights};
+
+/// Batches are laid out this many bytes at a time, and shared by all cohorts.
+pub(super) const WINDOW_BYTES: usize = 32 << 20;
+
+/// What a thread keeps once it has trained a host. A batch fills whole vectors, and validation has
+/// buffers of its own size.
+pub(super) fn thread_bytes(catalog: &Catalog, batch: usize) -> f64 {
+    working_bytes(catalog, batch.next_multiple_of(LANES) + LANES)
+}
+
+/// The back end, on one set of instructions. It works on weights where they rest.
+struct Kernels<S> {
+    cpu: S,
+    name: &'static str,
+    workload: Workload,
+}
+
+impl<S: Simd> Backend for Kernels<S> {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// These kernels have no cost per call to share, and small jobs balance best.
+    fn automatic_cohort(&self, _: usize) -> usize {
+        1
+    }
+
+    fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()> {
+        let mut first = 0;
+        for batches in self.windows(Part::Train, epoch.picks, self.workload.batch_size) {
+            cohorts.for_each(jobs, |cohort| {
+                cohort.iter_mut().try_for_each(|job| self.train_on(job, &batches, first, epoch))
+            })?;
+            first += batches.len();
+        }
+        Ok(())
+    }
+
+    fn evaluate(&self, jobs: &mut [EvaluationJob], part: Part, cohorts: Cohorts) -> Result<()> {
+        let picks: Vec<Pick> = (0..self.workload.data.part(part).len()).map(Pick::plain).collect();
+        self.windows(part, &picks, LANES).try_for_each(|batches| {
+            cohorts.for_each(jobs, |cohort| {
+                cohort.iter_mut().try_for_each(|job| self.evaluate_on(job, &batches))
+            })
+        })
+    }
+
+    #[cfg(test)]
+    fn logits(&self, network: Network<&Weights>) -> Vec<f32> {
+        let picks: Vec<Pick> =
+            (0..self.workload.data.part(Part::Validation).len()).map(Pick::plain).collect();
+        let (fixed, mut values) = (Fixed::new(self.cpu, &self.workload.catalog, &network), Vec::new());
+        for batch in self.windows(Part::Validation, &picks, LANES).flatten() {
+            let mut keep = |_, logits: &Activations| {
+                values.extend(
+                    (0..logits.examples).flat_map(|lane| logits.iter().map(move |lanes| lanes.0[lane])),
+                );
+                Ok(())
+            };
+            run_passes(&fixed, &batch.inputs, &[0], &mut keep).unwrap();
+        }
+        values
+    }
+}
+
+struct Gradients {
+    host: Vec<f32>,
+    seeds: Vec<Vec<f32>>,
+}
+
+impl<S: Simd> Kernels<S> {
+    /// `picks` as batches of `size`, a window of them at a time.
+    fn windows(&self, part: Part, picks: &[Pick], size: usize) -> impl Iterator<Item = Vec<Batch>> {
+        let data = &self.workload.data;
+        let batches = (WINDOW_BYTES / (4 * size.next_multiple_of(LANES) * data.shape.len())).max(1);
+        picks.chunks(size * batches).map(move |window| lay_out(self.cpu, data, part, window, size))
+    }
+
+    /// Steps a network through `batches`, which start at number `first` of the epoch.
+    fn train_on(
+        &self,
+        (network, report): &mut TrainingJob,
+        batches: &[Batch],
+        first: usize,
+        epoch: &Epoch,
+    ) -> Result<()> {
+        let catalog = &*self.workload.catalog;
+        let mut gradients = Gradients {
+            host: vec![0.0; catalog.host.parameters()],
+            seeds: network.seeds.iter().map(|seed| vec![0.0; catalog.seed(seed.key).parameters()]).collect(),
+        };
+        for (number, batch) in (first..).zip(batches) {
+            self.workload.stop.check()?;
+            report.loss += self.differentiate(network, batch, number, epoch, &mut gradients);
+            network.host.step(&gradients.host, &epoch.rule);
+            for (seed, gradient) in
+                network.seeds.iter_mut().zip(&gradients.seeds).filter(|(seed, _)| seed.role != Role::Frozen)
+            {
+                seed.weights.step(gradient, &epoch.rule.for_seeds());
+            }
+        }
+        report.host_norms = catalog.host.norms(&gradients.host);
+        let norms = |(seed, gradient): (&Graft<_>, &Vec<f32>)| match seed.role {
+            Role::Frozen => Vec::new(),
+            _ => catalog.seed(seed.key).norms(gradient),
+        };
+        report.seed_norms = network.seeds.iter().zip(&gradients.seeds).map(norms).collect();
+        Ok(())
+    }
+
+    /// Batch `number` of the epoch, forward and backward. Returns its mean loss.
+    fn differentiate(
+        &self,
+        network: &mut Network<&mut Weights>,
+        batch: &Batch,
+        number: usize,
+        epoch: &Epoch,
+        gradients: &mut Gradients,
+    ) -> f32 {
+        let (cpu, catalog) = (self.cpu, &*self.workload.catalog);
+        let Network { env, host: Weights { values, statistics, .. }, seeds } = network;
+        let noise = |slot| dropout::key(epoch.noise, *env, slot, number);
+        let host = Module::new(cpu, &catalog.host, values);
+        let mode = Mode::Training { statistics, momentum: epoch.rule.norm_momentum, noise: noise(None) };
+        let mut waiting = seeds.iter_mut().zip(&mut gradients.seeds).peekable();
+        // The seeds that have run, each with its tape.
+        let mut ran = Vec::with_capacity(waiting.len());
+        let tape = host.forward(&batch.inputs, mode, &mut |slot, features| {
+            let (seed, gradient) = waiting.next_if(|(seed, _)| seed.key.slot == slot)?;
+            let Graft { key, role, alpha, weights: Weights { values, statistics, .. } } = seed;
+            let module = Module::new(cpu, catalog.seed(*key), values);
+            let mode = Mode::Training {
+                statistics,
+                momentum: epoch.rule.norm_momentum_for(*role),
+                noise: noise(Some(slot)),
+            };
+            let tape = module.forward(features, mode, &mut |_, _| None);
+            let blended = (*role != Role::Isolated)
+                .then(|| pointwise::scale_and_add(cpu, tape.output().clone(), *alpha, features));
+            ran.push((slot, *role, *alpha, module, tape, gradient));
+            blended
+        });
+        let mut dy = tape.output().reshaped(tape.output().shape);
+        let loss = pointwise::cross_entropy(cpu, tape.output(), &batch.labels, Some(&mut dy)).loss();
+        let wanted = Wanted { input: false, parameters: true };
+        host.backward(&batch.inputs, tape, dy, wanted, &mut gradients.host, &mut |slot, features, dy| {
+            let Some((_, role, alpha, module, tape, gradient)) = ran.pop_if(|seed| seed.0 == slot) else {
+                return dy;
+            };
+            let wanted = Wanted { input: role != Role::Isolated, parameters: role != Role::Frozen };
+            let delta = pointwise::scaled(cpu, &dy, if wanted.input { alpha } else { 1.0 });
+            match module.backward(features, tape, delta, wanted, gradient, &mut |_, _, dy| dy) {
+                Some(dx) => pointwise::scale_and_add(cpu, dx, 1.0, &dy),
+                None => dy,
+            }
+        });
+        loss
+    }
+
+    /// Adds each pass's results on `batches` to its evaluation.
+    fn evaluate_on(&self, (network, evaluations): &mut EvaluationJob, batches: &[Batch]) -> Result<()> {
+        let fixed = Fixed::new(self.cpu, &self.workload.catalog, network);
+        let passes: Vec<Pass> = evaluations.iter().map(|&(pass, _)| pass).collect();
+        batches.iter().try_for_each(|batch| {
+            self.workload.stop.check()?;
+            run_passes(&fixed, &batch.inputs, &passes, &mut |index, logits| {
+                evaluations[index].1 += pointwise::cross_entropy(self.cpu, logits, &batch.labels, None);
+                Ok(())
+            })
+        })
+    }
+}
+
+/// A network ready to be evaluated.
+struct Fixed<'a, S> {
+    host: Module<'a, S>,
+    statistics: &'a [f32],
+    seeds: Vec<(&'a Graft<&'a Weights>, Module<'a, S>)>,
+}
+
+impl<'a, S: Simd> Fixed<'a, S> {
+    fn new(cpu: S, catalog: &'a Catalog, network: &'a Network<&Weights>) -> Self {
+        let seeds = network
+            .seeds
+            .iter()
+            .map(|seed| (seed, Module::new(cpu, catalog.seed(seed.key), &seed.weights.values)));
+        Self {
+            host: Module::new(cpu, &catalog.host, &network.host.values),
+            statistics: &network.host.statistics,
+            seeds: seeds.collect(),
+        }
+    }
+}
+
+impl<S: Simd> Stepwise for Fixed<'_, S> {
+    type Features = Activations;
+
+    fn host(&self) -> &Graph {
+        self.host.graph
+    }
+
+    fn step(&self, step: &Step, inputs: [&Activations; 2]) -> Result<Activations> {
+        Ok(self.host.step(step, inputs, &mut Mode::Evaluating(self.statistics)).0)
+    }
+
+    fn blend(&self, slot: usize, features: &Activations) -> Result<Option<Activations>> {
+        Ok(self.seeds.iter().find(|(seed, _)| seed.key.slot == slot).map(|(seed, module)| {
+            let tape = module.forward(features, Mode::Evaluating(&seed.weights.statistics), &mut |_, _| None);
+            pointwise::scale_and_add(module.cpu, tape.into_output(), seed.alpha, features)
+        }))
+    }
+}

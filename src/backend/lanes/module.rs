@@ -1,0 +1,208 @@
+//! Running a graph forward on the kernels.
+
+use fearless_simd::prelude::*;
+
+use super::batch_norm::{self, Norm};
+use super::conv::{self, Filter};
+use super::vector::{self, Activations, Lanes};
+use super::{group_norm, pointwise, tokens, windows};
+use crate::backend::dropout;
+use crate::network::{Graph, Layer, Node, Step, ValueId};
+
+/// What BatchNorm and dropout do.
+pub(super) enum Mode<'a> {
+    /// With these running statistics.
+    Evaluating(&'a [f32]),
+    /// With the batch's, which the running ones move towards at this momentum.
+    Training { statistics: &'a mut [f32], momentum: f32, noise: u32 },
+}
+
+/// What a step keeps for its backward pass, beside its inputs and output.
+#[derive(Debug, Default)]
+pub(super) enum Saved {
+    #[default]
+    Nothing,
+    BatchNorm(batch_norm::Saved),
+    Moments(Vec<[Lanes; 2]>),
+    Attention(Activations),
+    /// The key of dropout's mask.
+    Mask(u32),
+}
+
+/// By node, the output of the step that ends there.
+#[derive(Debug)]
+pub(super) struct Tape(pub Vec<(Activations, Saved)>);
+
+impl Tape {
+    pub fn output(&self) -> &Activations {
+        &self.0[self.0.len() - 1].0
+    }
+
+    pub fn into_output(mut self) -> Activations {
+        self.0.pop().unwrap_or_default().0
+    }
+
+    pub fn value<'a>(&'a self, input: &'a Activations, value: ValueId) -> &'a Activations {
+        value.checked_sub(1).map_or(input, |node| &self.0[node].0)
+    }
+}
+
+/// A graph with its parameters, ready to run.
+pub(super) struct Module<'a, S> {
+    pub cpu: S,
+    pub graph: &'a Graph,
+    values: &'a [f32],
+    /// By node, a convolution's for each of its groups.
+    filters: Vec<Vec<Filter>>,
+}
+
+/// Whether a convolution of `groups` takes each channel by itself.
+pub(super) fn is_depthwise(graph: &Graph, node: &Node, groups: usize) -> bool {
+    groups > 1 && groups == node.shape.channels && groups == graph.shape(node.inputs[0]).channels
+}
+
+impl<'a, S: Simd> Module<'a, S> {
+    pub fn new(cpu: S, graph: &'a Graph, values: &'a [f32]) -> Self {
+        let filters = |node: &Node| match node.layer {
+            Layer::Conv { channels, window, groups, .. } if !is_depthwise(graph, node, groups) => {
+                let weights = &values[graph.tensor(node, 0).range.clone()];
+                weights
+                    .chunks(weights.len() / groups)
+                    .map(|weights| Filter::new::<S>(weights, channels / groups, window))
+                    .collect()
+            }
+            _ => Vec::new(),
+        };
+        Self { cpu, graph, values, filters: graph.nodes.iter().map(filters).collect() }
+    }
+
+    pub fn tensor(&self, node: &Node, index: usize) -> &[f32] {
+        &self.values[self.graph.tensor(node, index).range.clone()]
+    }
+
+    /// `at_slot` gives what a slot's features become, unless they stay as they are.
+    pub fn forward(
+        &self,
+        input: &Activations,
+        mut mode: Mode,
+        at_slot: &mut dyn FnMut(usize, &Activations) -> Option<Activations>,
+    ) -> Tape {
+        let mut tape = Tape(Vec::with_capacity(self.graph.nodes.len()));
+        for step in &self.graph.steps {
+            let node = &self.graph.nodes[step.node];
+            let inputs =
+                [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| tape.value(input, value));
+            let blended =
+                if let Layer::Slot { index } = node.layer { at_slot(index, inputs[0]) } else { None };
+            let result = blended
+                .map_or_else(|| self.step(step, inputs, &mut mode), |blended| (blended, Saved::Nothing));
+            tape.0.resize_with(step.output - 1, Default::default);
+            tape.0.push(result);
+        }
+        tape
+    }
+
+    pub fn step(&self, step: &Step, [x, other]: [&Activations; 2], mode: &mut Mode) -> (Activations, Saved) {
+        let (cpu, node, shape) = (self.cpu, &self.graph.nodes[step.node], self.graph.shape(step.output));
+        let norm = |epsilon| Norm {
+            scale: self.tensor(node, 0),
+            shift: self.tensor(node, 1),
+            epsilon,
+            relu: step.relu,
+        };
+        macro_rules! each {
+            (|$x:ident| $value:expr) => {
+                pointwise::map(
+                    cpu,
+                    x,
+                    #[inline(always)]
+                    |$x| $value,
+                )
+            };
+        }
+        let output = match node.layer {
+            Layer::Conv { window, groups, bias, .. } => {
+                let filters = &self.filters[step.node];
+                let mut y = match filters.is_empty() {
+                    true => windows::depthwise(cpu, x, self.tensor(node, 0), window, shape),
+                    false => Activations::by_groups(groups, |group| {
+                        conv::convolve(
+                            cpu,
+                            &x.group(group, groups),
+                            &filters[group],
+                            shape.with_channels(shape.channels / groups),
+                        )
+                    }),
+                };
+                if bias {
+                    pointwise::add_bias(cpu, &mut y, self.tensor(node, 1));
+                }
+                y
+            }
+            Layer::BatchNorm { epsilon } => match mode {
+                Mode::Evaluating(running) => {
+                    batch_norm::infer(cpu, x, shape, norm(epsilon), &running[node.statistics.clone()])
+                }
+                Mode::Training { statistics, momentum, .. } => {
+                    let running = &mut statistics[node.statistics.clone()];
+                    let (y, saved) = batch_norm::train(cpu, x, shape, norm(epsilon), running, *momentum);
+                    return (y, Saved::BatchNorm(saved));
+                }
+            },
+            Layer::GroupNorm { groups, epsilon } => {
+                let mut moments = Vec::new();
+                let y = Activations::by_groups(groups, |group| {
+                    group_norm::forward(
+                        cpu,
+                        &x.group(group, groups),
+                        shape.len() / groups,
+                        norm(epsilon).group(group, groups),
+                        &mut moments,
+                    )
+                });
+                return (y, Saved::Moments(moments));
+            }
+            Layer::LayerNorm { epsilon } => {
+                let mut moments = Vec::new();
+                return (
+                    group_norm::forward(cpu, x, shape.channels, norm(epsilon), &mut moments),
+                    Saved::Moments(moments),
+                );
+            }
+            Layer::Relu => each!(|x| vector::relu(cpu, x)),
+            Layer::LeakyRelu { slope } => each!(|x| x.simd_lt(0.0).select(x * slope, x)),
+            Layer::Clip { low, high } => each!(|x| x
+                .simd_lt(low)
+                .select(vector::splat(cpu, low), x.simd_gt(high).select(vector::splat(cpu, high), x))),
+            Layer::Gelu => each!(|x| x * vector::normal(cpu, x).0),
+            Layer::Sigmoid => each!(|x| vector::sigmoid(cpu, x)),
+            Layer::Tanh => each!(|x| vector::tanh(cpu, x)),
+            Layer::MaxPool { window } if window.halves(x.shape) => batch_norm::halve(cpu, x, shape),
+            Layer::MaxPool { window } => windows::max_pool(cpu, x, window, shape),
+            Layer::AvgPool { window, count_padding } => {
+                windows::average_pool(cpu, x, window, count_padding, shape)
+            }
+            Layer::Mean => pointwise::mean(cpu, x, shape),
+            Layer::Flatten => x.transposed(x.shape.channels, shape),
+            Layer::Add => pointwise::scale_and_add(cpu, other.clone(), 1.0, x),
+            Layer::Sub => pointwise::scale_and_add(cpu, other.clone(), -1.0, x),
+            Layer::Mul => pointwise::multiply(cpu, x, other),
+            Layer::Rescale { ref scale, ref offset } => pointwise::rescaled(cpu, x.clone(), scale, offset),
+            Layer::TanhScale => pointwise::scaled(cpu, x, self.tensor(node, 0)[0].tanh()),
+            Layer::Dropout { rate } => match *mode {
+                Mode::Evaluating(_) => x.clone(),
+                Mode::Training { noise, .. } => {
+                    let key = dropout::narrowed(noise, step.node);
+                    return (pointwise::dropped(cpu, x.clone(), rate, key), Saved::Mask(key));
+                }
+            },
+            Layer::Embed { .. } => tokens::embed(x, shape, self.tensor(node, 0), self.tensor(node, 1)),
+            Layer::Attend { heads, window } => {
+                let (y, weights) = tokens::attend(cpu, x, shape, heads, window);
+                return (y, Saved::Attention(weights));
+            }
+            Layer::Slot { .. } => x.clone(),
+        };
+        (output, Saved::Nothing)
+    }
+}

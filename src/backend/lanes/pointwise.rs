@@ -1,0 +1,242 @@
+//! Elementwise layers, broadcasts, reductions and the loss.
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::vector::{Activations, LANES, Lanes, Vector, exp, splat};
+use crate::backend::{Evaluation, dropout};
+use crate::data::Shape;
+
+/// `function` must be `#[inline(always)]`, here and below, to be compiled for the CPU's features.
+#[simd]
+pub(super) fn map<S: Simd>(
+    cpu: S,
+    x: &Activations,
+    function: impl Fn(Vector<S>) -> Vector<S>,
+) -> Activations {
+    let mut y = x.reshaped(x.shape);
+    for (y, x) in y.iter_mut().zip(x.iter()) {
+        y.set(function(x.get(cpu)));
+    }
+    y
+}
+
+/// Replaces each value of `x` by `function` of it and of `other`'s.
+#[simd]
+pub(super) fn update<S: Simd>(
+    cpu: S,
+    mut x: Activations,
+    other: &Activations,
+    function: impl Fn(Vector<S>, Vector<S>) -> Vector<S>,
+) -> Activations {
+    for (x, other) in x.iter_mut().zip(other.iter()) {
+        x.set(function(x.get(cpu), other.get(cpu)));
+    }
+    x
+}
+
+pub(super) fn scaled<S: Simd>(cpu: S, x: &Activations, factor: f32) -> Activations {
+    map(
+        cpu,
+        x,
+        #[inline(always)]
+        |x| x * factor,
+    )
+}
+
+/// `factor * x + other`, in `x`'s place.
+pub(super) fn scale_and_add<S: Simd>(
+    cpu: S,
+    x: Activations,
+    factor: f32,
+    other: &Activations,
+) -> Activations {
+    update(
+        cpu,
+        x,
+        other,
+        #[inline(always)]
+        |x, other| x.mul_add(factor, other),
+    )
+}
+
+#[simd]
+pub(super) fn dot<S: Simd>(cpu: S, a: &Activations, b: &Activations) -> f32 {
+    let mut sum = splat(cpu, 0.0);
+    for (a, b) in a.iter().zip(b.iter()) {
+        sum = a.get(cpu).mul_add(b.get(cpu), sum);
+    }
+    sum.reduce_sum()
+}
+
+/// Calls `visit` with each index of `whole` and the index that broadcasts to it from `part`, a
+/// shape that may have a single pixel or channel.
+#[inline(always)]
+fn for_broadcast(whole: &Activations, part: Shape, mut visit: impl FnMut(usize, usize)) {
+    let (pixel_step, channel_step) =
+        (if part.pixels() == 1 { 0 } else { part.channels }, usize::from(part.channels > 1));
+    let mut at = 0;
+    for block in 0..whole.examples.div_ceil(LANES) {
+        for pixel in 0..whole.shape.pixels() {
+            for channel in 0..whole.shape.channels {
+                visit(at, block * part.len() + pixel * pixel_step + channel * channel_step);
+                at += 1;
+            }
+        }
+    }
+}
+
+/// `x` times `other`, which is broadcast.
+#[simd]
+pub(super) fn multiply<S: Simd>(cpu: S, x: &Activations, other: &Activations) -> Activations {
+    let mut y = x.reshaped(x.shape);
+    let (product, whole, part) = (&mut *y, &**x, &**other);
+    for_broadcast(
+        x,
+        other.shape,
+        #[inline(always)]
+        |at, from| product[at].set(whole[at].get(cpu) * part[from].get(cpu)),
+    );
+    y
+}
+
+/// `a` times `b`, summed down to `shape`.
+#[simd]
+pub(super) fn multiply_down<S: Simd>(cpu: S, a: &Activations, b: &Activations, shape: Shape) -> Activations {
+    let mut y = a.reshaped(shape).zeroed();
+    let (sums, first, second) = (&mut *y, &**a, &**b);
+    for_broadcast(
+        a,
+        shape,
+        #[inline(always)]
+        |at, to| sums[to].add(cpu, first[at].get(cpu) * second[at].get(cpu)),
+    );
+    y
+}
+
+#[simd]
+pub(super) fn mean<S: Simd>(cpu: S, x: &Activations, shape: Shape) -> Activations {
+    let (mut y, share) = (x.reshaped(shape), (x.shape.pixels() as f32).recip());
+    for (input, output) in x.blocks().zip(y.blocks_mut()) {
+        for (channel, output) in output.iter_mut().enumerate() {
+            let (mut sum, mut at) = (splat(cpu, 0.0), channel);
+            while at < input.len() {
+                sum += input[at].get(cpu);
+                at += shape.channels;
+            }
+            output.set(sum * share);
+        }
+    }
+    y
+}
+
+#[simd]
+pub(super) fn mean_backward<S: Simd>(cpu: S, dy: &Activations, shape: Shape) -> Activations {
+    let (mut dx, share) = (dy.reshaped(shape), (shape.pixels() as f32).recip());
+    for (dx, dy) in dx.blocks_mut().zip(dy.blocks()) {
+        for pixel in dx.chunks_exact_mut(shape.channels) {
+            for (dx, dy) in pixel.iter_mut().zip(dy) {
+                dx.set(dy.get(cpu) * share);
+            }
+        }
+    }
+    dx
+}
+
+#[simd]
+pub(super) fn add_bias<S: Simd>(cpu: S, x: &mut Activations, bias: &[f32]) {
+    for pixel in x.chunks_exact_mut(bias.len()) {
+        for (x, &bias) in pixel.iter_mut().zip(bias) {
+            x.set(x.get(cpu) + bias);
+        }
+    }
+}
+
+/// `scale * x + offset` in `x`'s place, with a pair for each channel or one for all.
+#[simd]
+pub(super) fn rescaled<S: Simd>(cpu: S, mut x: Activations, scale: &[f32], offset: &[f32]) -> Activations {
+    for pixel in x.chunks_exact_mut(scale.len()) {
+        for ((x, &scale), &offset) in pixel.iter_mut().zip(scale).zip(offset) {
+            x.set(x.get(cpu).mul_add(scale, offset));
+        }
+    }
+    x
+}
+
+/// `x` times the dropout mask of `key`, in its place.
+#[simd]
+pub(super) fn dropped<S: Simd>(cpu: S, mut x: Activations, rate: f32, key: u32) -> Activations {
+    let (threshold, gain, length) = (dropout::threshold(rate), (1.0 - rate).recip(), x.shape.len());
+    for (block, values) in x.blocks_mut().enumerate() {
+        let starts: [u32; LANES] =
+            std::array::from_fn(|lane| key.wrapping_add(((block * LANES + lane) * length) as u32));
+        for (index, value) in values.iter_mut().enumerate() {
+            let mut mask = Lanes::default();
+            for (factor, start) in mask.0.iter_mut().zip(starts) {
+                *factor =
+                    if dropout::mix(start.wrapping_add(index as u32)) >= threshold { gain } else { 0.0 };
+            }
+            value.set(value.get(cpu) * mask.get(cpu));
+        }
+    }
+    x
+}
+
+#[simd]
+pub(super) fn bias_gradient<S: Simd>(cpu: S, dy: &Activations, gradient: &mut [f32]) {
+    let mut sums = vec![Lanes::default(); gradient.len()];
+    for pixel in dy.chunks_exact(gradient.len()) {
+        for (sum, dy) in sums.iter_mut().zip(pixel) {
+            sum.add(cpu, dy.get(cpu));
+        }
+    }
+    for (gradient, sum) in gradient.iter_mut().zip(sums) {
+        *gradient = sum.get(cpu).reduce_sum();
+    }
+}
+
+/// The label of a spare lane.
+pub(super) const NO_LABEL: f32 = -1.0;
+
+/// Scores `logits` against `labels`, and fills `gradient` with that of the mean cross-entropy.
+#[simd]
+pub(super) fn cross_entropy<S: Simd>(
+    cpu: S,
+    logits: &Activations,
+    labels: &Activations,
+    mut gradient: Option<&mut Activations>,
+) -> Evaluation {
+    let classes = logits.shape.channels;
+    let mut evaluation =
+        Evaluation { count: (logits.examples * logits.shape.pixels()) as f64, ..Evaluation::default() };
+    let (zero, one) = (splat(cpu, 0.0), splat(cpu, 1.0));
+    for (index, (logits, label)) in logits.chunks_exact(classes).zip(labels.iter()).enumerate() {
+        let label = label.get(cpu);
+        let (mut best, mut guess, mut right) = (logits[0].get(cpu), zero, zero);
+        for (class, logit) in logits.iter().enumerate() {
+            let (logit, class) = (logit.get(cpu), splat(cpu, class as f32));
+            let better = logit.simd_gt(best);
+            (best, guess) = (better.select(logit, best), better.select(class, guess));
+            right = label.simd_eq(class).select(logit, right);
+        }
+        let mut total = zero;
+        for logit in logits {
+            total += exp(cpu, logit.get(cpu) - best);
+        }
+        let occupied = label.simd_gt(NO_LABEL);
+        // One logarithm serves four lanes: each total is at most the class count, so their product is finite.
+        let totals = occupied.select(total, one).to_array();
+        let logs: f32 = totals.chunks_exact(4).map(|four| four.iter().product::<f32>().ln()).sum();
+        evaluation.loss_sum += f64::from(logs + occupied.select(best - right, zero).reduce_sum());
+        evaluation.correct += f64::from(guess.simd_eq(label).select(one, zero).reduce_sum());
+        if let Some(gradient) = &mut gradient {
+            let share = occupied.select(splat(cpu, evaluation.count.recip() as f32), zero);
+            let inverse = one / total;
+            for (class, (gradient, logit)) in gradient[index * classes..].iter_mut().zip(logits).enumerate() {
+                let wanted = label.simd_eq(class as f32).select(one, zero);
+                gradient.set((exp(cpu, logit.get(cpu) - best) * inverse - wanted) * share);
+            }
+        }
+    }
+    evaluation
+}

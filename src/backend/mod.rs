@@ -1,0 +1,141 @@
+//! Training and evaluating networks. Two back ends run the same graphs.
+//!
+//! `lanes` is the engine's own CPU kernels; `stacked` is libtorch, which serves GPUs, autocast and every
+//! other CPU, and is the reference that `lanes` is tested against.
+
+mod counterfactual;
+mod dropout;
+mod lanes;
+mod optimizer;
+#[cfg(test)]
+mod optimizer_tests;
+mod stacked;
+#[cfg(test)]
+pub(crate) mod tests;
+mod trainer;
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::counterfactual::{Effect, effects, passes_for};
+pub(crate) use self::optimizer::StepRule;
+pub(crate) use self::trainer::{Trainer, memory_at_work};
+use crate::data::{Dataset, Part, Pick};
+use crate::error::Result;
+use crate::network::{Catalog, Graph, Network, Weights};
+use crate::stop::Stop;
+
+/// A network to train, and the report to fill.
+type TrainingJob<'a> = (Network<&'a mut Weights>, Trained);
+/// A network to evaluate, and its passes with the results to add to.
+type EvaluationJob<'a> = (Network<&'a Weights>, Vec<(Pass, Evaluation)>);
+
+/// Runs graphs. It decides how jobs are spread over threads and devices, and where their weights live
+/// while it works on them. Jobs come in environment order.
+trait Backend: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// The size of cohort that suits a round of `envs` hosts.
+    fn automatic_cohort(&self, envs: usize) -> usize;
+
+    /// Steps each network through the epoch. A report gets the sum of its batches' losses.
+    fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()>;
+
+    /// Runs each network's passes over all of `part`.
+    fn evaluate(&self, jobs: &mut [EvaluationJob], part: Part, cohorts: Cohorts) -> Result<()>;
+
+    /// A network's logits on the validation data, flat.
+    #[cfg(test)]
+    fn logits(&self, network: Network<&Weights>) -> Vec<f32>;
+}
+
+/// What a back end works on.
+#[derive(Clone)]
+pub(crate) struct Workload {
+    pub catalog: Arc<Catalog>,
+    pub data: Arc<Dataset>,
+    pub batch_size: usize,
+    pub stop: Stop,
+}
+
+/// One epoch of training, which is the same for every network.
+pub(crate) struct Epoch<'a> {
+    /// The batches, end to end.
+    pub picks: &'a [Pick],
+    pub rule: StepRule,
+    /// The root of dropout's masks.
+    pub noise: u32,
+}
+
+/// How environments are grouped, and dealt to devices.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Cohorts {
+    pub size: usize,
+    /// The first cohort's turn among the devices, which spreads single episodes over them.
+    pub first_turn: usize,
+}
+
+impl Cohorts {
+    fn device_of(self, env: usize, devices: usize) -> usize {
+        (self.first_turn + env / self.size) % devices
+    }
+
+    /// Hands each cohort of `jobs` to a worker.
+    fn for_each<W: Send, T: Send>(
+        self,
+        jobs: &mut [(Network<W>, T)],
+        work: impl Fn(&mut [(Network<W>, T)]) -> Result<()> + Send + Sync,
+    ) -> Result<()> {
+        let cohorts: Vec<_> = jobs.chunk_by_mut(|a, b| a.0.env / self.size == b.0.env / self.size).collect();
+        cohorts.into_par_iter().with_max_len(1).try_for_each(work)
+    }
+}
+
+/// Bytes that training one fully grown network holds at once: a batch's values and their gradients.
+fn working_bytes(catalog: &Catalog, batch: usize) -> f64 {
+    let values = catalog.fully_grown(Graph::activations) + catalog.host.input.len() as f64;
+    8.0 * values * batch as f64 + 16.0 * catalog.fully_grown(Graph::parameters)
+}
+
+/// What an epoch of training showed of one network.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trained {
+    /// The mean over batches.
+    pub loss: f32,
+    /// Each tensor's gradient norm on the last batch, before clipping.
+    pub host_norms: Vec<f32>,
+    /// Likewise for each of the network's seeds; empty for a frozen one.
+    pub seed_norms: Vec<Vec<f32>>,
+}
+
+/// The slots whose seeds are switched off in a pass, as bits.
+pub(crate) type Pass = u64;
+
+/// The result of one pass over some examples.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Evaluation {
+    pub loss_sum: f64,
+    pub correct: f64,
+    pub count: f64,
+}
+
+impl Evaluation {
+    pub fn loss(self) -> f32 {
+        (self.loss_sum / self.count) as f32
+    }
+
+    /// In points.
+    pub fn accuracy(self) -> f32 {
+        (100.0 * self.correct / self.count) as f32
+    }
+}
+
+impl std::ops::AddAssign for Evaluation {
+    fn add_assign(&mut self, other: Self) {
+        self.loss_sum += other.loss_sum;
+        self.correct += other.correct;
+        self.count += other.count;
+    }
+}

@@ -1,0 +1,94 @@
+//! The optimiser step on a network's numbers.
+
+use crate::network::{LateGate, Role, Weights};
+use crate::scene::{Optimizer, Training};
+use crate::tensor::squared_norm;
+
+pub(super) const ADAM_BETA2: f32 = 0.999;
+pub(super) const ADAM_EPSILON: f32 = 1e-8;
+/// Added to a gradient's norm before it divides the clipping limit, as PyTorch does.
+pub(super) const CLIP_EPSILON: f32 = 1e-6;
+
+impl Weights {
+    /// Counts `steps` steps of the first `covered` parameters.
+    pub(super) fn count_steps(&mut self, steps: u32, covered: usize) {
+        self.steps += steps;
+        if covered < self.values.len() {
+            self.gate = LateGate { start: Some(covered), missed_steps: self.gate.missed_steps + steps };
+        }
+    }
+
+    /// Clips `gradient` and steps the parameters that it covers, which may stop short of a gate.
+    pub(super) fn step(&mut self, gradient: &[f32], rule: &StepRule) {
+        self.count_steps(1, gradient.len());
+        let StepRule { lr, beta, decay, .. } = *rule;
+        // `clamp` keeps a NaN, as PyTorch does; `min` would hide it.
+        let clip = (rule.max_norm / (squared_norm(gradient).sqrt() + CLIP_EPSILON)).clamp(0.0, 1.0);
+        match rule.optimizer {
+            Optimizer::Sgd => {
+                let state = self.values.iter_mut().zip(&mut self.momentum).zip(gradient);
+                for ((value, momentum), gradient) in state {
+                    *momentum = beta * *momentum + (clip * gradient + decay * *value);
+                    *value -= lr * *momentum;
+                }
+            }
+            Optimizer::AdamW => {
+                let (gate, end) = (self.gate.start.unwrap_or(gradient.len()), gradient.len());
+                for (part, steps) in [(0..gate, self.steps), (gate..end, self.steps - self.gate.missed_steps)]
+                {
+                    let (first, second) = rule.bias_corrections(steps);
+                    let moments =
+                        self.momentum[part.clone()].iter_mut().zip(&mut self.variance[part.clone()]);
+                    let state = self.values[part.clone()].iter_mut().zip(&gradient[part]).zip(moments);
+                    for ((value, gradient), (momentum, variance)) in state {
+                        let gradient = clip * gradient;
+                        *momentum = beta * *momentum + (1.0 - beta) * gradient;
+                        *variance = ADAM_BETA2 * *variance + (1.0 - ADAM_BETA2) * gradient * gradient;
+                        let step = *momentum / first / ((*variance / second).sqrt() + ADAM_EPSILON);
+                        *value = *value * (1.0 - lr * decay) - lr * step;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// An optimiser's settings for one epoch.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct StepRule {
+    pub optimizer: Optimizer,
+    pub lr: f32,
+    pub beta: f32,
+    pub decay: f32,
+    pub max_norm: f32,
+    pub norm_momentum: f32,
+}
+
+impl StepRule {
+    /// The host's rule.
+    pub fn new(training: &Training, lr: f64) -> Self {
+        Self {
+            optimizer: training.optimizer,
+            lr: lr as f32,
+            beta: training.momentum as f32,
+            decay: training.weight_decay as f32,
+            max_norm: training.max_grad_norm as f32,
+            norm_momentum: training.norm_momentum as f32,
+        }
+    }
+
+    pub fn for_seeds(self) -> Self {
+        Self { decay: 0.0, ..self }
+    }
+
+    /// BatchNorm's momentum in a seed. A frozen one's statistics stay as they are.
+    pub fn norm_momentum_for(&self, role: Role) -> f32 {
+        if role == Role::Frozen { 0.0 } else { self.norm_momentum }
+    }
+
+    /// What Adam divides its two moments by in step `step`, from 1.
+    pub fn bias_corrections(&self, step: u32) -> (f32, f32) {
+        let correction = |beta: f32| (1.0 - f64::from(beta).powf(f64::from(step))) as f32;
+        (correction(self.beta), correction(ADAM_BETA2))
+    }
+}

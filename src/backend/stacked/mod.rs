@@ -1,0 +1,211 @@
+//! The libtorch back end, in which a cohort's networks are stacked into one wide network.
+//!
+//! The number of operations then depends on how many different seeds a cohort holds, and not on how
+//! many hosts. Training and evaluation each gather once and read back once, at their end.
+
+mod cohort;
+mod layers;
+mod resident;
+mod stack;
+#[cfg(test)]
+pub(super) mod tests;
+
+use tch::{Device, Kind, Tensor};
+
+use self::cohort::{Cohort, Group, host_weights, seed_weights};
+use self::resident::{Order, Resident};
+use self::stack::StackOptimizer;
+use super::counterfactual::run_passes;
+use super::{
+    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, Trained, TrainingJob, Workload, working_bytes,
+};
+use crate::data::{Form, Outline, Part};
+use crate::error::Result;
+use crate::network::{Catalog, Role};
+use crate::tensor::{self, Devices};
+
+/// What an automatic cohort may hold at once: on a CPU, about its last-level cache's worth of live
+/// values; on a GPU, a share of a small card.
+const CPU_COHORT_BYTES: f64 = 64e6;
+const GPU_COHORT_BYTES: f64 = 4e9;
+const CPU_EVALUATION_CHUNK: usize = 64;
+
+/// The fewest examples in a chunk of evaluation. A GPU wants few launches; a CPU, its cache.
+fn evaluation_chunk(device: Device) -> usize {
+    if device == Device::Cpu { CPU_EVALUATION_CHUNK } else { 512 }
+}
+
+/// What a thread holds while it trains a cohort on the CPU.
+pub(super) fn thread_bytes(catalog: &Catalog, batch: usize, cohort: Option<usize>, envs: usize) -> f64 {
+    let each = 2.0 * working_bytes(catalog, batch.max(CPU_EVALUATION_CHUNK));
+    cohort.map_or(2.0 * CPU_COHORT_BYTES / each, |cohort| cohort as f64).clamp(1.0, envs as f64) * each
+}
+
+/// libtorch has a copy of the data, with a 32-bit target for each token.
+pub(super) fn resident_bytes(data: &Outline) -> f64 {
+    data.bytes() * if data.form == Form::Tokens { 9.0 } else { 1.0 }
+}
+
+/// The back end. A cohort's weights are on its device for the length of one call.
+pub(super) struct Stacked {
+    workload: Workload,
+    amp: bool,
+    /// The data on each device.
+    residents: Vec<Resident>,
+}
+
+impl Backend for Stacked {
+    fn name(&self) -> &'static str {
+        "libtorch"
+    }
+
+    /// Even shares for the cores or the GPUs.
+    fn automatic_cohort(&self, envs: usize) -> usize {
+        let (workers, budget) = match self.residents[0].device {
+            Device::Cpu => (std::thread::available_parallelism().map_or(1, usize::from), CPU_COHORT_BYTES),
+            _ => (self.residents.len(), GPU_COHORT_BYTES),
+        };
+        let most =
+            ((budget / working_bytes(&self.workload.catalog, self.workload.batch_size)) as usize).max(1);
+        envs.div_ceil(workers * envs.div_ceil(workers * most))
+    }
+
+    fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()> {
+        cohorts.for_each(jobs, |cohort| {
+            self.train_cohort(self.resident(cohorts, cohort[0].0.env), cohort, epoch)
+        })
+    }
+
+    fn evaluate(&self, jobs: &mut [EvaluationJob], part: Part, cohorts: Cohorts) -> Result<()> {
+        cohorts.for_each(jobs, |cohort| {
+            self.evaluate_cohort(self.resident(cohorts, cohort[0].0.env), cohort, part)
+        })
+    }
+
+    #[cfg(test)]
+    fn logits(&self, network: crate::network::Network<&crate::network::Weights>) -> Vec<f32> {
+        tests::logits(self, network)
+    }
+}
+
+impl Stacked {
+    pub fn new(workload: Workload, devices: &Devices, amp: bool) -> Result<Self> {
+        let residents = devices
+            .list()
+            .iter()
+            .map(|&device| Resident::new(&workload.data, device))
+            .collect::<Result<_>>()?;
+        Ok(Self { workload, amp, residents })
+    }
+
+    fn resident(&self, cohorts: Cohorts, env: usize) -> &Resident {
+        &self.residents[cohorts.device_of(env, self.residents.len())]
+    }
+
+    /// Steps a cohort through an epoch, and fills each report with its summed loss and last norms.
+    fn train_cohort(&self, resident: &Resident, jobs: &mut [TrainingJob], epoch: &Epoch) -> Result<()> {
+        let Epoch { picks, rule, .. } = epoch;
+        let device = resident.device;
+        tensor::enter(device)?;
+        let cohort = Cohort::gather(&self.workload.catalog, jobs, device)?;
+        let (examples, batches) = (resident.part(Part::Train), picks.len() / self.workload.batch_size);
+        let order = Order::new(picks, self.workload.batch_size, self.workload.data.shape.width, device)?;
+        let learning: Vec<&Group> = cohort.groups.iter().filter(|group| group.role != Role::Frozen).collect();
+        let mut optimizers =
+            vec![(&cohort.hosts, StackOptimizer::new(&cohort.hosts, &host_weights(jobs), *rule, batches)?)];
+        for group in &learning {
+            optimizers.push((
+                &group.stack,
+                StackOptimizer::new(
+                    &group.stack,
+                    &seed_weights(jobs, &group.members),
+                    rule.for_seeds(),
+                    batches,
+                )?,
+            ));
+        }
+        let leaves: Vec<&Tensor> = optimizers.iter().map(|(stack, _)| &stack.values).collect();
+        let mut loss_sums = Tensor::f_zeros([jobs.len() as i64], (Kind::Float, device))?;
+        for batch in 0..batches {
+            self.workload.stop.check()?;
+            let (inputs, labels) = examples.batch(&order, batch)?;
+            let mut losses = Tensor::new();
+            tensor::autocast(self.amp, || {
+                run_passes(&cohort.ready(Some((epoch, batch)))?, &inputs, &[0], &mut |_, logits| {
+                    losses = layers::loss_sums(logits, &labels)?.f_div_scalar(labels.numel() as f64)?;
+                    Ok(())
+                })
+            })?;
+            // The gradient of the sum is each network's own, as no network reads another's values.
+            let gradients = Tensor::f_run_backward(&[losses.f_sum(None)?], &leaves, false, false)?;
+            optimizers
+                .iter_mut()
+                .zip(gradients)
+                .try_for_each(|((stack, optimizer), gradient)| optimizer.step(stack, gradient))?;
+            let _ = loss_sums.f_add_(&losses.f_detach()?)?;
+        }
+
+        #[cfg(test)]
+        tests::note_training(&loss_sums);
+        let mut results = vec![loss_sums];
+        for (stack, optimizer) in &optimizers {
+            results.push(optimizer.results(stack)?);
+        }
+        let results = tensor::read_back(&Tensor::f_cat(&results, 0)?)?;
+        let (losses, mut results) = results.split_at(jobs.len());
+        for ((network, report), &loss) in jobs.iter_mut().zip(losses) {
+            let host_norms = optimizers[0].1.scatter(&cohort.hosts, &mut results, network.host);
+            *report = Trained { loss, host_norms, seed_norms: vec![Vec::new(); network.seeds.len()] };
+        }
+        for (group, (stack, optimizer)) in learning.iter().zip(&optimizers[1..]) {
+            for &(row, index) in &group.members {
+                let (network, report) = &mut jobs[row];
+                report.seed_norms[index] =
+                    optimizer.scatter(stack, &mut results, network.seeds[index].weights);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills in each network's evaluations on `part`. The cohort runs every pass that any member wants.
+    fn evaluate_cohort(&self, resident: &Resident, jobs: &mut [EvaluationJob], part: Part) -> Result<()> {
+        let device = resident.device;
+        tensor::enter(device)?;
+        let cohort = Cohort::gather(&self.workload.catalog, jobs, device)?;
+        let (ready, examples) = (cohort.ready(None)?, resident.part(part));
+        let mut passes: Vec<Pass> =
+            jobs.iter().flat_map(|(_, evaluations)| evaluations).map(|&(pass, _)| pass).collect();
+        passes.sort_unstable();
+        passes.dedup();
+        // [passes, loss and right answers, networks]
+        let mut totals = Tensor::f_zeros([passes.len() as i64, 2, jobs.len() as i64], (Kind::Float, device))?;
+        let (length, chunk, mut count) =
+            (self.workload.data.part(part).len(), evaluation_chunk(device).max(self.workload.batch_size), 0);
+        for start in (0..length).step_by(chunk) {
+            self.workload.stop.check()?;
+            let (inputs, labels) = examples.run(start, chunk.min(length - start))?;
+            let mut sums: Vec<Tensor> = (0..2 * passes.len()).map(|_| Tensor::new()).collect();
+            tensor::autocast(self.amp, || {
+                run_passes(&ready, &inputs, &passes, &mut |index, logits| {
+                    sums[2 * index] = layers::loss_sums(logits, &labels)?;
+                    sums[2 * index + 1] = layers::correct_counts(logits, &labels)?;
+                    Ok(())
+                })
+            })?;
+            let _ = totals.f_add_(&Tensor::f_stack(&sums, 0)?.f_view_as(&totals)?)?;
+            count += labels.numel();
+        }
+        let (totals, networks) = (tensor::read_back(&totals)?, jobs.len());
+        for (row, (_, evaluations)) in jobs.iter_mut().enumerate() {
+            for (pass, evaluation) in evaluations {
+                let at = 2 * networks * passes.partition_point(|earlier| earlier < pass) + row;
+                *evaluation = Evaluation {
+                    loss_sum: f64::from(totals[at]),
+                    correct: f64::from(totals[at + networks]),
+                    count: count as f64,
+                };
+            }
+        }
+        Ok(())
+    }
+}

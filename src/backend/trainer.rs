@@ -1,0 +1,114 @@
+//! Choosing a scene's back end, and handing it networks.
+
+use std::sync::Arc;
+
+use super::lanes::{self, Cpu};
+use super::stacked::{self, Stacked};
+use super::{Backend, Cohorts, Epoch, Evaluation, Pass, Trained, Workload};
+use crate::data::{Outline, Part};
+use crate::error::Result;
+use crate::network::{Catalog, Network, Weights};
+use crate::scene::{Kernels, Scene};
+use crate::tensor::Devices;
+
+/// The CPU, if the scene trains there in our own kernels.
+fn own_kernels(scene: &Scene, devices: &Devices) -> Option<Cpu> {
+    let wanted = devices.is_cpu() && scene.engine.kernels == Kernels::Auto && !scene.engine.amp;
+    Cpu::available().next().filter(|_| wanted)
+}
+
+/// Bytes of main memory for activations, and for the data, in each of `simulations` of `envs` hosts that
+/// keep `threads` busy between them.
+pub(crate) fn memory_at_work(
+    (scene, catalog, data): (&Scene, &Catalog, &Outline),
+    devices: &Devices,
+    (simulations, envs, threads): (usize, usize, usize),
+) -> (f64, f64) {
+    let batch = scene.training.batch_size;
+    if own_kernels(scene, devices).is_some() {
+        (
+            threads as f64 * lanes::thread_bytes(catalog, batch)
+                + (simulations * 2 * lanes::WINDOW_BYTES) as f64,
+            data.bytes(),
+        )
+    } else if devices.is_cpu() {
+        (
+            threads as f64 * stacked::thread_bytes(catalog, batch, scene.engine.cohort, envs),
+            data.bytes() + stacked::resident_bytes(data),
+        )
+    } else {
+        (0.0, data.bytes())
+    }
+}
+
+/// Trains and evaluates the networks of a scene. Clones share the back end.
+#[derive(Clone)]
+pub(crate) struct Trainer {
+    pub devices: Devices,
+    pub cohorts: Cohorts,
+    batch_size: usize,
+    backend: Arc<dyn Backend>,
+}
+
+impl Trainer {
+    pub fn new(scene: &Scene, workload: Workload, devices: Devices) -> Result<Self> {
+        let backend = match own_kernels(scene, &devices) {
+            Some(cpu) => cpu.backend(workload),
+            None => Arc::new(Stacked::new(workload, &devices, scene.engine.amp)?),
+        };
+        let size =
+            scene.engine.cohort.unwrap_or_else(|| backend.automatic_cohort(scene.envs)).min(scene.envs);
+        Ok(Self {
+            devices,
+            cohorts: Cohorts { size, first_turn: 0 },
+            batch_size: scene.training.batch_size,
+            backend,
+        })
+    }
+
+    /// The index, among the devices, of the one that trains `env`.
+    pub fn device_of(&self, env: usize) -> usize {
+        self.cohorts.device_of(env, self.devices.list().len())
+    }
+
+    pub fn kernels(&self) -> &'static str {
+        self.backend.name()
+    }
+
+    pub fn train(&self, networks: Vec<Network<&mut Weights>>, epoch: &Epoch) -> Result<Vec<Trained>> {
+        let mut jobs: Vec<_> = networks.into_iter().map(|network| (network, Trained::default())).collect();
+        self.backend.train(&mut jobs, epoch, self.cohorts)?;
+        let batches = (epoch.picks.len() / self.batch_size) as f32;
+        Ok(jobs.into_iter().map(|(_, report)| Trained { loss: report.loss / batches, ..report }).collect())
+    }
+
+    /// Runs each network's passes over all of `part`. Isolated seeds must be left out.
+    pub fn evaluate(
+        &self,
+        networks: Vec<(Network<&Weights>, Vec<Pass>)>,
+        part: Part,
+    ) -> Result<Vec<Vec<Evaluation>>> {
+        let blank =
+            |passes: Vec<Pass>| passes.into_iter().map(|pass| (pass, Evaluation::default())).collect();
+        let mut jobs: Vec<_> =
+            networks.into_iter().map(|(network, passes)| (network, blank(passes))).collect();
+        if !jobs.is_empty() {
+            self.backend.evaluate(&mut jobs, part, self.cohorts)?;
+        }
+        Ok(jobs
+            .into_iter()
+            .map(|(_, passes)| passes.into_iter().map(|(_, evaluation)| evaluation).collect())
+            .collect())
+    }
+}
+
+#[cfg(test)]
+impl Trainer {
+    pub(super) fn on(self, cpu: Cpu, workload: Workload) -> Self {
+        Self { backend: cpu.backend(workload), ..self }
+    }
+
+    pub fn logits(&self, network: Network<&Weights>) -> Vec<f32> {
+        self.backend.logits(network)
+    }
+}

@@ -1,0 +1,92 @@
+//! `.npz` files, and the subsets that any source can be cut to.
+
+use super::*;
+use crate::testing::{self, assert_close, outside, refusal, scene};
+
+#[test]
+fn arrays_read_the_same_however_numpy_saved_them_or_are_refused_with_the_cause() {
+    let Some(mut save) = outside::python("save_arrays.py", "numpy") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    outside::succeed(save.arg(folder.path()));
+    let load = |name: &str, settings: &[&str]| {
+        let source = format!("data=(source: Npz({:?}))", folder.path().join(format!("{name}.npz")));
+        crate::Options::default().data(&scene(&[&[&source[..]], settings].concat()))
+    };
+    let [images, rows, floats, unsplit] =
+        ["images", "rows", "floats", "unsplit"].map(|name| load(name, &[]).unwrap());
+    assert_eq!((images.form, images.shape), (Form::Pixels, Shape { height: 6, width: 7, channels: 3 }));
+    assert_eq!(
+        (rows.form, rows.shape, unsplit.part(Part::Test).len()),
+        (Form::Features, Shape::vector(5), 6)
+    );
+    assert!(
+        rows.part(Part::Test)
+            .floats()
+            .take(5)
+            .eq(images.part(Part::Test).inputs[..5].iter().map(|&byte| f32::from(byte)))
+    );
+    for name in
+        ["images-first", "images-fortran", "images-named", "images-medmnist", "rows-fortran", "rows-bytes"]
+    {
+        assert_eq!(
+            load(name, &[]).unwrap().hash(),
+            if name.starts_with("rows") { &rows } else { &images }.hash(),
+            "{name}"
+        );
+    }
+    assert_close(
+        &[floats.mean, floats.deviation].concat(),
+        &[images.mean, images.deviation].concat(),
+        1e-5,
+        "moments",
+    );
+    let [bytes, floats] =
+        ["images", "floats"].map(|name| load(name, &["data.size=4"]).unwrap().parts[2].clone());
+    assert_close(
+        &bytes.inputs.iter().map(|&byte| f32::from(byte) / 255.0).collect::<Vec<_>>(),
+        &floats.floats().collect::<Vec<_>>(),
+        3e-3,
+        "scaled",
+    );
+
+    for (name, expected) in [
+        ("blank", "holds NaN"),
+        ("objects", "Python objects"),
+        ("several", "which is not one class"),
+        ("unseen", "only the test set has the class 3"),
+        ("short", "x_test.npy has 12 examples, but y_test.npy has 2 labels"),
+        ("unnamed", "it has a.npy, b.npy"),
+        ("cut", "cut short"),
+        ("damaged", "x_train.npy: "),
+    ] {
+        let message = refusal(load(name, &[]));
+        assert!(message.contains(expected), "{name}: {message}");
+    }
+    assert!(refusal(load("rows", &["data.augment=true"])).contains("are for images"));
+}
+
+#[test]
+fn classes_are_kept_in_the_order_given_and_size_scales_each_image() {
+    let (whole, cut) = (
+        testing::data(&scene(&[])),
+        testing::data(&scene(&[r#"data.classes=["Bag", "Trouser"]"#, "data.size=7"])),
+    );
+    let test = whole.part(Part::Test);
+    let kept: Vec<usize> = (0..test.len()).filter(|&index| [8, 1].contains(&test.labels[index])).collect();
+    assert!(
+        kept.iter().map(|&index| u32::from(test.labels[index] == 1)).eq(cut
+            .part(Part::Test)
+            .labels
+            .iter()
+            .copied())
+    );
+    assert_eq!(
+        (&cut.classes[..], cut.shape.sides(), cut.preparation.unwrap().size),
+        (&["Bag", "Trouser"].map(String::from)[..], [7, 7], 7)
+    );
+    let original = image::GrayImage::from_raw(14, 14, test.inputs[kept[0] * 196..][..196].to_vec()).unwrap();
+    let expected = image::imageops::resize(&original, 7, 7, image::imageops::FilterType::Triangle);
+    assert!(expected.iter().zip(&cut.part(Part::Test).inputs).all(|(&a, &b)| a.abs_diff(b) <= 1));
+    let misspelt = crate::Options::default().data(&scene(&[r#"data.classes=["Bag", "Trousers"]"#]));
+    assert!(refusal(misspelt).contains("did you mean `Trouser`"));
+}

@@ -1,0 +1,84 @@
+//! Labelled examples, and moving them about.
+
+use rand::seq::SliceRandom;
+
+use crate::random::{Key, Purpose};
+
+/// Labelled examples.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Examples {
+    /// [examples, height, width, channels], as bytes or as little-endian floats.
+    pub inputs: Vec<u8>,
+    pub labels: Vec<u32>,
+}
+
+impl Examples {
+    pub fn of_floats(values: impl IntoIterator<Item = f32>, labels: Vec<u32>) -> Self {
+        Self { inputs: values.into_iter().flat_map(f32::to_le_bytes).collect(), labels }
+    }
+
+    pub fn floats(&self) -> impl ExactSizeIterator<Item = f32> + Clone {
+        self.inputs.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
+    }
+
+    /// Shuffles them, and takes out a tenth of each class to test on: at least one, unless that is all.
+    pub(super) fn hold_out_test(&mut self, classes: usize) -> Self {
+        let mut wanted = vec![0_usize; classes];
+        self.labels.iter().for_each(|&label| wanted[label as usize] += 1);
+        wanted.iter_mut().for_each(|count| *count = (*count / 10).max(1).min(count.saturating_sub(1)));
+        // From the end, since validation takes the start and must not run short of rare classes.
+        let (test, mut rest): (Vec<usize>, Vec<usize>) =
+            fixed_order(self.len()).into_iter().rev().partition(|&index| {
+                let wanted = &mut wanted[self.labels[index] as usize];
+                std::mem::replace(wanted, wanted.saturating_sub(1)) > 0
+            });
+        rest.reverse();
+        self.rearrange(&[&rest[..], &test].concat());
+        self.split_off(rest.len())
+    }
+
+    pub fn len(&self) -> usize {
+        self.labels.len()
+    }
+
+    /// Keeps the first `at` examples and returns the rest. Only the smaller part is copied.
+    pub(super) fn split_off(&mut self, at: usize) -> Self {
+        let bytes = at * (self.inputs.len() / self.len().max(1));
+        let mut rest = if 2 * at < self.len() {
+            let first = self.inputs.drain(..bytes).collect();
+            std::mem::replace(&mut self.inputs, first)
+        } else {
+            self.inputs.split_off(bytes)
+        };
+        self.inputs.shrink_to_fit();
+        rest.shrink_to_fit();
+        Self { inputs: rest, labels: self.labels.split_off(at) }
+    }
+
+    /// Keeps the examples that `order` lists once each, in that order, without a second copy.
+    pub(super) fn rearrange(&mut self, order: &[usize]) {
+        let size = self.inputs.len() / self.len().max(1);
+        // Where each example now is, and which is at each place.
+        let mut place_of: Vec<usize> = (0..self.len()).collect();
+        let mut example_at = place_of.clone();
+        for (place, &example) in order.iter().enumerate() {
+            let from = place_of[example];
+            if from != place {
+                let (before, after) = self.inputs.split_at_mut(from * size);
+                before[place * size..][..size].swap_with_slice(&mut after[..size]);
+                example_at[from] = example_at[place];
+                place_of[example_at[from]] = from;
+            }
+        }
+        self.inputs.truncate(order.len() * size);
+        self.labels = order.iter().map(|&example| self.labels[example]).collect();
+    }
+}
+
+/// An order that is the same for every seed. Validation is the first examples, and users' files are
+/// often sorted by class.
+pub(super) fn fixed_order(len: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..len).collect();
+    order.shuffle(&mut Key::default().stream(Purpose::DataOrder));
+    order
+}

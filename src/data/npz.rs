@@ -1,0 +1,272 @@
+//! NumPy's `.npz` archives, under the array names of Keras and of MedMNIST.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use npyz::{DType, NpyFile, Order, TypeChar};
+use zip::ZipArchive;
+
+use super::{Examples, Form, MAX_BYTES, Raw, Shape, fixed_order};
+use crate::error::{Error, Result};
+use crate::memory::Budget;
+use crate::notes::{self, some_of};
+
+/// What the inputs and the labels of each part may be called, in any letter case.
+const TRAINING: &[[&str; 2]] = &[["x_train", "y_train"], ["train_images", "train_labels"], ["x", "y"]];
+const VALIDATION: &[[&str; 2]] = &[["x_val", "y_val"], ["x_valid", "y_valid"], ["val_images", "val_labels"]];
+const TEST: &[[&str; 2]] = &[["x_test", "y_test"], ["test_images", "test_labels"]];
+/// An axis no longer than this may be an image's channels.
+const MAX_CHANNELS: usize = 4;
+
+/// Sorts numbers by value, and names by spelling.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Label {
+    Number(i64),
+    Name(String),
+}
+
+struct Arrays {
+    archive: ZipArchive<BufReader<File>>,
+    /// The files that have not been read.
+    unread: Vec<String>,
+    /// The bytes of memory that are left.
+    room: f64,
+}
+
+/// One part of the data, before its labels become indices.
+struct Labelled {
+    shape: Shape,
+    form: Form,
+    inputs: Vec<u8>,
+    labels: Vec<Label>,
+}
+
+pub(super) fn read(path: &Path, budget: Budget) -> Result<Raw> {
+    let file = File::open(path).map_err(|cause| Error::in_file(path, cause))?;
+    let archive = ZipArchive::new(BufReader::new(file)).map_err(|cause| {
+        Error::in_file(
+            path,
+            format!("this is no .npz file, or it is cut short ({cause}); write it with numpy.savez"),
+        )
+    })?;
+    let unread = archive.file_names().flatten().map(String::from).collect();
+    // A share is left for the copies that reordering and holding out make.
+    let mut arrays = Arrays { archive, unread, room: (budget.check(&[])? / 3.0).min(MAX_BYTES as f64) };
+    let raw = arrays.gather().map_err(|cause| Error::in_file(path, cause))?;
+    if !arrays.unread.is_empty() {
+        notes::warn(format!("{}: passing over {}", path.display(), some_of(&arrays.unread)));
+    }
+    Ok(raw)
+}
+
+impl Arrays {
+    fn gather(&mut self) -> Result<Raw, String> {
+        let Some(mut training) = self.part(TRAINING)? else {
+            return Err(format!(
+                "it needs the arrays x_train and y_train, train_images and train_labels, or x and y; it has {}",
+                some_of(&self.unread)
+            ));
+        };
+        let mut others: Vec<Labelled> =
+            [self.part(VALIDATION)?, self.part(TEST)?].into_iter().flatten().collect();
+        if let Some(other) =
+            others.iter().find(|other| (other.shape, other.form) != (training.shape, training.form))
+        {
+            return Err(format!(
+                "its parts differ: {:?} of {} for training, and {:?} of {}",
+                training.form, training.shape, other.form, other.shape
+            ));
+        }
+        // As with folders, validation arrays join the training set, unless they are all there is to test on.
+        let testing = others.pop();
+        for Labelled { inputs, labels, .. } in others {
+            training.inputs.extend(inputs);
+            training.labels.extend(labels);
+        }
+        let (shape, form, mut known) = (training.shape, training.form, training.labels.clone());
+        known.sort_unstable();
+        known.dedup();
+        let name = |label: &Label| match label {
+            Label::Number(number) => number.to_string(),
+            Label::Name(name) => name.clone(),
+        };
+        let indexed = |Labelled { inputs, labels, .. }: Labelled| {
+            let index = |label| {
+                known
+                    .binary_search(label)
+                    .map(|index| index as u32)
+                    .map_err(|_| format!("only the test set has the class {}", name(label)))
+            };
+            Ok::<_, String>(Examples { inputs, labels: labels.iter().map(index).collect::<Result<_, _>>()? })
+        };
+        let mut train = indexed(training)?;
+        let test = match testing {
+            Some(testing) => indexed(testing).inspect(|_| train.rearrange(&fixed_order(train.len())))?,
+            None => train.hold_out_test(known.len()),
+        };
+        if test.len() == 0 {
+            return Err("no example is left to test on; a class needs at least 2".to_owned());
+        }
+        Ok(Raw { shape, form, classes: known.iter().map(name).collect(), train, test, ..Raw::default() })
+    }
+
+    /// The first of these pairs of arrays that the archive has.
+    fn part(&mut self, names: &[[&str; 2]]) -> Result<Option<Labelled>, String> {
+        let find = |name: &str| {
+            self.unread.iter().find(|file| file.eq_ignore_ascii_case(&format!("{name}.npy"))).cloned()
+        };
+        let Some(files) = names.iter().find_map(|[inputs, labels]| Some([find(inputs)?, find(labels)?]))
+        else {
+            return Ok(None);
+        };
+        self.unread.retain(|file| !files.contains(file));
+        let (shape, form, inputs) = self.open(&files[0], inputs)?;
+        let labels = self.open(&files[1], labels)?;
+        let examples = inputs.len() / (shape.len() * form.value_bytes());
+        if examples != labels.len() {
+            return Err(format!(
+                "{} has {examples} examples, but {} has {} labels",
+                files[0],
+                files[1],
+                labels.len()
+            ));
+        }
+        Ok(Some(Labelled { shape, form, inputs, labels }))
+    }
+
+    /// Hands `decode` an array that fits in memory, with its sizes.
+    fn open<T>(
+        &mut self,
+        name: &str,
+        decode: impl FnOnce(NpyFile<&mut dyn Read>, &[usize]) -> io::Result<T>,
+    ) -> Result<T, String> {
+        let read = || {
+            let mut entry = BufReader::new(self.archive.by_name(name)?);
+            let array = NpyFile::new(&mut entry as &mut dyn Read)?;
+            let sizes: Vec<usize> = array.shape().iter().map(|&size| size as usize).collect();
+            let values: f64 = sizes.iter().map(|&size| size as f64).product();
+            self.room -= values * if element(&array)? == (TypeChar::Uint, 1) { 1.0 } else { 4.0 };
+            if values == 0.0 || self.room < 0.0 {
+                return Err(io::Error::other(format!(
+                    "its shape {sizes:?} is empty, or past the limit of {} GiB or what fits in memory",
+                    MAX_BYTES >> 30
+                )));
+            }
+            let decoded = decode(array, &sizes)?;
+            // The checksum is tested at the end.
+            io::copy(&mut entry, &mut io::sink()).map(|_| decoded)
+        };
+        read().map_err(|cause: io::Error| format!("{name}: {cause}"))
+    }
+}
+
+/// The kind and the size of an array's values.
+fn element(array: &NpyFile<impl Read>) -> io::Result<(TypeChar, u64)> {
+    match array.dtype() {
+        DType::Plain(plain) if plain.type_char() != TypeChar::Object => {
+            Ok((plain.type_char(), plain.size_field()))
+        }
+        _ => Err(io::Error::other(
+            "it holds Python objects or records; convert it with astype(float), or labels with astype(str)",
+        )),
+    }
+}
+
+/// The values of an array of any numeric type, with its axes in this `order`.
+fn numbers<T: Copy>(
+    array: NpyFile<&mut dyn Read>,
+    sizes: &[usize],
+    order: &[usize],
+    convert: fn(f64) -> T,
+) -> io::Result<Vec<T>> {
+    fn each<E: npyz::Deserialize, T>(
+        array: NpyFile<&mut dyn Read>,
+        convert: impl Fn(E) -> T,
+    ) -> io::Result<Vec<T>> {
+        array.data::<E>().map_err(io::Error::other)?.map(|value| value.map(&convert)).collect()
+    }
+    let stride = |axis: usize| {
+        if array.order() == Order::C { &sizes[axis + 1..] } else { &sizes[..axis] }.iter().product()
+    };
+    let axes: Vec<(usize, usize)> = order.iter().map(|&axis| (sizes[axis], stride(axis))).collect();
+    let is_in_order = array.order() == Order::C && order.is_sorted();
+    macro_rules! by_type {
+        ($($kind:ident $size:literal $type:ty),*) => {
+            match element(&array)? {
+                $((TypeChar::$kind, $size) => each(array, |value: $type| convert(value as f64))?,)*
+                (TypeChar::Bool, _) => each(array, |value: bool| convert(f64::from(value)))?,
+                (kind, size) => return Err(io::Error::other(format!("its values are {kind:?} of {size} bytes; convert it with astype('float32')"))),
+            }
+        };
+    }
+    let values = by_type!(Uint 1 u8, Uint 2 u16, Uint 4 u32, Uint 8 u64, Int 1 i8, Int 2 i16, Int 4 i32, Int 8 i64, Float 4 f32, Float 8 f64);
+    if is_in_order {
+        return Ok(values);
+    }
+    let stored_at = |index: usize| {
+        axes.iter()
+            .rev()
+            .fold((index, 0), |(rest, at), (size, stride)| (rest / size, at + rest % size * stride))
+            .1
+    };
+    Ok((0..values.len()).map(|index| values[stored_at(index)]).collect())
+}
+
+fn inputs(array: NpyFile<&mut dyn Read>, sizes: &[usize]) -> io::Result<(Shape, Form, Vec<u8>)> {
+    let (shape, order): (_, &[usize]) = match *sizes {
+        [_, features] => (Shape::vector(features), &[0, 1]),
+        [_, height, width] => (Shape { height, width, channels: 1 }, &[0, 1, 2]),
+        [_, height, width, channels @ ..=MAX_CHANNELS] => (Shape { height, width, channels }, &[0, 1, 2, 3]),
+        [_, channels @ ..=MAX_CHANNELS, height, width] => (Shape { height, width, channels }, &[0, 2, 3, 1]),
+        _ => {
+            return Err(io::Error::other(format!(
+                "its shape {sizes:?} is neither rows of features nor images of up to {MAX_CHANNELS} channels"
+            )));
+        }
+    };
+    if sizes.len() > 2 && element(&array)? == (TypeChar::Uint, 1) {
+        return Ok((shape, Form::Pixels, numbers(array, sizes, order, |value| value as u8)?));
+    }
+    let values = numbers(array, sizes, order, |value| value as f32)?;
+    if let Some(at) = values.iter().position(|value| !value.is_finite()) {
+        return Err(io::Error::other(format!(
+            "example {} holds {}; fill it in, or give a Table, whose blanks are filled",
+            at / shape.len(),
+            values[at]
+        )));
+    }
+    let form = if sizes.len() > 2 { Form::FloatPixels } else { Form::Features };
+    Ok((shape, form, Examples::of_floats(values, Vec::new()).inputs))
+}
+
+/// Whole numbers, names, or one-hot rows.
+fn labels(array: NpyFile<&mut dyn Read>, sizes: &[usize]) -> io::Result<Vec<Label>> {
+    let width = match *sizes {
+        [_] => 1,
+        [_, width] => width,
+        _ => {
+            return Err(io::Error::other(format!(
+                "its shape {sizes:?} is not that of a label for each example"
+            )));
+        }
+    };
+    if width == 1 && matches!(element(&array)?.0, TypeChar::UnicodeStr | TypeChar::ByteStr) {
+        return Ok(array.into_vec::<String>()?.into_iter().map(Label::Name).collect());
+    }
+    let label = |(example, row): (usize, &[f64])| {
+        let mut marked = (0..width).filter(|&class| row[class] != 0.0);
+        match (row, marked.next(), marked.next()) {
+            ([number], ..) if number.fract() == 0.0 => Ok(Label::Number(*number as i64)),
+            ([_, _, ..], Some(class), None) => Ok(Label::Number(class as i64)),
+            _ => Err(io::Error::other(format!(
+                "example {example} has the label {row:?}, which is not one class"
+            ))),
+        }
+    };
+    numbers(array, sizes, &[0, 1][..sizes.len()], |value| value)?
+        .chunks(width)
+        .enumerate()
+        .map(label)
+        .collect()
+}

@@ -1,0 +1,105 @@
+//! `data.classes` and `data.size`, which apply to every source.
+
+use std::collections::HashMap;
+
+use image::imageops::{self, FilterType};
+use image::{ImageBuffer, Luma};
+use rayon::prelude::*;
+
+use super::images::{Levels, Preparation};
+use super::{Examples, Form, MAX_BYTES, Raw, Shape};
+use crate::error::{Result, refuse};
+use crate::memory::Budget;
+use crate::scene::{Data, Resize, unknown};
+
+pub(super) fn apply(raw: &mut Raw, settings: &Data, budget: Budget) -> Result<()> {
+    if !raw.form.is_image() && (settings.augment || settings.size.is_some()) {
+        refuse!("data.augment and data.size are for images, and data.source holds rows of features");
+    }
+    settings.classes.as_ref().map_or(Ok(()), |names| keep_classes(raw, names))?;
+    match settings.size {
+        Some(size) if raw.shape.sides() != [size; 2] => scale(raw, size, settings.reader, budget),
+        _ => Ok(()),
+    }
+}
+
+fn keep_classes(raw: &mut Raw, names: &[String]) -> Result<()> {
+    let old_labels: HashMap<&String, usize> = raw.classes.iter().zip(0..).collect();
+    let mut new_labels = vec![None; raw.classes.len()];
+    for (name, label) in names.iter().zip(0_u32..) {
+        match old_labels.get(name) {
+            Some(&old) => new_labels[old] = Some(label),
+            None => {
+                refuse!("data.classes: {}", unknown("class", name, raw.classes.iter().map(String::as_str)))
+            }
+        }
+    }
+    for part in [&mut raw.train, &mut raw.test] {
+        let relabelled = |index: usize| Some((index, new_labels[part.labels[index] as usize]?));
+        let (kept, labels): (Vec<usize>, Vec<u32>) = (0..part.len()).filter_map(relabelled).unzip();
+        if kept.is_empty() {
+            refuse!("data.classes: the training or the test set has no example of these");
+        }
+        part.rearrange(&kept);
+        part.labels = labels;
+    }
+    raw.classes = names.to_vec();
+    Ok(())
+}
+
+fn scale(raw: &mut Raw, size: usize, reader: u32, budget: Budget) -> Result<()> {
+    let (from, to, form) = (raw.shape, Shape { height: size, width: size, ..raw.shape }, raw.form);
+    let bytes = (raw.train.len() + raw.test.len()) * to.len() * form.value_bytes();
+    if bytes > MAX_BYTES {
+        refuse!("data.size is {size}, at which the images pass the limit of {} GiB", MAX_BYTES >> 30);
+    }
+    budget.check(&[(
+        "data (data.size)",
+        1.4 * bytes as f64 + (raw.train.inputs.len() + raw.test.inputs.len()) as f64,
+    )])?;
+    for part in [&mut raw.train, &mut raw.test] {
+        let mut inputs = vec![0; part.len() * to.len() * form.value_bytes()];
+        let images = part.inputs.par_chunks(from.len() * form.value_bytes());
+        inputs.par_chunks_mut(to.len() * form.value_bytes()).zip(images).for_each(
+            |(output, image)| match form {
+                Form::FloatPixels => {
+                    let values: Vec<f32> =
+                        image.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+                    output
+                        .copy_from_slice(&Examples::of_floats(scaled(&values, from, to), Vec::new()).inputs);
+                }
+                _ => {
+                    let values: Vec<f32> = image.iter().map(|&byte| f32::from(byte)).collect();
+                    output
+                        .iter_mut()
+                        .zip(scaled(&values, from, to))
+                        .for_each(|(byte, value)| *byte = value.round() as u8);
+                }
+            },
+        );
+        part.inputs = inputs;
+    }
+    raw.shape = to;
+    raw.preparation = Some(Preparation { size, resize: Resize::Stretch, reader, levels: Levels::Full });
+    Ok(())
+}
+
+/// One image, scaled bilinearly. `image` clamps floats, so they pass through the range from 0 to 1.
+fn scaled(values: &[f32], from: Shape, to: Shape) -> Vec<f32> {
+    let (least, greatest) = values
+        .iter()
+        .fold((f32::MAX, f32::MIN), |(least, greatest), &value| (least.min(value), greatest.max(value)));
+    let (range, mut result) = ((greatest - least).max(f32::MIN_POSITIVE), vec![0.0; to.len()]);
+    for channel in 0..from.channels {
+        let plane = ImageBuffer::from_fn(from.width as u32, from.height as u32, |x, y| {
+            Luma([(values[(y as usize * from.width + x as usize) * from.channels + channel] - least) / range])
+        });
+        let plane = imageops::resize(&plane, to.width as u32, to.height as u32, FilterType::Triangle);
+        result[channel..]
+            .iter_mut()
+            .step_by(to.channels)
+            .zip(plane.iter())
+            .for_each(|(value, share)| *value = least + share * range);
+    }
+    result
+}

@@ -1,0 +1,115 @@
+//! Networks in others' formats: ONNX in and out, and weights with a PyTorch loader out.
+
+mod onnx;
+mod pytorch;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+pub(crate) use self::onnx::{OnnxFile, OnnxInput};
+use crate::data::Dataset;
+use crate::error::{Error, Result};
+use crate::network::{Catalog, Graft, Graph, Network, Node, Weights};
+use crate::scene::Scene;
+use crate::tensor::{Archive, Format, write_atomically};
+
+const FORMAT: u32 = 1;
+const WEIGHTS: Format = Format { kind: "model", migrations: &[] };
+
+/// Each file of an export, and what it holds that another program's would not.
+pub(crate) const FILES: [(&str, &str); 4] = [
+    ("model.safetensors", "{\"esper-sim\":"),
+    ("architecture.json", "\"host_parameters\""),
+    ("model.py", "\"\"\"The network that esper-sim grew"),
+    ("model.onnx", "\u{12}\u{9}esper-sim"),
+];
+
+/// A grown network, to be written as files that need no esper-sim.
+pub(crate) struct Export<'a> {
+    pub scene: &'a Scene,
+    pub catalog: &'a Catalog,
+    pub data: &'a Dataset,
+    pub network: &'a Network<Weights>,
+}
+
+/// The host or a seed, with the prefix of its tensors' names.
+struct Module<'a> {
+    prefix: String,
+    graph: &'a Graph,
+    weights: &'a Weights,
+}
+
+impl Module<'_> {
+    /// The values of tensor number `index` of `node`.
+    fn values(&self, node: &Node, index: usize) -> &[f32] {
+        &self.weights.values[self.graph.tensor(node, index).range.clone()]
+    }
+
+    /// A BatchNorm's running means and variances.
+    fn statistics(&self, node: &Node) -> [&[f32]; 2] {
+        self.weights.statistics[node.statistics.clone()].split_at(node.shape.channels).into()
+    }
+
+    fn store(&self, archive: &mut Archive) {
+        for tensor in &self.graph.tensors {
+            archive.put(
+                &format!("{}.{}", self.prefix, tensor.name),
+                &tensor.shape,
+                &self.weights.values[tensor.range.clone()],
+            );
+        }
+        for node in self.graph.batch_norms() {
+            for (values, what) in self.statistics(node).into_iter().zip(["running_mean", "running_var"]) {
+                archive.put(&format!("{}.{}.{what}", self.prefix, node.name), &[values.len()], values);
+            }
+        }
+    }
+}
+
+impl Export<'_> {
+    fn host(&self) -> Module<'_> {
+        Module { prefix: "host".to_owned(), graph: &self.catalog.host, weights: &self.network.host }
+    }
+
+    fn seeds(&self) -> impl Iterator<Item = (&Graft<Weights>, Module<'_>)> {
+        self.network.seeds.iter().map(|seed| {
+            (
+                seed,
+                Module {
+                    prefix: format!("seeds.{}", seed.key.slot),
+                    graph: self.catalog.seed(seed.key),
+                    weights: &seed.weights,
+                },
+            )
+        })
+    }
+
+    pub fn describe(&self) -> Vec<String> {
+        let seeds = self.seeds().map(|(Graft { key, alpha, .. }, module)| {
+            let (slot, blueprint) = (&self.catalog.slots[key.slot], self.catalog.menu.name(key.blueprint));
+            format!(
+                "  {slot}: {blueprint}, {:?} at alpha {alpha:.2}, {} parameters",
+                key.blend,
+                module.graph.parameters()
+            )
+        });
+        [format!("the host has {} parameters", self.catalog.host.parameters())]
+            .into_iter()
+            .chain(seeds)
+            .collect()
+    }
+
+    pub fn write(&self, out: &Path) -> Result<()> {
+        let mut archive = Archive::default();
+        self.host().store(&mut archive);
+        self.seeds().for_each(|(_, module)| module.store(&mut archive));
+        let [weights, architecture, loader, graph] = FILES.map(|(name, _)| out.join(name));
+        archive.write(&weights, WEIGHTS)?;
+        let text = serde_json::to_string_pretty(&pytorch::architecture(self))
+            .map_err(|cause| Error::writing(&architecture, cause))?;
+        write_atomically(&architecture, (text + "\n").as_bytes())?;
+        write_atomically(&loader, include_bytes!("model.py"))?;
+        write_atomically(&graph, &onnx::encode(self))
+    }
+}

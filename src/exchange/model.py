@@ -1,0 +1,196 @@
+"""The network that esper-sim grew, as a PyTorch module that can be trained further.
+
+    from model import GrownNetwork
+    network = GrownNetwork().eval()     # reads the files beside this one
+    logits = network(images)            # float32 [batch, channels, height, width] in [0, 1], or uint8
+    names = [network.classes[index] for index in logits.argmax(1)]
+
+A transformer takes int64 bytes, [batch, length] up to its context, and gives [batch, length, 256].
+A table's network takes `network.encode(rows)`, where each row maps column names to cells.
+
+Needs torch and safetensors.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+FORMAT = 1
+Layer = dict[str, Any]
+
+
+def _sequence(x: Tensor) -> Tensor:
+    """Turn a row of pixels, as layers pass tokens on, into [batch, length, channels]."""
+    return x.squeeze(2).transpose(1, 2)
+
+
+def _row(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).unsqueeze(2)
+
+
+def _attend(x: Tensor, heads: int, window: int) -> Tensor:
+    query, key, value = x.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    seen = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool, device=x.device).tril().triu(1 - window)
+    return functional.scaled_dot_product_attention(query, key, value, seen).transpose(1, 2).flatten(2)
+
+
+def _padded(x: Tensor, window: Layer, value: float = 0.0) -> Tensor:
+    (top, left), (bottom, right) = window["before"], window["after"]
+    return functional.pad(x, (left, right, top, bottom), value=value)
+
+
+def _conv(x: Tensor, weight: Tensor, window: Layer, groups: int) -> Tensor:
+    if window["before"] == window["after"]:
+        return functional.conv2d(x, weight, None, window["stride"], window["before"], 1, groups)
+    return functional.conv2d(_padded(x, window), weight, None, window["stride"], 0, 1, groups)
+
+
+def _max_pool(x: Tensor, window: Layer) -> Tensor:
+    return functional.max_pool2d(_padded(x, window, -math.inf), window["kernel"], window["stride"])
+
+
+def _average_pool(x: Tensor, window: Layer, count_padding: bool) -> Tensor:
+    def pool(x: Tensor) -> Tensor:
+        return functional.avg_pool2d(_padded(x, window), window["kernel"], window["stride"])
+
+    return pool(x) if count_padding else pool(x) / pool(torch.ones_like(x[:1, :1]))
+
+
+class GrownNetwork(nn.Module):
+    """A host's segments, with a seed `h + alpha * seed(h)` after some of them."""
+
+    def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
+        super().__init__()
+        self.plan = json.loads((Path(folder) / "architecture.json").read_text(encoding="utf-8"))
+        if self.plan["format"] != FORMAT:
+            message = f"architecture.json has format {self.plan['format']}; this reads {FORMAT}"
+            raise ValueError(message)
+        self.classes: list[str] = self.plan["classes"]
+        # Nested modules, so that state_dict() has the keys of model.safetensors.
+        for name, values in load_file(Path(folder) / "model.safetensors").items():
+            *path, leaf = name.split(".")
+            owner: nn.Module = self
+            for step in path:
+                if not hasattr(owner, step):
+                    owner.add_module(step, nn.Module())
+                owner = owner.get_submodule(step)
+            if leaf.startswith("running_"):
+                owner.register_buffer(leaf, values)
+            else:
+                owner.register_parameter(leaf, nn.Parameter(values))
+
+    def encode(self, rows: Iterable[Mapping[str, Any]]) -> Tensor:
+        """Turn a table's rows into [rows, columns]: numbers, indices of categories, and NaN for blanks."""
+
+        def value(column: Layer, cell: object) -> float:
+            text, categories = str("" if cell is None else cell).strip(), column["categories"]
+            if text.lower() in self.plan["blanks"]:
+                return math.nan
+            if categories is None:
+                return float(text)
+            return categories.index(text) if text in categories else -1
+
+        columns = self.plan["columns"]
+        return torch.tensor([[value(column, row[column["name"]]) for column in columns] for row in rows]).float()
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the logits."""
+        x = x.long() if self.plan["tokens"] else self._standardised(x)
+        seeds = {seed["slot"]: seed for seed in self.plan["seeds"]}
+        earlier: list[list[Tensor]] = []
+        for index, layers in enumerate(self.plan["segments"]):
+            earlier.append(self._run(layers, x, earlier))
+            x = earlier[-1][-1]
+            if index in seeds:
+                x = x + seeds[index]["alpha"] * self._run(seeds[index]["layers"], x, [])[-1]
+        return _sequence(x) if self.plan["tokens"] else x.flatten(1)
+
+    def _standardised(self, x: Tensor) -> Tensor:
+        if self.plan["form"] == "pixels" and not x.is_floating_point():
+            if x.dtype != torch.uint8:
+                message = f"images must be floats in [0, 1] or uint8, not {x.dtype}"
+                raise TypeError(message)
+            x = x / 255
+        x = x.to(next(self.parameters()).dtype)
+        if self.plan["columns"]:
+            features = []
+            for column, cells in zip(self.plan["columns"], x.split(1, 1), strict=True):
+                filled, categories = cells.where(~cells.isnan(), column["fill"]), column["categories"]
+                features.append(filled == x.new_tensor(range(len(categories))) if categories else filled)
+            x = torch.cat(features, 1).to(x.dtype)
+        mean, deviation = (x.new_tensor(self.plan[key]).view(-1, 1, 1) for key in ("mean", "deviation"))
+        return ((x[:, :, None, None] if self.plan["form"] == "features" else x) - mean) / deviation
+
+    def _run(self, layers: list[Layer], x: Tensor, earlier: list[list[Tensor]]) -> list[Tensor]:
+        """Return a segment's input and its layers' outputs. A layer may read those of `earlier` segments."""
+        values = [x]
+        for layer in layers:
+            read = (layer[key] for key in ("input", "other") if key in layer)
+            inputs = [values[at] if isinstance(at, int) else earlier[at[0]][at[1]] for at in read]
+            values.append(self._layer(layer, inputs[0], inputs[-1]))
+        return values
+
+    def _layer(self, layer: Layer, x: Tensor, other: Tensor) -> Tensor:
+        def tensor(field: str) -> Tensor:
+            return self.get_parameter(layer[field])
+
+        def by_channel(field: str) -> Tensor:
+            return x.new_tensor(layer[field]).view(-1, 1, 1)
+
+        def conv() -> Tensor:
+            return _conv(x, tensor("weight"), layer["window"], layer["groups"])
+
+        def batch_norm() -> Tensor:
+            name = layer["scale"].removesuffix("weight")
+            running = (self.get_buffer(f"{name}running_{what}") for what in ("mean", "var"))
+            settings = self.training, self.plan["norm_momentum"], layer["epsilon"]
+            return functional.batch_norm(x, *running, tensor("scale"), tensor("shift"), *settings)
+
+        def batch_norm_relu() -> Tensor:
+            y = batch_norm().relu()
+            return functional.max_pool2d(y, 2, ceil_mode=True) if layer["pool"] else y
+
+        def group_norm() -> Tensor:
+            y = torch.group_norm(x.contiguous(), layer["groups"], tensor("scale"), tensor("shift"), layer["epsilon"])
+            return y.relu() if layer["relu"] else y
+
+        def layer_norm() -> Tensor:
+            settings = tensor("scale"), tensor("shift"), layer["epsilon"]
+            return functional.layer_norm(x.movedim(1, 3), x.shape[1:2], *settings).movedim(3, 1)
+
+        return {
+            "conv": conv,
+            "depthwise": conv,
+            "bias": lambda: x + tensor("bias").view(-1, 1, 1),
+            "batch_norm": batch_norm,
+            "batch_norm_relu": batch_norm_relu,
+            "group_norm": group_norm,
+            "layer_norm": layer_norm,
+            "relu": x.relu,
+            "leaky_relu": lambda: functional.leaky_relu(x, layer["slope"]),
+            "clip": lambda: x.clamp(layer["low"], layer["high"]),
+            "gelu": lambda: functional.gelu(x),
+            "sigmoid": x.sigmoid,
+            "tanh": x.tanh,
+            "max_pool": lambda: _max_pool(x, layer["window"]),
+            "avg_pool": lambda: _average_pool(x, layer["window"], layer["count_padding"]),
+            "mean": lambda: x.mean((2, 3), keepdim=True),
+            "flatten": lambda: x.flatten(1)[:, :, None, None],
+            "add": lambda: x + other,
+            "sub": lambda: x - other,
+            "mul": lambda: x * other,
+            "offset": lambda: x + layer["by"],
+            "rescale": lambda: x * by_channel("scale") + by_channel("offset"),
+            "tanh_scale": lambda: x * tensor("scale").tanh(),
+            "dropout": lambda: functional.dropout(x, layer["rate"], self.training),
+            "embed": lambda: _row(functional.embedding(x, tensor("table")) + tensor("positions")[: x.shape[1]]),
+            "attend": lambda: _row(_attend(_sequence(x), layer["heads"], layer["window"])),
+            "identity": lambda: x,
+        }[layer["layer"]]()

@@ -1,0 +1,53 @@
+mod graphs;
+mod imports;
+mod random;
+
+use super::*;
+use crate::backend::tests::{every_seed, network, train, without};
+use crate::data::Part;
+use crate::network::Role;
+use crate::run::write_json;
+use crate::task::HostSource;
+use crate::testing::{self, outside};
+use serde_json::json;
+
+#[test]
+fn onnxruntime_int8_opencv_and_pytorch_give_our_logits_for_every_blueprint_and_blend() {
+    let Some(mut check) = outside::python("check_export.py", "cv2, onnx, onnxruntime, safetensors, torch")
+    else {
+        return;
+    };
+    let slots =
+        r#"slots=[(name: "a", block: 0, before_pool: true), (name: "b", block: 1), (name: "c", block: 4)]"#;
+    let scenes = [["host=Cnn(widths: [4, 6, 8, 8, 8], kernel: 3)", slots], testing::TEXT]
+        .map(|[first, second]| testing::scene(&[first, second, "training.batches_per_epoch=6"]));
+    let cases = scenes.iter().flat_map(|scene| every_seed(scene.host_kind()).map(move |key| (scene, key)));
+    let folder = tempfile::tempdir().unwrap();
+    for (env, (scene, (blueprint, blend))) in cases.enumerate() {
+        let task = testing::task(scene);
+        let seeds: Vec<_> =
+            (0..3).map(|slot| (slot, blueprint, blend, Role::Blended, [0.7, 1.0, 0.5][slot])).collect();
+        let mut networks = [network(&task, env, &seeds)];
+        train(&task, scene, &mut networks);
+        let out = folder.path().join(format!("{env}-{blueprint:?}-{blend:?}"));
+        std::fs::create_dir(&out).unwrap();
+        Export { scene, catalog: &task.catalog, data: &task.data, network: &networks[0] }
+            .write(&out)
+            .unwrap();
+        let imported = imported_logits(&out.join("model.onnx"), (*task.data).clone(), "engine.kernels=Auto");
+        testing::assert_close(&imported, &task.trainer.logits(without(&networks[0], 0)), 1e-4, &out);
+        let expected = json!({"inputs": task.data.part(Part::Validation).inputs, "logits": task.trainer.logits(without(&networks[0], 0))});
+        write_json(&out.join("expected.json"), &expected).unwrap();
+    }
+    assert_eq!(outside::succeed(check.arg(folder.path())).trim(), "42 exports match");
+}
+
+/// The logits that the host in an ONNX file gives `data`'s validation part, before any training.
+fn imported_logits(model: &Path, mut data: Dataset, backend: &str) -> Vec<f32> {
+    let source = if data.form == crate::data::Form::Tokens { testing::TEXT[0] } else { "data.source=Demo" };
+    let scene =
+        testing::scene(&[source, backend, "data.validation=1", "slots=[]", &format!("host=Onnx({model:?})")]);
+    HostSource::open(&scene).unwrap().adapt(&mut data, &scene).unwrap();
+    let task = testing::task_on(&scene, data, crate::Devices::cpu());
+    task.trainer.logits(without(&network(&task, 0, &[]), 0))
+}

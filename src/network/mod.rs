@@ -1,0 +1,58 @@
+//! Networks as graphs of primitive layers: hosts, seeds and their numbers. No tensors.
+//!
+//! A [`Draft`] takes layers one at a time and refuses any that do not fit. Finishing it gives a [`Graph`],
+//! which the back ends and the exports interpret.
+
+mod blueprints;
+mod catalog;
+mod draft;
+mod fusion;
+mod graph;
+mod layer;
+#[cfg(test)]
+pub(crate) mod tests;
+mod weights;
+mod window;
+mod written;
+
+use smallvec::SmallVec;
+
+pub(crate) use self::catalog::{Catalog, SeedKey};
+pub(crate) use self::draft::{Draft, DraftNode, INPUT};
+pub(crate) use self::fusion::Step;
+pub(crate) use self::graph::{Graph, Node, ValueId};
+pub(crate) use self::layer::{Init, Layer, NORM_EPSILON};
+pub(crate) use self::weights::{LateGate, Weights};
+pub(crate) use self::window::Window;
+pub(crate) use self::written::written_host;
+
+/// How a seed takes part in training.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// It learns from the host's gradient, and leaves the host untouched.
+    Isolated,
+    /// It is in the network and learns.
+    Blended,
+    /// It is in the network and passes gradients on, but does not change.
+    Frozen,
+}
+
+/// A seed at work in a network. `W` is its [`Weights`], or a reference to them.
+#[derive(Debug)]
+pub(crate) struct Graft<W> {
+    /// An isolated seed runs its bare blueprint, which is the graph for Add.
+    pub key: SeedKey,
+    pub role: Role,
+    pub alpha: f32,
+    pub weights: W,
+}
+
+/// One environment's host and seeds.
+#[derive(Debug)]
+pub(crate) struct Network<W> {
+    /// Decides the cohort.
+    pub env: usize,
+    pub host: W,
+    /// In slot order.
+    pub seeds: SmallVec<[Graft<W>; 4]>,
+}

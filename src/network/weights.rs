@@ -1,0 +1,114 @@
+//! A network's numbers.
+
+use bevy_ecs::prelude::Component;
+use rand::RngExt;
+use serde::{Deserialize, Serialize};
+
+use super::{Graph, Init};
+use crate::random::Stream;
+use crate::tensor::Archive;
+
+/// The parameters and optimiser state of a host or a seed, flat, as its [`Graph`] lays them out.
+///
+/// Between systems they rest here, in main memory. A cohort on a GPU stacks and uploads them in
+/// one copy, so spawning, snapshots and rollbacks launch no kernel.
+#[derive(Component, Debug, Clone, Default, PartialEq)]
+pub(crate) struct Weights {
+    pub values: Vec<f32>,
+    /// BatchNorm's running statistics.
+    pub statistics: Vec<f32>,
+    /// SGD's momentum, or Adam's first moment.
+    pub momentum: Vec<f32>,
+    /// Adam's second moment.
+    pub variance: Vec<f32>,
+    pub steps: u32,
+    pub gate: LateGate,
+}
+
+/// A gate that has taken fewer steps than its seed: it sat out Training, or came with a change of blend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LateGate {
+    /// The index of its first parameter, if it has missed any step.
+    pub start: Option<usize>,
+    pub missed_steps: u32,
+}
+
+impl Weights {
+    pub fn new(graph: &Graph, mut stream: Stream) -> Self {
+        let mut values = Vec::with_capacity(graph.parameters());
+        for tensor in &graph.tensors {
+            let places = tensor.range.clone();
+            match tensor.init {
+                Init::FanIn(inputs) => {
+                    values.extend(places.map(|_| stream.random_range(-1.0..1.0) / (inputs as f32).sqrt()))
+                }
+                Init::Normal => {
+                    values.extend(places.map(|_| stream.sample::<f32, _>(rand_distr::StandardNormal)))
+                }
+                Init::Constant(value) => values.resize(places.end, value),
+                Init::Given(ref given) => values.extend_from_slice(given),
+            }
+        }
+        let mut statistics = Vec::new();
+        for node in graph.batch_norms() {
+            match &node.given_statistics {
+                Some(given) => statistics.extend_from_slice(given),
+                None => statistics.extend([0.0, 1.0].map(|value| vec![value; node.shape.channels]).concat()),
+            }
+        }
+        let zeros = vec![0.0; values.len()];
+        Self {
+            values,
+            statistics,
+            momentum: zeros.clone(),
+            variance: zeros,
+            steps: 0,
+            gate: LateGate::default(),
+        }
+    }
+
+    /// Takes the length of `fresh` after a change of blend: drops a gate, or adopts `fresh`'s.
+    pub fn refit(&mut self, fresh: &Self) {
+        let (length, had) = (fresh.values.len(), self.values.len());
+        if length != had {
+            self.gate = if length > had {
+                LateGate { start: Some(had), missed_steps: self.steps }
+            } else {
+                LateGate::default()
+            };
+        }
+        self.values.truncate(length);
+        self.values.extend_from_slice(&fresh.values[self.values.len()..]);
+        self.momentum.resize(length, 0.0);
+        self.variance.resize(length, 0.0);
+    }
+
+    pub fn clear_momentum(&mut self) {
+        self.momentum.fill(0.0);
+        self.variance.fill(0.0);
+        self.steps = 0;
+        self.gate = LateGate::default();
+    }
+
+    pub fn save(&self, name: &str, archive: &mut Archive) {
+        let numbers = [&self.values[..], &self.statistics, &self.momentum, &self.variance].concat();
+        archive.put(name, &[numbers.len()], &numbers);
+        archive.put_field(name, &(self.steps, self.gate));
+    }
+
+    /// Takes on saved weights of the same graph.
+    pub fn load(&mut self, name: &str, archive: &Archive) -> Result<(), String> {
+        let parts = [&mut self.values, &mut self.statistics, &mut self.momentum, &mut self.variance];
+        let numbers: Vec<f32> = archive.tensor(name, &[parts.iter().map(|part| part.len()).sum()])?;
+        parts.into_iter().flatten().zip(numbers).for_each(|(place, number)| *place = number);
+        (self.steps, self.gate) = archive.field(name)?;
+        Ok(())
+    }
+
+    pub fn is_finite(&self) -> bool {
+        // No early exit, so that this vectorises.
+        [&self.values, &self.statistics]
+            .iter()
+            .all(|values| values.iter().fold(true, |finite, value| finite & value.is_finite()))
+    }
+}

@@ -1,0 +1,84 @@
+//! `report`: one HTML page, which needs no network and runs no script.
+
+mod charts;
+mod records;
+mod sections;
+mod timeline;
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use self::charts::Figure;
+use self::records::RunRecord;
+use crate::error::{Error, Result, refuse};
+use crate::run::{REPORT, REPORT_MARK, Summary, refuse_foreign};
+use crate::study::{COMPARISON, Comparison, SWEEP, Sweep, Table};
+use crate::tensor::write_atomically;
+
+#[derive(Debug, Default, Serialize)]
+struct Section {
+    title: String,
+    text: Option<String>,
+    tables: Vec<Table>,
+    figures: Vec<Figure>,
+    scene: Option<String>,
+}
+
+impl Section {
+    fn of_figures(title: String, figures: Vec<Figure>) -> Self {
+        Self { title, figures, ..Self::default() }
+    }
+}
+
+/// Reports on one folder, into it.
+pub(crate) fn report_on(folder: &Path) -> Result<PathBuf> {
+    report(&[folder.to_owned()], None)
+}
+
+/// Reports on runs, sweeps and comparisons. `out` is an `.html` file or a folder; by default, the
+/// first of `folders`. Returns the page's path.
+pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
+    let (mut sections, mut runs) = (Vec::new(), Vec::new());
+    for folder in folders {
+        let (compared, swept) = (folder.join(COMPARISON).is_file(), folder.join(SWEEP).is_file());
+        if compared {
+            sections.push(sections::comparison(folder, &Comparison::read(folder)?)?);
+        }
+        if swept {
+            sections.push(sections::sweep(&Sweep::read(folder)?)?);
+        }
+        if Summary::exists_in(folder) {
+            runs.push(RunRecord::read(folder)?);
+        } else if !compared && !swept {
+            refuse!(
+                "{}: there is no run, sweep or comparison here (no summary.json, sweep.json or compare.json)",
+                folder.display()
+            );
+        }
+    }
+    if runs.len() > 1 {
+        sections.push(sections::side_by_side(&runs)?);
+    }
+    for run in &runs {
+        sections.extend(sections::of_run(run)?);
+    }
+    sections.retain(|section| !section.figures.is_empty() || !section.tables.is_empty());
+
+    let title = folders.iter().map(|folder| folder.display().to_string()).collect::<Vec<_>>().join(", ");
+    let context = minijinja::context! { title, sections => minijinja::value::Serde(&sections), version => env!("CARGO_PKG_VERSION") };
+    // The name's ending turns on HTML escaping.
+    let page = minijinja::Environment::new().render_named_str(REPORT, include_str!("page.html"), context);
+    let page = page.map_err(|cause| Error::Failure(format!("cannot lay out the report: {cause}")))?;
+    let path = match out.unwrap_or(&folders[0]) {
+        file if !file.is_dir()
+            && file.extension().is_some_and(|ending| ending == "html" || ending == "htm") =>
+        {
+            file.to_owned()
+        }
+        folder => folder.join(REPORT),
+    };
+    refuse_foreign(&path, REPORT_MARK)?;
+    path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|cause| Error::writing(&path, cause))?;
+    write_atomically(&path, page.as_bytes()).map(|()| path)
+}

@@ -1,0 +1,84 @@
+//! Slots, and those that a scene gets if it names none.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Host, Scene};
+
+/// The most slots that a scene gets without naming them or their places.
+const MAX_AUTOMATIC: usize = 8;
+
+/// A place in the host where a seed can grow.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Slot {
+    /// The slot's name in schedules, events and reports.
+    pub name: String,
+    /// The block that it follows, from 0. `esper-sim check --layers` numbers them.
+    pub block: usize,
+    /// Puts the slot ahead of its block's pool, in a `Cnn`.
+    #[serde(default)]
+    pub before_pool: bool,
+}
+
+impl Slot {
+    /// A slot after block `block`.
+    pub fn new(name: impl Into<String>, block: usize) -> Self {
+        Self { name: name.into(), block, before_pool: false }
+    }
+}
+
+pub(super) fn default_slots() -> Vec<Slot> {
+    vec![Slot::new("early", 0), Slot::new("mid", 1), Slot::new("late", 2)]
+}
+
+/// Whether a scene's slots were written down. Scenes that differ only in this are equal.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct SlotsWritten(pub(super) bool);
+
+impl PartialEq for SlotsWritten {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Scene {
+    /// The slots as the forward pass meets them. Every slot index anywhere refers to this order.
+    pub fn ordered_slots(&self) -> Vec<&Slot> {
+        let mut slots: Vec<_> = self.slots.iter().collect();
+        slots.sort_by_key(|&slot| (slot.block, !slot.before_pool, &slot.name));
+        slots
+    }
+
+    pub(crate) fn slot_names(&self) -> Vec<String> {
+        self.ordered_slots().iter().map(|slot| slot.name.clone()).collect()
+    }
+
+    /// Whether the scene names no slots, and the default three are not for its host.
+    pub(crate) fn lacks_slots(&self) -> bool {
+        let keeps_default = match &self.host {
+            Host::Cnn { widths, .. } => widths.len() >= 3,
+            Host::Transformer { layers, .. } => *layers >= 3,
+            _ => false,
+        };
+        !self.slots_written.0 && self.slots == default_slots() && !keeps_default
+    }
+
+    /// Puts a slot at each of the host's named `blocks`, or else spreads slots over them, the last included.
+    pub(crate) fn place_slots(&mut self, blocks: Vec<Option<String>>) {
+        let count = blocks.len().min(MAX_AUTOMATIC);
+        let spread = (1..=count).map(|slot| slot * blocks.len() / count - 1);
+        self.slots = if blocks.iter().any(Option::is_some) {
+            blocks
+                .iter()
+                .enumerate()
+                .filter_map(|(block, name)| Some(Slot::new(name.as_ref()?, block)))
+                .collect()
+        } else if count == 3 {
+            default_slots()
+        } else {
+            spread.map(|block| Slot::new(format!("block{block}"), block)).collect()
+        };
+        self.slots_written = SlotsWritten(true);
+    }
+}

@@ -1,0 +1,197 @@
+//! A scene's host, whether the scene writes it or a file holds it, fitted to the data.
+
+use crate::data::{Column, Dataset, Form, Outline, Shape};
+use crate::error::{Error, Result, refuse};
+use crate::exchange::{OnnxFile, OnnxInput};
+use crate::network::{Catalog, Draft, written_host};
+use crate::notes::{self, some_of};
+use crate::scene::{Entry, Host, Scene, Source};
+
+/// Stands for a side that neither a model nor its scene fixes, while only its blocks are counted.
+const NOMINAL_SIDE: usize = 224;
+
+pub(crate) enum HostSource {
+    Written(Vec<Entry>),
+    Imported(Box<OnnxFile>),
+}
+
+/// `scene`, checked, and with slots that suit its host if it names none.
+pub(crate) fn with_slots(mut scene: Scene) -> Result<Scene> {
+    scene.check()?;
+    if scene.lacks_slots() {
+        let blocks = match HostSource::open(&scene)? {
+            HostSource::Written(_) => scene.host.blocks().unwrap_or_default(),
+            HostSource::Imported(file) => {
+                vec![None; imported(&file, own_shape(&file, &scene), None)?.blocks()]
+            }
+        };
+        scene.place_slots(blocks);
+        scene.check()?;
+    }
+    Ok(scene)
+}
+
+/// The shape that a model was exported for.
+fn own_shape(file: &OnnxFile, scene: &Scene) -> Shape {
+    match file.input {
+        OnnxInput::Images { channels, sides } => {
+            let of_folder =
+                if let Source::ImageFolder { size, .. } = scene.data.source { Some(size) } else { None };
+            let of_data = scene
+                .data
+                .size
+                .or(of_folder)
+                .or(Outline::of_settings(&scene.data).map(|data| data.shape.width));
+            let [height, width] = sides.map(|side| side.or(of_data).unwrap_or(NOMINAL_SIDE).min(1 << 16));
+            Shape { height, width, channels: channels.min(1 << 16) }
+        }
+        OnnxInput::Features(features) => Shape::vector(features.min(1 << 24)),
+        OnnxInput::Tokens(context) => Shape { height: 1, width: context, channels: 1 },
+    }
+}
+
+fn imported(file: &OnnxFile, shape: Shape, classes: Option<usize>) -> Result<Draft> {
+    file.host(shape, classes).map_err(|cause| Error::in_file(&file.path, cause))
+}
+
+/// The shape in which a model gets the data's examples.
+fn fitted_shape(file: &OnnxFile, data: &Outline) -> Result<Shape> {
+    let (shape, path) = (data.shape, file.path.display());
+    match (file.input, data.form) {
+        (OnnxInput::Images { channels: channels @ ..=4, .. }, Form::Pixels | Form::FloatPixels)
+            if shape.channels == 1 =>
+        {
+            Ok(shape.with_channels(channels))
+        }
+        (OnnxInput::Images { channels, .. }, Form::Pixels | Form::FloatPixels)
+            if shape.channels == channels =>
+        {
+            Ok(shape)
+        }
+        (OnnxInput::Features(features), form) if form != Form::Tokens && features == shape.len() => Ok(shape),
+        (OnnxInput::Tokens(_), Form::Tokens) => Ok(shape),
+        (OnnxInput::Images { channels, .. }, form) => {
+            refuse!("{path} reads images of {channels} channels, and data.source has {form:?} of {shape}")
+        }
+        (OnnxInput::Features(features), form) => {
+            refuse!("{path} reads {features} features, and data.source has {form:?} of {shape}")
+        }
+        (OnnxInput::Tokens(_), _) => refuse!("{path} reads tokens, so data.source must be Text"),
+    }
+}
+
+impl HostSource {
+    pub fn open(scene: &Scene) -> Result<Self> {
+        match &scene.host {
+            Host::Onnx { path, .. } => Ok(Self::Imported(Box::new(OnnxFile::open(path)?))),
+            written => Ok(Self::Written(written.layers().unwrap_or_default())),
+        }
+    }
+
+    /// The bytes of text in an example, if the host reads text.
+    pub fn context(&self, scene: &Scene) -> Option<usize> {
+        match self {
+            Self::Imported(file) => {
+                if let OnnxInput::Tokens(context) = file.input {
+                    Some(context)
+                } else {
+                    None
+                }
+            }
+            Self::Written(_) => scene.host.context(),
+        }
+    }
+
+    /// Gives `data` the channels and the scale that an imported host expects.
+    pub fn adapt(&self, data: &mut Dataset, scene: &Scene) -> Result<()> {
+        let (Self::Imported(file), Host::Onnx { mean, deviation, .. }) = (self, &scene.host) else {
+            return Ok(());
+        };
+        let layout = |columns: &[Column]| {
+            columns.iter().map(|column| (column.name.clone(), column.categories.clone())).collect::<Vec<_>>()
+        };
+        if let Some(columns) =
+            file.columns.as_ref().filter(|columns| layout(columns) != layout(&data.columns))
+        {
+            let names = some_of(columns.iter().map(|column| &column.name));
+            refuse!(
+                "{} was grown on a table of other columns or categories than the training rows have; it reads {names}",
+                file.path.display()
+            );
+        }
+        let channels = fitted_shape(file, &data.outline())?.channels;
+        if channels != data.shape.channels {
+            notes::inform(format!(
+                "{} reads {channels} channels, so each gets the grey image",
+                file.path.display()
+            ));
+            data.repeat_channel(channels);
+        }
+        let for_channels = |field: &str, given: &Option<Vec<f64>>, default: f32| match given.as_deref() {
+            None => Ok(vec![default; channels]),
+            Some(_) if data.form == Form::Tokens => {
+                refuse!("host.{field} is not for a host that reads tokens")
+            }
+            Some(values) if [1, channels].contains(&values.len()) => {
+                Ok(values.iter().cycle().take(channels).map(|&value| value as f32).collect())
+            }
+            Some(values) => refuse!(
+                "host.{field} has {} values; it needs one, or one for each of {channels} channels",
+                values.len()
+            ),
+        };
+        (data.mean, data.deviation) =
+            (for_channels("mean", mean, 0.0)?, for_channels("deviation", deviation, 1.0)?);
+        if data.form.has_floats() && mean.is_none() && deviation.is_none() && !file.is_ours {
+            notes::inform(format!(
+                "{} gets the data's numbers as they are; host.mean and host.deviation would standardise them",
+                file.path.display()
+            ));
+        }
+        data.host_checksum = Some(file.checksum.clone());
+        Ok(())
+    }
+
+    /// The scene's graphs. `classes` are the data's, if it has been read.
+    pub fn catalog(&self, scene: &Scene, data: &Outline, classes: Option<&[String]>) -> Result<Catalog> {
+        let draft = match self {
+            Self::Written(entries) => {
+                written_host(entries, data).map_err(|cause| Error::Input(format!("host: {cause}")))?
+            }
+            Self::Imported(file) => imported_for(file, data, classes)?,
+        };
+        Catalog::new(scene, draft, data)
+    }
+}
+
+fn imported_for(file: &OnnxFile, data: &Outline, classes: Option<&[String]>) -> Result<Draft> {
+    let (shape, path) = (fitted_shape(file, data)?, file.path.display());
+    let other_size = match file.input {
+        OnnxInput::Images { sides: [Some(height), Some(width)], .. } if [height, width] != shape.sides() => {
+            format!(
+                "it was exported for images of {height}x{width}, and these are {}x{}; data.size scales them",
+                shape.height, shape.width
+            )
+        }
+        _ => String::new(),
+    };
+    let draft = match imported(file, shape, None) {
+        Err(error) if !other_size.is_empty() => refuse!("{error}; {other_size}"),
+        draft => draft?,
+    };
+    let (found, wanted) = (draft.shape(draft.nodes().len()), data.logits());
+    if found.sides() != wanted.sides() {
+        refuse!("{path}: it gives {found}, which is not a logit for each class");
+    }
+    if !other_size.is_empty() {
+        notes::warn(format!("{path}: {other_size}"));
+    }
+    if found == wanted && file.classes.as_deref().zip(classes).is_none_or(|(own, classes)| own == classes) {
+        return Ok(draft);
+    }
+    notes::warn(format!(
+        "{path}: it has {} classes and the data {} others, so its last layer is replaced",
+        found.channels, wanted.channels
+    ));
+    imported(file, shape, Some(wanted.channels))
+}

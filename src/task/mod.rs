@@ -1,0 +1,72 @@
+//! A scene compiled: its host and seeds as graphs, its data, its prices, and a back end to run them.
+
+mod footprint;
+mod host;
+mod options;
+
+use std::sync::Arc;
+
+pub(crate) use self::footprint::{check_replay, check_rollout};
+#[cfg(test)]
+pub(crate) use self::host::HostSource;
+pub(crate) use self::host::with_slots;
+pub use self::options::Options;
+use crate::backend::{Trainer, Workload};
+use crate::data::Dataset;
+use crate::error::Result;
+use crate::network::Catalog;
+use crate::scene::Scene;
+use crate::stop::Stop;
+use crate::tensor::Devices;
+
+/// Rent treats smaller hosts as this size, or any seed at all would ruin them.
+const SMALLEST_HOST: usize = 200;
+
+/// All that systems need to know of what is being trained. Clones share the graphs and the data.
+#[derive(Clone)]
+pub(crate) struct Task {
+    pub catalog: Arc<Catalog>,
+    pub data: Arc<Dataset>,
+    pub prices: Prices,
+    pub trainer: Trainer,
+    pub stop: Stop,
+}
+
+/// What growth costs, and what a loss is measured against.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Prices {
+    rent: f32,
+    host_parameters: usize,
+    /// The loss of a guess.
+    pub chance_loss: f32,
+}
+
+impl Prices {
+    pub fn new(rent: f64, host_parameters: usize, classes: usize) -> Self {
+        Self {
+            rent: rent as f32,
+            host_parameters: host_parameters.max(SMALLEST_HOST),
+            chance_loss: (classes as f32).ln(),
+        }
+    }
+
+    /// The points that this many added parameters cost.
+    pub fn rent_on(self, parameters: f32) -> f32 {
+        self.rent * (parameters / self.host_parameters as f32).ln_1p()
+    }
+}
+
+impl Task {
+    pub fn new(scene: &Scene, catalog: Catalog, data: Dataset, devices: Devices, stop: Stop) -> Result<Self> {
+        let prices = Prices::new(scene.reward.rent, catalog.host.parameters(), data.classes.len());
+        let workload = Workload {
+            catalog: Arc::new(catalog),
+            data: Arc::new(data),
+            batch_size: scene.training.batch_size,
+            stop,
+        };
+        let trainer = Trainer::new(scene, workload.clone(), devices)?;
+        let Workload { catalog, data, stop, .. } = workload;
+        Ok(Self { catalog, data, prices, trainer, stop })
+    }
+}

@@ -1,0 +1,109 @@
+//! Where a scene runs, as opposed to what it computes.
+
+use std::path::PathBuf;
+
+use super::Task;
+use super::footprint::{Work, check_fit};
+use super::host::HostSource;
+use crate::data::{Dataset, Outline, Store};
+use crate::error::Result;
+use crate::memory::Budget;
+use crate::network::Catalog;
+use crate::scene::Scene;
+use crate::stop::Stop;
+use crate::tensor::Devices;
+
+/// The devices and the data folder of a simulation.
+///
+/// The default is every visible GPU or else the CPU, and the folder and downloading that
+/// `ESPER_DATA_DIR` and `ESPER_NO_DOWNLOAD` ask for.
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub(crate) devices: Devices,
+    pub(crate) store: Store,
+    pub(crate) stop: Stop,
+    /// `None` is one run on the current rayon pool.
+    pub(crate) budget: Option<Budget>,
+    pub(crate) work: Work,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            devices: Devices::auto(),
+            store: Store::default(),
+            stop: Stop::default(),
+            budget: None,
+            work: Work::Rounds,
+        }
+    }
+}
+
+impl Options {
+    /// Trains hosts on `devices`.
+    pub fn devices(self, devices: Devices) -> Self {
+        Self { devices, ..self }
+    }
+
+    /// Looks for CIFAR-10 in `folder`, and downloads it there.
+    pub fn data_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.store.folder = folder.into();
+        self
+    }
+
+    /// Makes missing data an error instead of a download.
+    pub fn no_download(mut self) -> Self {
+        self.store.download = false;
+        self
+    }
+
+    /// For `count` single episodes instead of rounds.
+    pub(crate) fn for_episodes(self, count: usize) -> Self {
+        Self { work: Work::Episodes(count), ..self }
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        self.budget.unwrap_or_default()
+    }
+
+    /// The scene's graphs, if they fit the data and the memory.
+    fn fitted(
+        &self,
+        scene: &Scene,
+        host: &HostSource,
+        data: &Outline,
+        classes: Option<&[String]>,
+    ) -> Result<Catalog> {
+        let catalog = host.catalog(scene, data, classes)?;
+        check_fit((scene, &catalog, data), self.work, &self.devices, self.budget()).map(|()| catalog)
+    }
+
+    /// Everything that can be checked without reading data. Returns the graphs, if they need none.
+    pub(crate) fn check(&self, scene: &Scene) -> Result<Option<Catalog>> {
+        scene.check()?;
+        let host = HostSource::open(scene)?;
+        match Outline::of_settings(&scene.data) {
+            Some(outline) => self.fitted(scene, &host, &outline, None).map(Some),
+            None => self.budget().check(&[]).map(|_| None),
+        }
+    }
+
+    /// The data, as the scene's host gets it.
+    pub(crate) fn data(&self, scene: &Scene) -> Result<Dataset> {
+        let host = HostSource::open(scene)?;
+        let mut data =
+            Dataset::load(&scene.data, host.context(scene), &self.store, self.budget(), &self.stop)?;
+        host.adapt(&mut data, scene).map(|()| data)
+    }
+
+    /// The scene's graphs for `data`.
+    pub(crate) fn catalog(&self, scene: &Scene, data: &Dataset) -> Result<Catalog> {
+        self.fitted(scene, &HostSource::open(scene)?, &data.outline(), Some(&data.classes))
+    }
+
+    pub(crate) fn task(&self, scene: &Scene) -> Result<Task> {
+        self.check(scene)?;
+        let data = self.data(scene)?;
+        Task::new(scene, self.catalog(scene, &data)?, data, self.devices.clone(), self.stop.clone())
+    }
+}
