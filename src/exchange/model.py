@@ -47,9 +47,13 @@ def _padded(x: Tensor, window: Layer, value: float = 0.0) -> Tensor:
 
 
 def _conv(x: Tensor, weight: Tensor, window: Layer, groups: int) -> Tensor:
-    if window["before"] == window["after"]:
-        return functional.conv2d(x, weight, None, window["stride"], window["before"], 1, groups)
-    return functional.conv2d(_padded(x, window), weight, None, window["stride"], 0, 1, groups)
+    padding, (down, across) = window["before"], window["stride"]
+    if padding != window["after"]:
+        x, padding = _padded(x, window), [0, 0]
+    # PyTorch 2.11 can return garbage for a single column that a stride leaves of one channel.
+    if x.shape[3] + 2 * padding[1] - weight.shape[3] < across:
+        return functional.conv2d(x, weight, None, (down, 1), padding, 1, groups)[..., :1]
+    return functional.conv2d(x, weight, None, (down, across), padding, 1, groups)
 
 
 def _max_pool(x: Tensor, window: Layer) -> Tensor:
@@ -158,7 +162,9 @@ class GrownNetwork(nn.Module):
             return functional.max_pool2d(y, 2, ceil_mode=True) if layer["pool"] else y
 
         def group_norm() -> Tensor:
-            y = torch.group_norm(x.contiguous(), layer["groups"], tensor("scale"), tensor("shift"), layer["epsilon"])
+            # With four axes, PyTorch 2.11's backward pass can crash if x needs no gradient.
+            settings = layer["groups"], tensor("scale"), tensor("shift"), layer["epsilon"]
+            y = torch.group_norm(x.flatten(2), *settings).view(x.shape)
             return y.relu() if layer["relu"] else y
 
         def layer_norm() -> Tensor:

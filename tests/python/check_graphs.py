@@ -20,6 +20,10 @@ def examples(values: list[float], architecture: dict) -> Tensor:
     return {"pixels": images / 255, "float_pixels": images, "features": images.flatten(1)}[architecture["form"]]
 
 
+def gap(values: np.ndarray, exact: np.ndarray) -> float:
+    return np.abs(values - exact).max() / np.abs(exact).max()
+
+
 def differences(folder: Path) -> list[tuple[int, str]]:
     expected = json.loads((folder / "expected.json").read_text())
     described = (folder / "architecture.json").read_text()
@@ -38,11 +42,11 @@ def differences(folder: Path) -> list[tuple[int, str]]:
         gradient = torch.cat([network.get_parameter(name).grad.flatten() for name in expected["tensors"]])
         checks.append(("gradients", expected["gradients"], gradient, 1e-3))
     gaps = [
-        (f"{kind} of {name}", np.abs(np.ravel(values) - exact.numpy().ravel()).max() / exact.abs().max().item(), limit)
+        (f"{kind} of {name}", gap(np.asarray(values, float).ravel(), exact.numpy().ravel()), limit)
         for kind, results, exact, limit in checks
         for name, values in results.items()
     ]
-    return [(int(folder.name), f"{what} are off by {gap:.1e}") for what, gap, limit in gaps if not gap < limit]
+    return [(int(folder.name), f"{what} are off by {size:.1e}") for what, size, limit in gaps if not size < limit]
 
 
 onnxruntime.set_default_logger_severity(3)

@@ -129,8 +129,9 @@ impl Module<'_> {
                 // libtorch's channels-last backward pass crashes if the input needs no gradient,
                 // as an isolated seed's does not. Three axes keep clear of that kernel.
                 let crashes = tensors[0].requires_grad() && !x.requires_grad();
-                // Its channels-last forward pass also loses the variance of a few values that are close.
-                rectified(if crashes || input.len() / groups < SMALL_GROUP {
+                // Its channels-last forward pass also loses the variance of values that are close, as one
+                // channel's or a few pixels' can be.
+                rectified(if crashes || groups > 1 || input.len() < SMALL_GROUP {
                     normalise(&x.f_flatten(2, 3)?)?.f_view_as(&x)?
                 } else {
                     normalise(&x)?
@@ -228,7 +229,15 @@ impl Module<'_> {
         let [rows, columns] = pair(window.kernel);
         let (weight, groups) =
             (weight.f_reshape([-1, inputs, rows, columns])?, groups * x.size()[NETWORKS as usize]);
-        let y = image.f_conv2d(&weight, None::<Tensor>, pair(window.stride), padding, [1, 1], groups)?;
+        let convolved =
+            |stride| image.f_conv2d(&weight, None::<Tensor>, pair(stride), padding, [1, 1], groups);
+        // On the CPU libtorch can return garbage for a single column that a stride leaves of one channel.
+        let y = match window.stride {
+            [down, across] if across > 1 && node.shape.width == 1 => {
+                convolved([down, 1])?.f_narrow(3, 0, 1)?
+            }
+            stride => convolved(stride)?,
+        };
         y.f_permute([0, 2, 3, 1])?.f_unflatten(NETWORKS, [networks, channels])
     }
 }
