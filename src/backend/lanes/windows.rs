@@ -7,18 +7,36 @@ use super::vector::{Activations, Lanes, splat};
 use crate::data::Shape;
 use crate::network::Window;
 
-/// The taps that meet the input for one output pixel, row by row: each one's number, and where its
-/// pixel's channels start.
+/// For each row of the kernel that meets the input at one output pixel: its first such tap, and where the
+/// values under it start and how many they are.
 #[inline(always)]
-fn taps(window: Window, input: Shape, output: Shape, pixel: usize) -> impl Iterator<Item = (usize, usize)> {
+fn runs(
+    window: Window,
+    input: Shape,
+    output: Shape,
+    pixel: usize,
+) -> impl Iterator<Item = (usize, usize, usize)> {
     let (rows, first_row) = window.taps(0, pixel / output.width, input.height);
     let (columns, first_column) = window.taps(1, pixel % output.width, input.width);
-    rows.zip(first_row..).flat_map(move |(row, y)| {
-        columns
-            .clone()
-            .zip(first_column..)
-            .map(move |(column, x)| (row * window.kernel[1] + column, (y * input.width + x) * input.channels))
+    rows.zip(first_row..).map(move |(row, y)| {
+        (
+            row * window.kernel[1] + columns.start,
+            (y * input.width + first_column) * input.channels,
+            columns.len() * input.channels,
+        )
     })
+}
+
+/// Where the channels start of each input pixel under one output pixel's window, row by row.
+#[inline(always)]
+fn pixels(window: Window, input: Shape, output: Shape, pixel: usize) -> impl Iterator<Item = usize> {
+    runs(window, input, output, pixel).flat_map(move |(_, at, run)| (at..at + run).step_by(input.channels))
+}
+
+/// From [channels, taps] to [taps, channels], or back.
+fn turned(weights: &[f32], rows: usize) -> Vec<f32> {
+    let columns = weights.len() / rows;
+    (0..columns).flat_map(|column| weights[column..].iter().step_by(columns).copied()).collect()
 }
 
 #[simd]
@@ -29,12 +47,18 @@ pub(super) fn depthwise<S: Simd>(
     window: Window,
     shape: Shape,
 ) -> Activations {
-    let (mut y, area) = (x.reshaped(shape).zeroed(), window.area());
+    let (mut y, channels) = (x.reshaped(shape).zeroed(), shape.channels);
+    let weights = turned(weights, channels);
     for (input, output) in x.blocks().zip(y.blocks_mut()) {
-        for (pixel, output) in output.chunks_exact_mut(shape.channels).enumerate() {
-            for (tap, at) in taps(window, x.shape, shape, pixel) {
-                for (channel, (output, input)) in output.iter_mut().zip(&input[at..]).enumerate() {
-                    output.set(input.get(cpu).mul_add(weights[channel * area + tap], output.get(cpu)));
+        for (pixel, output) in output.chunks_exact_mut(channels).enumerate() {
+            for (tap, at, run) in runs(window, x.shape, shape, pixel) {
+                let mut column = 0;
+                while column < run {
+                    let (input, weights) = (&input[at + column..], &weights[tap * channels + column..]);
+                    for ((output, input), &weight) in output.iter_mut().zip(input).zip(weights) {
+                        output.set(input.get(cpu).mul_add(weight, output.get(cpu)));
+                    }
+                    column += channels;
                 }
             }
         }
@@ -52,23 +76,27 @@ pub(super) fn depthwise_backward<S: Simd>(
     window: Window,
     gradient: &mut [f32],
 ) -> Activations {
-    let (shape, area) = (dy.shape, window.area());
+    let (shape, channels) = (dy.shape, dy.shape.channels);
     let (mut dx, mut sums) = (x.reshaped(x.shape).zeroed(), vec![Lanes::default(); weights.len()]);
+    let weights = turned(weights, channels);
     for ((input, dx), dy) in x.blocks().zip(dx.blocks_mut()).zip(dy.blocks()) {
-        for (pixel, dy) in dy.chunks_exact(shape.channels).enumerate() {
-            for (tap, at) in taps(window, x.shape, shape, pixel) {
-                for (channel, ((dy, input), dx)) in dy.iter().zip(&input[at..]).zip(&mut dx[at..]).enumerate()
+        for (pixel, dy) in dy.chunks_exact(channels).enumerate() {
+            for (tap, at, run) in runs(window, x.shape, shape, pixel) {
+                let of_taps = weights[tap * channels..][..run].iter().zip(&mut sums[tap * channels..][..run]);
+                let mut channel = 0;
+                for ((input, dx), (&weight, sum)) in
+                    input[at..at + run].iter().zip(&mut dx[at..at + run]).zip(of_taps)
                 {
-                    let (dy, sum) = (dy.get(cpu), &mut sums[channel * area + tap]);
+                    let dy = dy[channel].get(cpu);
                     sum.set(input.get(cpu).mul_add(dy, sum.get(cpu)));
-                    dx.set(dy.mul_add(weights[channel * area + tap], dx.get(cpu)));
+                    dx.set(dy.mul_add(weight, dx.get(cpu)));
+                    channel = if channel + 1 == channels { 0 } else { channel + 1 };
                 }
             }
         }
     }
-    for (gradient, sum) in gradient.iter_mut().zip(&sums) {
-        *gradient = sum.get(cpu).reduce_sum();
-    }
+    let totals: Vec<f32> = sums.iter().map(|sum| sum.0.iter().sum()).collect();
+    gradient.copy_from_slice(&turned(&totals, window.area()));
     dx
 }
 
@@ -77,7 +105,7 @@ pub(super) fn max_pool<S: Simd>(cpu: S, x: &Activations, window: Window, shape: 
     let mut y = x.reshaped(shape);
     for (input, output) in x.blocks().zip(y.blocks_mut()) {
         for (pixel, output) in output.chunks_exact_mut(shape.channels).enumerate() {
-            for (seen, (_, at)) in taps(window, x.shape, shape, pixel).enumerate() {
+            for (seen, at) in pixels(window, x.shape, shape, pixel).enumerate() {
                 for (best, input) in output.iter_mut().zip(&input[at..]) {
                     best.set(if seen == 0 { input.get(cpu) } else { best.get(cpu).max(input.get(cpu)) });
                 }
@@ -102,7 +130,7 @@ pub(super) fn max_pool_backward<S: Simd>(
         for (pixel, (best, unrouted)) in
             best.chunks_exact(channels).zip(unrouted.chunks_exact_mut(channels)).enumerate()
         {
-            for (_, at) in taps(window, x.shape, y.shape, pixel) {
+            for at in pixels(window, x.shape, y.shape, pixel) {
                 for ((best, unrouted), (input, dx)) in
                     best.iter().zip(&mut *unrouted).zip(input[at..].iter().zip(&mut dx[at..]))
                 {
@@ -121,7 +149,7 @@ pub(super) fn max_pool_backward<S: Simd>(
 /// What each value under an output pixel's window counts for.
 #[inline(always)]
 fn share(window: Window, count_padding: bool, input: Shape, output: Shape, pixel: usize) -> f32 {
-    (if count_padding { window.area() } else { taps(window, input, output, pixel).count() } as f32).recip()
+    (if count_padding { window.area() } else { pixels(window, input, output, pixel).count() } as f32).recip()
 }
 
 #[simd]
@@ -136,7 +164,7 @@ pub(super) fn average_pool<S: Simd>(
     for (input, output) in x.blocks().zip(y.blocks_mut()) {
         for (pixel, output) in output.chunks_exact_mut(shape.channels).enumerate() {
             let share = share(window, count_padding, x.shape, shape, pixel);
-            for (_, at) in taps(window, x.shape, shape, pixel) {
+            for at in pixels(window, x.shape, shape, pixel) {
                 for (sum, input) in output.iter_mut().zip(&input[at..]) {
                     sum.add(cpu, input.get(cpu) * share);
                 }
@@ -159,7 +187,7 @@ pub(super) fn average_pool_backward<S: Simd>(
     for (dx, dy) in dx.blocks_mut().zip(dy.blocks()) {
         for (pixel, dy) in dy.chunks_exact(shape.channels).enumerate() {
             let share = share(window, count_padding, shape, output, pixel);
-            for (_, at) in taps(window, shape, output, pixel) {
+            for at in pixels(window, shape, output, pixel) {
                 for (dy, dx) in dy.iter().zip(&mut dx[at..]) {
                     dx.add(cpu, dy.get(cpu) * share);
                 }
