@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Evaluation, Pass};
 use crate::error::Result;
@@ -70,14 +70,20 @@ pub(super) fn run_passes<N: Stepwise>(
     passes: &[Pass],
     finish: &mut impl FnMut(usize, &N::Features) -> Result<()>,
 ) -> Result<()> {
-    let numbered = passes.iter().copied().enumerate().collect();
-    descend(network, &network.host().steps, Live { input, values: smallvec![] }, numbered, finish)
+    let mut numbered: SmallVec<[_; 16]> = passes.iter().copied().enumerate().collect();
+    descend(
+        network,
+        &network.host().steps,
+        Live { input, values: Vec::with_capacity(4) },
+        &mut numbered,
+        finish,
+    )
 }
 
 /// The values that steps have yet to read. Passes that part at a slot share those from before it.
 struct Live<'a, F> {
     input: &'a F,
-    values: SmallVec<[(ValueId, Rc<F>); 4]>,
+    values: Vec<(ValueId, Rc<F>)>,
 }
 
 impl<F> Live<'_, F> {
@@ -89,20 +95,24 @@ impl<F> Live<'_, F> {
         self.held(value).map_or(self.input, Rc::as_ref)
     }
 
-    /// Those that are left after `step`, which gave `output`; `None` stands for the network's input.
-    fn after(&self, step: &Step, output: Option<Rc<F>>) -> Self {
-        let kept = self.values.iter().filter(|(value, _)| !step.last_reads.contains(value)).cloned();
-        Self { input: self.input, values: kept.chain(output.map(|output| (step.output, output))).collect() }
+    /// Moves past `step`, which gave `output`; `None` stands for the network's input.
+    fn advance(&mut self, step: &Step, output: Option<Rc<F>>) {
+        for read in &step.last_reads {
+            if let Some(at) = self.values.iter().position(|(held, _)| held == read) {
+                self.values.swap_remove(at);
+            }
+        }
+        if let Some(output) = output {
+            self.values.push((step.output, output));
+        }
     }
 }
-
-type Passes = SmallVec<[(usize, Pass); 16]>;
 
 fn descend<N: Stepwise>(
     network: &N,
     steps: &[Step],
     mut live: Live<N::Features>,
-    mut passes: Passes,
+    mut passes: &mut [(usize, Pass)],
     finish: &mut impl FnMut(usize, &N::Features) -> Result<()>,
 ) -> Result<()> {
     for (done, step) in steps.iter().enumerate() {
@@ -110,21 +120,26 @@ fn descend<N: Stepwise>(
         let inputs = [node.inputs[0], node.inputs[node.inputs.len() - 1]];
         let Layer::Slot { index: slot } = node.layer else {
             let output = network.step(step, inputs.map(|value| live.get(value)))?;
-            live = live.after(step, Some(Rc::new(output)));
+            live.advance(step, Some(Rc::new(output)));
             continue;
         };
-        let (off, on): (Passes, Passes) = passes.iter().copied().partition(|(_, pass)| pass >> slot & 1 == 1);
-        let blended = if on.is_empty() { None } else { network.blend(slot, live.get(inputs[0]))? };
-        let mut output = live.held(inputs[0]).cloned();
-        match blended.map(Rc::new) {
-            None => {}
-            Some(blended) if off.is_empty() => output = Some(blended),
-            Some(blended) => {
-                descend(network, &steps[done + 1..], live.after(step, Some(blended)), on, finish)?;
+        let is_on = |&(_, pass): &(usize, Pass)| pass >> slot & 1 == 0;
+        let on = passes.iter().filter(|pass| is_on(pass)).count();
+        let blended = if on == 0 { None } else { network.blend(slot, live.get(inputs[0]))?.map(Rc::new) };
+        let output = match blended {
+            Some(blended) if on < passes.len() => {
+                passes.sort_unstable_by_key(|pass| !is_on(pass));
+                let (on, off) = passes.split_at_mut(on);
+                let mut branch = Live { input: live.input, values: live.values.clone() };
+                branch.advance(step, Some(blended));
+                descend(network, &steps[done + 1..], branch, on, finish)?;
                 passes = off;
+                None
             }
-        }
-        live = live.after(step, output);
+            blended => blended,
+        };
+        let output = output.or_else(|| live.held(inputs[0]).cloned());
+        live.advance(step, output);
     }
     passes.iter().try_for_each(|&(index, _)| finish(index, live.get(network.host().output())))
 }

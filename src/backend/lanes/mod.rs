@@ -165,8 +165,8 @@ impl<S: Simd> Kernels<S> {
                 noise: noise(Some(slot)),
             };
             let tape = module.forward(features, mode, &mut |_, _| None);
-            let blended = (*role != Role::Isolated)
-                .then(|| pointwise::scale_and_add(cpu, tape.output().clone(), *alpha, features));
+            let blended =
+                (*role != Role::Isolated).then(|| pointwise::sum(cpu, features, *alpha, tape.output()));
             ran.push((slot, *role, *alpha, module, tape, gradient));
             blended
         });

@@ -1,6 +1,7 @@
 //! Running a graph forward on the kernels.
 
 use fearless_simd::prelude::*;
+use smallvec::SmallVec;
 
 use super::batch_norm::{self, Norm};
 use super::conv::{self, Filter};
@@ -53,7 +54,7 @@ pub(super) struct Module<'a, S> {
     pub graph: &'a Graph,
     values: &'a [f32],
     /// By node, a convolution's for each of its groups.
-    filters: Vec<Vec<Filter>>,
+    filters: Vec<SmallVec<[Filter; 1]>>,
 }
 
 /// Whether a convolution of `groups` takes each channel by itself.
@@ -71,7 +72,7 @@ impl<'a, S: Simd> Module<'a, S> {
                     .map(|weights| Filter::new::<S>(weights, channels / groups, window))
                     .collect()
             }
-            _ => Vec::new(),
+            _ => SmallVec::new(),
         };
         Self { cpu, graph, values, filters: graph.nodes.iter().map(filters).collect() }
     }
@@ -184,8 +185,8 @@ impl<'a, S: Simd> Module<'a, S> {
             }
             Layer::Mean => pointwise::mean(cpu, x, shape),
             Layer::Flatten => x.transposed(x.shape.channels, shape),
-            Layer::Add => pointwise::scale_and_add(cpu, other.clone(), 1.0, x),
-            Layer::Sub => pointwise::scale_and_add(cpu, other.clone(), -1.0, x),
+            Layer::Add => pointwise::sum(cpu, x, 1.0, other),
+            Layer::Sub => pointwise::sum(cpu, x, -1.0, other),
             Layer::Mul => pointwise::multiply(cpu, x, other),
             Layer::Rescale { ref scale, ref offset } => pointwise::rescaled(cpu, x.clone(), scale, offset),
             Layer::TanhScale => pointwise::scaled(cpu, x, self.tensor(node, 0)[0].tanh()),

@@ -44,6 +44,16 @@ pub(super) fn scaled<S: Simd>(cpu: S, x: &Activations, factor: f32) -> Activatio
     )
 }
 
+/// `x + factor * other`.
+#[simd]
+pub(super) fn sum<S: Simd>(cpu: S, x: &Activations, factor: f32, other: &Activations) -> Activations {
+    let mut y = x.reshaped(x.shape);
+    for ((y, x), other) in y.iter_mut().zip(x.iter()).zip(other.iter()) {
+        y.set(other.get(cpu).mul_add(factor, x.get(cpu)));
+    }
+    y
+}
+
 /// `factor * x + other`, in `x`'s place.
 pub(super) fn scale_and_add<S: Simd>(
     cpu: S,
