@@ -12,8 +12,13 @@ use crate::scene::{Menu, Scene};
 use crate::tensor::{Archive, Format};
 
 pub(crate) const POLICY: &str = "policy.safetensors";
-const FIRST_BLUEPRINTS: usize = 13;
+
 const FORMAT: Format = Format { kind: "policy", migrations: &[] };
+
+/// What a policy knows if it stores no names. Leaving those out keeps a released policy's bytes.
+fn first_blueprints() -> Vec<String> {
+    Menu::built_in_names()[..13].to_vec()
+}
 
 pub(crate) fn policy_spec(space: ActionSpace) -> Spec {
     let head = |head: Head| HeadSpec {
@@ -44,7 +49,10 @@ pub(crate) fn policy_spec(space: ActionSpace) -> Spec {
 pub(crate) fn save_policy(policy: &Policy, scene: &Scene, path: &Path) -> Result<()> {
     let mut archive = Archive::default();
     archive.put_field("slots", &policy.spec.tokens);
-    archive.put_field("blueprints", &scene.menu().names);
+    let names = scene.menu().names;
+    if names != first_blueprints() {
+        archive.put_field("blueprints", &names);
+    }
     policy.save(&mut archive)?;
     archive.write(path, FORMAT)
 }
@@ -88,10 +96,8 @@ pub(crate) fn load_policy(source: &Path, scene: &Scene) -> Result<Policy> {
         if trained != slots {
             return Err(format!("this policy was trained for {trained} slots, but the scene has {slots}"));
         }
-        // A file without names is from when there were only the first built-in blueprints.
-        let known = archive
-            .optional_field("blueprints")?
-            .unwrap_or_else(|| Menu::built_in_names()[..FIRST_BLUEPRINTS].to_vec());
+
+        let known = archive.optional_field("blueprints")?.unwrap_or_else(first_blueprints);
         let policy = Policy::load(policy_spec(ActionSpace { slots, blueprints: known.len() }), &archive)?;
         let rows: Vec<Option<usize>> =
             wanted.iter().map(|name| known.iter().position(|known| known == name)).collect();

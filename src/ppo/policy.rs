@@ -41,7 +41,7 @@ pub(crate) struct Spec {
 }
 
 /// The sizes inside a policy, which it stores. Those of its inputs and choices are the scene's.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 enum Architecture {
     Flat {
         embedding: NonZeroU16,
@@ -49,6 +49,24 @@ enum Architecture {
         critic_hidden: NonZeroU16,
         heads_hidden: Vec<Vec<NonZeroU16>>,
     },
+}
+
+impl Architecture {
+    fn flat(embedding: usize, width: usize, critic_hidden: usize, heads_hidden: &[&[usize]]) -> Self {
+        let size = |&size: &usize| NonZeroU16::new(size as u16).unwrap_or(NonZeroU16::MAX);
+        let heads_hidden = heads_hidden.iter().map(|hidden| hidden.iter().map(size).collect()).collect();
+        Self::Flat {
+            embedding: size(&embedding),
+            width: size(&width),
+            critic_hidden: size(&critic_hidden),
+            heads_hidden,
+        }
+    }
+
+    /// What a policy has if it stores none. Leaving this one out keeps a released policy's bytes.
+    fn first() -> Self {
+        Self::flat(4, 256, 128, &[&[128], &[128], &[256, 128], &[128], &[128], &[128], &[128], &[128]])
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -167,26 +185,18 @@ impl Spec {
     }
 
     fn architecture(&self) -> Architecture {
-        let size = |&size: &usize| NonZeroU16::new(size as u16).unwrap_or(NonZeroU16::MAX);
-        Architecture::Flat {
-            embedding: size(&self.embedding),
-            width: size(&self.width),
-            critic_hidden: size(&self.critic_hidden),
-            heads_hidden: self.heads.iter().map(|head| head.hidden.iter().map(size).collect()).collect(),
-        }
+        let hidden: Vec<&[usize]> = self.heads.iter().map(|head| &head.hidden[..]).collect();
+        Architecture::flat(self.embedding, self.width, self.critic_hidden, &hidden)
     }
 
-    /// With the inner sizes that `archive` stores, if it stores any.
+    /// With the inner sizes of the policy in `archive`.
     fn with_stored_sizes(mut self, archive: &Archive) -> Result<Self, String> {
-        if let Some(Architecture::Flat { embedding, width, critic_hidden, heads_hidden }) =
-            archive.optional_field("architecture")?
-        {
-            let size = |size: NonZeroU16| usize::from(size.get());
-            [self.embedding, self.width, self.critic_hidden] = [embedding, width, critic_hidden].map(size);
-            self.heads
-                .iter_mut()
-                .zip(heads_hidden)
-                .for_each(|(head, hidden)| head.hidden = hidden.into_iter().map(size).collect());
+        let Architecture::Flat { embedding, width, critic_hidden, heads_hidden } =
+            archive.optional_field("architecture")?.unwrap_or_else(Architecture::first);
+        let size = |size: NonZeroU16| usize::from(size.get());
+        [self.embedding, self.width, self.critic_hidden] = [embedding, width, critic_hidden].map(size);
+        for (head, hidden) in self.heads.iter_mut().zip(heads_hidden) {
+            head.hidden = hidden.into_iter().map(size).collect();
         }
         Ok(self)
     }
@@ -262,7 +272,9 @@ impl Policy {
             archive.put(&entry.name, &entry.shape, values);
         }
         archive.put_field("normalizer", &self.normalizer);
-        archive.put_field("architecture", &self.spec.architecture());
+        if self.spec.architecture() != Architecture::first() {
+            archive.put_field("architecture", &self.spec.architecture());
+        }
         Ok(())
     }
 

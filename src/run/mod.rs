@@ -23,7 +23,7 @@ pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::Metrics;
 pub(crate) use self::summary::{Command, SUMMARY, Status, Summary};
 use crate::control::{
-    POLICY, SharedLearner, Trainee, controller_for, load_policy, save_policy, save_recording, starting_policy,
+    POLICY, SharedLearner, Trainee, controller_for, save_policy, save_recording, starting_policy,
 };
 use crate::error::{Error, Result, refuse};
 use crate::ppo::Learner;
@@ -126,8 +126,7 @@ pub(crate) fn train(
 
     folder.begin(scene, &summary)?;
     let logs = Logs::open(out, position.logs)?;
-    let mut run =
-        Run { folder, checkpoints, logs, simulation, learner, rounds_at_start: summary.rounds_done, summary };
+    let mut run = Run { folder, checkpoints, logs, simulation, learner, summary };
     watcher.started(&run.simulation, &run.summary);
     let result = run.play(scene, watcher);
     run.summary.conclude(&result);
@@ -141,7 +140,7 @@ struct Run {
     logs: Logs,
     simulation: Simulation,
     learner: Option<SharedLearner>,
-    rounds_at_start: usize,
+
     /// As of the last finished round.
     summary: Summary,
 }
@@ -193,17 +192,8 @@ impl Run {
             &Position { summary: self.summary.clone(), logs: self.logs.sync()? },
             learner.as_deref(),
         )?;
-        if let Some(learner) = learner {
-            let path = self.folder.path.join(POLICY);
-            // A file that an older version wrote stays as it is until the policy changes.
-            let is_stored = || {
-                load_policy(&path, scene)
-                    .and_then(|stored| Ok(stored.checksum()? == learner.policy.checksum()?))
-            };
-            if self.summary.rounds_done > self.rounds_at_start || !is_stored().unwrap_or(false) {
-                save_policy(&learner.policy, scene, &path)?;
-            }
-        }
+        learner
+            .map_or(Ok(()), |learner| save_policy(&learner.policy, scene, &self.folder.path.join(POLICY)))?;
         self.folder.write_summary(&self.summary)
     }
 }

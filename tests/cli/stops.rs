@@ -110,6 +110,8 @@ fn pretrain_outlives_twenty_kills() {
 fn grow_outlives_twenty_kills_through_rollbacks_and_changes_of_blend() {
     let dir = tempdir().unwrap();
     let settings = [
+        // Its episode has both, as is asserted below.
+        "seed=1",
         "controller=Random",
         "epochs=300",
         "training.optimizer=AdamW",
