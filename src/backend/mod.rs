@@ -4,6 +4,8 @@
 //! other CPU, and is the reference that `lanes` is tested against.
 
 mod counterfactual;
+#[cfg(test)]
+mod device_tests;
 mod dropout;
 mod lanes;
 mod optimizer;

@@ -7,7 +7,7 @@ use crate::network::{Graft, Role, SeedKey};
 use crate::random::{Key, Purpose};
 use crate::scene::{Blueprint, HostKind, Scene};
 use crate::task::Task;
-use crate::tensor::{Devices, gpu_count};
+use crate::tensor::Devices;
 use crate::testing::{self, HOSTS, TEXT, assert_close, outside, scene};
 
 pub(crate) const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
@@ -98,7 +98,7 @@ pub(crate) fn every_seed(kind: HostKind) -> impl Iterator<Item = (Blueprint, Ble
 }
 
 /// Hosts that between them hold every blueprint, blend and role, and one with no seed.
-fn mixed(task: &Task, scene: &Scene) -> Vec<Owned> {
+pub(super) fn mixed(task: &Task, scene: &Scene) -> Vec<Owned> {
     let keys: Vec<_> = every_seed(scene.host_kind()).collect();
     let seeds = |env: usize| {
         let seed = |slot: usize| {
@@ -121,7 +121,7 @@ fn mixed(task: &Task, scene: &Scene) -> Vec<Owned> {
 }
 
 /// Everything that training and validating show of each network.
-fn figures(task: &Task, scene: &Scene, mut networks: Vec<Owned>) -> Vec<[Vec<f32>; 5]> {
+pub(super) fn figures(task: &Task, scene: &Scene, mut networks: Vec<Owned>) -> Vec<[Vec<f32>; 5]> {
     let reports = train(task, scene, &mut networks);
     let evaluations = validate(task, &networks, &passes_for(&[0, 1]));
     let of = |((network, report), evaluations): ((&Owned, Trained), Vec<Evaluation>)| {
@@ -137,7 +137,7 @@ fn figures(task: &Task, scene: &Scene, mut networks: Vec<Owned>) -> Vec<[Vec<f32
     networks.iter().zip(reports).zip(evaluations).map(of).collect()
 }
 
-fn assert_agree(base: &[&str], first: (&str, Devices), second: (&str, Devices), tolerance: f32) {
+pub(super) fn assert_agree(base: &[&str], first: (&str, Devices), second: (&str, Devices), tolerance: f32) {
     let [ours, theirs] = [first, second].map(|(setting, devices)| {
         let scene = scene(
             &[&["envs=22", "training.batches_per_epoch=2", "training.lr=0.02"], base, &[setting]].concat(),
@@ -354,15 +354,6 @@ fn hosts_of_one_cohort_keep_their_own_adam_step_counts() {
 }
 
 #[test]
-fn cohorts_are_dealt_to_the_devices_in_turn() {
-    let mut task = testing::task(&scene(&["envs=7", "engine.cohort=2"]));
-    task.trainer.devices = Devices::imagined(3);
-    assert!((0..7).map(|env| task.trainer.device_of(env)).eq([0, 0, 1, 1, 2, 2, 0]));
-    task.trainer.cohorts.first_turn = 2;
-    assert_eq!(task.trainer.device_of(0), 2);
-}
-
-#[test]
 fn a_nan_in_one_host_reaches_no_other() {
     for (backend, scene) in everywhere(&["envs=22", "engine.cohort=22", "training.batches_per_epoch=2"]) {
         let task = testing::task(&scene);
@@ -495,59 +486,4 @@ fn effects_follow_their_formulas_and_pairs_stop_at_four_seeds() {
         effects(&[0, 1, 2, 3, 4], &evaluations(&[9.0, 7.0, 1.0, 1.0, 1.0, 1.0]))[0],
         Effect { contribution: 2.0, ..Effect::default() }
     );
-}
-
-fn assert_amp_is_close(devices: Devices) {
-    for host in HOSTS {
-        let [amp, full] = ["engine.amp=true", BACKENDS[1]].map(|setting| {
-            let scene = scene(&[host, &[setting, "envs=22"]].concat());
-            let task = testing::task_on(&scene, testing::data(&scene), devices.clone());
-            figures(&task, &scene, mixed(&task, &scene))
-                .into_iter()
-                .flat_map(|[losses, ..]| losses)
-                .collect::<Vec<_>>()
-        });
-        assert_ne!(amp, full);
-        assert_close(&amp, &full, 0.03, host);
-    }
-}
-
-#[test]
-fn amp_rounds_differently_but_stays_close() {
-    assert_amp_is_close(Devices::cpu());
-}
-
-#[test]
-fn a_gpu_matches_the_cpu() {
-    if gpu_count() < 1 {
-        return outside::say_skipped("it needs a GPU");
-    }
-    // cuDNN may convolve in TF32, which keeps three digits.
-    assert_agree(
-        &["data.augment=true"],
-        ("engine.cohort=11", "cuda:0".parse().unwrap()),
-        (BACKENDS[0], Devices::cpu()),
-        5e-2,
-    );
-    assert_agree(&TEXT, ("engine.cohort=11", "cuda:0".parse().unwrap()), (BACKENDS[0], Devices::cpu()), 5e-2);
-    assert_amp_is_close("cuda:0".parse().unwrap());
-}
-
-#[test]
-fn two_gpus_both_do_work() {
-    if gpu_count() < 2 {
-        return outside::say_skipped("it needs two GPUs");
-    }
-    let scene = scene(&["envs=22"]);
-    let task = testing::task_on(&scene, testing::data(&scene), "cuda:0,cuda:1".parse().unwrap());
-    let reports = train(&task, &scene, &mut mixed(&task, &scene));
-    assert!(reports.iter().all(|report| report.loss > 0.0 && report.loss.is_finite()));
-    assert_eq!(stacked::tests::devices_that_trained(), [0, 1].map(tch::Device::Cuda));
-}
-
-#[test]
-fn running_out_of_memory_names_the_setting_to_lower() {
-    let failure =
-        tch::Tensor::f_empty([1 << 50], (tch::Kind::Float, tch::Device::cuda_if_available())).unwrap_err();
-    assert!(crate::Error::from(failure).to_string().contains("lower engine.cohort"));
 }
