@@ -211,6 +211,13 @@ impl Module<'_> {
     fn convolve(&self, node: &Node, x: &Tensor, input: Shape, window: Window, groups: i64) -> Result<Tensor> {
         let (weight, networks) = (&self.tensors[node.tensors.start], self.networks());
         let (inputs, channels) = (input.channels as i64 / groups, node.shape.channels as i64);
+        // On the CPU libtorch can corrupt the heap when a 1x1 kernel strides over few channels.
+        if window.kernel == [1, 1] && window.stride != [1, 1] {
+            let [down, across] = pair(window.stride);
+            let read = x.f_slice(1, None, None, down)?.f_slice(2, None, None, across)?.f_contiguous()?;
+            let input = Shape { channels: input.channels, ..node.shape };
+            return self.convolve(node, &read, input, Window::same(1), groups);
+        }
         // For a row of tokens a batched product is far faster than a grouped convolution.
         if window == Window::same(1) && groups == 1 && input.height == 1 && input.width > 1 {
             let weight = weight.f_reshape([networks, channels, inputs])?;

@@ -12,11 +12,12 @@ use crate::backend::tests::{BACKENDS, train_on};
 use crate::backend::{Pass, passes_for};
 use crate::data::{Form, Pick, Shape};
 use crate::lifecycle::Blend;
-use crate::network::{Draft, INPUT, Layer};
+use crate::network::{Draft, INPUT, Layer, Window};
 use crate::random::{Key, Purpose, Stream};
 use crate::scene::Slot;
 use crate::task::Task;
 use crate::tensor::Devices;
+use crate::testing::assert_close;
 
 fn stream(number: usize) -> Stream {
     Key::of_run(number as u64).stream(Purpose::DataOrder)
@@ -69,24 +70,14 @@ fn networks(task: &Task, number: usize) -> Vec<Network<Weights>> {
 }
 
 /// Each network's logits and counterfactual losses and, after a step, its loss, gradients and statistics.
-fn figures(
-    scene: &Scene,
-    task: &Task,
-    networks: &mut [Network<Weights>],
-    differences: &mut Vec<String>,
-) -> Vec<[Vec<f32>; 4]> {
+fn figures(scene: &Scene, task: &Task, networks: &mut [Network<Weights>]) -> Vec<[Vec<f32>; 4]> {
     let passes: Vec<Pass> = passes_for(&(0..scene.slots.len()).collect::<Vec<_>>());
     let jobs = networks.iter().map(|network| (without(network, 0), passes.clone())).collect();
     let evaluations = task.trainer.evaluate(jobs, Part::Validation).unwrap();
     for (&off, shared) in passes.iter().zip(&evaluations[0]) {
         let jobs = networks.iter().map(|network| (without(network, off), vec![0])).collect();
         let plain = task.trainer.evaluate(jobs, Part::Validation).unwrap();
-        let (shared, plain, backend) = (shared.loss(), plain[0][0].loss(), task.trainer.kernels());
-        let mismatch = testing::first_mismatch(&[shared], &[plain], 1e-4);
-        differences.extend(
-            mismatch
-                .map(|_| format!("{backend}: counterfactual {off} is {shared}, and a plain pass {plain}")),
-        );
+        assert_close(&[shared.loss()], &[plain[0][0].loss()], 1e-4, "a counterfactual against a plain pass");
     }
     let logits: Vec<_> = networks.iter().map(|network| task.trainer.logits(without(network, 0))).collect();
     let reports = train_on(task, scene, networks, &(0..BATCH).map(Pick::plain).collect::<Vec<_>>());
@@ -110,10 +101,8 @@ fn compare(draft: &Draft, data: &Dataset, number: usize, out: &Path) -> Vec<Stri
     let export = Export { scene, catalog, data, network: &start };
     std::fs::create_dir(out).unwrap();
     export.write(out).unwrap();
-    let mut differences = Vec::new();
-    let [ours, theirs] = tasks
-        .each_ref()
-        .map(|(scene, task)| figures(scene, task, &mut networks(task, number), &mut differences));
+    let [ours, theirs] =
+        tasks.each_ref().map(|(scene, task)| figures(scene, task, &mut networks(task, number)));
 
     let modules: Vec<Module> =
         [export.host()].into_iter().chain(export.seeds().map(|(_, module)| module)).collect();
@@ -143,7 +132,7 @@ fn compare(draft: &Draft, data: &Dataset, number: usize, out: &Path) -> Vec<Stri
         let at = testing::first_mismatch(ours, theirs, kinds[kind].1)?;
         Some(format!("host {env}: {} {at} is {}, and {} in libtorch", kinds[kind].0, ours[at], theirs[at]))
     });
-    differences.into_iter().chain(differing).collect()
+    differing.collect()
 }
 
 /// Rounding can tip a ReLU or a pool's near-tie, or be blown up by a variance near 0. So a graph that differs
@@ -165,7 +154,7 @@ fn assert_all_agree(graphs: impl Iterator<Item = (Draft, Dataset)>) {
         differences.extend(found);
         pending.retain(|number, _| differences.iter().any(|(differing, _)| differing == number));
         println!("draw {draw}: {} of {checked} graphs differ: {differences:#?}", pending.len());
-        assert!(pending.len() <= if draw < 2 { 1 + count / 25 } else { 0 });
+        assert!(pending.len() <= [1 + count / 25, 1 + count / 250, 0][draw]);
         if pending.is_empty() {
             break;
         }
@@ -204,13 +193,29 @@ fn each_layer_alone_matches_pytorch_forward_and_backward_and_in_both_exports() {
 fn a_stride_that_leaves_one_column_of_a_grey_image_is_computed_rightly() {
     let shape = Shape { height: 5, width: 3, channels: 1 };
     let (data, mut draft) = (random::dataset(Form::Pixels, shape, &mut stream(0)), Draft::new(shape));
-    let window = crate::network::Window { stride: [1, 2], ..crate::network::Window::square(3, 1, 0) };
+    let window = Window { stride: [1, 2], ..Window::square(3, 1, 0) };
     let x = draft.named("conv", INPUT, Layer::Conv { channels: 7, window, groups: 1, bias: false }).unwrap();
     assert_all_agree([(random::with_head(draft, x, &data), data)].into_iter());
 }
 
 #[test]
+fn a_strided_pointwise_convolution_of_few_channels_is_computed_rightly() {
+    let graph = |stride: [usize; 2]| {
+        let shape = Shape { height: 6, width: 14, channels: 3 };
+        let (data, mut draft) = (random::dataset(Form::Pixels, shape, &mut stream(0)), Draft::new(shape));
+        let window = Window { stride, ..Window::same(1) };
+        let x =
+            draft.named("conv", INPUT, Layer::Conv { channels: 4, window, groups: 1, bias: false }).unwrap();
+        (random::with_head(draft, x, &data), data)
+    };
+    assert_all_agree([[1, 2], [2, 1], [2, 2]].map(graph).into_iter());
+}
+
+#[test]
 fn random_graphs_agree_on_both_back_ends_and_in_both_exports() {
-    let count = std::env::var("ESPER_RANDOM_GRAPHS").map_or(48, |count| count.parse().unwrap());
-    assert_all_agree((0..count).map(|number| random::graph(&mut stream(number))));
+    let seeds = std::env::var("ESPER_RANDOM_GRAPHS").unwrap_or_else(|_| "0..48".into());
+    let (first, end) = seeds.split_once("..").expect("a range, such as 0..1000");
+    assert_all_agree(
+        (first.parse().unwrap()..end.parse().unwrap()).map(|number| random::graph(&mut stream(number))),
+    );
 }

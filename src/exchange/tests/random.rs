@@ -52,8 +52,8 @@ pub const KINDS: usize = 23;
 pub fn layer(kind: usize, shape: Shape, stream: &mut Stream) -> Layer {
     let divisors: Vec<usize> =
         (1..=shape.channels).filter(|&groups| shape.channels.is_multiple_of(groups)).collect();
-    let (groups, epsilon) = (*divisors.choose(stream).unwrap(), *[1e-3, 1e-2].choose(stream).unwrap());
-    // Where a variance all but vanishes, as that of few values can, a small epsilon lets rounding decide.
+    let (groups, epsilon) = (*divisors.choose(stream).unwrap(), *[1e-5, 1e-2].choose(stream).unwrap());
+    // The variance of so few values can all but vanish, and then rounding decides the result.
     let epsilon_over = |values: usize| if values < 4 { 0.1 } else { epsilon };
     let numbers = |stream: &mut Stream| {
         (0..if groups == 1 { 1 } else { shape.channels }).map(|_| stream.random_range(-1.5..1.5)).collect()
@@ -168,12 +168,8 @@ pub fn graph(stream: &mut Stream) -> (Draft, Dataset) {
     if form == Form::Tokens {
         x = draft.named("embedding", x, Layer::Embed { vocabulary: 256, channels: 6 * channels }).unwrap();
     }
-    // Products of products overflow.
-    let products = |draft: &Draft| draft.nodes().iter().filter(|node| node.layer == Layer::Mul).count();
     let fits = |draft: &Draft, x: ValueId| {
-        draft.shape(x).len() <= 2_000
-            && products(draft) <= 2
-            && (form != Form::Tokens || draft.shape(x).sides() == shape.sides())
+        draft.shape(x).len() <= 2_000 && (form != Form::Tokens || draft.shape(x).sides() == shape.sides())
     };
     for _ in 0..stream.random_range(2..14) {
         // Runs that back ends fuse, a branch with its join, and single layers.
