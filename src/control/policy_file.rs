@@ -12,7 +12,6 @@ use crate::scene::{Menu, Scene};
 use crate::tensor::{Archive, Format};
 
 pub(crate) const POLICY: &str = "policy.safetensors";
-
 const FORMAT: Format = Format { kind: "policy", migrations: &[] };
 
 /// What a policy knows if it stores no names. Leaving those out keeps a released policy's bytes.
@@ -96,7 +95,6 @@ pub(crate) fn load_policy(source: &Path, scene: &Scene) -> Result<Policy> {
         if trained != slots {
             return Err(format!("this policy was trained for {trained} slots, but the scene has {slots}"));
         }
-
         let known = archive.optional_field("blueprints")?.unwrap_or_else(first_blueprints);
         let policy = Policy::load(policy_spec(ActionSpace { slots, blueprints: known.len() }), &archive)?;
         let rows: Vec<Option<usize>> =

@@ -140,7 +140,6 @@ struct Run {
     logs: Logs,
     simulation: Simulation,
     learner: Option<SharedLearner>,
-
     /// As of the last finished round.
     summary: Summary,
 }
@@ -192,8 +191,9 @@ impl Run {
             &Position { summary: self.summary.clone(), logs: self.logs.sync()? },
             learner.as_deref(),
         )?;
-        learner
-            .map_or(Ok(()), |learner| save_policy(&learner.policy, scene, &self.folder.path.join(POLICY)))?;
+        if let Some(learner) = learner {
+            save_policy(&learner.policy, scene, &self.folder.path.join(POLICY))?;
+        }
         self.folder.write_summary(&self.summary)
     }
 }
