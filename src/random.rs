@@ -24,6 +24,8 @@ pub(crate) enum Purpose {
     Dropout {
         epoch: usize,
     },
+    /// Those of a search.
+    Plans,
 }
 
 /// Names one episode. Streams that belong to a whole round or run leave the rest at 0.
@@ -52,6 +54,7 @@ impl Key {
             Purpose::DataOrder => (6, 0, 0),
             Purpose::Bootstrap => (7, 0, 0),
             Purpose::Dropout { epoch } => (8, 0, epoch),
+            Purpose::Plans => (9, 0, 0),
         };
         let mut bytes = [0; 32];
         bytes[..8].copy_from_slice(&self.seed.to_le_bytes());

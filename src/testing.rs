@@ -38,6 +38,11 @@ pub fn data(scene: &Scene) -> Dataset {
     crate::Options::default().no_download().data(scene).unwrap()
 }
 
+/// Of a scene whose data is built in.
+pub fn catalog(scene: &Scene) -> std::sync::Arc<crate::network::Catalog> {
+    crate::Options::default().check(scene).unwrap().unwrap().into()
+}
+
 pub fn task(scene: &Scene) -> Task {
     task_on(scene, data(scene), Devices::cpu())
 }

@@ -1,4 +1,4 @@
-//! What each seed is worth: the passes that measure it, and running them with shared prefixes.
+//! What each seed contributes: the passes that measure it, and running them with shared prefixes.
 
 use std::rc::Rc;
 
@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use super::{Evaluation, Pass};
 use crate::error::Result;
-use crate::network::{Graph, Layer, Step, ValueId};
+use crate::network::{Graph, Junction, Step, ValueId};
+use crate::scene::Blueprint;
 
 /// Pairs are measured for up to this many seeds.
 const MAX_INTERACTING: usize = 4;
@@ -56,11 +57,33 @@ pub(super) trait Stepwise {
 
     fn host(&self) -> &Graph;
 
-    /// Runs a step of the host, other than a slot. One of a single input gets it twice.
+    /// Runs a step of the host, other than a junction. One of a single input gets it twice.
     fn step(&self, step: &Step, inputs: [&Self::Features; 2]) -> Result<Self::Features>;
 
-    /// Blends in the seeds of `slot`; `None` if there are none.
-    fn blend(&self, slot: usize, features: &Self::Features) -> Result<Option<Self::Features>>;
+    /// Blends in the seeds that join at `junction`, which has these `inputs`; `None` if there are none.
+    fn blend(
+        &self,
+        junction: Junction,
+        inputs: [&Self::Features; 2],
+        earlier: &NewChannels<Self::Features>,
+    ) -> Result<Option<Blended<Self::Features>>>;
+}
+
+/// What a junction gives.
+pub(super) struct Blended<F> {
+    pub features: F,
+    /// Those of each blueprint that widens there, times alpha.
+    pub new_channels: Vec<(Blueprint, F)>,
+}
+
+/// The new channels that a pass has met, by slot and blueprint.
+pub(super) struct NewChannels<F>(Vec<((usize, Blueprint), Rc<F>)>);
+
+impl<F> NewChannels<F> {
+    /// `None` if that seed is switched off, or not blended.
+    pub fn of(&self, source: (usize, Blueprint)) -> Option<&F> {
+        self.0.iter().find(|(held, _)| *held == source).map(|(_, channels)| &**channels)
+    }
 }
 
 /// Hands `finish` each pass's index and logits. Passes share every layer before the slot where they differ.
@@ -74,7 +97,7 @@ pub(super) fn run_passes<N: Stepwise>(
     descend(
         network,
         &network.host().steps,
-        Live { input, values: Vec::with_capacity(4) },
+        Live { input, values: Vec::with_capacity(4), new_channels: NewChannels(Vec::new()) },
         &mut numbered,
         finish,
     )
@@ -84,9 +107,22 @@ pub(super) fn run_passes<N: Stepwise>(
 struct Live<'a, F> {
     input: &'a F,
     values: Vec<(ValueId, Rc<F>)>,
+    new_channels: NewChannels<F>,
 }
 
 impl<F> Live<'_, F> {
+    fn branch(&self) -> Self {
+        let new_channels = NewChannels(self.new_channels.0.clone());
+        Self { input: self.input, values: self.values.clone(), new_channels }
+    }
+
+    /// Moves past the junction of `slot`.
+    fn advance_with(&mut self, step: &Step, slot: usize, blended: Blended<F>) {
+        let new = blended.new_channels.into_iter();
+        self.new_channels.0.extend(new.map(|(blueprint, channels)| ((slot, blueprint), Rc::new(channels))));
+        self.advance(step, Some(Rc::new(blended.features)));
+    }
+
     fn held(&self, value: ValueId) -> Option<&Rc<F>> {
         self.values.iter().find(|(held, _)| *held == value).map(|(_, features)| features)
     }
@@ -118,28 +154,30 @@ fn descend<N: Stepwise>(
     for (done, step) in steps.iter().enumerate() {
         let node = &network.host().nodes[step.node];
         let inputs = [node.inputs[0], node.inputs[node.inputs.len() - 1]];
-        let Layer::Slot { index: slot } = node.layer else {
+        let Some(junction @ Junction { slot, .. }) = node.layer.junction() else {
             let output = network.step(step, inputs.map(|value| live.get(value)))?;
             live.advance(step, Some(Rc::new(output)));
             continue;
         };
         let is_on = |&(_, pass): &(usize, Pass)| pass >> slot & 1 == 0;
         let on = passes.iter().filter(|pass| is_on(pass)).count();
-        let blended = if on == 0 { None } else { network.blend(slot, live.get(inputs[0]))?.map(Rc::new) };
-        let output = match blended {
-            Some(blended) if on < passes.len() => {
+        let blend = || network.blend(junction, inputs.map(|value| live.get(value)), &live.new_channels);
+        match if on == 0 { None } else { blend()? } {
+            Some(blended) if on == passes.len() => {
+                live.advance_with(step, slot, blended);
+                continue;
+            }
+            Some(blended) => {
                 passes.sort_unstable_by_key(|pass| !is_on(pass));
                 let (on, off) = passes.split_at_mut(on);
-                let mut branch = Live { input: live.input, values: live.values.clone() };
-                branch.advance(step, Some(blended));
+                let mut branch = live.branch();
+                branch.advance_with(step, slot, blended);
                 descend(network, &steps[done + 1..], branch, on, finish)?;
                 passes = off;
-                None
             }
-            blended => blended,
-        };
-        let output = output.or_else(|| live.held(inputs[0]).cloned());
-        live.advance(step, output);
+            None => {}
+        }
+        live.advance(step, live.held(inputs[0]).cloned());
     }
     passes.iter().try_for_each(|&(index, _)| finish(index, live.get(network.host().output())))
 }

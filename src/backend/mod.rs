@@ -15,6 +15,8 @@ mod stacked;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trainer;
+#[cfg(test)]
+mod widening_tests;
 
 use std::sync::Arc;
 

@@ -24,7 +24,8 @@ type Owned = Network<Weights>;
 pub(crate) fn network(task: &Task, env: usize, seeds: &[(usize, Blueprint, Blend, Role, f32)]) -> Owned {
     let episode = Key { env, ..Key::of_run(7) };
     let graft = |&(slot, blueprint, blend, role, alpha): &(usize, Blueprint, Blend, Role, f32)| {
-        let key = SeedKey { slot, blueprint, blend };
+        let held = |slot| seeds.iter().find(|seed| seed.0 == slot).map(|seed| seed.1);
+        let key = task.catalog.linked(SeedKey::new(slot, blueprint, blend), held);
         Graft {
             key,
             role,
@@ -84,7 +85,7 @@ pub(crate) fn without(network: &Owned, off: Pass) -> Network<&Weights> {
     Network { env: network.env, host: &network.host, seeds: seeds.collect() }
 }
 
-fn validate(task: &Task, networks: &[Owned], passes: &[Pass]) -> Vec<Vec<Evaluation>> {
+pub(super) fn validate(task: &Task, networks: &[Owned], passes: &[Pass]) -> Vec<Vec<Evaluation>> {
     task.trainer
         .evaluate(
             networks.iter().map(|network| (without(network, 0), passes.to_vec())).collect(),

@@ -60,6 +60,9 @@ pub(super) enum Command {
         /// Controls to leave out
         #[arg(long, value_name = "NAMES", value_delimiter = ',')]
         skip: Vec<Control>,
+        /// Random plans that the search control tries; 0 leaves it out
+        #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(..=1_000))]
+        search: u32,
     },
     /// Grow one network and export it
     Grow {

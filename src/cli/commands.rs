@@ -7,12 +7,16 @@ use super::common::Common;
 use super::progress::{Progress, RunDisplay, say};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
+use crate::notes;
 use crate::ppo::{Agreement, Method};
 use crate::report::report_on;
 use crate::run::{self, Ending};
 use crate::stop::Stop;
 use crate::study::{self, Contest, Library, PolicySource, Sweep};
 use crate::tensor::with_threads;
+
+const GROWS_NOTHING: &str = "this run ended growing nothing. `esper-sim compare` shows whether any plan beats \
+    the unchanged network; if one does, raise rounds or ppo.prior, or lower reward.rent";
 
 /// Runs `work` on the workers with the output folder.
 fn in_folder(common: &Common, what: &str, work: impl FnOnce(&Path) -> Result<()> + Send) -> Result<()> {
@@ -33,10 +37,15 @@ pub(super) fn train(common: &Common, stop: &Stop) -> Result<()> {
     in_folder(common, "train", |out| {
         run::check_report(out)?;
         // Whatever is wrong with the folder, `run::train` names it.
-        run::stored_scene(out).ok().flatten().iter().for_each(|stored| scene.keep_reader_of(stored));
+        run::stored_scene(out).ok().flatten().iter().for_each(|stored| scene.keep_ways_of(stored));
         let ending = run::train(&scene, &options, out, &mut RunDisplay::new(&scene))?;
         match ending {
-            Ending::Trained(run::Summary { rounds_done, seconds, env_steps_per_s, .. }) => {
+            Ending::Trained(run::Summary {
+                rounds_done, seconds, env_steps_per_s, grows_nothing, ..
+            }) => {
+                if grows_nothing == Some(true) {
+                    notes::warn(GROWS_NOTHING.to_owned());
+                }
                 say(format_args!(
                     "finished {rounds_done} rounds in {seconds:.1} s ({env_steps_per_s:.0} env-steps/s); the run is in {}",
                     out.display()
@@ -206,7 +215,8 @@ pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> R
     let progress = Progress::new("runs");
     let failures = sweep.run_here(&options, &report_on, &|run, result| {
         let outcome = result.as_ref().map_or_else(Error::to_string, |summary| {
-            format!("score {:.1}", summary.val_score.unwrap_or(f32::NAN))
+            let remark = if summary.grows_nothing == Some(true) { ", growing nothing" } else { "" };
+            format!("score {:.1}{remark}", summary.val_score.unwrap_or(f32::NAN))
         });
         progress.say(format_args!("{}: {outcome}", run.folder));
         progress.advance(1, unfinished);

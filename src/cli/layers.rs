@@ -2,15 +2,17 @@
 
 use serde_json::{Value, json};
 
-use crate::lifecycle::Blend;
-use crate::network::{Catalog, Graph, Layer, SeedKey};
+use crate::lifecycle::{Blend, Room};
+use crate::network::{Catalog, Graph, SeedKey};
 use crate::notes::printable;
 use crate::study::Table;
 
-/// Each blueprint on offer, with its graph in each slot.
-fn seeds(catalog: &Catalog) -> impl Iterator<Item = (&str, Vec<&Graph>)> {
+/// Each blueprint on offer, with its graph in each slot that it fits.
+fn seeds(catalog: &Catalog) -> impl Iterator<Item = (&str, Vec<Option<&Graph>>)> {
     catalog.menu.offered.iter().map(|&blueprint| {
-        let in_slot = |slot| catalog.seed(SeedKey { slot, blueprint, blend: Blend::Add });
+        let in_slot = |slot| {
+            catalog.fits(slot, blueprint).then(|| catalog.seed(SeedKey::new(slot, blueprint, Blend::Add)))
+        };
         (catalog.menu.name(blueprint), (0..catalog.slots.len()).map(in_slot).collect())
     })
 }
@@ -18,8 +20,8 @@ fn seeds(catalog: &Catalog) -> impl Iterator<Item = (&str, Vec<&Graph>)> {
 pub(super) fn as_json(catalog: &Catalog) -> Value {
     let sizes =
         |graph: &Graph| json!({"parameters": graph.parameters(), "multiply_adds": graph.multiply_adds()});
-    let blueprints =
-        seeds(catalog).map(|(name, graphs)| (name.to_owned(), graphs.into_iter().map(sizes).collect()));
+    let blueprints = seeds(catalog)
+        .map(|(name, graphs)| (name.to_owned(), graphs.into_iter().map(|graph| graph.map(sizes)).collect()));
     json!({
         "format": 1,
         "parameters": catalog.host.parameters(),
@@ -33,13 +35,21 @@ pub(super) fn as_json(catalog: &Catalog) -> Value {
 pub(super) fn as_text(catalog: &Catalog) -> String {
     let mut text = layers(catalog).to_string();
     if !catalog.slots.is_empty() {
-        let sizes = |graph: &&Graph| format!("{} / {}", graph.parameters(), graph.multiply_adds());
+        let sizes = |graph: &Option<&Graph>| {
+            graph.map_or("does not fit".to_owned(), |graph| {
+                format!("{} / {}", graph.parameters(), graph.multiply_adds())
+            })
+        };
+        let mut notes = vec!["The parameters / multiply-adds that a seed adds in each slot.".to_owned()];
+        notes.extend(catalog.has_links().then(|| {
+            "Seeds that widen successive layers add more, for the weights between them.".to_owned()
+        }));
         let table = Table {
             header: ["Blueprint".to_owned()].into_iter().chain(catalog.slots.iter().cloned()).collect(),
             rows: seeds(catalog)
                 .map(|(name, graphs)| [name.to_owned()].into_iter().chain(graphs.iter().map(sizes)).collect())
                 .collect(),
-            notes: vec!["The parameters / multiply-adds that a seed adds in each slot.".to_owned()],
+            notes,
         };
         text += &format!("\n\n{table}");
     }
@@ -68,7 +78,7 @@ fn layers(Catalog { host, slots, .. }: &Catalog) -> Table {
         places(0),
     ]];
     for (value, node) in (1..).zip(&host.nodes) {
-        let name = if let Layer::Slot { index } = node.layer { &slots[index] } else { &node.name };
+        let name = node.layer.junction().map_or(&node.name, |junction| &slots[junction.slot]);
         let reads: Vec<String> = node.inputs.iter().map(usize::to_string).collect();
         rows.push(vec![
             value.to_string(),

@@ -66,11 +66,16 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, stop: &Stop) -> Resu
     match command {
         None => train(&earlier, stop),
         Some(Command::Check { common, json, layers }) => check(&common.over(earlier), json, layers, stop),
-        Some(Command::Compare { common, policy, episodes, skip }) => {
+        Some(Command::Compare { common, policy, episodes, skip, search }) => {
             let policies: Vec<_> = policy.into_iter().map(PolicySource).collect();
             compare(
                 &common.over(earlier),
-                &Contest { policies: &policies, episodes: episodes as usize, skip: &skip },
+                &Contest {
+                    policies: &policies,
+                    episodes: episodes as usize,
+                    skip: &skip,
+                    plans: search as usize,
+                },
                 stop,
             )
         }

@@ -5,7 +5,7 @@ use rand::seq::IteratorRandom;
 use super::heuristic::Heuristic;
 use super::{Controller, Decision, Observations, Round, SharedLearner, Situation, Trainee, starting_policy};
 use crate::error::Result;
-use crate::lifecycle::{Action, HEADS, HeadIndices, Op, SeedStage, Style, Target, Tempo};
+use crate::lifecycle::{Action, HEADS, HeadIndices, SeedStage, Style, Target, Tempo};
 use crate::ppo::Learner;
 use crate::random::Stream;
 use crate::scene::{Blueprint, ControllerKind, Planting, Scene};
@@ -44,11 +44,11 @@ impl Controller for Random {
         let draw = |(situation, stream): (Situation, &mut Stream)| {
             let mut choices = HeadIndices::default();
             for head in HEADS {
-                let mask = situation.masks.of_head(head, Op::ALL[usize::from(choices[0])]);
+                let mask = situation.masks.of_head(head, &choices);
                 choices[head as usize] =
                     (0..u64::BITS as u8).filter(|choice| mask >> choice & 1 == 1).choose(stream).unwrap_or(0);
             }
-            Decision::new(Action::from_choices(&choices), "drawn uniformly")
+            Decision::new(Action::from_choices(&choices, observations.space()), "drawn uniformly")
         };
         Ok(observations.situations().zip(&mut self.0).map(draw).collect())
     }

@@ -98,19 +98,16 @@ impl Memory {
         else {
             return Decision::new(Action::Wait, "no slot is free");
         };
+        let (style, tempo, target) = (Style::SigmoidAdd, Tempo::Medium, Target::Full);
         let at = |turn: usize| offered[turn % offered.len()];
-        let clean = (self.turn..self.turn + offered.len())
-            .find(|&turn| self.penalties.get(&at(turn)).is_none_or(|&penalty| penalty < SKIPPED_FROM));
-        let turn = clean.unwrap_or(self.turn);
+        let action = |turn: usize| Action::Germinate { slot, blueprint: at(turn), style, tempo, target };
+        let mut open =
+            (self.turn..self.turn + offered.len()).filter(|&turn| situation.masks.allows(action(turn)));
+        let is_clean =
+            |&turn: &usize| self.penalties.get(&at(turn)).is_none_or(|&penalty| penalty < SKIPPED_FROM);
+        let turn = open.clone().find(is_clean).or_else(|| open.next()).unwrap_or(self.turn);
         self.turn = turn + 1;
-        let action = Action::Germinate {
-            slot,
-            blueprint: at(turn),
-            style: Style::SigmoidAdd,
-            tempo: Tempo::Medium,
-            target: Target::Full,
-        };
-        Decision::new(action, "the host is stable and on a plateau")
+        Decision::new(action(turn), "the host is stable and on a plateau")
     }
 }
 

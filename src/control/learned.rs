@@ -8,9 +8,9 @@ use crate::lifecycle::{Action, HEADS, Op};
 use crate::ppo::{Actor, Draw, Inputs, Learner, Policy};
 
 fn query(actor: &mut Option<Actor>, policy: &Policy, observations: &Observations) -> Result<Vec<Draw>> {
-    let mask = |env: usize, head: usize, op: usize| {
-        let (head, op) = (HEADS[head], Op::ALL[op]);
-        op.uses(head).then(|| observations.situation(env).masks.of_head(head, op))
+    let mask = |env: usize, head: usize, choices: &[u8]| {
+        let (head, op) = (HEADS[head], Op::ALL[usize::from(choices[0])]);
+        op.uses(head).then(|| observations.situation(env).masks.of_head(head, choices))
     };
     let actor = actor
         .as_mut()
@@ -21,11 +21,11 @@ fn query(actor: &mut Option<Actor>, policy: &Policy, observations: &Observations
     )
 }
 
-fn decisions(draws: Vec<Draw>) -> Vec<Decision> {
+fn decisions(draws: Vec<Draw>, observations: &Observations) -> Vec<Decision> {
     draws
         .into_iter()
         .map(|draw| Decision {
-            action: Action::from_choices(&draw.choices),
+            action: Action::from_choices(&draw.choices, observations.space()),
             reason: Reason::Policy(Box::new(draw)),
         })
         .collect()
@@ -88,7 +88,8 @@ impl Controller for Trainee {
     }
 
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
-        query(&mut self.actor, &self.learner.read().policy, observations).map(decisions)
+        query(&mut self.actor, &self.learner.read().policy, observations)
+            .map(|draws| decisions(draws, observations))
     }
 }
 
@@ -110,6 +111,6 @@ impl Controller for Learned {
     }
 
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
-        query(&mut self.actor, &self.policy, observations).map(decisions)
+        query(&mut self.actor, &self.policy, observations).map(|draws| decisions(draws, observations))
     }
 }

@@ -1,10 +1,12 @@
 //! The observation: 31 values for the host and 30 for each slot, filled column by column.
 
+use std::sync::Arc;
+
 use bevy_ecs::prelude::Resource;
 
 use super::signals::{HISTORY, squash};
 use super::{ActionFeedback, Signals};
-use crate::lifecycle::{Blend, Masks, Op, Rules, SeedStage, SeedView, SlotView};
+use crate::lifecycle::{ActionSpace, Blend, Masks, Op, Room, Rules, SeedStage, SeedView, SlotView};
 use crate::scene::Scene;
 
 const HOST_FEATURES: usize = 31;
@@ -46,16 +48,16 @@ pub struct Observations {
 }
 
 impl Observations {
-    pub(crate) fn new(scene: &Scene) -> Self {
-        let (envs, slots, rules) = (scene.envs, scene.slots.len(), Rules::of(scene));
+    pub(crate) fn new(scene: &Scene, room: Arc<dyn Room>) -> Self {
+        let (envs, slots, rules) = (scene.envs, scene.slots.len(), Rules::new(scene, room));
         Self {
             slots,
             epochs: scene.epochs as f32,
             gamma: scene.ppo.gamma as f32,
-            rules,
             hosts: vec![Default::default(); envs],
             slot_views: vec![SlotView { stage: SeedStage::Dormant, seed: None }; envs * slots],
             masks: vec![rules.masks(&[]); envs],
+            rules,
             features: vec![0.0; envs * observation_size(slots)],
             blueprints: vec![-1; envs * slots],
         }
@@ -86,6 +88,10 @@ impl Observations {
         }
     }
 
+    pub(crate) fn space(&self) -> ActionSpace {
+        self.rules.space()
+    }
+
     /// One environment's features and blueprint indices.
     pub(crate) fn row(&self, env: usize) -> (&[f32], &[i64]) {
         let size = observation_size(self.slots);
@@ -97,8 +103,13 @@ impl Observations {
         for (env, masks) in self.masks.iter_mut().enumerate() {
             *masks = self.rules.masks(&self.slot_views[env * self.slots..][..self.slots]);
         }
+        let indexed = self.space().blueprints;
         for (index, view) in self.blueprints.iter_mut().zip(&self.slot_views) {
-            *index = view.seed.as_ref().map_or(-1, |seed| seed.blueprint as i64);
+            *index = view
+                .seed
+                .as_ref()
+                .and_then(|seed| indexed.index_of(seed.blueprint))
+                .map_or(-1, |index| index as i64);
         }
         let (mut features, size) = (std::mem::take(&mut self.features), observation_size(self.slots));
         let (mut situations, mut seeds) = (Vec::with_capacity(TILE), Vec::with_capacity(TILE));

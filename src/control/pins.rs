@@ -28,7 +28,7 @@ fn a_released_policy_gives_its_logits_on_stored_observations() {
         let steps: Vec<&Step> = episodes.iter().map(|episode| &episode.steps[time]).collect();
         let observations: Vec<f32> = steps.iter().flat_map(|step| step.observation.clone()).collect();
         let tokens: Vec<i64> = steps.iter().flat_map(|step| step.tokens.clone()).collect();
-        let mask = |env: usize, head: usize, _| Some(steps[env].masks[head]).filter(|&mask| mask != 0);
+        let mask = |env: usize, head: usize, _: &[u8]| Some(steps[env].masks[head]).filter(|&mask| mask != 0);
         for draw in
             actor.act(&policy, &Inputs { observations: &observations, tokens: &tokens, mask: &mask }).unwrap()
         {

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::observation_size;
 use crate::error::{Error, Result, refuse};
-use crate::lifecycle::{ActionSpace, HEADS, Head};
+use crate::lifecycle::{ActionSpace, HEADS, Head, Op, Target, Tempo};
 use crate::notes;
 use crate::ppo::{HeadSpec, Policy, Spec};
 use crate::random::{Key, Purpose};
-use crate::scene::{Menu, Scene};
+use crate::scene::{Blueprint, Scene};
 use crate::tensor::{Archive, Format};
 
 pub(crate) const POLICY: &str = "policy.safetensors";
@@ -16,13 +16,34 @@ const FORMAT: Format = Format { kind: "policy", migrations: &[] };
 
 /// What a policy knows if it stores no names. Leaving those out keeps a released policy's bytes.
 fn first_blueprints() -> Vec<String> {
-    Menu::built_in_names()[..13].to_vec()
+    Blueprint::ALL.iter().map(|blueprint| format!("{blueprint:?}")).collect()
+}
+
+/// Favours the shortest way to a fossil, and says nothing of what to grow, or where. Uniform play pays
+/// rent on seeds that it seldom blends, and so learns first of all to grow none.
+fn prior(head: Head) -> Vec<f32> {
+    let of_op = |op: &Op| match op {
+        Op::Advance | Op::Fossilize => 1.0,
+        Op::Germinate => 0.25,
+        Op::Wait => 0.0,
+        Op::SetAlphaTarget | Op::Prune => -1.0,
+    };
+    match head {
+        Head::Op => Op::ALL.iter().map(of_op).collect(),
+        Head::Tempo => Tempo::ALL.iter().map(|&tempo| 0.5 * f32::from(tempo == Tempo::Fast)).collect(),
+        Head::Target => Target::ALL.iter().map(|&target| f32::from(target == Target::Full)).collect(),
+        _ => Vec::new(),
+    }
 }
 
 pub(crate) fn policy_spec(space: ActionSpace) -> Spec {
+    spec_with_vocabulary(space, space.blueprints.len())
+}
+
+fn spec_with_vocabulary(space: ActionSpace, vocabulary: usize) -> Spec {
     let head = |head: Head| HeadSpec {
         name: head.name(),
-        choices: head.size(space),
+        choices: if head == Head::Blueprint { vocabulary } else { head.size(space) },
         hidden: if head == Head::Blueprint { vec![256, 128] } else { vec![128] },
         entropy_weight: match head {
             Head::Op | Head::Slot => 1.0,
@@ -30,10 +51,10 @@ pub(crate) fn policy_spec(space: ActionSpace) -> Spec {
             Head::Speed | Head::Curve => 1.3,
             Head::Blueprint | Head::Tempo => 1.5,
         },
+        prior: prior(head),
     };
-    let (observation, vocabulary) = (observation_size(space.slots), space.blueprints);
     Spec {
-        observation,
+        observation: observation_size(space.slots),
         tokens: space.slots,
         vocabulary,
         embedding: 4,
@@ -81,6 +102,7 @@ pub(crate) fn starting_policy(scene: &Scene) -> Result<Policy> {
         Some(source) => load_policy(source, scene),
         None => Policy::new(
             policy_spec(ActionSpace::of(scene)),
+            scene.ppo.prior_strength(),
             Key::of_run(scene.seed).stream(Purpose::PolicyWeights),
         ),
     }
@@ -96,7 +118,7 @@ pub(crate) fn load_policy(source: &Path, scene: &Scene) -> Result<Policy> {
             return Err(format!("this policy was trained for {trained} slots, but the scene has {slots}"));
         }
         let known = archive.optional_field("blueprints")?.unwrap_or_else(first_blueprints);
-        let policy = Policy::load(policy_spec(ActionSpace { slots, blueprints: known.len() }), &archive)?;
+        let policy = Policy::load(spec_with_vocabulary(space, known.len()), &archive)?;
         let rows: Vec<Option<usize>> =
             wanted.iter().map(|name| known.iter().position(|known| known == name)).collect();
         let new: Vec<&String> =

@@ -112,7 +112,7 @@ fn fault(step: &Step, space: ActionSpace) -> Option<&'static str> {
     let allowed = |head: Head| {
         !Op::ALL[choice(Head::Op)].uses(head) || step.masks[head as usize] >> choice(head) & 1 == 1
     };
-    let blueprints = -1..space.blueprints as i64;
+    let blueprints = -1..space.blueprints.len() as i64;
     if !step.observation.iter().chain([&step.reward]).all(|value| value.is_finite()) {
         Some("an observation or the reward is not finite")
     } else if !step.tokens.iter().all(|index| blueprints.contains(index)) {

@@ -8,10 +8,30 @@ fn signals(history: &[(f32, f32)]) -> Signals {
 }
 
 fn observed(signals: Signals, slots: [SlotView; 3]) -> Observations {
-    let mut observations = Observations::new(&scene(&["envs=1", "epochs=20", "ppo.gamma=0.5"]));
+    let scene = scene(&["envs=1", "epochs=20", "ppo.gamma=0.5"]);
+    let mut observations = Observations::new(&scene, crate::testing::catalog(&scene));
     (observations.hosts[0].0, observations.slot_views) = (signals, slots.into());
     observations.encode();
     observations
+}
+
+#[test]
+fn a_new_policy_takes_seeds_on_to_fossils_and_favours_no_blueprint_or_slot() {
+    let fates = |prior: &str| {
+        let scene = scene(&["controller=Ppo", "envs=48", "epochs=20", "ppo.passes=1", prior]);
+        let mut simulation =
+            crate::Simulation::new(&scene, &crate::Options::default().devices(crate::Devices::cpu()))
+                .unwrap();
+        simulation.run_round().unwrap();
+        let entropy = &simulation.update().unwrap().entropy;
+        assert!(entropy["blueprint"] > 0.99 && entropy["slot"] > 0.99, "{entropy:?}");
+        let total = |count: fn(&crate::sim::Fates) -> usize| {
+            simulation.census().0.values().map(count).sum::<usize>() as f32
+        };
+        total(|fates| fates.fossilized) / total(|fates| fates.germinated)
+    };
+    let (led, uniform) = (fates("ppo.prior=None"), fates("ppo.prior=0"));
+    assert!(led > 0.7 && uniform < 0.1, "{led} and {uniform} of the seeds became fossils");
 }
 
 #[test]

@@ -94,9 +94,11 @@ impl Export<'_> {
                 module.graph.parameters()
             )
         });
+        let nothing = "  it grew nothing: the export is the host alone".to_owned();
         [format!("the host has {} parameters", self.catalog.host.parameters())]
             .into_iter()
             .chain(seeds)
+            .chain(self.network.seeds.is_empty().then_some(nothing))
             .collect()
     }
 

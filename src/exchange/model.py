@@ -13,7 +13,7 @@ Needs torch and safetensors.
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,7 @@ def _average_pool(x: Tensor, window: Layer, count_padding: bool) -> Tensor:
 
 
 class GrownNetwork(nn.Module):
-    """A host's segments, with a seed `h + alpha * seed(h)` after some of them."""
+    """A host's segments, with a seed `h + alpha * seed(h)` after some of them, or at a merge if it widens."""
 
     def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
         super().__init__()
@@ -108,12 +108,22 @@ class GrownNetwork(nn.Module):
         """Return the logits."""
         x = x.long() if self.plan["tokens"] else self._standardised(x)
         seeds = {seed["slot"]: seed for seed in self.plan["seeds"]}
+        new_channels: dict[int, Tensor] = {}
+
+        def blend(seed: Layer, h: Tensor, layer_input: Tensor) -> Tensor:
+            widening = seed.get("widening", {"sources": []})
+            ports = [layer_input, *(new_channels[slot] for slot in widening["sources"])]
+            values = self._run(seed["layers"], h, [], lambda port, *_: ports[port["index"]])
+            if "new_channels" in widening:
+                new_channels[seed["slot"]] = seed["alpha"] * values[widening["new_channels"]]
+            return h + seed["alpha"] * values[-1]
+
         earlier: list[list[Tensor]] = []
         for index, layers in enumerate(self.plan["segments"]):
-            earlier.append(self._run(layers, x, earlier))
+            earlier.append(self._run(layers, x, earlier, lambda merge, *inputs: blend(seeds[merge["slot"]], *inputs)))
             x = earlier[-1][-1]
-            if index in seeds:
-                x = x + seeds[index]["alpha"] * self._run(seeds[index]["layers"], x, [])[-1]
+            if index in seeds and "widening" not in seeds[index]:
+                x = blend(seeds[index], x, x)
         return _sequence(x) if self.plan["tokens"] else x.flatten(1)
 
     def _standardised(self, x: Tensor) -> Tensor:
@@ -132,13 +142,19 @@ class GrownNetwork(nn.Module):
         mean, deviation = (x.new_tensor(self.plan[key]).view(-1, 1, 1) for key in ("mean", "deviation"))
         return ((x[:, :, None, None] if self.plan["form"] == "features" else x) - mean) / deviation
 
-    def _run(self, layers: list[Layer], x: Tensor, earlier: list[list[Tensor]]) -> list[Tensor]:
-        """Return a segment's input and its layers' outputs. A layer may read those of `earlier` segments."""
+    def _run(
+        self, layers: list[Layer], x: Tensor, earlier: list[list[Tensor]], outside: Callable[..., Tensor]
+    ) -> list[Tensor]:
+        """Return a segment's input and its layers' outputs. A layer may read those of `earlier` segments.
+
+        `outside` computes a host's merges, or a seed's ports.
+        """
         values = [x]
         for layer in layers:
             read = (layer[key] for key in ("input", "other") if key in layer)
             inputs = [values[at] if isinstance(at, int) else earlier[at[0]][at[1]] for at in read]
-            values.append(self._layer(layer, inputs[0], inputs[-1]))
+            compute = outside if layer["layer"] in ("merge", "port") else self._layer
+            values.append(compute(layer, inputs[0], inputs[-1]))
         return values
 
     def _layer(self, layer: Layer, x: Tensor, other: Tensor) -> Tensor:

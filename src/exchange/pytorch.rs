@@ -4,21 +4,28 @@ use serde_json::{Value, json};
 
 use super::{Export, FORMAT, Module};
 use crate::data::{BLANKS, Form};
-use crate::network::{Graft, Layer, Step, ValueId, Weights};
+use crate::network::{Graft, Junction, Layer, Step, ValueId, Weights};
 
 pub(super) fn architecture(export: &Export) -> Value {
     let Export { scene, catalog, data, .. } = export;
     let seed = |(Graft { key, alpha, .. }, module): (&Graft<Weights>, Module)| {
-        json!({
+        let (layers, positions) = segments(&module, &[]);
+        let mut seed = json!({
             "slot": key.slot,
             "slot_name": catalog.slots[key.slot],
             "blueprint": catalog.menu.name(key.blueprint),
             "blend": key.blend,
             "alpha": alpha,
             "parameters": module.graph.parameters(),
-            "layers": segments(&module)[0],
-        })
+            "layers": layers[0],
+        });
+        if let Some(value) = module.graph.new_channels {
+            let sources: Vec<usize> = catalog.sources(*key).map(|(slot, _)| slot).collect();
+            seed["widening"] = json!({"sources": sources, "new_channels": positions[value][1]});
+        }
+        seed
     };
+    let junctions: Vec<Junction> = export.seeds().map(|(seed, _)| seed.key.junction()).collect();
     let has_tokens = data.form == Form::Tokens;
     json!({
         "format": FORMAT,
@@ -35,13 +42,14 @@ pub(super) fn architecture(export: &Export) -> Value {
         "host_parameters": catalog.host.parameters(),
         "norm_momentum": scene.training.norm_momentum,
         "seeds": export.seeds().map(seed).collect::<Vec<_>>(),
-        "segments": segments(&export.host()),
+        "segments": segments(&export.host(), &junctions).0,
     })
 }
 
 /// The layers before each slot, and those after the last. In a segment, value 0 is its input and `n` the
-/// output of its `n`th layer; a value from an earlier segment is [segment, value].
-fn segments(module: &Module) -> Vec<Vec<Value>> {
+/// output of its `n`th layer; a value from an earlier segment is [segment, value]. Also returns
+/// where each of the graph's values is, in that form. Only the `occupied` junctions have a seed.
+fn segments(module: &Module, occupied: &[Junction]) -> (Vec<Vec<Value>>, Vec<[usize; 2]>) {
     let (mut segments, mut positions) = (vec![Vec::<Value>::new()], vec![[0, 0]; module.graph.output() + 1]);
     for step in &module.graph.steps {
         let (node, current) = (&module.graph.nodes[step.node], segments.len() - 1);
@@ -50,9 +58,10 @@ fn segments(module: &Module) -> Vec<Vec<Value>> {
             earlier => json!(earlier),
         };
         let (mut input, is_slot) = (mention(node.inputs[0]), matches!(node.layer, Layer::Slot { .. }));
-        // A slot takes its segment's last value.
+        // A slot takes its segment's last value, and an empty merge passes it on.
+        let is_idle = node.layer.junction().is_some_and(|junction| is_slot || !occupied.contains(&junction));
         let layers =
-            if is_slot && input == segments[current].len() { Vec::new() } else { described(module, step) };
+            if is_idle && input == segments[current].len() { Vec::new() } else { described(module, step) };
         for mut layer in layers {
             layer["input"] = std::mem::replace(&mut input, json!(segments[current].len() + 1));
             node.inputs.get(1).into_iter().for_each(|&other| layer["other"] = mention(other));
@@ -61,7 +70,7 @@ fn segments(module: &Module) -> Vec<Vec<Value>> {
         segments.extend(is_slot.then(Vec::new));
         positions[step.output] = [segments.len() - 1, segments[segments.len() - 1].len()];
     }
-    segments
+    (segments, positions)
 }
 
 /// A step as layers of `model.py`, each of which reads the one before.
@@ -113,6 +122,8 @@ fn described(module: &Module, step: &Step) -> Vec<Value> {
         | Layer::Mul
         | Layer::Rescale { .. }
         | Layer::Dropout { .. }
+        | Layer::Merge { .. }
+        | Layer::Port { .. }
         | Layer::Attend { .. } => json!(node.layer),
     };
     vec![layer]

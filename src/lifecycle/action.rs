@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::BlueprintSet;
 use crate::scene::{Blueprint, Scene};
 
 /// Declares the values of a head, in their fixed order.
@@ -190,17 +191,17 @@ pub(crate) const HEADS: [Head; 8] =
 /// An index into each head's values.
 pub(crate) type HeadIndices = [u8; HEADS.len()];
 
-/// The sizes of the heads that depend on the scene.
+/// The values of the heads that depend on the scene.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct ActionSpace {
     pub slots: usize,
-    /// Every built-in one, and the scene's own.
-    pub blueprints: usize,
+    /// Those that have an index, which follows their order.
+    pub blueprints: BlueprintSet,
 }
 
 impl ActionSpace {
     pub fn of(scene: &Scene) -> Self {
-        Self { slots: scene.slots.len(), blueprints: scene.menu().names.len() }
+        Self { slots: scene.slots.len(), blueprints: scene.menu().indexed.into_iter().collect() }
     }
 }
 
@@ -214,7 +215,7 @@ impl Head {
         match self {
             Self::Op => Op::ALL.len(),
             Self::Slot => space.slots.max(1),
-            Self::Blueprint => space.blueprints,
+            Self::Blueprint => space.blueprints.len(),
             Self::Style => Style::ALL.len(),
             Self::Tempo => Tempo::ALL.len(),
             Self::Target => Target::ALL.len(),
@@ -262,13 +263,13 @@ impl Action {
     }
 
     /// The value of each head; 0 for those that the op does not use.
-    pub(crate) fn choices(self) -> HeadIndices {
+    pub(crate) fn choices(self, space: ActionSpace) -> HeadIndices {
         let mut choices = HeadIndices::default();
         let mut put = |head: Head, value: u8| choices[head as usize] = value;
         put(Head::Op, self.op() as u8);
         put(Head::Slot, self.slot().unwrap_or(0) as u8);
         if let Self::Germinate { blueprint, tempo, .. } = self {
-            put(Head::Blueprint, blueprint as u8);
+            put(Head::Blueprint, space.blueprints.index_of(blueprint).unwrap_or(0) as u8);
             put(Head::Tempo, tempo as u8);
         }
         if let Self::Germinate { style, target, .. } | Self::SetAlphaTarget { style, target, .. } = self {
@@ -282,12 +283,12 @@ impl Action {
         choices
     }
 
-    pub(crate) fn from_choices(choices: &[u8]) -> Self {
+    pub(crate) fn from_choices(choices: &[u8], space: ActionSpace) -> Self {
         let pick = |head: Head| usize::from(choices[head as usize]);
         let slot = pick(Head::Slot);
         let (style, target) = (Style::ALL[pick(Head::Style)], Target::ALL[pick(Head::Target)]);
         let (speed, curve) = (Speed::ALL[pick(Head::Speed)], Curve::ALL[pick(Head::Curve)]);
-        let (blueprint, tempo) = (Blueprint::at(pick(Head::Blueprint)), Tempo::ALL[pick(Head::Tempo)]);
+        let (blueprint, tempo) = (space.blueprints.at(pick(Head::Blueprint)), Tempo::ALL[pick(Head::Tempo)]);
         match Op::ALL[pick(Head::Op)] {
             Op::Wait => Self::Wait,
             Op::Germinate => Self::Germinate { slot, blueprint, style, tempo, target },

@@ -1,10 +1,14 @@
 //! What is legal. Masks and execution both come from [`Rules::masks`].
 
-use super::{Action, ActionSpace, Blend, GradientHealth, Head, Op, SeedStage};
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::{Action, ActionSpace, Blend, BlueprintSet, GradientHealth, Head, Op, SeedStage, Style};
 use crate::scene::{Blueprint, Scene};
 
 /// Epochs that a seed must have existed before it can be pruned.
 const MIN_PRUNE_AGE: usize = 3;
+const MAX_SLOTS: usize = u64::BITS as usize;
 
 /// A seed as controllers see it. Accuracies are in points.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -76,30 +80,65 @@ impl SlotView {
     }
 }
 
+/// The seed in a slot, as far as it decides a network's size.
+pub(crate) type Holding = Option<(Blueprint, Blend)>;
+
+/// What the rules need to know of a host's graph.
+pub(crate) trait Room: Debug + Send + Sync {
+    /// Whether `blueprint` is on offer, and can grow in `slot`.
+    fn fits(&self, slot: usize, blueprint: Blueprint) -> bool;
+
+    /// Of the host with these seeds, by slot.
+    fn parameters(&self, seeds: &[Holding]) -> usize;
+}
+
 /// The part of a scene that bears on legality.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct Rules {
     max_seeds: usize,
+    max_parameters: Option<usize>,
     auto_advance: bool,
-    blueprints: u64,
+    room: Arc<dyn Room>,
+    /// What would be open without a cap, before any op is.
+    uncapped: Masks,
 }
 
 impl Rules {
-    pub fn of(scene: &Scene) -> Self {
-        let offered = scene.menu().offered.into_iter();
+    pub fn new(scene: &Scene, room: Arc<dyn Room>) -> Self {
+        let space = ActionSpace::of(scene);
+        let mut blueprints = [BlueprintSet::default(); MAX_SLOTS];
+        for (slot, fitting) in blueprints[..space.slots].iter_mut().enumerate() {
+            *fitting = space.blueprints.iter().filter(|&blueprint| room.fits(slot, blueprint)).collect();
+        }
         Self {
             max_seeds: scene.max_seeds.unwrap_or(usize::MAX),
+            max_parameters: scene.max_parameters,
             auto_advance: scene.auto_advance,
-            blueprints: offered.map(|blueprint| 1 << blueprint as u32).sum(),
+            room,
+            uncapped: Masks {
+                space,
+                slots: [0; _],
+                blueprints,
+                with_gate: blueprints,
+                may_gain_gate: u64::MAX,
+            },
         }
+    }
+
+    pub fn space(&self) -> ActionSpace {
+        self.uncapped.space
     }
 
     /// The legal actions of a host with these slots.
     pub fn masks(&self, slots: &[SlotView]) -> Masks {
-        let mut masks = Masks { slots: [0; _], blueprints: self.blueprints };
+        let mut masks = self.uncapped;
+        if let Some(cap) = self.max_parameters {
+            self.exclude_past(cap, slots, &mut masks);
+        }
         for (index, slot) in slots.iter().enumerate() {
             for &op in Op::ALL {
-                masks.slots[op as usize] |= u64::from(slot.allows(op)) << index;
+                let has_choice = op != Op::Germinate || masks.blueprints[index].len() > 0;
+                masks.slots[op as usize] |= u64::from(has_choice && slot.allows(op)) << index;
             }
         }
         if slots.iter().filter(|slot| slot.seed.is_some()).count() >= self.max_seeds {
@@ -110,42 +149,95 @@ impl Rules {
         }
         masks
     }
+
+    /// Closes each blueprint and gate that would take the network past `cap` parameters.
+    fn exclude_past(&self, cap: usize, slots: &[SlotView], masks: &mut Masks) {
+        let mut seeds: Vec<Holding> =
+            slots.iter().map(|slot| slot.seed.map(|seed| (seed.blueprint, seed.blend))).collect();
+        for (slot, view) in slots.iter().enumerate() {
+            let mut has_room = |blueprint: Blueprint, blend: Blend| {
+                let held = seeds[slot].replace((blueprint, blend));
+                let parameters = self.room.parameters(&seeds);
+                seeds[slot] = held;
+                parameters <= cap
+            };
+            if view.allows(Op::Germinate) {
+                for (open, blend) in
+                    [(&mut masks.blueprints, Blend::Add), (&mut masks.with_gate, Blend::Gate)]
+                {
+                    open[slot] = open[slot].iter().filter(|&blueprint| has_room(blueprint, blend)).collect();
+                }
+            } else if view.seed.is_some_and(|seed| !has_room(seed.blueprint, Blend::Gate)) {
+                masks.may_gain_gate &= !(1 << slot);
+            }
+        }
+    }
 }
 
 /// The legal actions of one host. Only the impossible is excluded, and Wait never is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Masks {
+    space: ActionSpace,
     /// For each op, a bit for each slot that it is legal for.
     slots: [u64; Op::ALL.len()],
-    blueprints: u64,
+    /// By slot, what can germinate there, and what can do so with a gate.
+    blueprints: [BlueprintSet; MAX_SLOTS],
+    with_gate: [BlueprintSet; MAX_SLOTS],
+    /// A bit for each slot whose seed has a gate, or room for one.
+    may_gain_gate: u64,
 }
 
 impl Masks {
     /// Whether `op` is legal for `slot`.
     pub fn allows_op(&self, op: Op, slot: usize) -> bool {
-        op == Op::Wait || (slot < u64::BITS as usize && self.slots[op as usize] >> slot & 1 == 1)
+        op == Op::Wait || (slot < MAX_SLOTS && self.slots[op as usize] >> slot & 1 == 1)
     }
 
     /// Whether `action` is legal. Under strict gates a legal action can still fail.
     pub fn allows(&self, action: Action) -> bool {
-        let offered = match action {
-            Action::Germinate { blueprint, .. } => self.blueprints >> blueprint as u32 & 1 == 1,
-            _ => true,
-        };
-        offered && self.allows_op(action.op(), action.slot().unwrap_or(0))
+        self.allows_op(action.op(), action.slot().unwrap_or(0))
+            && match action {
+                Action::Germinate { slot, blueprint, style: Style::Gated, .. } => {
+                    self.with_gate[slot].contains(blueprint)
+                }
+                Action::Germinate { slot, blueprint, .. } => self.blueprints[slot].contains(blueprint),
+                Action::SetAlphaTarget { slot, style: Style::Gated, .. } => {
+                    self.may_gain_gate >> slot & 1 == 1
+                }
+                _ => true,
+            }
     }
 
-    /// A bit for each value that `head` may take beside `op`; 0 if the op does not use the head.
-    pub(crate) fn of_head(&self, head: Head, op: Op) -> u64 {
+    pub(crate) fn space(&self) -> ActionSpace {
+        self.space
+    }
+
+    /// A bit for each value that `head` may take after the `choices` of the heads before it; 0 if the op
+    /// does not use the head.
+    pub(crate) fn of_head(&self, head: Head, choices: &[u8]) -> u64 {
+        let chosen = |head: Head| usize::from(choices[head as usize]);
+        let every = (1 << head.size(ActionSpace::default())) - 1;
+        if head == Head::Op {
+            let is_open = |op: Op| op == Op::Wait || self.slots[op as usize] != 0;
+            return Op::ALL.iter().map(|&op| u64::from(is_open(op)) << op as u32).sum();
+        }
+        let op = Op::ALL[chosen(Head::Op)];
+        // A controller of the user's may name any slot.
+        let slot = chosen(Head::Slot).min(MAX_SLOTS - 1);
         match head {
             _ if !op.uses(head) => 0,
-            Head::Op => Op::ALL
-                .iter()
-                .map(|&op| u64::from(op == Op::Wait || self.slots[op as usize] != 0) << op as u32)
-                .sum(),
             Head::Slot => self.slots[op as usize],
-            Head::Blueprint => self.blueprints,
-            _ => (1 << head.size(ActionSpace::default())) - 1,
+            Head::Blueprint => self.blueprints[slot].indices_in(self.space.blueprints),
+            Head::Style => {
+                let may_gate = match op {
+                    Op::Germinate => {
+                        self.with_gate[slot].contains(self.space.blueprints.at(chosen(Head::Blueprint)))
+                    }
+                    _ => self.may_gain_gate >> slot & 1 == 1,
+                };
+                every & !(u64::from(!may_gate) << Style::Gated as u32)
+            }
+            _ => every,
         }
     }
 }

@@ -21,7 +21,7 @@ fn the_masks_exclude_the_impossible_and_nothing_else() {
         (closed(Embargoed), &[]),
         (closed(Resetting), &[]),
     ];
-    let rules = Rules::of(&scene(&[]));
+    let rules = Rules::new(&scene(&[]), crate::testing::catalog(&scene(&[])));
     for (slot, expected) in table {
         let masks = rules.masks(&[closed(Pruned), slot]);
         let legal: Vec<Op> = Op::ALL[1..].iter().copied().filter(|&op| masks.allows_op(op, 1)).collect();

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use super::widening::{self, MAX_PER_LAYER, Site};
 use super::written::written_blueprint;
-use super::{Draft, Graph, Network, blueprints};
+use super::{Draft, Graph, Junction, Network, ValueId, blueprints};
 use crate::data::Outline;
-use crate::error::{Error, Result};
-use crate::lifecycle::Blend;
-use crate::scene::{Blueprint, Menu, Scene};
+use crate::error::{Error, Result, refuse};
+use crate::lifecycle::{Blend, Holding, Room};
+use crate::scene::{Blueprint, HostKind, Menu, Scene};
+
+/// For each slot that can widen the input of a widening seed, the blueprint that does so.
+pub(crate) type Sources = [Option<Blueprint>; MAX_PER_LAYER];
 
 /// Names the graph of a seed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +19,18 @@ pub(crate) struct SeedKey {
     pub slot: usize,
     pub blueprint: Blueprint,
     pub blend: Blend,
+    pub sources: Sources,
+}
+
+impl SeedKey {
+    /// Of a seed that reads no other.
+    pub fn new(slot: usize, blueprint: Blueprint, blend: Blend) -> Self {
+        Self { slot, blueprint, blend, sources: Sources::default() }
+    }
+
+    pub fn junction(self) -> Junction {
+        Junction { slot: self.slot, widens: self.blueprint.widens() }
+    }
 }
 
 #[derive(Debug)]
@@ -23,43 +39,141 @@ pub(crate) struct Catalog {
     pub menu: Menu,
     /// In the order that slot indices refer to.
     pub slots: Vec<String>,
+    /// By slot, those that can widen the input of the layer that it can widen.
+    feeders: Vec<Vec<usize>>,
     seeds: BTreeMap<SeedKey, Graph>,
 }
 
+const WHERE_WIDENING_FITS: &str = "a slot can widen only between two convolutions or linear layers, with no \
+    other branch joining in between, and a layer takes at most 4 such slots; `check --layers` shows where";
+
 impl Catalog {
-    /// Puts the scene's slots into `host`, and builds each of its blueprints for each.
+    /// Puts the scene's slots into `host`, and builds each of its blueprints for each slot that it fits.
     pub fn new(scene: &Scene, host: Draft, data: &Outline) -> Result<Self> {
         scene.check_blocks(host.blocks())?;
         let places: Vec<_> =
             scene.ordered_slots().iter().map(|slot| (slot.block, slot.before_pool)).collect();
         let host = host.finish(&places).map_err(|cause| Error::Input(format!("host: {cause}")))?;
-        let (menu, slots, kind) = (scene.menu(), scene.slot_names(), scene.host_kind());
-        let mut seeds = BTreeMap::new();
-        for (slot, node) in host.slots().enumerate() {
-            for &blueprint in &menu.offered {
-                let mut build = || {
-                    let mut bare = Draft::new(node.shape);
-                    let f = match scene.custom_blueprints().find(|(custom, ..)| *custom == blueprint) {
-                        Some((.., layers)) => written_blueprint(&mut bare, layers, data)?,
-                        None => blueprints::built_in(&mut bare, blueprint, kind)?,
-                    };
-                    Blend::ALL.iter().try_for_each(|&blend| {
-                        let mut draft = bare.clone();
-                        blueprints::blended(&mut draft, f, blend, kind)?;
-                        seeds.insert(SeedKey { slot, blueprint, blend }, draft.finish(&[])?);
-                        Ok(())
-                    })
+        let (menu, slots) = (scene.menu(), scene.slot_names());
+        let is_widened = menu.offered.iter().any(|blueprint| blueprint.widens());
+        let sites = if is_widened { widening::sites(&host) } else { vec![None; slots.len()] };
+        let feeders = |site: &Option<Site>| {
+            let feeds = |other: &Site| site.as_ref().is_some_and(|site| site.widened == other.reader);
+            (0..sites.len()).filter(|&slot| sites[slot].as_ref().is_some_and(feeds)).collect()
+        };
+        let feeders = sites.iter().map(feeders).collect();
+        let mut catalog = Self { host, menu, slots, feeders, seeds: BTreeMap::new() };
+        for (slot, site) in sites.iter().enumerate() {
+            for blueprint in catalog.menu.offered.clone() {
+                let key = SeedKey::new(slot, blueprint, Blend::Add);
+                let added = match site {
+                    _ if !blueprint.widens() => catalog.add_residual(key, scene, data),
+                    Some(site) => catalog.add_widening(key, site, scene.host_kind()),
+                    None => Ok(()),
                 };
-                build().map_err(|cause: String| {
-                    Error::Input(format!(
-                        "blueprints: `{}` cannot grow in slot `{}`: {cause}",
-                        menu.name(blueprint),
-                        slots[slot]
-                    ))
+                added.map_err(|cause| {
+                    let (name, slot) = (catalog.menu.name(blueprint), &catalog.slots[slot]);
+                    Error::Input(format!("blueprints: `{name}` cannot grow in slot `{slot}`: {cause}"))
                 })?;
             }
         }
-        Ok(Self { host, menu, slots, seeds })
+        catalog.host = widening::with_merges(catalog.host, &sites);
+        catalog.check(scene).map(|()| catalog)
+    }
+
+    /// Refuses what a scene asks for and its host has no room for.
+    fn check(&self, scene: &Scene) -> Result<()> {
+        let slots = || 0..self.slots.len();
+        for planting in scene.plantings().iter().filter(|planting| planting.blueprint.widens()) {
+            let (blueprint, name) = (planting.blueprint, &planting.slot);
+            if !slots().any(|slot| self.slots[slot] == *name && self.fits(slot, blueprint)) {
+                refuse!("controller: {blueprint:?} does not fit slot `{name}`; {WHERE_WIDENING_FITS}");
+            }
+        }
+        let fits_nowhere = |&&blueprint: &&Blueprint| !slots().any(|slot| self.fits(slot, blueprint));
+        if let Some(blueprint) =
+            self.menu.offered.iter().find(fits_nowhere).filter(|_| !self.slots.is_empty())
+        {
+            let cause =
+                format!("blueprints: {blueprint:?} fits none of the host's slots; {WHERE_WIDENING_FITS}");
+            if self.seeds.is_empty() {
+                refuse!("{cause}");
+            }
+            crate::notes::warn(cause);
+        }
+        match (scene.max_parameters, self.host.parameters()) {
+            (Some(cap), own) if cap < own => {
+                refuse!(
+                    "max_parameters is {cap}, and the host alone has {own}; it counts the host and its seeds"
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add_residual(&mut self, key: SeedKey, scene: &Scene, data: &Outline) -> Result<(), String> {
+        let mut bare = Draft::new(self.host.slots().nth(key.slot).map_or(self.host.input, |node| node.shape));
+        let f = match scene.custom_blueprints().find(|(custom, ..)| *custom == key.blueprint) {
+            Some((.., layers)) => written_blueprint(&mut bare, layers, data)?,
+            None => blueprints::built_in(&mut bare, key.blueprint, scene.host_kind())?,
+        };
+        self.add_blends(key, (&bare, f, None), scene.host_kind())
+    }
+
+    /// Adds its graphs for every choice of sources, whose own must be there.
+    fn add_widening(&mut self, key: SeedKey, site: &Site, kind: HostKind) -> Result<(), String> {
+        let mut keys = vec![key];
+        for feeder in 0..self.feeders[key.slot].len() {
+            for mut key in keys.clone() {
+                for &blueprint in self.menu.offered.iter().filter(|blueprint| blueprint.widens()) {
+                    key.sources[feeder] = Some(blueprint);
+                    keys.push(key);
+                }
+            }
+        }
+        for key in keys {
+            let new_channels = |(slot, blueprint)| {
+                let source = self.seed(SeedKey::new(slot, blueprint, Blend::Add));
+                Some((slot, source.shape(source.new_channels?)))
+            };
+            let sources: Vec<_> = self.sources(key).filter_map(new_channels).collect();
+            let (bare, f, new_channels) = widening::seed(&self.host, site, key.blueprint, &sources)?;
+            self.add_blends(key, (&bare, f, Some(new_channels)), kind)?;
+        }
+        Ok(())
+    }
+
+    fn add_blends(
+        &mut self,
+        key: SeedKey,
+        (bare, f, new_channels): (&Draft, ValueId, Option<ValueId>),
+        kind: HostKind,
+    ) -> Result<(), String> {
+        for &blend in Blend::ALL {
+            let mut draft = bare.clone();
+            blueprints::blended(&mut draft, f, blend, kind)?;
+            self.seeds.insert(SeedKey { blend, ..key }, Graph { new_channels, ..draft.finish(&[])? });
+        }
+        Ok(())
+    }
+
+    /// The slot and the blueprint of each seed that `key`'s reads, in the order of its ports.
+    pub fn sources(&self, key: SeedKey) -> impl Iterator<Item = (usize, Blueprint)> {
+        self.feeders[key.slot].iter().zip(key.sources).filter_map(|(&slot, source)| Some((slot, source?)))
+    }
+
+    /// Whether any seed can read another's channels.
+    pub fn has_links(&self) -> bool {
+        self.feeders.iter().any(|feeders| !feeders.is_empty())
+    }
+
+    /// `key` with the sources that it has in a host, whose blueprint in each slot `held` gives.
+    pub fn linked(&self, key: SeedKey, held: impl Fn(usize) -> Option<Blueprint>) -> SeedKey {
+        let mut sources = Sources::default();
+        for (source, &slot) in sources.iter_mut().zip(&self.feeders[key.slot]) {
+            *source = held(slot).filter(|source| source.widens() && key.blueprint.widens());
+        }
+        SeedKey { sources, ..key }
     }
 
     pub fn seed(&self, key: SeedKey) -> &Graph {
@@ -78,5 +192,20 @@ impl Catalog {
             largest[key.slot] = measure(graph).max(largest[key.slot]);
         }
         largest.into_iter().chain([measure(&self.host)]).map(|size| size as f64).sum()
+    }
+}
+
+impl Room for Catalog {
+    fn fits(&self, slot: usize, blueprint: Blueprint) -> bool {
+        self.seeds.contains_key(&SeedKey::new(slot, blueprint, Blend::Add))
+    }
+
+    fn parameters(&self, seeds: &[Holding]) -> usize {
+        let of_seed = |(slot, seed): (usize, &Holding)| {
+            let (blueprint, blend) = (*seed)?;
+            let key = self.linked(SeedKey::new(slot, blueprint, blend), |slot| Some(seeds[slot]?.0));
+            Some(self.seed(key).parameters())
+        };
+        self.host.parameters() + seeds.iter().enumerate().filter_map(of_seed).sum::<usize>()
     }
 }

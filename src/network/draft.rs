@@ -170,6 +170,7 @@ impl Draft {
             places: Vec::new(),
             tensors: Vec::new(),
             steps: Vec::new(),
+            new_channels: None,
         };
         // By value of the draft, the graph's.
         let mut renumbered = vec![INPUT];

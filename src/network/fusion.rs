@@ -14,7 +14,7 @@ pub(crate) struct Step {
     pub pool: bool,
     /// The value of its last node.
     pub output: ValueId,
-    /// Whether its first input is a convolution's output that nothing else needs, forward or backward.
+    /// Whether its first input is a convolution's output, or a sum, that nothing else needs, forward or backward.
     pub owns_input: bool,
     /// For each input, whether any parameter or slot lies at or before it, so that it needs a gradient.
     pub inputs_learn: SmallVec<[bool; 2]>,
@@ -30,7 +30,9 @@ pub(super) fn steps(nodes: &[Node]) -> Vec<Step> {
             readers[input] += 1;
             last_reader[input] = index;
         }
-        let is_source = !node.parameters.is_empty() || matches!(node.layer, Layer::Slot { .. });
+        let is_source = !node.parameters.is_empty()
+            || node.layer.junction().is_some()
+            || matches!(node.layer, Layer::Port { learns: true, .. });
         learns.push(is_source || node.inputs.iter().any(|&input| learns[input]));
     }
     // The layer that comes straight after a value, if nothing else reads that value.
@@ -53,7 +55,7 @@ pub(super) fn steps(nodes: &[Node]) -> Vec<Step> {
             output,
             owns_input: input > 0
                 && readers[input] == 1
-                && matches!(nodes[input - 1].layer, Layer::Conv { .. }),
+                && matches!(nodes[input - 1].layer, Layer::Conv { .. } | Layer::Add | Layer::Merge { .. }),
             inputs_learn: node.inputs.iter().map(|&input| learns[input]).collect(),
             last_reads: node.inputs.iter().copied().filter(|&input| last_reader[input] == index).collect(),
         });

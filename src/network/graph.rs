@@ -71,11 +71,19 @@ pub(crate) struct Graph {
     /// The nodes, with those that can be computed together as one step.
     #[serde(skip)]
     pub steps: Vec<Step>,
+    /// In a widening seed, the value that later ones read.
+    #[serde(skip)]
+    pub new_channels: Option<ValueId>,
 }
 
 impl Graph {
     pub fn shape(&self, value: ValueId) -> Shape {
         value.checked_sub(1).map_or(self.input, |node| self.nodes[node].shape)
+    }
+
+    /// The node that computes `value`, unless that is the input.
+    pub fn node(&self, value: ValueId) -> Option<&Node> {
+        self.nodes.get(value.checked_sub(1)?)
     }
 
     pub fn output(&self) -> ValueId {

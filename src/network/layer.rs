@@ -94,6 +94,29 @@ pub(crate) enum Layer {
     Slot {
         index: usize,
     },
+    /// Follows the layer that reads the channels which this slot can widen. It passes that layer's output `h`
+    /// on, as `h + alpha f(h)` if a widening seed `f` is in the slot. Its second value is the widened layer's input.
+    Merge {
+        slot: usize,
+    },
+    /// In a widening seed, a value from outside: at index 0 the widened layer's input, and after that the new
+    /// channels of each of its sources. It ignores its own input.
+    Port {
+        index: usize,
+        #[serde(skip)]
+        shape: Shape,
+        /// Whether the value needs a gradient, as data does not.
+        #[serde(skip)]
+        learns: bool,
+    },
+}
+
+/// Where a seed joins its host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Junction {
+    pub slot: usize,
+    /// Whether it is for the slot's widening seeds, and not its others.
+    pub widens: bool,
 }
 
 /// How a tensor starts.
@@ -138,9 +161,18 @@ impl Layer {
         Self::Rescale { scale: vec![scale], offset: vec![offset] }
     }
 
+    pub fn junction(&self) -> Option<Junction> {
+        match *self {
+            Self::Slot { index } => Some(Junction { slot: index, widens: false }),
+            Self::Merge { slot } => Some(Junction { slot, widens: true }),
+            _ => None,
+        }
+    }
+
     /// Fails with what was expected and what was found.
     pub(super) fn define(&self, inputs: &[Shape]) -> Result<Definition, String> {
-        let arity = if matches!(self, Self::Add | Self::Sub | Self::Mul) { 2 } else { 1 };
+        let arity =
+            if matches!(self, Self::Add | Self::Sub | Self::Mul | Self::Merge { .. }) { 2 } else { 1 };
         require(inputs.len() == arity, || format!("it takes {arity} values, not {}", inputs.len()))?;
         let (x, other) = (inputs[0], inputs[arity - 1]);
         let plain = |shape| Definition { shape, tensors: Vec::new(), statistics: 0, multiply_adds: 0 };
@@ -188,7 +220,9 @@ impl Layer {
                 divides(groups, "groups", x.channels).and(norm(epsilon, 0))?
             }
             Self::LayerNorm { epsilon } => norm(epsilon, 0)?,
-            Self::Relu | Self::Gelu | Self::Sigmoid | Self::Tanh | Self::Slot { .. } => plain(x),
+            Self::Relu | Self::Gelu | Self::Sigmoid | Self::Tanh => plain(x),
+            Self::Slot { .. } | Self::Merge { .. } => plain(x),
+            Self::Port { shape, .. } => plain(shape),
             Self::LeakyRelu { slope } => finite(&[slope]).map(|()| plain(x))?,
             Self::Clip { low, high } => {
                 finite(&[low, high]).and(require(low < high, || format!("{low} must be below {high}")))?;

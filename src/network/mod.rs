@@ -12,17 +12,19 @@ mod layer;
 #[cfg(test)]
 pub(crate) mod tests;
 mod weights;
+mod widening;
 mod window;
 mod written;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::catalog::{Catalog, SeedKey};
+pub(crate) use self::catalog::{Catalog, SeedKey, Sources};
 pub(crate) use self::draft::{Draft, DraftNode, INPUT};
 pub(crate) use self::fusion::Step;
-pub(crate) use self::graph::{Graph, Node, ValueId};
-pub(crate) use self::layer::{Init, Layer, NORM_EPSILON};
+pub(crate) use self::graph::{Graph, Node, TensorSpec, ValueId};
+pub(crate) use self::layer::{Init, Junction, Layer, NORM_EPSILON};
 pub(crate) use self::weights::{LateGate, Weights};
+pub(crate) use self::widening::is_link;
 pub(crate) use self::window::Window;
 pub(crate) use self::written::written_host;
 

@@ -86,14 +86,53 @@ fn a_blueprint_that_cannot_grow_is_refused_with_its_name_and_its_slot() {
 }
 
 #[test]
+fn a_slot_widens_only_between_two_layers_that_nothing_else_joins() {
+    use crate::lifecycle::{Blend, Room};
+    use crate::scene::Blueprint::{Widen, WidenSmall};
+    // The parameters that `Widen` and `WidenSmall` add in the slot `a`.
+    for (layers, expected) in [
+        (r#"Conv(3), BatchNorm, Slot("a"), Relu, Conv(5, 1), Mean"#, Some([4 * 17, 2 * 17])),
+        (r#"Conv(6, 1), Slot("a"), Depthwise(), GroupNorm(2), Silu, Mean"#, Some([6 * 24, 3 * 24])),
+        (r#"Conv(4, stride: 7), Slot("a"), Flatten, Dropout(0.1)"#, Some([4 * 50, 2 * 50])),
+        (r#"Conv(2), Residual([Conv(9, 1), Relu, Slot("a"), Conv(2, 1)]), Mean"#, Some([9 * 5, 4 * 5])),
+        (r#"Conv(2), Residual([Conv(2)]), Slot("a"), Mean"#, None),
+        (r#"Conv(4), Slot("a"), Conv(4, groups: 2), Mean"#, None),
+        (
+            r#"Conv(4), Slot("a"), Gated([Mean, Depthwise(1)]), Gated([Conv(4)]), Mean"#,
+            Some([4 * 48, 2 * 48]),
+        ),
+        (r#"MaxPool(2), Slot("a"), Mean"#, None),
+    ] {
+        let host = format!("host=Layers([{layers}, Linear(10)])");
+        let catalog = catalog(&[&host, "blueprints=[Norm, Widen, WidenSmall]"]).unwrap();
+        let added = |blueprint| catalog.seed(SeedKey::new(0, blueprint, Blend::Add)).parameters();
+        assert_eq!(catalog.fits(0, Widen).then(|| [Widen, WidenSmall].map(added)), expected, "{layers}");
+    }
+    let crowd: String = (0..5).map(|slot| format!(r#"(name: "{slot}", block: 0),"#)).collect();
+    let crowded = catalog(&[&format!("slots=[{crowd}]"), "blueprints=[Widen]"]).unwrap();
+    assert_eq!([3, 4].map(|slot| crowded.fits(slot, Widen)), [true, false]);
+    for (settings, expected) in [
+        (&["host=ResNet()", "blueprints=[Widen]"][..], "Widen fits none of the host's slots"),
+        (
+            &["host=ResNet()", r#"controller=Schedule([(slot: "mid", blueprint: Widen)])"#],
+            "does not fit slot `mid`",
+        ),
+        (&["max_parameters=389"], "the host alone has 390"),
+    ] {
+        let message = refusal(catalog(settings));
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
 fn a_blueprints_widths_follow_its_slot_and_the_default_list_follows_the_host() {
     let wide =
         catalog(&[r#"blueprints=[Custom("wide", [Linear("2x"), Relu, Linear("1x")]), Norm]"#]).unwrap();
     let blueprint = wide.menu.find("wide").unwrap();
     let sizes = [0, 2]
-        .map(|slot| wide.seed(SeedKey { slot, blueprint, blend: crate::lifecycle::Blend::Add }).parameters());
+        .map(|slot| wide.seed(SeedKey::new(slot, blueprint, crate::lifecycle::Blend::Add)).parameters());
     assert_eq!(
-        (blueprint as usize, wide.menu.offered.len(), sizes),
+        (wide.menu.indexed.binary_search(&blueprint).unwrap(), wide.menu.offered.len(), sizes),
         (13, 2, [4 * 8 + 8 + 8 * 4 + 4, 16 * 32 + 32 + 32 * 16 + 16])
     );
     assert_eq!(

@@ -14,8 +14,9 @@ pub(crate) struct Inputs<'a> {
     pub observations: &'a [f32],
     /// [episodes, tokens]
     pub tokens: &'a [i64],
-    /// Of (episode, head, op): a bit for each open choice, or `None` if the op does not use the head.
-    pub mask: &'a dyn Fn(usize, usize, usize) -> Option<u64>,
+    /// Of (episode, head, the choices of the heads before it): a bit for each open choice, or `None` if the
+    /// op does not use the head.
+    pub mask: &'a dyn Fn(usize, usize, &[u8]) -> Option<u64>,
 }
 
 /// One episode's action.
@@ -42,7 +43,7 @@ impl Actor {
         Self { player: None, streams, greedy }
     }
 
-    /// Draws the op, then each head that it uses from that op's mask, so every action is legal.
+    /// Draws the op, then each head that it uses from the mask that the choices so far leave, so every action is legal.
     pub fn act(&mut self, policy: &Policy, inputs: &Inputs) -> Result<Vec<Draw>> {
         let (spec, episodes) = (&policy.spec, self.streams.len());
         let player = match &mut self.player {
@@ -60,9 +61,8 @@ impl Actor {
         };
         let mut draws = vec![blank; episodes];
         for (head, head_spec) in spec.heads.iter().enumerate() {
-            let mask = |episode: usize| {
-                Some((episode, (inputs.mask)(episode, head, usize::from(draws[episode].choices[0]))?))
-            };
+            let mask =
+                |episode: usize| Some((episode, (inputs.mask)(episode, head, &draws[episode].choices)?));
             let users: Vec<(usize, u64)> = (0..episodes).filter_map(mask).collect();
             let rows = users.iter().map(|&(episode, _)| (episode, &draws[episode].choices[..]));
             let logits = player.logits(head, &states, rows);

@@ -46,6 +46,8 @@ pub(super) struct HeadIndices {
     pub log_probs: Tensor,
     /// Over the open choices, as a share of the most it could be: [rows].
     pub entropy: Tensor,
+    /// The entropy of equal chances for the open choices: [rows].
+    pub most_entropy: Tensor,
 }
 
 pub(super) fn column(values: impl Iterator<Item = f32>) -> Tensor {
@@ -98,9 +100,10 @@ impl<'a> Replay<'a> {
             .masked_fill(&Tensor::from_slice(&closed).view_as(&logits), MASKED)
             .log_softmax(1, Kind::Float);
         let made = indices(steps().map(|step| usize::from(step.choices[head]))).unsqueeze(1);
-        let negated_most = column(steps().map(|step| -(step.masks[head].count_ones() as f32).ln()));
-        let entropy = (logs.exp() * &logs).sum_dim_intlist(1, false, None) / negated_most;
-        Some(HeadIndices { log_probs: logs.gather(1, &made, false).squeeze_dim(1), logs, entropy, rows })
+        let most_entropy = column(steps().map(|step| (step.masks[head].count_ones() as f32).ln()));
+        let entropy = (logs.exp() * &logs).sum_dim_intlist(1, false, None) / -&most_entropy;
+        let log_probs = logs.gather(1, &made, false).squeeze_dim(1);
+        Some(HeadIndices { rows, logs, log_probs, entropy, most_entropy })
     }
 
     /// Q(s, op) of the op that was taken: [rows].

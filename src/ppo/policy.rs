@@ -21,6 +21,8 @@ pub(crate) struct HeadSpec {
     pub choices: usize,
     pub hidden: Vec<usize>,
     pub entropy_weight: f64,
+    /// Each choice's logit before any learning, for each unit of `ppo.prior`. Empty if they are equal.
+    pub prior: Vec<f32>,
 }
 
 /// The sizes of a policy.
@@ -221,10 +223,16 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub fn new(spec: Spec, mut stream: Stream) -> Result<Self> {
+    /// Random weights, with which each head plays its prior at this `strength`.
+    pub fn new(spec: Spec, strength: f64, mut stream: Stream) -> Result<Self> {
         tensor::enter_cpu();
-        let values =
-            spec.layout().entries.iter().map(|entry| entry.draw(&mut stream)).collect::<Result<Vec<_>>>()?;
+        let layout = spec.layout();
+        let mut values =
+            layout.entries.iter().map(|entry| entry.draw(&mut stream)).collect::<Result<Vec<_>>>()?;
+        for (head, layers) in spec.heads.iter().zip(&layout.heads) {
+            let biases = &mut values[layers[head.hidden.len()] + 1];
+            biases.iter_mut().zip(&head.prior).for_each(|(bias, prior)| *bias += strength as f32 * prior);
+        }
         Ok(Self::assemble(Normalizer::new(spec.observation), spec, &values.concat()))
     }
 

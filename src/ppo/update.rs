@@ -180,6 +180,7 @@ impl Objective<'_> {
     ) -> Result<(Vec<f32>, Measures)> {
         self.stop.check()?;
         let Ppo { clip, value_clip, value_weight, .. } = *self.settings;
+        let strength = self.settings.prior_strength();
         let replay = Replay::new(policy, self.episodes, shard);
         let target = |row: usize| self.targets[replay.places[row].0][replay.places[row].1];
         let mut measures = Measures::default();
@@ -207,8 +208,13 @@ impl Objective<'_> {
             let gains = (&ratios * &advantages).minimum(&(ratios.clamp(1.0 - clip, 1.0 + clip) * advantages));
             let share = 1.0 / counts[head] as f64;
             let policy_loss = gains.sum(None) * -share;
-            loss = loss + &policy_loss
-                - choices.entropy.sum(None) * (share * spec.entropy_weight * self.entropy_weight);
+            let mut bonus = choices.entropy.sum(None);
+            if !spec.prior.is_empty() && strength > 0.0 {
+                // With this the bonus is, but for a constant, the negated KL divergence from the prior.
+                let favour = choices.logs.exp().mv(&Tensor::from_slice(&spec.prior)) / &choices.most_entropy;
+                bonus = bonus + favour.sum(None) * strength;
+            }
+            loss = loss + &policy_loss - bonus * (share * spec.entropy_weight * self.entropy_weight);
 
             measures.policy_loss += numbers(&policy_loss)?[0];
             let seen = rows().zip(numbers(&ratios)?).zip(numbers(&choices.entropy)?);

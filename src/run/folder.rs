@@ -137,7 +137,7 @@ impl Folder {
     /// The summary goes first: it is what marks the other files as a run's.
     pub fn begin(&self, scene: &Scene, summary: &Summary) -> Result<()> {
         self.write_summary(summary)?;
-        write_atomically(&self.path.join(SCENE), scene.to_ron()?.as_bytes())
+        write_atomically(&self.path.join(SCENE), scene.for_storing().to_ron()?.as_bytes())
     }
 
     pub fn write_summary(&self, summary: &Summary) -> Result<()> {
@@ -147,12 +147,12 @@ impl Folder {
 
 /// The scene of the run in `folder`, if there is one.
 pub(crate) fn stored_scene(folder: &Path) -> Result<Option<Scene>> {
-    folder.join(SCENE).exists().then(|| Scene::load(folder.join(SCENE))).transpose()
+    folder.join(SCENE).exists().then(|| Scene::load(folder.join(SCENE)).map(Scene::for_resuming)).transpose()
 }
 
 /// Where the data lies and which reader reads it are left to [`refuse_other_data`].
 pub(crate) fn refuse_other_scene(folder: &Path, stored: &Scene, wanted: &Scene) -> Result<()> {
-    let mut differences = stored.differences(wanted)?;
+    let mut differences = stored.for_storing().differences(&wanted.with_ways_of(stored).for_storing())?;
     differences.retain(|difference| match &difference.key[..] {
         "data.source.path" | "data.reader" => false,
         "ppo.init_policy" => !matches!(

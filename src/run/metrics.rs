@@ -24,6 +24,8 @@ pub(crate) struct Metrics {
     pub episode_reward: f32,
     pub added_parameters: f32,
     pub rollbacks: usize,
+    /// Of all the round's networks.
+    pub training_multiply_adds: f64,
     #[serde(flatten)]
     pub update: Option<Report>,
     pub seeds: Vec<SeedCount>,
@@ -76,6 +78,7 @@ impl Metrics {
             episode_reward: mean(|outcome| outcome.reward),
             added_parameters: mean(|outcome| outcome.added_parameters as f32),
             rollbacks,
+            training_multiply_adds: simulation.training_multiply_adds(),
             update: simulation.update().cloned(),
             seeds: fates
                 .iter()

@@ -10,6 +10,7 @@ mod summary;
 mod tensorboard;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use self::cadence::Cadence;
@@ -23,16 +24,17 @@ pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::Metrics;
 pub(crate) use self::summary::{Command, SUMMARY, Status, Summary};
 use crate::control::{
-    POLICY, SharedLearner, Trainee, controller_for, save_policy, save_recording, starting_policy,
+    Learned, POLICY, SharedLearner, Trainee, controller_for, save_policy, save_recording, starting_policy,
 };
 use crate::error::{Error, Result, refuse};
-use crate::ppo::Learner;
+use crate::ppo::{Learner, Policy};
 use crate::scene::{ControllerKind, Scene};
 use crate::sim::Simulation;
-use crate::task::Options;
+use crate::task::{Options, Task};
 
 /// The version of `summary.json`, `metrics.jsonl` and `events.jsonl`.
 pub(crate) const FORMAT: u32 = 1;
+const PROBED_EPISODES: usize = 4;
 
 /// Hears how a run is going.
 pub(crate) trait Watcher {
@@ -134,6 +136,16 @@ pub(crate) fn train(
     result.and(written).map(|()| Ending::Trained(run.summary))
 }
 
+/// Whether `policy`, played as `compare` and `grow` play it, ends a few unseen episodes with no seed in the network.
+fn grows_nothing(scene: &Scene, task: &Task, policy: Policy) -> Result<bool> {
+    let mut scene = scene.clone();
+    scene.envs = scene.envs.min(PROBED_EPISODES);
+    let mut simulation = Simulation::assemble(scene, task.clone(), Box::new(Learned::new(Arc::new(policy))));
+    simulation.skip_to(1, true);
+    simulation.run_round()?;
+    Ok(simulation.networks()?.iter().all(|network| network.seeds.is_empty()))
+}
+
 struct Run {
     folder: Folder,
     checkpoints: Checkpoints,
@@ -167,10 +179,18 @@ impl Run {
             }
             self.logs.finish_round(&metrics)?;
             self.summary.add_round(&metrics);
+            // What a policy does once it is frozen is only found out at the end.
+            let is_rule = ![ControllerKind::Static, ControllerKind::Ppo].contains(&scene.controller);
+            self.summary.grows_nothing = is_rule.then_some(metrics.added_parameters == 0.0);
             watcher.round_ended(&metrics);
             cadence.save_if_due(|| self.save(scene))?;
         }
-        self.save(scene)
+        self.save(scene)?;
+        if let Some(learner) = &self.learner {
+            let policy = learner.read().policy.clone();
+            self.summary.grows_nothing = Some(grows_nothing(scene, self.simulation.task(), policy)?);
+        }
+        Ok(())
     }
 
     /// A round that is played again after a stop replaces its file with the same episodes.

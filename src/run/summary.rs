@@ -58,6 +58,12 @@ pub(crate) struct Summary {
     /// In its forward pass on one example.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub multiply_adds: Option<usize>,
+    /// Of every network in the finished rounds; `None` if the run began before these were counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub training_multiply_adds: Option<f64>,
+    /// Whether a finished run's controller leaves its hosts as they are; `None` for `Static`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grows_nothing: Option<bool>,
     pub observation_size: usize,
     /// 0 for a controller that has no policy.
     pub policy_parameters: usize,
@@ -92,6 +98,8 @@ impl Summary {
             test_accuracy: None,
             parameters: None,
             multiply_adds: None,
+            training_multiply_adds: Some(0.0),
+            grows_nothing: None,
             observation_size: observation_size(slots),
             policy_parameters: if scene.controller == ControllerKind::Ppo {
                 policy_spec(ActionSpace::of(scene)).parameters()
@@ -122,15 +130,25 @@ impl Summary {
 
     /// This process's summary, with the progress of an `earlier` one.
     pub(super) fn carrying_on(self, earlier: Self) -> Self {
-        let Self {
-            rounds_done, env_steps, seconds, env_steps_per_s, val_accuracy, val_score, systems, ..
-        } = earlier;
-        Self { rounds_done, env_steps, seconds, env_steps_per_s, val_accuracy, val_score, systems, ..self }
+        Self {
+            rounds_done: earlier.rounds_done,
+            env_steps: earlier.env_steps,
+            seconds: earlier.seconds,
+            env_steps_per_s: earlier.env_steps_per_s,
+            val_accuracy: earlier.val_accuracy,
+            val_score: earlier.val_score,
+            training_multiply_adds: earlier.training_multiply_adds,
+            grows_nothing: earlier.grows_nothing,
+            systems: earlier.systems,
+            ..self
+        }
     }
 
     pub fn add_round(&mut self, metrics: &Metrics) {
         (self.rounds_done, self.env_steps) = (metrics.round, metrics.env_steps);
         (self.val_accuracy, self.val_score) = (Some(metrics.val_accuracy), Some(metrics.val_score));
+        self.training_multiply_adds =
+            self.training_multiply_adds.map(|sum| sum + metrics.training_multiply_adds);
         self.seconds += metrics.time.seconds;
         self.env_steps_per_s = self.env_steps as f64 / self.seconds;
         for (name, seconds) in &metrics.time.systems {

@@ -3,17 +3,18 @@
 use serde::{Deserialize, Serialize};
 
 use super::HostKind::{self, Cnn, Mlp, Transformer};
-use super::Scene;
 use super::layers::Entry;
+use super::{ControllerKind, Scene};
 
 /// Declares the enum, its fixed order, the hosts that get each variant by default, and its written forms.
 macro_rules! blueprints {
-    ($($(#[$doc:meta])* $name:ident: $kinds:expr,)* ; $($custom:ident)*) => {
-        /// The design of a seed: a residual `f(x)` of x's shape. GN is GroupNorm with one group.
+    ($($(#[$doc:meta])* $name:ident: $kinds:expr,)* ; $($(#[$wide_doc:meta])* $wide:ident,)* ; $($custom:ident)*) => {
+        /// The design of a seed: a residual `f(x)` of x's shape, or new channels for a layer. GN is GroupNorm with one group.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Blueprint {
             $($(#[$doc])* $name,)*
+            $($(#[$wide_doc])* $wide,)*
             $(
                 /// One that the scene defines, counted in the order of its `blueprints`.
                 $custom,
@@ -21,15 +22,16 @@ macro_rules! blueprints {
         }
 
         impl Blueprint {
-            /// Every built-in blueprint, at its index in observations and in the policy's head. Those that a
-            /// scene defines follow them.
+            /// The blueprints with a fixed index in observations and in the policy's head, in that order. Any
+            /// others that a scene offers follow them: those that widen, and then its own.
             pub const ALL: &[Self] = &[$(Self::$name),*];
+            pub(crate) const WIDENING: &[Self] = &[$(Self::$wide),*];
             pub(super) const CUSTOM: &[Self] = &[$(Self::$custom),*];
 
             fn is_default_for(self, kind: HostKind) -> bool {
                 let kinds: &[HostKind] = match self {
                     $(Self::$name => &$kinds,)*
-                    $(Self::$custom)|* => &[],
+                    $(Self::$wide)|* | $(Self::$custom)|* => &[],
                 };
                 kinds.contains(&kind)
             }
@@ -40,6 +42,7 @@ macro_rules! blueprints {
         #[serde(deny_unknown_fields)]
         pub(crate) enum Offer {
             $($name,)*
+            $($wide,)*
             Custom { name: String, layers: Vec<Entry> },
         }
 
@@ -47,7 +50,16 @@ macro_rules! blueprints {
             pub(super) fn built_in(&self) -> Option<Blueprint> {
                 match self {
                     $(Self::$name => Some(Blueprint::$name),)*
+                    $(Self::$wide => Some(Blueprint::$wide),)*
                     Self::Custom { .. } => None,
+                }
+            }
+
+            fn of(blueprint: Blueprint) -> Option<Self> {
+                match blueprint {
+                    $(Blueprint::$name => Some(Self::$name),)*
+                    $(Blueprint::$wide => Some(Self::$wide),)*
+                    $(Blueprint::$custom)|* => None,
                 }
             }
         }
@@ -56,6 +68,7 @@ macro_rules! blueprints {
         #[derive(Serialize, Deserialize)]
         enum Mention {
             $($name,)*
+            $($wide,)*
             $($custom,)*
             Custom(String),
         }
@@ -65,6 +78,7 @@ macro_rules! blueprints {
                 match (blueprint, custom) {
                     (Blueprint::Noop, Some(name)) => Self::Custom(name),
                     $((Blueprint::$name, _) => Self::$name,)*
+                    $((Blueprint::$wide, _) => Self::$wide,)*
                     $((Blueprint::$custom, _) => Self::$custom,)*
                 }
             }
@@ -72,6 +86,7 @@ macro_rules! blueprints {
             fn into_parts(self) -> (Blueprint, Option<String>) {
                 match self {
                     $(Self::$name => (Blueprint::$name, None),)*
+                    $(Self::$wide => (Blueprint::$wide, None),)*
                     $(Self::$custom => (Blueprint::$custom, None),)*
                     Self::Custom(name) => (Blueprint::Noop, Some(name)),
                 }
@@ -108,6 +123,11 @@ blueprints! {
     /// Causal self-attention over a window of a quarter of the context.
     FlexAttention: [Transformer],
     ;
+    /// Doubles the channels of the layer before its slot, and adds at least 4.
+    Widen,
+    /// Adds half as many channels again to the layer before its slot, and at least 2.
+    WidenSmall,
+    ;
     Custom1 Custom2 Custom3 Custom4 Custom5 Custom6 Custom7 Custom8
     Custom9 Custom10 Custom11 Custom12 Custom13 Custom14 Custom15 Custom16
 }
@@ -118,14 +138,24 @@ impl Blueprint {
         Self::ALL.iter().copied().filter(move |blueprint| blueprint.is_default_for(kind))
     }
 
-    /// Whether a scene may list it. One for vectors works on each pixel or token.
+    /// Whether a scene may list it. One for vectors works on each pixel or token. Only the host's graph
+    /// tells where one that widens fits.
     pub(super) fn fits(self, kind: HostKind) -> bool {
-        self.is_default_for(kind) || self.is_default_for(Mlp) || (self == Self::LoraLarge)
+        self.is_default_for(kind) || self.is_default_for(Mlp) || self == Self::LoraLarge || self.widens()
     }
 
-    /// The one with this index in the policy's head.
-    pub(crate) fn at(index: usize) -> Self {
-        Self::ALL.get(index).copied().unwrap_or_else(|| Self::CUSTOM[index - Self::ALL.len()])
+    /// Whether it adds channels to a layer.
+    pub(crate) fn widens(self) -> bool {
+        matches!(self, Self::Widen | Self::WidenSmall)
+    }
+
+    /// Every variant, in the order of their discriminants.
+    pub(crate) fn variants() -> impl Iterator<Item = Self> {
+        [Self::ALL, Self::WIDENING, Self::CUSTOM].into_iter().flatten().copied()
+    }
+
+    pub(super) fn built_in() -> impl Iterator<Item = Self> {
+        Self::variants().filter(|blueprint| !Self::CUSTOM.contains(blueprint))
     }
 }
 
@@ -134,29 +164,25 @@ impl Blueprint {
 pub(crate) struct Menu {
     /// What a controller may grow, in index order.
     pub offered: Vec<Blueprint>,
-    /// By index: every built-in one, offered or not, and then the scene's own.
+    /// By index: [`Blueprint::ALL`], offered or not, and then the others on offer.
+    pub indexed: Vec<Blueprint>,
+    /// Likewise.
     pub names: Vec<String>,
 }
 
 impl Menu {
-    pub fn built_in_names() -> Vec<String> {
-        Blueprint::ALL.iter().map(|blueprint| format!("{blueprint:?}")).collect()
-    }
-
+    /// Empty for one that has no index in this scene.
     pub fn name(&self, blueprint: Blueprint) -> &str {
-        &self.names[blueprint as usize]
+        self.indexed.binary_search(&blueprint).map_or("", |index| &self.names[index])
     }
 
     /// The scene's name for a blueprint that it defines.
     pub fn custom_name(&self, blueprint: Blueprint) -> Option<&str> {
-        self.names
-            .get(blueprint as usize)
-            .filter(|_| blueprint as usize >= Blueprint::ALL.len())
-            .map(String::as_str)
+        Blueprint::CUSTOM.contains(&blueprint).then(|| self.name(blueprint))
     }
 
     pub fn find(&self, name: &str) -> Option<Blueprint> {
-        self.names.iter().position(|known| known == name).map(Blueprint::at)
+        self.names.iter().position(|known| known == name).map(|index| self.indexed[index])
     }
 }
 
@@ -170,18 +196,41 @@ impl Scene {
         Blueprint::CUSTOM.iter().zip(defined).map(|(&blueprint, (name, layers))| (blueprint, name, layers))
     }
 
+    /// What it lists or its host gets by default, and any blueprint that widens in its schedule.
+    fn offers(&self) -> Vec<Offer> {
+        let defaults = || Blueprint::defaults(self.host_kind()).filter_map(Offer::of).collect();
+        let mut offers = self.blueprints.clone().unwrap_or_else(defaults);
+        let scheduled = self.plantings().iter().map(|planting| planting.blueprint);
+        for offer in scheduled.filter(|blueprint| blueprint.widens()).filter_map(Offer::of) {
+            if !offers.contains(&offer) {
+                offers.push(offer);
+            }
+        }
+        offers
+    }
+
+    /// The seeds of its `Schedule`, if it has one.
+    pub(crate) fn plantings(&self) -> &[Planting] {
+        if let ControllerKind::Schedule(plantings) = &self.controller { plantings } else { &[] }
+    }
+
+    /// With another controller, which gets the same blueprints.
+    pub(crate) fn played_by(&self, controller: ControllerKind) -> Self {
+        Self { controller, blueprints: Some(self.offers()), ..self.clone() }
+    }
+
     pub(crate) fn menu(&self) -> Menu {
-        let mut offered: Vec<Blueprint> = match &self.blueprints {
-            Some(offers) => offers.iter().filter_map(Offer::built_in).collect(),
-            None => Blueprint::defaults(self.host_kind()).collect(),
-        };
+        let mut offered: Vec<Blueprint> = self.offers().iter().filter_map(Offer::built_in).collect();
         offered.sort_unstable();
-        let mut names = Menu::built_in_names();
+        let widening = Blueprint::WIDENING.iter().filter(|blueprint| offered.contains(blueprint));
+        let mut indexed: Vec<Blueprint> = Blueprint::ALL.iter().chain(widening).copied().collect();
+        let mut names: Vec<String> = indexed.iter().map(|blueprint| format!("{blueprint:?}")).collect();
         for (blueprint, name, _) in self.custom_blueprints() {
             offered.push(blueprint);
+            indexed.push(blueprint);
             names.push(name.to_owned());
         }
-        Menu { offered, names }
+        Menu { offered, indexed, names }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::data::READER;
 use super::spelling::unknown;
-use super::{Blueprint, ControllerKind, Entry, FORMAT, Host, LrSchedule, Menu, SEED_HEADS, Scene, Source};
+use super::{Blueprint, ControllerKind, Entry, FORMAT, Host, LrSchedule, SEED_HEADS, Scene, Source};
 use crate::error::{Result, refuse};
 
 /// Slot masks are 64-bit words.
@@ -43,6 +43,7 @@ impl Scene {
             ("envs", Some(self.envs), 1..=MAX_ENVS),
             ("epochs", Some(self.epochs), 2..=MAX_EPOCHS),
             ("the number of slots", Some(self.slots.len()), 0..=MAX_SLOTS),
+            ("max_parameters", self.max_parameters, 1..=usize::MAX),
             ("counterfactual_every", Some(self.counterfactual_every), 1..=MAX_EPOCHS),
             ("data.validation", self.data.validation, 1..=MAX_COUNT),
             ("data.size", self.data.size, 1..=1_024),
@@ -92,6 +93,7 @@ impl Scene {
             ("ppo.clip", ppo.clip, TINY..=1.0),
             ("ppo.entropy", ppo.entropy, 0.0..=100.0),
             ("ppo.entropy_floor", ppo.entropy_floor, 0.0..=100.0),
+            ("ppo.prior", ppo.prior_strength(), 0.0..=20.0),
             ("ppo.value_weight", ppo.value_weight, 0.0..=100.0),
             ("ppo.value_clip", ppo.value_clip.unwrap_or(1.0), TINY..=1e6),
             ("ppo.max_grad_norm", ppo.max_grad_norm, TINY..=1e30),
@@ -236,13 +238,15 @@ impl Scene {
         if let Some(misfit) =
             offers.iter().filter_map(|offer| offer.built_in()).find(|blueprint| !blueprint.fits(kind))
         {
-            let fitting: Vec<_> = Blueprint::ALL.iter().filter(|blueprint| blueprint.fits(kind)).collect();
+            let fitting: Vec<_> = Blueprint::built_in().filter(|blueprint| blueprint.fits(kind)).collect();
             refuse!("blueprints: {misfit:?} does not fit a {kind:?} host, which takes {fitting:?}");
         }
         for (_, name, layers) in self.custom_blueprints() {
             within("the number of layers in a Custom blueprint", Entry::all_in(layers).len(), 1..=256)?;
             within("the length of a name in blueprints", name.chars().count(), 1..=64)?;
-            if name.contains(char::is_control) || Menu::built_in_names().iter().any(|taken| taken == name) {
+            if name.contains(char::is_control)
+                || Blueprint::built_in().any(|taken| format!("{taken:?}") == name)
+            {
                 refuse!("blueprints: {name:?} cannot be a name; it is built in, or holds a control code");
             }
         }

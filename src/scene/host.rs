@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::layers::{Entry, Layers, size};
-use super::{Scene, Source, presets};
+use super::layers::{Entry, Layers, scaled_width, size};
+use super::{ControllerKind, Scene, Source, presets};
 
 /// The heads of a transformer's attention seeds, whatever the host's own.
 pub(crate) const SEED_HEADS: usize = 4;
@@ -144,12 +144,31 @@ impl Host {
         Some(Entry::all_in(&self.layers()?).into_iter().filter_map(name).collect())
     }
 
+    /// With every hidden width times about `factor`, which is at least 1; `None` if it is in a file.
+    pub(crate) fn scaled(&self, factor: f64) -> Option<Self> {
+        let mut host = self.clone();
+        match &mut host {
+            Self::Cnn { widths, .. } | Self::ResNet { widths, .. } | Self::Mlp { widths } => {
+                widths.iter_mut().for_each(|width| *width = scaled_width(*width, factor, 1));
+            }
+            Self::Transformer { dim, heads, .. } => *dim = scaled_width(*dim, factor, *heads),
+            Self::Layers(layers) => layers.scale(factor),
+            Self::Onnx { .. } => return None,
+        }
+        Some(host)
+    }
+
     pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {
         if let Self::Onnx { path, .. } = self { Some(path) } else { None }
     }
 }
 
 impl Scene {
+    /// With `host` in place of its own, and no slots.
+    pub(crate) fn without_growth(self, host: Host) -> Self {
+        Self { host, slots: Vec::new(), controller: ControllerKind::Static, ..self }
+    }
+
     pub(crate) fn host_kind(&self) -> HostKind {
         let convolves = |layers: Vec<Entry>| {
             Entry::all_in(&layers)

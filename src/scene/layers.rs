@@ -148,6 +148,47 @@ impl Layers {
     }
 }
 
+/// `width` times about `factor`, grown in whole `steps`.
+pub(super) fn scaled_width(width: usize, factor: f64, step: usize) -> usize {
+    width + (width as f64 * (factor - 1.0) / step as f64).round() as usize * step
+}
+
+impl Layers {
+    /// Scales each width that is given as a number, but the last layer's and a gate's single channel.
+    /// Groups and heads still divide them.
+    pub(super) fn scale(&mut self, factor: f64) {
+        let parts = Entry::all_in(&self.0).into_iter().filter_map(|entry| match *entry {
+            Entry::Conv { groups: parts, .. } | Entry::GroupNorm(parts) | Entry::Attention(parts) => {
+                Some(parts)
+            }
+            _ => None,
+        });
+        let step = parts.fold(1, |step, parts| {
+            (1..parts).find(|times| step * times % parts == 0).unwrap_or(parts) * step
+        });
+        let hidden = self.0.iter().rposition(Entry::mixes).unwrap_or(0);
+        scale_all(&mut self.0[..hidden], false, &|width| scaled_width(width, factor, step));
+    }
+}
+
+fn scale_all(entries: &mut [Entry], is_gate: bool, scaled: &impl Fn(usize) -> usize) {
+    for entry in entries {
+        match entry {
+            Entry::Conv { channels: Width::Exactly(width), .. }
+            | Entry::Linear(Width::Exactly(width))
+            | Entry::Embedding { channels: width, .. } => {
+                *width = if is_gate && *width == 1 { 1 } else { scaled(*width) };
+            }
+            Entry::Residual { layers, shortcut } => {
+                scale_all(layers, is_gate, scaled);
+                scale_all(shortcut, is_gate, scaled);
+            }
+            Entry::Gated(layers) => scale_all(layers, true, scaled),
+            _ => {}
+        }
+    }
+}
+
 /// A number of channels: `64`, `"0.5x"` or `"classes"`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Width {

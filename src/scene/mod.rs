@@ -6,6 +6,7 @@ mod data;
 mod host;
 mod json;
 mod layers;
+mod older;
 mod overrides;
 mod parse;
 mod presets;
@@ -73,6 +74,9 @@ settings! {
         slots: Vec<Slot> = slots::default_slots(),
         /// The most seeds that a host may hold at once, fossils included.
         max_seeds: Option<usize> = None,
+        /// The most parameters that a host and its seeds may have together.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        max_parameters: Option<usize> = None,
         /// Whether a seed must earn its next stage.
         gates: Gates = Gates::Permissive,
         /// Takes every Advance automatically, and masks the op.
@@ -162,6 +166,10 @@ settings! {
         entropy_anneal_updates: Option<usize> = Some(100),
         /// Where annealing stops.
         entropy_floor: f64 = 0.005,
+        /// How strongly a new policy, and the entropy bonus, favour the actions that take a seed on to a
+        /// fossil, in logits; `None` is 3, and 0 makes all legal actions equally likely.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        prior: Option<f64> = None,
         /// The weight of the critic's loss.
         value_weight: f64 = 5.0,
         /// How far a value may move from its rollout value before it is clipped.
@@ -320,6 +328,13 @@ pub enum ControllerKind {
     Heuristic,
     /// The recurrent policy, which learns.
     Ppo,
+}
+
+impl Ppo {
+    /// `prior`, or its default.
+    pub(crate) fn prior_strength(&self) -> f64 {
+        self.prior.unwrap_or(3.0)
+    }
 }
 
 impl Training {

@@ -138,6 +138,8 @@ impl Scene {
         let (mut tree, Data { reader, resize, layout, skip_unreadable, size, classes, .. }) =
             (self.to_tree()?, &self.data);
         tree["slots"] = json!(self.slots);
+        tree["max_parameters"] = json!(self.max_parameters);
+        tree["ppo"]["prior"] = json!(self.ppo.prior);
         tree["blueprints"] = json!(self.blueprints);
         tree["training"]["lr_drops"] = json!(self.training.lr_drops);
         let data = &mut tree["data"];

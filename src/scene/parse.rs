@@ -27,6 +27,7 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("cifar5slot", include_str!("../../scenes/cifar5slot.ron")),
     ("cifar77", include_str!("../../scenes/cifar77.ron")),
     ("cifarquick", include_str!("../../scenes/cifarquick.ron")),
+    ("cifarwide", include_str!("../../scenes/cifarwide.ron")),
     ("text", include_str!("../../scenes/text.ron")),
     ("smallnet", include_str!("../../scenes/smallnet.ron")),
     ("resnet8", include_str!("../../scenes/resnet8.ron")),
@@ -99,24 +100,6 @@ impl Scene {
         let mut scene = Self::deserialize(&written).map_err(serde::de::Error::custom)?;
         scene.slots_written.0 = written.get("slots").is_some();
         Ok(scene.with_reader_of(&written))
-    }
-
-    /// A resolved scene spells out every field, so one without `data.reader` is from before there were two.
-    fn with_reader_of(mut self, written: &Value) -> Self {
-        let has = |field: &str| written.pointer(field).is_some();
-        let resolved =
-            ["/format", "/data/augment", "/ppo/init_policy", "/engine/kernels", "/telemetry/record"];
-        if self.data.source.has_readers() && resolved.into_iter().all(has) && !has("/data/reader") {
-            self.data.reader = 1;
-        }
-        self
-    }
-
-    /// Reads the data as a run of `earlier` did, unless a setting needs the newer reader.
-    pub(crate) fn keep_reader_of(&mut self, earlier: &Self) {
-        if self.data.source.has_readers() && self.data.changed_folder_setting().is_none() {
-            self.data.reader = self.data.reader.min(earlier.data.reader);
-        }
     }
 
     /// With its paths blank. It is their contents that decide what a run computes.

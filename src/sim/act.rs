@@ -50,7 +50,7 @@ fn apply(
     let Subject { env, germinations, accuracy, .. } = *subject;
     match (action, seed) {
         (Action::Germinate { slot, blueprint, style, tempo, target }, None) => {
-            let key = SeedKey { slot, blueprint, blend: style.blend() };
+            let key = SeedKey::new(slot, blueprint, style.blend());
             let (alpha, first_ramp) = (
                 Alpha { target: target.alpha(), ..Alpha::default() },
                 FirstRamp { tempo, curve: style.curve() },

@@ -9,7 +9,7 @@ use bevy_ecs::query::QueryData;
 use crate::backend::Effect;
 use crate::control::Decision;
 use crate::lifecycle::{Blend, Curve, GradientHealth, Ramp, SeedStage, SeedView, SlotView, Tempo};
-use crate::network::{SeedKey, Weights};
+use crate::network::{SeedKey, Sources, Weights};
 use crate::ppo::Step;
 use crate::scene::Blueprint;
 
@@ -84,10 +84,11 @@ pub(crate) struct Transitions {
 #[non_exhaustive]
 pub struct BlueprintId(pub Blueprint);
 
-/// How a seed joins its host, and its parameter count when it does so that way.
+/// How a seed joins its host and other seeds, and its parameter count when it does so that way.
 #[derive(Component, Debug, Clone, Copy)]
 pub(crate) struct SeedBlend {
     pub blend: Blend,
+    pub sources: Sources,
     pub parameters: usize,
 }
 
@@ -150,7 +151,8 @@ pub(crate) struct Form {
 
 impl FormItem<'_, '_> {
     pub fn key(&self) -> SeedKey {
-        SeedKey { slot: self.place.slot, blueprint: self.blueprint.0, blend: self.seed_blend.blend }
+        let SeedBlend { blend, sources, .. } = *self.seed_blend;
+        SeedKey { slot: self.place.slot, blueprint: self.blueprint.0, blend, sources }
     }
 }
 

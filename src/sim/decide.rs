@@ -37,11 +37,12 @@ pub(super) fn decide(
     {
         let ((features, blueprints), masks) =
             (observations.row(env.index), observations.situation(env.index).masks);
+        let choices = decision.action.choices(masks.space());
         transitions.pending = Some(Step {
             observation: features.to_vec(),
             tokens: blueprints.into(),
-            choices: decision.action.choices().into(),
-            masks: HEADS.map(|head| masks.of_head(head, decision.action.op())).into(),
+            choices: choices.into(),
+            masks: HEADS.map(|head| masks.of_head(head, &choices)).into(),
             estimate: match &decision.reason {
                 Reason::Policy(draw) => draw.estimate.clone(),
                 Reason::Rule(_) => Estimate::default(),

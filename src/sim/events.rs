@@ -126,6 +126,8 @@ pub(super) struct Journal {
     /// Of this round, by slot and blueprint.
     pub fates: BTreeMap<(usize, Blueprint), Fates>,
     pub rollbacks: usize,
+    /// Of all the round's networks.
+    pub training_multiply_adds: f64,
 }
 
 impl Journal {

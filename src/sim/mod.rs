@@ -7,6 +7,7 @@ mod decide;
 mod events;
 mod govern;
 mod learn;
+mod links;
 mod networks;
 mod observe;
 mod outcome;
@@ -80,7 +81,7 @@ impl Simulation {
             unseen: false,
         });
         world.insert_resource(RewardModel::new(&scene, task.prices));
-        world.insert_resource(Observations::new(&scene));
+        world.insert_resource(Observations::new(&scene, task.catalog.clone()));
         world.insert_resource(Settings(scene));
         world.insert_resource(ActiveTask(task));
         world.insert_resource(ActiveController(controller));
@@ -264,6 +265,11 @@ impl Simulation {
     pub(crate) fn census(&self) -> (&BTreeMap<(usize, Blueprint), Fates>, usize) {
         let journal = self.world.resource::<Journal>();
         (&journal.fates, journal.rollbacks)
+    }
+
+    /// What training this round's networks has cost so far.
+    pub(crate) fn training_multiply_adds(&self) -> f64 {
+        self.world.resource::<Journal>().training_multiply_adds
     }
 
     /// The figures of the update that ended this round.

@@ -11,6 +11,7 @@ use crate::control::{RewardModel, Signals};
 use crate::data::Part;
 use crate::error::Result;
 use crate::network::{Graft, Network, Weights};
+use crate::random::{Key, Purpose};
 
 /// Where one episode stands. Accuracy and score are in points, on validation data.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -61,15 +62,20 @@ pub(super) fn test(task: Res<ActiveTask>, networks: Networks) -> Result<Vec<Eval
     Ok(task.trainer.evaluate(jobs, Part::Test)?.into_iter().flatten().collect())
 }
 
-pub(super) fn copy_networks(networks: Networks) -> Vec<Network<Weights>> {
+/// A copy has no weights that read a seed which is left out.
+pub(super) fn copy_networks(task: Res<ActiveTask>, networks: Networks) -> Vec<Network<Weights>> {
+    let catalog = &task.catalog;
     let copy = |Network { env, host, seeds }: Network<&Weights>| {
-        let seeds = seeds.into_iter().map(|Graft { key, role, alpha, weights }| Graft {
-            key,
-            role,
-            alpha,
-            weights: weights.clone(),
-        });
-        Network { env, host: host.clone(), seeds: seeds.collect() }
+        let held = |slot| seeds.iter().find(|seed| seed.key.slot == slot).map(|seed| seed.key.blueprint);
+        let copy = |&Graft { key, role, alpha, weights }: &Graft<&Weights>| {
+            let (kept, mut weights) = (catalog.linked(key, held), weights.clone());
+            if kept != key {
+                let unused = Weights::new(catalog.seed(kept), Key::default().stream(Purpose::HostWeights));
+                weights.relink(catalog.seed(key), catalog.seed(kept), &unused);
+            }
+            Graft { key: kept, role, alpha, weights }
+        };
+        Network { env, host: host.clone(), seeds: seeds.iter().map(copy).collect() }
     };
     networks.blended().into_iter().map(copy).collect()
 }

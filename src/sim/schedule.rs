@@ -6,7 +6,7 @@ use bevy_ecs::prelude::*;
 use bevy_ecs::schedule::{LogLevel, ScheduleBuildSettings, SingleThreadedExecutor};
 
 use super::resources::Clock;
-use super::{act, advance, decide, govern, learn, observe, record, reward, spawn, train, validate};
+use super::{act, advance, decide, govern, learn, links, observe, record, reward, spawn, train, validate};
 use crate::error::{Error, Result};
 
 /// The parts of an epoch, in the order that they run.
@@ -63,12 +63,13 @@ impl Half {
 pub(super) fn epoch() -> [Schedule; 2] {
     let (mut observing, mut acting) = (in_order(Half::Observing), in_order(Half::Acting));
     observing.add_systems((
-        (spawn::spawn_round, decide::begin_round).chain().in_set(Spawn),
+        (spawn::spawn_round, links::relink, decide::begin_round).chain().in_set(Spawn),
         (train::train_networks.pipe(note_fault), train::tick_ages).chain().in_set(Train),
         validate::validate_networks.pipe(note_fault).in_set(Validate),
         (
             govern::diagnose.pipe(note_fault),
             govern::roll_back,
+            links::relink,
             govern::revalidate.pipe(note_fault),
             govern::take_snapshots,
         )
@@ -80,7 +81,13 @@ pub(super) fn epoch() -> [Schedule; 2] {
     acting.add_systems((
         decide::decide.pipe(note_fault).in_set(Decide),
         act::apply_actions.in_set(Act),
-        (advance::auto_advance, advance::step_ramps, advance::remove_faded, advance::cool_down)
+        (
+            advance::auto_advance,
+            advance::step_ramps,
+            advance::remove_faded,
+            links::relink,
+            advance::cool_down,
+        )
             .chain()
             .in_set(Advance),
         (record::fill_rollout, record::emit_events).chain().in_set(Record),

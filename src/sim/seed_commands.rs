@@ -46,7 +46,8 @@ impl SeedCommands<'_, '_> {
         let NewSeed { env, key, count, stage, alpha, first_ramp, accuracy } = new_seed;
         let (place, span) = (Place { env, slot: key.slot }, Span { epochs: 0, accuracy });
         let weights = self.fresh_weights(env, key, count);
-        let seed_blend = SeedBlend { blend: key.blend, parameters: weights.values.len() };
+        let seed_blend =
+            SeedBlend { blend: key.blend, sources: key.sources, parameters: weights.values.len() };
         self.commands.entity(slot).insert(Germinations(count + 1));
         self.commands.spawn((
             (SeedOf(slot), place, BlueprintId(key.blueprint), stage, seed_blend, alpha, first_ramp),
@@ -115,10 +116,23 @@ impl SeedCommands<'_, '_> {
         }
         let fresh =
             self.fresh_weights(seed.form.place.env, SeedKey { blend, ..seed.form.key() }, germinations.0 - 1);
-        let seed_blend = SeedBlend { blend, parameters: fresh.values.len() };
+        let seed_blend = SeedBlend { blend, parameters: fresh.values.len(), ..*seed.form.seed_blend };
         self.commands.entity(seed.entity).insert(seed_blend).queue(move |mut seed: EntityWorldMut| {
             seed.get_mut::<Weights>().into_iter().for_each(|mut weights| weights.refit(&fresh));
             seed.get_mut::<Snapshot>().into_iter().for_each(|mut snapshot| snapshot.0.refit(&fresh));
+        });
+    }
+
+    /// Makes a widening seed read the sources of `key`. Weights come and go with those.
+    pub fn relink(&mut self, seed: &SeedItem, key: SeedKey, germinations: &Germinations) {
+        let (catalog, from) = (self.task.catalog.clone(), seed.form.key());
+        let fresh = self.fresh_weights(seed.form.place.env, key, germinations.0 - 1);
+        let seed_blend = SeedBlend { blend: key.blend, sources: key.sources, parameters: fresh.values.len() };
+        self.commands.entity(seed.entity).insert(seed_blend).queue(move |mut seed: EntityWorldMut| {
+            let relink =
+                |weights: &mut Weights| weights.relink(catalog.seed(from), catalog.seed(key), &fresh);
+            seed.get_mut::<Weights>().into_iter().for_each(|mut weights| relink(&mut weights));
+            seed.get_mut::<Snapshot>().into_iter().for_each(|mut snapshot| relink(&mut snapshot.0));
         });
     }
 

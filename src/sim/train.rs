@@ -6,18 +6,23 @@ use rand::RngExt;
 use super::components::{
     CounterfactualAge, Environment, Form, GradientHealthPrev, InStage, Place, SinceGermination, TrainLoss,
 };
+use super::events::Journal;
 use super::networks::assemble;
 use super::resources::{ActiveTask, Clock, Feed, Settings};
 use super::transcript::Transcript;
 use crate::backend::{Epoch, StepRule};
 use crate::error::Result;
 use crate::lifecycle::GradientHealth;
-use crate::network::{SeedKey, Weights};
+use crate::network::{Graph, SeedKey, TensorSpec, Weights, is_link};
 use crate::random::Purpose;
+
+/// A training step costs a forward pass, and two of its size backward.
+const PASSES_IN_A_STEP: f64 = 3.0;
 
 pub(super) fn train_networks(
     (scene, clock, task): (Res<Settings>, Res<Clock>, Res<ActiveTask>),
     mut feed: ResMut<Feed>,
+    mut journal: ResMut<Journal>,
     mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Weights)>,
     mut seeds: Query<(Form, &mut Weights), Without<Environment>>,
@@ -32,6 +37,8 @@ pub(super) fn train_networks(
         networks.iter().map(|network| network.seeds.iter().map(|seed| seed.key).collect()).collect();
     let rule = StepRule::new(&scene.training, scene.training.rate(clock.epoch, scene.epochs));
     let picks = feed.0.next_epoch();
+    let forward = networks.iter().map(|network| task.catalog.total(network, Graph::multiply_adds) as f64);
+    journal.training_multiply_adds += PASSES_IN_A_STEP * picks.len() as f64 * forward.sum::<f64>();
     let noise = clock.key(0).stream(Purpose::Dropout { epoch: clock.epoch }).random();
     let reports =
         transcript.recall_or(|| task.trainer.train(networks, &Epoch { picks: &picks, rule, noise }))?;
@@ -45,8 +52,13 @@ pub(super) fn train_networks(
         let trained = keys[place.env].iter().zip(&report.seed_norms).find(|(key, _)| key.slot == place.slot);
         previous.0 = health.health;
         *health = trained.map_or_else(GradientHealth::default, |(&key, norms)| {
+            // A link has nothing to learn from until its source is blended, which is no fault of this seed.
+            let is_awake = |&(tensor, &norm): &(&TensorSpec, &f32)| norm != 0.0 || !is_link(&tensor.name);
+            let graph = catalog.seed(key);
+            let norms: Vec<f32> =
+                graph.tensors.iter().zip(norms).filter(is_awake).map(|(_, &norm)| norm).collect();
             GradientHealth::measure(
-                (norms, catalog.seed(key).parameters()),
+                (&norms, graph.parameters()),
                 (&report.host_norms, catalog.host.parameters()),
             )
         });

@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::comparison::{Comparison, FILE, Grown, Played, Row};
+use super::arena::Arena;
+use super::comparison::{Beforehand, Comparison, FILE, Played, training_cost};
 use super::episode::Contestant;
 use super::ledger::Ledger;
+use super::plans::{random_plans, uniform_plans};
 use super::{PolicySource, Reporter, progress};
 use crate::error::Result;
-use crate::network::SeedKey;
+use crate::notes;
 use crate::run::{Folder, REPORT, check_report, refuse_other_data, refuse_other_scene, write_json};
-use crate::scene::{Blueprint, ControllerKind, EventLevel, Planting, Scene};
+use crate::scene::{ControllerKind, EventLevel, Scene};
 use crate::task::Options;
-use crate::task::Task;
 
 /// A control that can be left out to save time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -20,6 +21,8 @@ pub(crate) enum Control {
     Heuristic,
     Schedule,
     Scratch,
+    Widened,
+    Search,
 }
 
 /// What to compare, and on how many episodes.
@@ -27,72 +30,29 @@ pub(crate) struct Contest<'a> {
     pub policies: &'a [PolicySource],
     pub episodes: usize,
     pub skip: &'a [Control],
+    /// The plans that `search` tries.
+    pub plans: usize,
 }
 
-struct Arena<'a> {
-    scene: Scene,
-    task: Task,
-    episodes: usize,
-    ledger: Ledger<Row>,
-    /// Hears of each episode that ends: whether it was played now, and how many there are in all.
-    progress: &'a (dyn Fn(bool, usize) + Sync),
-    total: usize,
-}
-
-impl Arena<'_> {
-    fn play(&self, contestant: &Contestant) -> Result<Vec<Row>> {
-        self.play_as(&contestant.identity()?, contestant, &[])
-    }
-
-    /// Each episode's host starts with the seeds of its row in `inherited`, if there is one.
-    fn play_as(&self, identity: &str, contestant: &Contestant, inherited: &[Row]) -> Result<Vec<Row>> {
-        let play = |episode: usize| {
-            let inherited = inherited.get(episode - 1);
-            let mut simulation = contestant.episode(&self.scene, &self.task, episode)?;
-            let menu = &self.task.catalog.menu;
-            let key = |seed: &Grown| {
-                Some(SeedKey { slot: seed.slot, blueprint: menu.find(&seed.blueprint)?, blend: seed.blend })
-            };
-            simulation.inherit(inherited.iter().flat_map(|row| &row.seeds).filter_map(key).collect());
-            let (outcome, test) = (simulation.run_round()?[0], simulation.test()?[0]);
-            let seeds = simulation.networks()?.into_iter().flat_map(|network| network.seeds).map(|seed| {
-                let SeedKey { slot, blueprint, blend } = seed.key;
-                Grown { slot, blueprint: menu.name(blueprint).to_owned(), blend, alpha: seed.alpha }
-            });
-
-            // Inherited seeds are fossils, which would pay less than the network that they copy did.
-            let rent = inherited
-                .map_or(outcome.accuracy - outcome.score, |row| (row.test_accuracy - row.score) as f32);
-            Ok(Row {
-                episode,
-                score: f64::from(test.accuracy() - rent),
-                test_accuracy: f64::from(test.accuracy()),
-                test_loss: Some(test.loss()).filter(|loss| loss.is_finite()),
-                val_score: f64::from(outcome.accuracy - rent),
-                added_parameters: outcome.added_parameters,
-                seeds: seeds.collect(),
-            })
-        };
-        self.ledger.play(identity, self.episodes, play, |is_new| (self.progress)(is_new, self.total))
-    }
-
-    /// Of "one blueprint in every slot", the best on validation data.
-    fn best_schedule(&self) -> Result<Option<(Blueprint, Vec<Row>)>> {
-        let play = |blueprint| {
-            let plantings = self.scene.slot_names().into_iter().map(|slot| Planting::new(slot, blueprint));
-            Ok((blueprint, self.play(&Contestant::Rule(ControllerKind::Schedule(plantings.collect())))?))
-        };
-        let played = self.task.catalog.menu.offered.iter().copied().map(play).collect::<Result<Vec<_>>>()?;
-        let total = |rows: &[Row]| rows.iter().map(|row| row.val_score).sum::<f64>();
-        Ok(played.into_iter().max_by(|a, b| total(&a.1).total_cmp(&total(&b.1))))
-    }
+/// What `scratch` and `widened` need first: the network that `grower` grew, and all that led to that.
+fn after(grower: &Played) -> Option<Beforehand> {
+    let episode = training_cost(&grower.rows).map(|all| all / grower.rows.len() as f64);
+    let earlier = grower.beforehand.as_ref().map_or(Some(0.0), |earlier| earlier.multiply_adds);
+    let multiply_adds = episode.zip(earlier).map(|(episode, earlier)| episode + earlier);
+    Some(Beforehand { what: format!("all that {} cost", grower.name), multiply_adds })
 }
 
 /// The comparison that `out` holds, if it is of this scene. Anything else that would be replaced is refused.
 fn earlier_comparison(scene: &Scene, out: &Path) -> Result<Option<Comparison>> {
     check_report(out)?;
     let earlier = out.join(FILE).exists().then(|| Comparison::read(out)).transpose()?;
-    earlier.iter().try_for_each(|earlier| refuse_other_scene(out, &earlier.scene, scene)).map(|()| earlier)
+    let is_same = |earlier: &Comparison| {
+        // An older run's scene gains this field when it resumes, and no episode depends on it.
+        let mut then = earlier.scene.clone();
+        then.ppo.prior = scene.ppo.prior;
+        refuse_other_scene(out, &then, scene)
+    };
+    earlier.iter().try_for_each(is_same).map(|()| earlier)
 }
 
 /// Plays every controller and writes `compare.json` into `out`, once `show` has seen it. Returns the
@@ -107,8 +67,7 @@ pub(crate) fn compare(
     report: Reporter,
 ) -> Result<PathBuf> {
     earlier_comparison(scene, out)?;
-    let learned =
-        contest.policies.iter().map(|source| Ok((source.0.display().to_string(), source.load(scene)?)));
+    let learned = contest.policies.iter().map(|source| Ok((source, source.load(scene)?)));
     let learned = learned.collect::<Result<Vec<_>>>()?;
     let task = options.task(scene)?;
     let (folder, data_hash) = (Folder::lock(out)?, task.data.hash());
@@ -127,35 +86,56 @@ pub(crate) fn compare(
     rules.extend(
         matches!(scene.controller, ControllerKind::Schedule(_)).then(|| ("scene", scene.controller.clone())),
     );
-    let schedules = if wanted(Control::Schedule) { task.catalog.menu.offered.len() } else { 0 };
-    let total = contest.episodes
-        * (rules.len() + schedules + learned.len() * (1 + usize::from(wanted(Control::Scratch))));
-    let mut arena = Arena { scene: scene.clone(), task, episodes: contest.episodes, ledger, progress, total };
+    let schedules = if wanted(Control::Schedule) { uniform_plans(&task.catalog).len() } else { 0 };
+    let plans = random_plans(scene, &task.catalog, if wanted(Control::Search) { contest.plans } else { 0 });
+    let growers = learned.len().max(usize::from(rules.iter().any(|(name, _)| *name == "scene")));
+    let widens = wanted(Control::Widened) && scene.host.scaled(1.0).is_some();
+    if wanted(Control::Widened) && !widens && growers > 0 {
+        notes::inform("widened is left out, since an imported host cannot be scaled".to_owned());
+    }
+    let of_policies = learned.len() * (1 + usize::from(wanted(Control::Scratch)));
+    let others = growers * usize::from(widens) + usize::from(!plans.is_empty());
+    let total = contest.episodes * (rules.len() + schedules + of_policies + others) + plans.len();
+    let progress = &|is_new| progress(is_new, total);
+    let mut arena = Arena { scene: scene.clone(), task, episodes: contest.episodes, ledger, progress };
     arena.scene.telemetry.events = EventLevel::Anomalies;
 
     let mut played = Vec::new();
+    // The identities of those whose size `widened` matches, and their places in `played`.
+    let mut growers = Vec::new();
     for (name, kind) in rules {
-        played.push(Played { name, detail: None, rows: arena.play(&Contestant::Rule(kind))? });
+        let contestant = Contestant::Rule(kind);
+        if name == "scene" && learned.is_empty() {
+            growers.push((contestant.identity()?, played.len()));
+        }
+        played.push(Played { name, detail: None, rows: arena.play(&contestant)?, beforehand: None });
     }
-    if wanted(Control::Schedule)
-        && let Some((blueprint, rows)) = arena.best_schedule()?
-    {
-        played.push(Played { name: "schedule", detail: Some(scene.menu().name(blueprint).to_owned()), rows });
+    if wanted(Control::Schedule) {
+        played.extend(arena.best_schedule()?);
     }
-    for (path, contestant) in learned {
+    for (source, contestant) in learned {
+        let (identity, detail) = (contestant.identity()?, Some(source.0.display().to_string()));
         let rows = arena.play(&contestant)?;
-        let scratch = wanted(Control::Scratch)
-            .then(|| {
-                arena.play_as(
-                    &format!("scratch of {}", contestant.identity()?),
-                    &Contestant::Rule(ControllerKind::Static),
-                    &rows,
-                )
-            })
-            .transpose()?;
-        played.push(Played { name: "learned", detail: Some(path.clone()), rows });
-        played.extend(scratch.map(|rows| Played { name: "scratch", detail: Some(path), rows }));
+        let grower =
+            Played { name: "learned", detail: detail.clone(), rows, beforehand: Some(source.training()) };
+        let scratch =
+            wanted(Control::Scratch).then(|| arena.play_scratch(&identity, &grower.rows)).transpose()?;
+        let scratch =
+            scratch.map(|rows| Played { name: "scratch", detail, rows, beforehand: after(&grower) });
+        growers.push((identity, played.len()));
+        played.extend([grower].into_iter().chain(scratch));
     }
+    for (identity, index) in growers.into_iter().filter(|_| widens) {
+        let grower = &played[index];
+        let rows = arena.play_widened(&identity, &grower.rows, options)?;
+        played.push(Played {
+            name: "widened",
+            detail: grower.detail.clone(),
+            rows,
+            beforehand: after(grower),
+        });
+    }
+    played.extend(arena.search(&plans)?);
 
     let comparison = Comparison::new(scene, &arena.task, &played);
     show(&comparison);

@@ -1,11 +1,11 @@
-//! What a comparison found: `compare.json`, and its tables.
+//! What a comparison found: `compare.json`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Interval, Table};
+use super::Interval;
 use crate::data::Part;
 use crate::error::Result;
 use crate::lifecycle::Blend;
@@ -16,7 +16,9 @@ use crate::task::Task;
 pub(crate) const FILE: &str = "compare.json";
 const FORMAT: u32 = 1;
 /// What every controller is measured against, where it was played.
-const CONTROLS: [&str; 5] = ["static", "random", "heuristic", "schedule", "scene"];
+const CONTROLS: [&str; 6] = ["static", "random", "heuristic", "schedule", "scene", "search"];
+/// The controls that follow one controller, whose detail they share.
+const FOLLOWERS: [&str; 2] = ["scratch", "widened"];
 
 /// A seed that an episode ended with in its network.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -38,6 +40,31 @@ pub(crate) struct Row {
     pub val_score: f64,
     pub added_parameters: usize,
     pub seeds: Vec<Grown>,
+    /// `None` in a file from before costs were counted.
+    #[serde(flatten)]
+    pub cost: Option<Cost<usize, f64>>,
+}
+
+/// The size of the network that an episode ended with, and the work of training it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Cost<Count, Work> {
+    pub parameters: Count,
+    /// In its forward pass on one example.
+    pub multiply_adds: Count,
+    pub training_multiply_adds: Work,
+}
+
+/// The sum of the training multiply-adds of `rows`.
+pub(super) fn training_cost(rows: &[Row]) -> Option<f64> {
+    rows.iter().map(|row| Some(row.cost?.training_multiply_adds)).sum()
+}
+
+/// Training that had to be done before a controller could play at all.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Beforehand {
+    pub what: String,
+    /// `None` if nothing tells.
+    pub multiply_adds: Option<f64>,
 }
 
 /// One controller's episodes, named as its [`Entry`] will be.
@@ -45,23 +72,28 @@ pub(super) struct Played {
     pub name: &'static str,
     pub detail: Option<String>,
     pub rows: Vec<Row>,
+    pub beforehand: Option<Beforehand>,
 }
 
 /// One controller's results.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
-    name: String,
-    /// The policy's path for `learned` and `scratch`; the blueprint for `schedule`.
+    pub(super) name: String,
+    /// The policy's path for `learned` and those that follow it; the blueprint for `schedule`; `search`'s plan.
     detail: Option<String>,
     pub score: Interval,
     pub test_accuracy: Interval,
     pub added_parameters: Interval,
-    score_over_static: Interval,
+    pub(super) score_over_static: Interval,
     /// `None` if any episode's loss is not finite.
     test_loss: Option<Interval>,
-    test_loss_over_static: Option<Interval>,
-    /// Paired differences from each control, and for `learned` from its `scratch`.
-    score_over: BTreeMap<String, Interval>,
+    pub(super) test_loss_over_static: Option<Interval>,
+    /// Paired differences from each control, and from those that follow it.
+    pub(super) score_over: BTreeMap<String, Interval>,
+    #[serde(flatten)]
+    pub(super) cost: Option<Cost<Interval, Interval>>,
+    #[serde(default)]
+    pub(super) spent_beforehand: Option<Beforehand>,
     pub episodes: Vec<Row>,
 }
 
@@ -73,14 +105,17 @@ pub(crate) struct Comparison {
     #[serde(deserialize_with = "Scene::stored")]
     pub(crate) scene: Scene,
     pub(crate) data_hash: String,
-    test_examples: usize,
+    pub(super) test_examples: usize,
     pub(crate) host_parameters: usize,
     pub(crate) controllers: Vec<Entry>,
+    /// What it all comes to, in sentences.
+    #[serde(default)]
+    pub(super) verdict: Vec<String>,
 }
 
 impl Entry {
     /// `all` starts with `static`.
-    fn new(Played { name, detail, rows }: &Played, all: &[Played]) -> Self {
+    fn new(Played { name, detail, rows, beforehand }: &Played, all: &[Played]) -> Self {
         let interval =
             |figure: fn(&Row) -> f64| Interval::bootstrap(&rows.iter().map(figure).collect::<Vec<_>>());
         let over = |others: &[Row]| {
@@ -92,9 +127,22 @@ impl Entry {
         };
         let rivals = all.iter().filter(|other| {
             other.name != *name
-                && (CONTROLS.contains(&other.name) || (other.name == "scratch" && other.detail == *detail))
+                && (CONTROLS.contains(&other.name)
+                    || (FOLLOWERS.contains(&other.name) && other.detail == *detail))
+        });
+        let cost = rows.iter().map(|row| row.cost).collect::<Option<Vec<_>>>().map(|costs| {
+            let interval = |figure: fn(&Cost<usize, f64>) -> f64| {
+                Interval::bootstrap(&costs.iter().map(figure).collect::<Vec<_>>())
+            };
+            Cost {
+                parameters: interval(|cost| cost.parameters as f64),
+                multiply_adds: interval(|cost| cost.multiply_adds as f64),
+                training_multiply_adds: interval(|cost| cost.training_multiply_adds),
+            }
         });
         Self {
+            cost,
+            spent_beforehand: beforehand.clone(),
             name: (*name).to_owned(),
             detail: detail.clone(),
             score: interval(|row| row.score),
@@ -111,20 +159,11 @@ impl Entry {
     pub fn label(&self) -> String {
         self.detail.as_ref().map_or_else(|| self.name.clone(), |detail| format!("{} ({detail})", self.name))
     }
-
-    fn verdict_on_scratch(&self) -> Option<String> {
-        let lead = self.score_over.get("scratch")?;
-        let verdict = match (lead.low > 0.0, lead.high < 0.0) {
-            (true, _) => "growing beats training the same architecture from scratch",
-            (_, true) => "training the same architecture from scratch wins",
-            _ => "growing and training the same architecture from scratch cannot be told apart",
-        };
-        Some(format!("For {}, {verdict}.", self.label()))
-    }
 }
 
 impl Comparison {
     pub(super) fn new(scene: &Scene, task: &Task, played: &[Played]) -> Self {
+        let controllers: Vec<Entry> = played.iter().map(|own| Entry::new(own, played)).collect();
         Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -132,71 +171,12 @@ impl Comparison {
             data_hash: task.data.hash(),
             test_examples: task.data.part(Part::Test).len(),
             host_parameters: task.catalog.host.parameters(),
-            controllers: played.iter().map(|own| Entry::new(own, played)).collect(),
+            verdict: super::verdict::sentences(&controllers),
+            controllers,
         }
     }
 
     pub(crate) fn read(folder: &Path) -> Result<Self> {
         read_json(&folder.join(FILE), FORMAT)
-    }
-
-    /// Every controller's figures, and then each learned policy's lead over its rivals.
-    pub fn tables(&self) -> Vec<Table> {
-        let row = |entry: &Entry| {
-            let Entry { score, test_accuracy, added_parameters, score_over_static, .. } = entry;
-            vec![
-                entry.label(),
-                format!("{score}"),
-                format!("{test_accuracy}"),
-                format!("{added_parameters:.0}"),
-                format!("{score_over_static:+}"),
-                entry.test_loss_over_static.map_or("not finite".to_owned(), |loss| format!("{loss:+.3}")),
-            ]
-        };
-        let episodes = self.controllers.first().map_or(0, |entry| entry.episodes.len());
-        let mut tables = vec![Table {
-            header: [
-                "Controller",
-                "Score",
-                "Test accuracy (%)",
-                "Added parameters",
-                "Score over static",
-                "Test loss over static",
-            ]
-            .map(String::from)
-            .into(),
-            rows: self.controllers.iter().map(row).collect(),
-            notes: vec![
-                format!(
-                    "Means over the same {episodes} unseen episodes, on {} test examples.",
-                    self.test_examples
-                ),
-                "Intervals are 95% bootstrap over episodes, paired for differences.".to_owned(),
-                format!(
-                    "Score is accuracy less rent ({}) on added parameters; the host has {}.",
-                    self.scene.reward.rent, self.host_parameters
-                ),
-            ],
-        }];
-        let learned: Vec<&Entry> = self.controllers.iter().filter(|entry| entry.name == "learned").collect();
-        if let Some(first) = learned.first() {
-            let rivals: Vec<&str> = CONTROLS
-                .into_iter()
-                .chain(["scratch"])
-                .filter(|name| first.score_over.contains_key(*name))
-                .collect();
-            let leads = |entry: &&Entry| {
-                let lead = |rival: &&str| {
-                    entry.score_over.get(*rival).map(|lead| format!("{lead:+}")).unwrap_or_default()
-                };
-                [entry.label()].into_iter().chain(rivals.iter().map(lead)).collect()
-            };
-            tables.push(Table {
-                header: ["Score over"].iter().chain(&rivals).map(|name| (*name).to_owned()).collect(),
-                rows: learned.iter().map(leads).collect(),
-                notes: learned.iter().filter_map(|entry| entry.verdict_on_scratch()).collect(),
-            });
-        }
-        tables
     }
 }

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::comparison::Beforehand;
 use crate::backend::Cohorts;
-use crate::control::{Controller, Learned, controller_for, load_policy, policy_file};
+use crate::control::{Controller, Learned, POLICY, controller_for, load_policy, policy_file};
 use crate::error::{Result, refuse};
 use crate::ppo::Policy;
-use crate::run::SCENE;
+use crate::run::{SCENE, Summary};
 use crate::scene::{ControllerKind, Scene};
 use crate::sim::Simulation;
 use crate::task::Task;
@@ -23,6 +24,18 @@ impl PolicySource {
             refuse!("--policy: there is no {} beside the policy; give --scene", path.display());
         }
         Scene::load(path)
+    }
+
+    /// What the policy's own training cost, by the summary of the run that holds it.
+    pub(super) fn training(&self) -> Beforehand {
+        let file = policy_file(&self.0).ok().filter(|file| file.ends_with(POLICY));
+        let summary = file.and_then(|file| Summary::read(file.parent()?).ok());
+        let episodes = |summary: &Summary| Some(summary.env_steps / self.scene().ok()?.epochs.max(1));
+        let episodes = summary.as_ref().and_then(episodes).map(|count| format!(", {count} episodes"));
+        Beforehand {
+            what: format!("the policy's training{}", episodes.unwrap_or_default()),
+            multiply_adds: summary.and_then(|summary| summary.training_multiply_adds),
+        }
     }
 
     pub(super) fn load(&self, scene: &Scene) -> Result<Contestant> {
@@ -64,7 +77,7 @@ impl Contestant {
         let controller: Box<dyn Controller> = match self {
             Self::Learned(policy) => Box::new(Learned::new(Arc::clone(policy))),
             Self::Rule(kind) => {
-                scene.controller = kind.clone();
+                scene = scene.played_by(kind.clone());
                 controller_for(&scene)?
             }
         };

@@ -141,7 +141,7 @@ impl Growth<'_> {
     }
 }
 
-/// A line for everything worth telling in one epoch's events.
+/// A line for everything to be told in one epoch's events.
 fn story(events: &[Event], Catalog { slots, menu, .. }: &Catalog) -> Vec<String> {
     let accuracy = events.iter().find_map(|event| {
         if let Kind::Epoch { val_accuracy, .. } = event.kind { Some(val_accuracy) } else { None }
@@ -149,9 +149,11 @@ fn story(events: &[Event], Catalog { slots, menu, .. }: &Catalog) -> Vec<String>
     let seed_in = |wanted: usize| {
         let found = events.iter().find_map(|event| match event.kind {
             Kind::Seed { slot, blueprint, stage, contribution, .. } if slot == wanted => {
-                let worth =
-                    contribution.map_or(String::new(), |points| format!(", worth {points:+.1} points"));
-                Some(format!("{} in {} ({stage:?}{worth})", menu.name(blueprint), slots[slot]))
+                // This is how far the host leans on it, and not what it has gained the network.
+                let reliance = contribution.map_or(String::new(), |points| {
+                    format!("; switching it off now would cost {points:.1} points")
+                });
+                Some(format!("{} in {} ({stage:?}{reliance})", menu.name(blueprint), slots[slot]))
             }
             _ => None,
         });

@@ -1,11 +1,14 @@
 //! What is done with runs: comparing controllers, growing a network, recordings and sweeps.
 
+mod arena;
 mod bookmark;
 mod compare;
 mod comparison;
 mod episode;
+mod findings;
 mod grow;
 mod ledger;
+mod plans;
 mod pretrain;
 mod progress;
 mod record;
@@ -13,6 +16,8 @@ mod slurm;
 mod statistics;
 mod sweep;
 mod table;
+mod verdict;
+mod widened;
 
 pub(crate) use compare::{Contest, Control, compare};
 pub(crate) use comparison::{Comparison, FILE as COMPARISON};

@@ -68,7 +68,7 @@ impl Library {
         {
             return Err(Error::in_file(
                 file,
-                "this was recorded with other Custom blueprints than the scene has",
+                "this was recorded with other Custom blueprints, or others that widen, than the scene has",
             ));
         }
         if let Some((file, _)) = self.0.iter().find(|(_, other)| pay(&other.scene) != pay(scene)) {

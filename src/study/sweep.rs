@@ -43,7 +43,7 @@ pub(crate) struct Sweep {
     pub(crate) runs: Vec<Point>,
     #[serde(skip)]
     pub(crate) out: PathBuf,
-    /// The scene of a run that began with an older reader, which the others must then use too.
+    /// The scene of a run that began with an older reader or older defaults, which the others must then use too.
     #[serde(skip)]
     older: Option<Scene>,
 }
@@ -117,7 +117,7 @@ impl Sweep {
         sweep.check_data(&options).map(|()| sweep)
     }
 
-    /// Refuses folders that hold something else, and takes on an older reader that a run began with.
+    /// Refuses folders that hold something else, and takes on the older ways that a run began with.
     fn check_folders(&mut self) -> Result<()> {
         if self.out.join(SCENE).exists() && Summary::exists_in(&self.out) {
             refuse!("{} holds a single run; choose another --out", self.out.display());
@@ -130,10 +130,9 @@ impl Sweep {
             let (folder, scene) = (self.out.join(&run.folder), self.runnable_scene_of(run)?);
             check_report(&folder)?;
             Folder::check(&folder, &scene, run::Command::Train)?;
-            if let Some(stored) =
-                stored_scene(&folder)?.filter(|stored| stored.data.reader < scene.data.reader)
+            if let Some(stored) = stored_scene(&folder)?.filter(|stored| scene.with_ways_of(stored) != scene)
             {
-                self.scene.keep_reader_of(&stored);
+                self.scene.keep_ways_of(&stored);
                 self.older = Some(stored);
             }
         }
@@ -185,7 +184,7 @@ impl Sweep {
             &self.keys.iter().zip(&run.values).map(|(key, value)| (&key[..], &value[..])).collect::<Vec<_>>(),
         )?;
         scene.seed = run.seed;
-        self.older.iter().for_each(|older| scene.keep_reader_of(older));
+        self.older.iter().for_each(|older| scene.keep_ways_of(older));
         Ok(scene)
     }
 

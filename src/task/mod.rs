@@ -58,13 +58,24 @@ impl Prices {
 
 impl Task {
     pub fn new(scene: &Scene, catalog: Catalog, data: Dataset, devices: Devices, stop: Stop) -> Result<Self> {
+        Self::sharing(scene, catalog, Arc::new(data), devices, stop)
+    }
+
+    /// The task of another `scene` on the same data.
+    pub fn with_catalog(&self, scene: &Scene, catalog: Catalog) -> Result<Self> {
+        Self::sharing(scene, catalog, self.data.clone(), self.trainer.devices.clone(), self.stop.clone())
+    }
+
+    fn sharing(
+        scene: &Scene,
+        catalog: Catalog,
+        data: Arc<Dataset>,
+        devices: Devices,
+        stop: Stop,
+    ) -> Result<Self> {
         let prices = Prices::new(scene.reward.rent, catalog.host.parameters(), data.classes.len());
-        let workload = Workload {
-            catalog: Arc::new(catalog),
-            data: Arc::new(data),
-            batch_size: scene.training.batch_size,
-            stop,
-        };
+        let workload =
+            Workload { catalog: Arc::new(catalog), data, batch_size: scene.training.batch_size, stop };
         let trainer = Trainer::new(scene, workload.clone(), devices)?;
         let Workload { catalog, data, stop, .. } = workload;
         Ok(Self { catalog, data, prices, trainer, stop })

@@ -17,6 +17,7 @@ mod resume;
 mod stops;
 mod studies;
 mod sweeps;
+mod widening;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -129,6 +129,12 @@ fn a_half_finished_run_resumes_with_its_command_and_makes_the_released_update() 
     });
     assert_alike(&then, &now, "", |_, size| 0.01 * size + 1e-4, "half/metrics.jsonl");
 
+    // It goes on without a prior for good, and a new run of the same command has one.
+    let scene = || fs::read_to_string(pins.ours("half/scene.ron")).unwrap();
+    succeed(&mut pins.command("half"));
+    assert!(scene().contains("prior: 0.0"), "{}", scene());
+    fails(pins.command("half").arg("--set=ppo.prior=3"), 2, &["ppo.prior"]);
+
     let update = json(pins.folder.path().join("update.json"));
     let change = policy().into_iter().zip(before).map(|(after, before)| after - before);
     let released = update["change"].as_array().unwrap().iter().map(|value| value.as_f64().unwrap());
@@ -136,6 +142,9 @@ fn a_half_finished_run_resumes_with_its_command_and_makes_the_released_update() 
     let (error, size) =
         pairs.fold((0.0, 0.0), |sums, (now, then)| (sums.0 + (now - then).powi(2), sums.1 + then * then));
     assert!(error.sqrt() < 0.01 * size.sqrt(), "the update is off by {error} of {size}. {HOW_TO_UPDATE}");
+    fs::remove_dir_all(pins.ours("half")).unwrap();
+    succeed(&mut pins.command("half"));
+    assert!(scene().contains("prior: 3.0"), "{}", scene());
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn compare_pairs_every_controller_on_independent_episodes() {
         json(dir.path().join("compared/compare.json"))["controllers"].as_array().unwrap().clone();
     assert_eq!(
         controllers.iter().map(|entry| entry["name"].as_str().unwrap()).collect::<Vec<_>>(),
-        ["static", "random", "heuristic", "schedule", "learned", "scratch"]
+        ["static", "random", "heuristic", "schedule", "learned", "scratch", "widened", "search"]
     );
     let column = |entry: &Value, key: &str| {
         entry["episodes"].as_array().unwrap().iter().map(|row| row[key].as_f64().unwrap()).collect::<Vec<_>>()
@@ -41,7 +41,8 @@ fn compare_pairs_every_controller_on_independent_episodes() {
 
     succeed(&mut small(&dir, &["compare", "--episodes=4", "--skip=schedule", "--threads=1", "--out=alone"]));
     let alone = json(dir.path().join("alone/compare.json"))["controllers"].as_array().unwrap().clone();
-    assert!(alone.len() == 3 && alone.iter().zip(&controllers).all(|(a, b)| a["episodes"] == b["episodes"]));
+    let same = [0, 1, 2, 7].map(|index| &controllers[index]);
+    assert!(alone.len() == 4 && alone.iter().zip(same).all(|(a, b)| a["episodes"] == b["episodes"]));
 
     let one_slot = r#"--set=slots=[(name: "a", block: 0)]"#;
     fails(&mut esper(&dir, &["compare", "--policy=run", one_slot]), 2, &["for 3 slots", "has 1"]);

@@ -4,10 +4,10 @@ use std::mem::take;
 
 use fearless_simd::prelude::*;
 
-use super::module::{Module, Saved, Tape, is_depthwise};
+use super::module::{Module, Saved, Tape, is_depthwise, leads_outside};
 use super::vector::{self, Activations};
 use super::{batch_norm, conv, group_norm, pointwise, tokens, windows};
-use crate::network::{Layer, Node, Step, Window};
+use crate::network::{Layer, Node, Step, ValueId, Window};
 
 /// Which gradients a backward pass must produce.
 #[derive(Debug, Clone, Copy)]
@@ -26,20 +26,20 @@ struct Trace<'a> {
 }
 
 impl<S: Simd> Module<'_, S> {
-    /// Takes the output's gradient to the input's, if that is wanted, and writes the parameters' into
-    /// `gradient`. `at_slot` takes a slot's features and its output's gradient to its input's.
+    /// Takes the gradients of some values, the output among them, to the input's, if that is wanted, and writes
+    /// the parameters' into `gradient`. `outside` takes that of a junction or a port to those of its inputs.
     pub fn backward(
         &self,
         input: &Activations,
         mut tape: Tape,
-        dy: Activations,
+        given: impl IntoIterator<Item = (ValueId, Activations)>,
         wanted: Wanted,
         gradient: &mut [f32],
-        at_slot: &mut dyn FnMut(usize, &Activations, Activations) -> Activations,
+        outside: &mut dyn FnMut(&Layer, [&Activations; 2], Activations) -> [Option<Activations>; 2],
     ) -> Option<Activations> {
         // By value, the sum of the gradients that its readers have sent.
-        let mut pending: Vec<Option<Activations>> =
-            self.graph.nodes.iter().map(|_| None).chain([Some(dy)]).collect();
+        let mut pending: Vec<Option<Activations>> = (0..=self.graph.output()).map(|_| None).collect();
+        given.into_iter().for_each(|(value, gradient)| pending[value] = Some(gradient));
         for step in self.graph.steps.iter().rev() {
             let node = &self.graph.nodes[step.node];
             let Some(dy) = pending[step.output].take() else { continue };
@@ -48,9 +48,12 @@ impl<S: Simd> Module<'_, S> {
             let owned = overwrites.then(|| take(&mut tape.0[node.inputs[0] - 1].0));
             let inputs =
                 [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| tape.value(input, value));
-            let needs = |index: usize| wanted.input || step.inputs_learn[index];
+            let needs = |index: usize| match self.graph.node(node.inputs[index]) {
+                Some(&Node { layer: Layer::Port { learns, .. }, .. }) => wanted.input && learns,
+                _ => wanted.input || step.inputs_learn[index],
+            };
             let gradients = match node.layer {
-                Layer::Slot { index } => [Some(at_slot(index, inputs[0], dy)), None],
+                ref layer if leads_outside(layer) => outside(layer, inputs, dy),
                 _ => {
                     let (trace, wanted) =
                         (Trace { inputs, owned, output, saved }, Wanted { input: needs(0), ..wanted });
@@ -180,7 +183,9 @@ impl<S: Simd> Module<'_, S> {
             (Layer::Attend { .. }, Saved::Attention(weights)) => {
                 tokens::attend_backward(cpu, x, &weights, &dy)
             }
-            (Layer::Slot { .. }, _) => dy,
+            (Layer::Slot { .. } | Layer::Merge { .. } | Layer::Port { .. }, _) => {
+                unreachable!("the caller takes these back")
+            }
             (
                 Layer::BatchNorm { .. }
                 | Layer::GroupNorm { .. }

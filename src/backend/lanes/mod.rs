@@ -9,6 +9,8 @@ mod batch_norm;
 mod batches;
 mod conv;
 mod cpu;
+mod fixed;
+mod grafts;
 mod group_norm;
 mod module;
 mod pointwise;
@@ -21,13 +23,15 @@ use fearless_simd::prelude::*;
 use self::backward::Wanted;
 use self::batches::{Batch, lay_out};
 pub(super) use self::cpu::Cpu;
+use self::fixed::Fixed;
+use self::grafts::Grafts;
 use self::module::{Mode, Module};
-use self::vector::{Activations, LANES};
-use super::counterfactual::{Stepwise, run_passes};
+use self::vector::LANES;
+use super::counterfactual::run_passes;
 use super::{Backend, Cohorts, Epoch, EvaluationJob, Pass, TrainingJob, Workload, dropout, working_bytes};
 use crate::data::{Part, Pick};
 use crate::error::Result;
-use crate::network::{Catalog, Graft, Graph, Network, Role, Step, Weights};
+use crate::network::{Catalog, Graft, Network, Role, Weights};
 
 /// Batches are laid out this many bytes at a time, and shared by all cohorts.
 pub(super) const WINDOW_BYTES: usize = 32 << 20;
@@ -81,7 +85,7 @@ impl<S: Simd> Backend for Kernels<S> {
             (0..self.workload.data.part(Part::Validation).len()).map(Pick::plain).collect();
         let (fixed, mut values) = (Fixed::new(self.cpu, &self.workload.catalog, &network), Vec::new());
         for batch in self.windows(Part::Validation, &picks, LANES).flatten() {
-            let mut keep = |_, logits: &Activations| {
+            let mut keep = |_, logits: &vector::Activations| {
                 values.extend(
                     (0..logits.examples).flat_map(|lane| logits.iter().map(move |lanes| lanes.0[lane])),
                 );
@@ -152,37 +156,16 @@ impl<S: Simd> Kernels<S> {
         let noise = |slot| dropout::key(epoch.noise, *env, slot, number);
         let host = Module::new(cpu, &catalog.host, values);
         let mode = Mode::Training { statistics, momentum: epoch.rule.norm_momentum, noise: noise(None) };
-        let mut waiting = seeds.iter_mut().zip(&mut gradients.seeds).peekable();
-        // The seeds that have run, each with its tape.
-        let mut ran = Vec::with_capacity(waiting.len());
-        let tape = host.forward(&batch.inputs, mode, &mut |slot, features| {
-            let (seed, gradient) = waiting.next_if(|(seed, _)| seed.key.slot == slot)?;
-            let Graft { key, role, alpha, weights: Weights { values, statistics, .. } } = seed;
-            let module = Module::new(cpu, catalog.seed(*key), values);
-            let mode = Mode::Training {
-                statistics,
-                momentum: epoch.rule.norm_momentum_for(*role),
-                noise: noise(Some(slot)),
-            };
-            let tape = module.forward(features, mode, &mut |_, _| None);
-            let blended =
-                (*role != Role::Isolated).then(|| pointwise::sum(cpu, features, *alpha, tape.output()));
-            ran.push((slot, *role, *alpha, module, tape, gradient));
-            blended
+        let mut grafts = Grafts::new(cpu, catalog, seeds, &mut gradients.seeds);
+        let tape = host.forward(&batch.inputs, mode, &mut |layer, inputs| {
+            let junction = layer.junction()?;
+            grafts.forward(junction, inputs, &epoch.rule, noise(Some(junction.slot)))
         });
         let mut dy = tape.output().reshaped(tape.output().shape);
         let loss = pointwise::cross_entropy(cpu, tape.output(), &batch.labels, Some(&mut dy)).loss();
-        let wanted = Wanted { input: false, parameters: true };
-        host.backward(&batch.inputs, tape, dy, wanted, &mut gradients.host, &mut |slot, features, dy| {
-            let Some((_, role, alpha, module, tape, gradient)) = ran.pop_if(|seed| seed.0 == slot) else {
-                return dy;
-            };
-            let wanted = Wanted { input: role != Role::Isolated, parameters: role != Role::Frozen };
-            let delta = pointwise::scaled(cpu, &dy, if wanted.input { alpha } else { 1.0 });
-            match module.backward(features, tape, delta, wanted, gradient, &mut |_, _, dy| dy) {
-                Some(dx) => pointwise::scale_and_add(cpu, dx, 1.0, &dy),
-                None => dy,
-            }
+        let (given, wanted) = ([(catalog.host.output(), dy)], Wanted { input: false, parameters: true });
+        host.backward(&batch.inputs, tape, given, wanted, &mut gradients.host, &mut |layer, inputs, dy| {
+            grafts.backward(layer.junction(), inputs[0], dy)
         });
         loss
     }
@@ -198,45 +181,5 @@ impl<S: Simd> Kernels<S> {
                 Ok(())
             })
         })
-    }
-}
-
-/// A network ready to be evaluated.
-struct Fixed<'a, S> {
-    host: Module<'a, S>,
-    statistics: &'a [f32],
-    seeds: Vec<(&'a Graft<&'a Weights>, Module<'a, S>)>,
-}
-
-impl<'a, S: Simd> Fixed<'a, S> {
-    fn new(cpu: S, catalog: &'a Catalog, network: &'a Network<&Weights>) -> Self {
-        let seeds = network
-            .seeds
-            .iter()
-            .map(|seed| (seed, Module::new(cpu, catalog.seed(seed.key), &seed.weights.values)));
-        Self {
-            host: Module::new(cpu, &catalog.host, &network.host.values),
-            statistics: &network.host.statistics,
-            seeds: seeds.collect(),
-        }
-    }
-}
-
-impl<S: Simd> Stepwise for Fixed<'_, S> {
-    type Features = Activations;
-
-    fn host(&self) -> &Graph {
-        self.host.graph
-    }
-
-    fn step(&self, step: &Step, inputs: [&Activations; 2]) -> Result<Activations> {
-        Ok(self.host.step(step, inputs, &mut Mode::Evaluating(self.statistics)).0)
-    }
-
-    fn blend(&self, slot: usize, features: &Activations) -> Result<Option<Activations>> {
-        Ok(self.seeds.iter().find(|(seed, _)| seed.key.slot == slot).map(|(seed, module)| {
-            let tape = module.forward(features, Mode::Evaluating(&seed.weights.statistics), &mut |_, _| None);
-            pointwise::scale_and_add(module.cpu, tape.into_output(), seed.alpha, features)
-        }))
     }
 }

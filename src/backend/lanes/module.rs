@@ -62,6 +62,11 @@ pub(super) fn is_depthwise(graph: &Graph, node: &Node, groups: usize) -> bool {
     groups > 1 && groups == node.shape.channels && groups == graph.shape(node.inputs[0]).channels
 }
 
+/// Whether the graph's caller has a say in what `layer` gives.
+pub(super) fn leads_outside(layer: &Layer) -> bool {
+    matches!(layer, Layer::Slot { .. } | Layer::Merge { .. } | Layer::Port { .. })
+}
+
 impl<'a, S: Simd> Module<'a, S> {
     pub fn new(cpu: S, graph: &'a Graph, values: &'a [f32]) -> Self {
         let filters = |node: &Node| match node.layer {
@@ -81,22 +86,22 @@ impl<'a, S: Simd> Module<'a, S> {
         &self.values[self.graph.tensor(node, index).range.clone()]
     }
 
-    /// `at_slot` gives what a slot's features become, unless they stay as they are.
+    /// `outside` gives the output of a junction or a port, from its inputs. Without one, a junction passes
+    /// its features on and a port gives zeros.
     pub fn forward(
         &self,
         input: &Activations,
         mut mode: Mode,
-        at_slot: &mut dyn FnMut(usize, &Activations) -> Option<Activations>,
+        outside: &mut dyn FnMut(&Layer, [&Activations; 2]) -> Option<Activations>,
     ) -> Tape {
         let mut tape = Tape(Vec::with_capacity(self.graph.nodes.len()));
         for step in &self.graph.steps {
             let node = &self.graph.nodes[step.node];
             let inputs =
                 [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| tape.value(input, value));
-            let blended =
-                if let Layer::Slot { index } = node.layer { at_slot(index, inputs[0]) } else { None };
-            let result = blended
-                .map_or_else(|| self.step(step, inputs, &mut mode), |blended| (blended, Saved::Nothing));
+            let given = if leads_outside(&node.layer) { outside(&node.layer, inputs) } else { None };
+            let result =
+                given.map_or_else(|| self.step(step, inputs, &mut mode), |given| (given, Saved::Nothing));
             tape.0.resize_with(step.output - 1, Default::default);
             tape.0.push(result);
         }
@@ -202,7 +207,8 @@ impl<'a, S: Simd> Module<'a, S> {
                 let (y, weights) = tokens::attend(cpu, x, shape, heads, window);
                 return (y, Saved::Attention(weights));
             }
-            Layer::Slot { .. } => x.clone(),
+            Layer::Slot { .. } | Layer::Merge { .. } => x.clone(),
+            Layer::Port { .. } => x.reshaped(shape).zeroed(),
         };
         (output, Saved::Nothing)
     }

@@ -8,10 +8,10 @@ use tch::{Device, Tensor};
 use super::layers::{Module, NETWORKS, Training, for_each_network};
 use super::resident::upload;
 use super::stack::Stack;
-use crate::backend::counterfactual::Stepwise;
+use crate::backend::counterfactual::{Blended, NewChannels, Stepwise};
 use crate::backend::{Epoch, dropout};
 use crate::error::Result;
-use crate::network::{Catalog, Graph, Network, Role, SeedKey, Step, Weights};
+use crate::network::{Catalog, Graph, Junction, Network, Role, SeedKey, Step, Weights};
 
 /// A cohort's seeds of one graph and role.
 pub(super) struct Group<'a> {
@@ -26,7 +26,23 @@ pub(super) struct Group<'a> {
     pub stack: Stack<'a>,
 }
 
+impl Group<'_> {
+    /// The members' part of a cohort's `features`. An isolated seed sends no gradient back.
+    fn read(&self, features: &Tensor) -> Result<Tensor> {
+        let features =
+            if self.role == Role::Isolated { features.f_detach()? } else { features.shallow_clone() };
+        Ok(match &self.rows {
+            // The data has one copy for all.
+            Some(rows) if features.size()[NETWORKS as usize] > 1 => {
+                features.f_index_select(NETWORKS, rows)?
+            }
+            _ => features,
+        })
+    }
+}
+
 pub(super) struct Cohort<'a> {
+    catalog: &'a Catalog,
     pub hosts: Stack<'a>,
     pub groups: Vec<Group<'a>>,
     envs: Vec<usize>,
@@ -59,7 +75,7 @@ impl<'a> Cohort<'a> {
         };
         let groups = places.into_iter().map(group).collect::<Result<_>>()?;
         let envs = jobs.iter().map(|(network, _)| network.env).collect();
-        Ok(Self { hosts: Stack::gather(&catalog.host, &host_weights(jobs), device)?, groups, envs })
+        Ok(Self { catalog, hosts: Stack::gather(&catalog.host, &host_weights(jobs), device)?, groups, envs })
     }
 
     /// To be trained on a batch of an epoch, which has that number, or else to be evaluated.
@@ -75,7 +91,7 @@ impl<'a> Cohort<'a> {
             Ok((group, group.stack.module(training(group.role, Some(group.key.slot), rows))?))
         });
         let hosts = self.hosts.module(training(Role::Blended, None, &mut (0..self.envs.len())))?;
-        Ok(Ready { hosts, seeds: seeds.collect::<Result<_>>()? })
+        Ok(Ready { catalog: self.catalog, hosts, seeds: seeds.collect::<Result<_>>()? })
     }
 }
 
@@ -92,6 +108,7 @@ pub(super) fn seed_weights<'w, W: Deref<Target = Weights>, T>(
 
 /// A cohort with its parameters cut into tensors.
 pub(super) struct Ready<'a> {
+    catalog: &'a Catalog,
     hosts: Module<'a>,
     seeds: Vec<(&'a Group<'a>, Module<'a>)>,
 }
@@ -107,17 +124,20 @@ impl Stepwise for Ready<'_> {
         Ok(self.hosts.step(step, inputs)?)
     }
 
-    fn blend(&self, slot: usize, features: &Tensor) -> Result<Option<Tensor>> {
+    fn blend(
+        &self,
+        junction: Junction,
+        [features, layer_input]: [&Tensor; 2],
+        earlier: &NewChannels<Tensor>,
+    ) -> Result<Option<Blended<Tensor>>> {
         let features = &for_each_network(features, self.hosts.networks())?;
-        let (mut deltas, mut rows) = (Vec::new(), Vec::new());
-        for (group, module) in self.seeds.iter().filter(|(group, _)| group.key.slot == slot) {
-            let mut input =
-                if group.role == Role::Isolated { features.f_detach()? } else { features.shallow_clone() };
-            if let Some(own) = &group.rows {
-                input = input.f_index_select(NETWORKS, own)?;
-                rows.push(own);
-            }
-            let output = module.forward(input)?;
+        let (mut deltas, mut new_channels) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (group, module) in self.seeds.iter().filter(|(group, _)| group.key.junction() == junction) {
+            let sources = self.catalog.sources(group.key).map(|source| earlier.of(source));
+            let ports = [junction.widens.then_some(layer_input)].into_iter().chain(sources);
+            let ports = ports.map(|port| port.map(|port| group.read(port)).transpose());
+            let values = module.forward(group.read(features)?, &ports.collect::<Result<Vec<_>>>()?)?;
+            let output = &values[module.graph.output()];
             let delta = if group.role == Role::Isolated {
                 // Zero with the seed's gradient. A seed that is not finite would make it NaN instead.
                 let zero = output.f_sub(&output.f_detach()?)?;
@@ -125,16 +145,33 @@ impl Stepwise for Ready<'_> {
             } else {
                 output.f_mul(&group.alpha)?
             };
-            deltas.push(delta.f_to_kind(features.f_kind()?)?);
+            deltas.push((*group, delta.f_to_kind(features.f_kind()?)?));
+            if let Some(value) = module.graph.new_channels.filter(|_| group.role != Role::Isolated) {
+                let weighted = values[value].f_mul(&group.alpha)?;
+                new_channels.entry(group.key.blueprint).or_default().push((*group, weighted));
+            }
         }
-        Ok(match &deltas[..] {
-            [] => None,
-            [delta] if rows.is_empty() => Some(features.f_add(delta)?),
-            _ => Some(features.f_index_add(
-                NETWORKS,
-                &Tensor::f_cat(&rows, 0)?,
-                &Tensor::f_cat(&deltas, NETWORKS)?,
-            )?),
-        })
+        if deltas.is_empty() {
+            return Ok(None);
+        }
+        let spread = |(blueprint, parts): (_, Vec<(&Group, Tensor)>)| {
+            let (mut sizes, part) = (parts[0].1.size(), &parts[0].1);
+            sizes[NETWORKS as usize] = self.hosts.networks();
+            Ok((blueprint, added(&Tensor::f_zeros(sizes, (part.f_kind()?, part.device()))?, &parts)?))
+        };
+        Ok(Some(Blended {
+            features: added(features, &deltas)?,
+            new_channels: new_channels.into_iter().map(spread).collect::<Result<_>>()?,
+        }))
     }
+}
+
+/// A cohort's `features`, with each group's part added to its members'.
+fn added(features: &Tensor, parts: &[(&Group, Tensor)]) -> Result<Tensor> {
+    let rows: Vec<&Tensor> = parts.iter().filter_map(|(group, _)| group.rows.as_ref()).collect();
+    let parts: Vec<&Tensor> = parts.iter().map(|(_, part)| part).collect();
+    Ok(match parts[..] {
+        [whole] if rows.is_empty() => features.f_add(whole)?,
+        _ => features.f_index_add(NETWORKS, &Tensor::f_cat(&rows, 0)?, &Tensor::f_cat(&parts, NETWORKS)?)?,
+    })
 }

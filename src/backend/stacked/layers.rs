@@ -73,16 +73,19 @@ fn average_pool(image: Tensor, window: Window) -> Result<Tensor> {
 }
 
 impl Module<'_> {
-    /// The output of a graph without slots.
-    pub fn forward(&self, input: Tensor) -> Result<Tensor> {
+    /// The values of a seed's graph. A port that `ports` lacks gives zeros.
+    pub fn forward(&self, input: Tensor, ports: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
         let mut values = vec![input];
         for step in &self.graph.steps {
-            let inputs = &self.graph.nodes[step.node].inputs;
-            let output = self.step(step, [&values[inputs[0]], &values[inputs[inputs.len() - 1]]])?;
+            let Node { layer, inputs, .. } = &self.graph.nodes[step.node];
+            let output = match layer {
+                &Layer::Port { index, .. } if let Some(given) = &ports[index] => given.shallow_clone(),
+                _ => self.step(step, [&values[inputs[0]], &values[inputs[inputs.len() - 1]]])?,
+            };
             values.resize_with(step.output, Tensor::new);
             values.push(output);
         }
-        Ok(values.pop().unwrap_or_default())
+        Ok(values)
     }
 
     pub fn networks(&self) -> i64 {
@@ -204,7 +207,11 @@ impl Module<'_> {
                 rows(0)?.f_contiguous()?.f_index_select(0, &tokens)?.f_view(shape)?.f_add(&rows(1)?)
             }
             Layer::Attend { heads, window } => attend(x, heads as i64, window as i64),
-            Layer::Slot { .. } => Ok(x.shallow_clone()),
+            Layer::Slot { .. } | Layer::Merge { .. } => Ok(x.shallow_clone()),
+            Layer::Port { shape, .. } => {
+                let sizes = [x.size()[0], shape.height as i64, shape.width as i64, networks, channels];
+                Tensor::f_zeros(sizes, (x.f_kind()?, x.device()))
+            }
         }
     }
 

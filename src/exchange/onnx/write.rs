@@ -1,5 +1,7 @@
 //! A grown network as an ONNX graph.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 use serde_json::json;
 
@@ -7,7 +9,7 @@ use super::proto::{self, Attribute, BOOL, FLOAT, INT64, Port};
 use super::{FEATURES, PRODUCER};
 use crate::data::{Column, Dataset, Form, Shape};
 use crate::exchange::{Export, FORMAT, Module};
-use crate::network::{Layer, Node, Window};
+use crate::network::{Graft, Layer, Node, Window};
 
 /// Old enough for any runtime since 2022.
 const OPSET: i64 = 17;
@@ -20,12 +22,27 @@ pub(in crate::exchange) fn encode(export: &Export) -> Vec<u8> {
     let data = export.data;
     let mut graph = proto::Graph { name: "grown".to_owned(), ..Default::default() };
     let input = graph.standardised_input(data);
-    let output = graph.module(&export.host(), &input, &|graph, slot, x| {
-        let (seed, module) = export.seeds().find(|(seed, _)| seed.key.slot == slot)?;
-        let delta = graph.module(&module, x, &|_, _, _| None);
-        let weighted = graph.with_channels("Mul", &delta, &[seed.alpha]);
+    // By slot, times alpha.
+    let mut new_channels = BTreeMap::new();
+    let mut values = graph.module(&export.host(), &input, &mut |graph, layer, [x, layer_input]| {
+        let (seed, module) =
+            export.seeds().find(|(seed, _)| Some(seed.key.junction()) == layer.junction())?;
+        let sources = export.catalog.sources(seed.key).map(|(slot, _)| String::clone(&new_channels[&slot]));
+        let ports: Vec<String> = [layer_input.to_owned()].into_iter().chain(sources).collect();
+        let values = graph.module(&module, x, &mut |_, layer, _| match *layer {
+            Layer::Port { index, .. } => Some(ports[index].clone()),
+            _ => None,
+        });
+        let is_read = |(other, _): (&Graft<_>, _)| {
+            export.catalog.sources(other.key).any(|(slot, _)| slot == seed.key.slot)
+        };
+        if let Some(value) = module.graph.new_channels.filter(|_| export.seeds().any(is_read)) {
+            new_channels.insert(seed.key.slot, graph.with_channels("Mul", &values[value], &[seed.alpha]));
+        }
+        let weighted = graph.with_channels("Mul", &values[module.graph.output()], &[seed.alpha]);
         Some(graph.op("Add", &[x, &weighted], vec![]))
     });
+    let output = values.pop().unwrap_or_default();
     let (classes, tokens) = (data.classes.len(), data.shape.width);
     let (logits, sizes) = if data.form == Form::Tokens {
         let rows = graph.reshape(&output, &[classes, tokens]);
@@ -167,22 +184,21 @@ impl proto::Graph {
         self.op("Where", &[&is_category, &one_hot, &values], vec![])
     }
 
-    /// `at_slot` gives what a slot's features become, unless they stay as they are.
+    /// Returns every value. `outside` gives the output of a port, or of a junction that has a seed.
     fn module(
         &mut self,
         module: &Module,
         input: &str,
-        at_slot: &dyn Fn(&mut Self, usize, &str) -> Option<String>,
-    ) -> String {
+        outside: &mut dyn FnMut(&mut Self, &Layer, [&str; 2]) -> Option<String>,
+    ) -> Vec<String> {
         let mut values = vec![input.to_owned()];
         for node in &module.graph.nodes {
             let inputs = [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| &values[value][..]);
-            let blended =
-                if let Layer::Slot { index } = node.layer { at_slot(self, index, inputs[0]) } else { None };
-            let output = blended.unwrap_or_else(|| self.layer(module, node, inputs));
+            let output =
+                outside(self, &node.layer, inputs).unwrap_or_else(|| self.layer(module, node, inputs));
             values.push(output);
         }
-        values.pop().unwrap_or_default()
+        values
     }
 
     fn conv(&mut self, module: &Module, node: &Node, x: &str, mut window: Window, groups: usize) -> String {
@@ -328,7 +344,9 @@ impl proto::Graph {
             }
             Layer::Rescale { ref scale, ref offset } => self.affine(x, scale, offset),
             Layer::TanhScale => self.with_channels("Mul", x, &[module.values(node, 0)[0].tanh()]),
-            Layer::Dropout { .. } | Layer::Slot { .. } => x.to_owned(),
+            Layer::Dropout { .. } | Layer::Slot { .. } | Layer::Merge { .. } | Layer::Port { .. } => {
+                x.to_owned()
+            }
             Layer::Embed { .. } => {
                 let [table, positions] = [0, 1].map(|index| {
                     self.constant(&module.graph.tensor(node, index).shape, module.values(node, index))

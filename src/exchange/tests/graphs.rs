@@ -11,8 +11,7 @@ use super::*;
 use crate::backend::tests::{BACKENDS, train_on};
 use crate::backend::{Pass, passes_for};
 use crate::data::{Form, Pick, Shape};
-use crate::lifecycle::Blend;
-use crate::network::{Draft, INPUT, Layer, Window};
+use crate::network::{Draft, INPUT, Layer, Window, written_host};
 use crate::random::{Key, Purpose, Stream};
 use crate::scene::Slot;
 use crate::task::Task;
@@ -24,7 +23,7 @@ fn stream(number: usize) -> Stream {
 }
 
 /// A task on each back end, whose first step leaves the gradient in the momentum.
-fn tasks(draft: &Draft, data: &Dataset) -> [(Scene, Task); 2] {
+fn tasks(draft: &Draft, data: &Dataset, widens: bool) -> [(Scene, Task); 2] {
     let training = format!("training=(batch_size: {BATCH}, weight_decay: 0, max_grad_norm: 1e30)");
     let offers: &[&str] = match data.form {
         Form::Tokens => &[
@@ -32,6 +31,7 @@ fn tasks(draft: &Draft, data: &Dataset) -> [(Scene, Task); 2] {
             testing::TEXT[1],
             r#"blueprints=[Lora, Custom("own", [Linear(5), Dropout(0.2), LayerNorm, Linear("1x")])]"#,
         ],
+        _ if widens => &["blueprints=[Widen, WidenSmall, Norm]"],
         _ => &[
             r#"blueprints=[Attention, Depthwise, Custom("own", [Conv(5), BatchNorm, Silu, Conv("1x", 1)]), Custom("drop", [Dropout(0.2), Conv()])]"#,
         ],
@@ -94,8 +94,8 @@ fn figures(scene: &Scene, task: &Task, networks: &mut [Network<Weights>]) -> Vec
 }
 
 /// Exports the first network into `out`, with what both back ends made of it. Returns where they differ.
-fn compare(draft: &Draft, data: &Dataset, number: usize, out: &Path) -> Vec<String> {
-    let tasks = tasks(draft, data);
+fn compare((draft, data): &(Draft, Dataset), widens: bool, number: usize, out: &Path) -> Vec<String> {
+    let tasks = tasks(draft, data, widens);
     let (scene, Task { catalog, .. }) = &tasks[0];
     let start = networks(&tasks[0].1, number).remove(0);
     let export = Export { scene, catalog, data, network: &start };
@@ -138,14 +138,20 @@ fn compare(draft: &Draft, data: &Dataset, number: usize, out: &Path) -> Vec<Stri
 /// Rounding can tip a ReLU or a pool's near-tie, or be blown up by a variance near 0. So a graph that differs
 /// gets other weights, twice. A wrong kernel would differ with all three, or in many graphs.
 fn assert_all_agree(graphs: impl Iterator<Item = (Draft, Dataset)>) {
+    assert_all_agree_if(false, graphs);
+}
+
+/// With seeds that widen, or with others.
+fn assert_all_agree_if(widens: bool, graphs: impl Iterator<Item = (Draft, Dataset)>) {
     let checker = || outside::python("check_graphs.py", "onnx, onnxruntime, safetensors, torch");
     let mut pending: BTreeMap<usize, (Draft, Dataset)> = graphs.enumerate().collect();
     let count = pending.len();
     for draw in 0..3 {
         let (Some(mut check), folder) = (checker(), tempfile::tempdir().unwrap()) else { return };
         let mut differences: Vec<(usize, String)> = Vec::new();
-        for (&number, (draft, data)) in &pending {
-            let found = compare(draft, data, draw * count + number, &folder.path().join(number.to_string()));
+        for (&number, graph) in &pending {
+            let found =
+                compare(graph, widens, draw * count + number, &folder.path().join(number.to_string()));
             differences.extend(found.into_iter().map(|difference| (number, difference)));
         }
         let (checked, found): (usize, Vec<(usize, String)>) =
@@ -209,6 +215,23 @@ fn a_strided_pointwise_convolution_of_few_channels_is_computed_rightly() {
         (random::with_head(draft, x, &data), data)
     };
     assert_all_agree([[1, 2], [2, 1], [2, 2]].map(graph).into_iter());
+}
+
+#[test]
+fn widened_hosts_agree_on_both_back_ends_and_in_both_exports() {
+    let hosts = [
+        r#"Conv(3), BatchNorm, Slot("a"), Relu, MaxPool(), Slot("b"), Conv(5, stride: 2), BatchNorm, Relu, Slot("c"), Conv(2, 1), Slot("d"), Mean"#,
+        r#"Flatten, Linear(6), LayerNorm, Gelu, Slot("a"), Slot("b"), Dropout(0.2), Linear(5), Slot("c"), Tanh, Slot("d")"#,
+        r#"Conv(4, 1), Slot("a"), Depthwise(stride: 2), GroupNorm(2), Silu, Slot("b"), Conv(3, padding: 0), HardSwish, Slot("c"), Flatten"#,
+        r#"Conv(3), Relu, Slot("a"), Residual([Conv(4), Slot("b"), BatchNorm, Relu, Slot("c"), Conv(3)]), AvgPool(), Flatten"#,
+    ];
+    let graph = |number: usize| {
+        let data =
+            random::dataset(Form::Pixels, Shape { height: 7, width: 9, channels: 2 }, &mut stream(number));
+        let host = format!(r#"host=Layers([{}, Linear("classes")])"#, hosts[number % hosts.len()]);
+        (written_host(&testing::scene(&[&host]).host.layers().unwrap(), &data.outline()).unwrap(), data)
+    };
+    assert_all_agree_if(true, (0..4 * hosts.len()).map(graph));
 }
 
 #[test]

@@ -5,8 +5,10 @@ mod random;
 use super::*;
 use crate::backend::tests::{every_seed, network, train, without};
 use crate::data::Part;
+use crate::lifecycle::Blend;
 use crate::network::Role;
 use crate::run::write_json;
+use crate::scene::Blueprint;
 use crate::task::HostSource;
 use crate::testing::{self, outside};
 use serde_json::json;
@@ -22,6 +24,8 @@ fn onnxruntime_int8_opencv_and_pytorch_give_our_logits_for_every_blueprint_and_b
     let scenes = [["host=Cnn(widths: [4, 6, 8, 8, 8], kernel: 3)", slots], testing::TEXT]
         .map(|[first, second]| testing::scene(&[first, second, "training.batches_per_epoch=6"]));
     let cases = scenes.iter().flat_map(|scene| every_seed(scene.host_kind()).map(move |key| (scene, key)));
+    let widened = testing::scene(&["host.kernel=3", "blueprints=[Widen]", "training.batches_per_epoch=6"]);
+    let cases = cases.chain(Blend::ALL.iter().map(|&blend| (&widened, (Blueprint::Widen, blend))));
     let folder = tempfile::tempdir().unwrap();
     for (env, (scene, (blueprint, blend))) in cases.enumerate() {
         let task = testing::task(scene);
@@ -39,7 +43,7 @@ fn onnxruntime_int8_opencv_and_pytorch_give_our_logits_for_every_blueprint_and_b
         let expected = json!({"inputs": task.data.part(Part::Validation).inputs, "logits": task.trainer.logits(without(&networks[0], 0))});
         write_json(&out.join("expected.json"), &expected).unwrap();
     }
-    assert_eq!(outside::succeed(check.arg(folder.path())).trim(), "42 exports match");
+    assert_eq!(outside::succeed(check.arg(folder.path())).trim(), "45 exports match");
 }
 
 /// The logits that the host in an ONNX file gives `data`'s validation part, before any training.

@@ -122,6 +122,7 @@ pub fn layer(kind: usize, shape: Shape, stream: &mut Stream) -> Layer {
         | Layer::Embed { .. }
         | Layer::Attend { .. }
         | Layer::Slot { .. } => layer,
+        Layer::Merge { .. } | Layer::Port { .. } => unreachable!("only widening adds these"),
     }
 }
 

@@ -35,6 +35,21 @@ fn each_head_takes_the_worse_of_its_plain_and_clipped_gain_over_its_own_steps() 
 }
 
 #[test]
+fn the_entropy_bonus_is_largest_at_the_prior() {
+    let (_, episodes) = ragged();
+    // The gradient of the bonus alone, for a policy that starts at a prior of this strength.
+    let pull = |strength: f64| {
+        let mut spec = ragged().0.policy.spec;
+        spec.heads[0].prior = vec![1.0, -0.5];
+        let policy = Policy::new(spec, strength, Key::of_run(1).stream(Purpose::PolicyWeights)).unwrap();
+        let settings = Ppo { prior: Some(1.0), value_weight: 0.0, ..settings() };
+        differentiate((&policy, &episodes), &settings, |_| StepTarget::default()).1.grad_norm
+    };
+    let [flat, at_prior, beyond] = [0.0, 1.0, 2.0].map(pull);
+    assert!(at_prior < 0.25 * flat.min(beyond), "{flat}, {at_prior}, {beyond}");
+}
+
+#[test]
 fn value_clipping_takes_the_larger_error() {
     let (learner, mut episodes) = ragged();
     // The critic now seems to have risen by 1, which clipping cuts to a quarter.

@@ -46,7 +46,8 @@ pub(super) fn values(learner: &Learner) -> Vec<f32> {
 #[test]
 fn the_policy_has_its_documented_size() {
     assert_eq!(
-        crate::control::policy_spec(crate::lifecycle::ActionSpace { slots: 3, blueprints: 13 }).parameters(),
+        crate::control::policy_spec(crate::lifecycle::ActionSpace::of(&crate::scene::Scene::default()))
+            .parameters(),
         929_762
     );
 }

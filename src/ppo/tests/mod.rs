@@ -34,6 +34,7 @@ fn spec(observation: usize, heads: &[usize]) -> Spec {
         choices,
         hidden: vec![64],
         entropy_weight: 1.0,
+        prior: Vec::new(),
     };
     Spec {
         observation,
@@ -48,7 +49,7 @@ fn spec(observation: usize, heads: &[usize]) -> Spec {
 }
 
 fn learner(spec: Spec, seed: u64) -> Learner {
-    Learner::new(Policy::new(spec, Key::of_run(seed).stream(Purpose::PolicyWeights)).unwrap())
+    Learner::new(Policy::new(spec, 0.0, Key::of_run(seed).stream(Purpose::PolicyWeights)).unwrap())
 }
 
 fn settings() -> Ppo {
@@ -69,7 +70,7 @@ fn play<T: Task>(policy: &Policy, key: Key, count: usize, greedy: bool) -> Vec<E
                 &Inputs {
                     observations: &observations.concat(),
                     tokens: &[],
-                    mask: &|_, head, op| T::mask(head, op),
+                    mask: &|_, head, choices| T::mask(head, usize::from(choices[0])),
                 },
             )
             .unwrap();

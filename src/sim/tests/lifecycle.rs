@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::lifecycle::SeedStage::{self, *};
-use crate::lifecycle::{Blend, Curve, GradientHealth, HEADS, Op, Speed, Style, Target, Tempo};
+use crate::lifecycle::{ActionSpace, Blend, Curve, GradientHealth, HEADS, Op, Speed, Style, Target, Tempo};
 use crate::scene::tests::seeded;
 use crate::testing::assert_close;
 
@@ -29,18 +29,19 @@ fn play(settings: &[&str], mut script: Script, drop_illegal: bool) -> Vec<Turn> 
     let scene =
         scene(&[&["envs=1", "epochs=45", "host.widths=[2, 2, 2]", "data.validation=16"], settings].concat());
     let mut simulation = simulation(&scene);
+    let space = ActionSpace { slots: 4, ..ActionSpace::of(&scene) };
     simulation.set_controller(Scripted(move |situation: crate::Situation| {
         let (wild, mut choices) = script.pop().unwrap();
         for head in HEADS {
             let mask = if wild || head as usize > 0 && !Op::ALL[usize::from(choices[0])].uses(head) {
-                (1 << head.size(crate::lifecycle::ActionSpace { slots: 4, blueprints: 13 })) - 1
+                (1 << head.size(space)) - 1
             } else {
-                situation.masks.of_head(head, Op::ALL[usize::from(choices[0]) % Op::ALL.len()])
+                situation.masks.of_head(head, &choices)
             };
             let open: Vec<u8> = (0..64).filter(|choice| mask >> choice & 1 == 1).collect();
             choices[head as usize] = open[usize::from(choices[head as usize]) % open.len()];
         }
-        let action = Action::from_choices(&choices);
+        let action = Action::from_choices(&choices, space);
         assert!(situation.masks.allows(Action::Wait) && (wild || situation.masks.allows(action)));
         if drop_illegal && !situation.masks.allows(action) { Action::Wait } else { action }
     }));
@@ -62,6 +63,18 @@ fn play(settings: &[&str], mut script: Script, drop_illegal: bool) -> Vec<Turn> 
             slots.iter().filter(|slot| slot.seed.is_some()).count() + arrivals(Germinated) - arrivals(Pruned);
         assert_eq!(simulation.world.query::<&Weights>().iter(&simulation.world).count(), 1 + seeds);
         assert_eq!(simulation.world.query::<&Place>().iter(&simulation.world).count(), 3 + seeds);
+        // Every weight is counted, also those that read another seed.
+        let weights: usize = simulation
+            .world
+            .query::<&Weights>()
+            .iter(&simulation.world)
+            .map(|weights| weights.values.len())
+            .sum();
+        assert_eq!(
+            simulation.task().catalog.host.parameters() + simulation.outcomes().unwrap()[0].added_parameters,
+            weights
+        );
+        assert!(weights <= scene.max_parameters.unwrap_or(usize::MAX));
         Turn {
             slots,
             action,
@@ -156,6 +169,16 @@ proptest! {
     }
 
     #[test]
+    fn the_lifecycle_holds_for_seeds_that_widen_and_under_any_cap(script in scripts(), cap in 60..400_usize, automatic: bool) {
+        let settings = [format!("max_parameters={cap}"), format!("auto_advance={automatic}")];
+        let turns = play(&["blueprints=[Norm, Widen, WidenSmall]", &settings[0], &settings[1]], script, false);
+        assert_only_drawn_transitions(&turns);
+        assert_alpha_behaves(&turns);
+        assert_seven_epochs_of_cool_down(&turns);
+        prop_assert!(turns.iter().all(|turn| turn.succeeded == turn.legal));
+    }
+
+    #[test]
     fn a_refused_action_changes_nothing(script in scripts()) {
         let observed = |drop_illegal| play(&[], script.clone(), drop_illegal).into_iter().map(|turn| turn.slots).collect::<Vec<_>>();
         prop_assert_eq!(observed(false), observed(true));
@@ -163,7 +186,7 @@ proptest! {
 }
 
 /// A simulation that takes each action in its epoch.
-fn timetable(settings: &[&str], actions: Vec<(usize, Action)>) -> Simulation {
+pub(super) fn timetable(settings: &[&str], actions: Vec<(usize, Action)>) -> Simulation {
     let mut simulation = simulation(&scene(&[&["envs=1", "epochs=40"], settings].concat()));
     let due = move |situation: crate::Situation| {
         actions.iter().find(|(epoch, _)| *epoch == situation.signals.epoch).map_or(Action::Wait, |due| due.1)

@@ -4,6 +4,7 @@ mod governor;
 mod lifecycle;
 mod runs;
 mod stepping;
+mod widening;
 
 use super::*;
 use crate::control::Decision;

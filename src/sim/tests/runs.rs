@@ -130,14 +130,14 @@ fn every_scene_field_has_an_effect() {
         "ppo.target_kl=9",
     ];
     let libtorch = [GROW_ALL, "engine.kernels=Libtorch", "host.kernel=3", "engine.cohort=2"];
-    let of_hosts = "seed=1 envs=3 epochs=13 data.validation=41 data.augment=true host.widths=[4,8,8] host.kernel=3 max_seeds=1 gates=Strict \
+    let of_hosts = "seed=1 envs=3 epochs=13 data.validation=41 data.augment=true host.widths=[4,8,8] host.kernel=3 max_seeds=1 max_parameters=700 gates=Strict \
         auto_advance=true counterfactual_every=2 training.batch_size=17 training.batches_per_epoch=2 training.lr=0.2 training.optimizer=AdamW \
         training.lr_schedule=Cosine training.lr_schedule=Step data.size=9 training.momentum=0.5 training.weight_decay=0.1 training.max_grad_norm=0.1 training.norm_momentum=0.9 \
         controller=Random reward.family=Loss reward.rent=9 reward.contribution_weight=9 reward.stage_weight=9 engine.amp=true \
         engine.kernels=Libtorch telemetry.events=Decisions";
     let of_ppo = r#"ppo.lr=1e-5 ppo.gamma=0.5 ppo.lambda=0.5 ppo.clip=0.001 ppo.passes=1 ppo.minibatches=1 ppo.entropy=0.9 ppo.entropy_floor=0.0001
         ppo.entropy_anneal_updates=5 ppo.value_weight=9 ppo.value_clip=0.001 ppo.max_grad_norm=0.0001 ppo.target_kl=1e-9 ppo.episode_end=Truncated
-        ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false slots=[(name:"a",block:1)]"#;
+        ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false ppo.prior=0 slots=[(name:"a",block:1)]"#;
     // The command's tests cover these, and the readers' tests the fields that only they have.
     let mut covered = vec!["format", "rounds", "data.source", "ppo.init_policy", "telemetry.record"];
     let one_seed =

@@ -1,0 +1,77 @@
+//! Playing one contestant's episodes of a comparison.
+
+use super::comparison::{Cost, Grown, Row};
+use super::episode::Contestant;
+use super::ledger::Ledger;
+use crate::error::Result;
+use crate::network::{Graph, SeedKey};
+use crate::scene::{ControllerKind, Scene};
+use crate::sim::Simulation;
+use crate::task::Task;
+
+pub(super) const STATIC: Contestant = Contestant::Rule(ControllerKind::Static);
+
+pub(super) struct Arena<'a> {
+    pub scene: Scene,
+    pub task: Task,
+    pub episodes: usize,
+    pub ledger: Ledger<Row>,
+    /// Hears of each episode that ends, and whether it was played now.
+    pub progress: &'a (dyn Fn(bool) + Sync),
+}
+
+impl Arena<'_> {
+    pub fn play(&self, contestant: &Contestant) -> Result<Vec<Row>> {
+        self.play_each(&contestant.identity()?, self.episodes, |episode| {
+            played(contestant.episode(&self.scene, &self.task, episode)?, episode, None)
+        })
+    }
+
+    /// Trains each of the `grown` networks again, with its seeds in place from the start.
+    pub fn play_scratch(&self, identity: &str, grown: &[Row]) -> Result<Vec<Row>> {
+        self.play_each(&format!("scratch of {identity}"), self.episodes, |episode| {
+            let (mut simulation, row) =
+                (STATIC.episode(&self.scene, &self.task, episode)?, &grown[episode - 1]);
+            let menu = &self.task.catalog.menu;
+            let key = |seed: &Grown| Some(SeedKey::new(seed.slot, menu.find(&seed.blueprint)?, seed.blend));
+            simulation.inherit(row.seeds.iter().filter_map(key).collect());
+            // Inherited seeds are fossils, which would pay less than the network that they copy did.
+            played(simulation, episode, Some((row.test_accuracy - row.score) as f32))
+        })
+    }
+
+    /// The results of `play` from 1 to `count`, which the ledger keeps under `identity`.
+    pub fn play_each(
+        &self,
+        identity: &str,
+        count: usize,
+        play: impl Fn(usize) -> Result<Row> + Sync,
+    ) -> Result<Vec<Row>> {
+        self.ledger.play(identity, count, play, self.progress)
+    }
+}
+
+/// Runs an episode to its end. It pays `rent`, or else that on its own seeds.
+pub(super) fn played(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<Row> {
+    let (outcome, test) = (simulation.run_round()?[0], simulation.test()?[0]);
+    let network = simulation.networks()?.remove(0);
+    let (catalog, rent) = (&simulation.task().catalog, rent.unwrap_or(outcome.accuracy - outcome.score));
+    let seeds = network.seeds.iter().map(|seed| {
+        let SeedKey { slot, blueprint, blend, .. } = seed.key;
+        Grown { slot, blueprint: catalog.menu.name(blueprint).to_owned(), blend, alpha: seed.alpha }
+    });
+    Ok(Row {
+        episode,
+        score: f64::from(test.accuracy() - rent),
+        test_accuracy: f64::from(test.accuracy()),
+        test_loss: Some(test.loss()).filter(|loss| loss.is_finite()),
+        val_score: f64::from(outcome.accuracy - rent),
+        added_parameters: outcome.added_parameters,
+        seeds: seeds.collect(),
+        cost: Some(Cost {
+            parameters: catalog.total(&network, Graph::parameters),
+            multiply_adds: catalog.total(&network, Graph::multiply_adds),
+            training_multiply_adds: simulation.training_multiply_adds(),
+        }),
+    })
+}

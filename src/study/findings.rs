@@ -1,0 +1,115 @@
+//! A comparison as tables, for the terminal and the report.
+
+use super::Table;
+use super::comparison::{Comparison, Entry};
+
+/// The order of a policy's rivals.
+const RIVALS: [&str; 8] =
+    ["static", "random", "heuristic", "schedule", "scene", "scratch", "widened", "search"];
+
+/// As `12.3 G`.
+fn abbreviated(count: f64) -> String {
+    let thousands = (0..6).find(|&power| count < 999.95 * 1e3_f64.powi(power)).unwrap_or(6);
+    match ["", "k", "M", "G", "T", "P", "E"][thousands as usize] {
+        "" => format!("{count:.0}"),
+        prefix => format!("{:.1} {prefix}", count / 1e3_f64.powi(thousands)),
+    }
+}
+
+fn verdict_on_scratch(entry: &Entry) -> Option<String> {
+    let lead = entry.score_over.get("scratch")?;
+    let verdict = match (lead.low > 0.0, lead.high < 0.0) {
+        (true, _) => "growing beats training the same architecture from scratch",
+        (_, true) => "training the same architecture from scratch wins",
+        _ => "growing and training the same architecture from scratch cannot be told apart",
+    };
+    Some(format!("For {}, {verdict}.", entry.label()))
+}
+
+impl Comparison {
+    /// Every controller's figures, each learned policy's lead over its rivals, and the costs with the verdict.
+    pub fn tables(&self) -> Vec<Table> {
+        [Some(self.scores()), self.leads(), self.costs()].into_iter().flatten().collect()
+    }
+
+    fn scores(&self) -> Table {
+        let row = |entry: &Entry| {
+            let Entry { score, test_accuracy, added_parameters, score_over_static, .. } = entry;
+            vec![
+                entry.label(),
+                format!("{score}"),
+                format!("{test_accuracy}"),
+                format!("{added_parameters:.0}"),
+                format!("{score_over_static:+}"),
+                entry.test_loss_over_static.map_or("not finite".to_owned(), |loss| format!("{loss:+.3}")),
+            ]
+        };
+        let episodes = self.controllers.first().map_or(0, |entry| entry.episodes.len());
+        Table {
+            header: [
+                "Controller",
+                "Score",
+                "Test accuracy (%)",
+                "Added parameters",
+                "Score over static",
+                "Test loss over static",
+            ]
+            .map(String::from)
+            .into(),
+            rows: self.controllers.iter().map(row).collect(),
+            notes: vec![
+                format!(
+                    "Means over the same {episodes} unseen episodes, on {} test examples.",
+                    self.test_examples
+                ),
+                "Intervals are 95% bootstrap over episodes, paired for differences.".to_owned(),
+                format!(
+                    "Score is accuracy less rent ({}) on added parameters; the host has {}.",
+                    self.scene.reward.rent, self.host_parameters
+                ),
+            ],
+        }
+    }
+
+    fn leads(&self) -> Option<Table> {
+        let learned: Vec<&Entry> = self.controllers.iter().filter(|entry| entry.name == "learned").collect();
+        let first = learned.first()?;
+        let rivals: Vec<&str> =
+            RIVALS.into_iter().filter(|name| first.score_over.contains_key(*name)).collect();
+        let leads = |entry: &&Entry| {
+            let lead = |rival: &&str| {
+                entry.score_over.get(*rival).map(|lead| format!("{lead:+}")).unwrap_or_default()
+            };
+            [entry.label()].into_iter().chain(rivals.iter().map(lead)).collect()
+        };
+        Some(Table {
+            header: ["Score over"].iter().chain(&rivals).map(|name| (*name).to_owned()).collect(),
+            rows: learned.iter().map(leads).collect(),
+            notes: learned.into_iter().filter_map(verdict_on_scratch).collect(),
+        })
+    }
+
+    fn costs(&self) -> Option<Table> {
+        let row = |entry: &Entry| {
+            let cost = entry.cost?;
+            let beforehand = entry.spent_beforehand.as_ref().map_or("nothing".to_owned(), |spent| {
+                format!("{} ({})", spent.multiply_adds.map_or("unknown".to_owned(), abbreviated), spent.what)
+            });
+            Some(vec![
+                format!("cost of {}", entry.label()),
+                format!("{:.0}", cost.parameters.mean),
+                abbreviated(cost.multiply_adds.mean),
+                abbreviated(cost.training_multiply_adds.mean),
+                beforehand,
+            ])
+        };
+        let header =
+            ["Size and cost", "Parameters", "Multiply-adds", "Training multiply-adds", "Spent beforehand"];
+        let method = "Multiply-adds are for one example. Training one network counts three times those for each example that it sees.";
+        Some(Table {
+            header: header.map(String::from).into(),
+            rows: self.controllers.iter().map(row).collect::<Option<_>>()?,
+            notes: [method.to_owned()].into_iter().chain(self.verdict.iter().cloned()).collect(),
+        })
+    }
+}
