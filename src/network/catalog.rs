@@ -8,7 +8,8 @@ use super::{Draft, Graph, Junction, Network, ValueId, blueprints};
 use crate::data::Outline;
 use crate::error::{Error, Result, refuse};
 use crate::lifecycle::{Blend, Holding, Room};
-use crate::scene::{Blueprint, HostKind, Menu, Scene};
+use crate::notes;
+use crate::scene::{Blueprint, HostKind, Menu, Planting, Scene};
 
 /// For each slot that can widen the input of a widening seed, the blueprint that does so.
 pub(crate) type Sources = [Option<Blueprint>; MAX_PER_LAYER];
@@ -99,16 +100,29 @@ impl Catalog {
             if self.seeds.is_empty() {
                 refuse!("{cause}");
             }
-            crate::notes::warn(cause);
+            notes::warn(cause);
         }
-        match (scene.max_parameters, self.host.parameters()) {
-            (Some(cap), own) if cap < own => {
-                refuse!(
-                    "max_parameters is {cap}, and the host alone has {own}; it counts the host and its seeds"
-                )
-            }
-            _ => Ok(()),
+        scene.max_parameters.map_or(Ok(()), |cap| self.check_cap(cap, scene.plantings()))
+    }
+
+    fn check_cap(&self, cap: usize, plantings: &[Planting]) -> Result<()> {
+        let own = self.host.parameters();
+        if cap < own {
+            refuse!(
+                "max_parameters is {cap}, and the host alone has {own}; it counts the host and its seeds"
+            );
         }
+        let planted = |slot: &String| {
+            let planting = plantings.iter().find(|planting| planting.slot == *slot)?;
+            Some((planting.blueprint_in(&self.menu), Blend::Add))
+        };
+        let needed = self.parameters(&self.slots.iter().map(planted).collect::<Vec<_>>());
+        if needed > cap {
+            notes::warn(format!(
+                "the schedule needs {needed} parameters and max_parameters is {cap}, so not all its seeds will grow"
+            ));
+        }
+        Ok(())
     }
 
     fn add_residual(&mut self, key: SeedKey, scene: &Scene, data: &Outline) -> Result<(), String> {

@@ -212,7 +212,7 @@ impl Objective<'_> {
             if !spec.prior.is_empty() && strength > 0.0 {
                 // With this the bonus is, but for a constant, the negated KL divergence from the prior.
                 let favour = choices.logs.exp().mv(&Tensor::from_slice(&spec.prior)) / &choices.most_entropy;
-                bonus = bonus + favour.sum(None) * strength;
+                bonus += favour.sum(None) * strength;
             }
             loss = loss + &policy_loss - bonus * (share * spec.entropy_weight * self.entropy_weight);
 

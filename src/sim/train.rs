@@ -21,8 +21,7 @@ const PASSES_IN_A_STEP: f64 = 3.0;
 
 pub(super) fn train_networks(
     (scene, clock, task): (Res<Settings>, Res<Clock>, Res<ActiveTask>),
-    mut feed: ResMut<Feed>,
-    mut journal: ResMut<Journal>,
+    (mut feed, mut journal): (ResMut<Feed>, ResMut<Journal>),
     mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Weights)>,
     mut seeds: Query<(Form, &mut Weights), Without<Environment>>,

@@ -151,7 +151,7 @@ fn story(events: &[Event], Catalog { slots, menu, .. }: &Catalog) -> Vec<String>
             Kind::Seed { slot, blueprint, stage, contribution, .. } if slot == wanted => {
                 // This is how far the host leans on it, and not what it has gained the network.
                 let reliance = contribution.map_or(String::new(), |points| {
-                    format!("; switching it off now would cost {points:.1} points")
+                    format!("; switching it off would cost {points:.1} points")
                 });
                 Some(format!("{} in {} ({stage:?}{reliance})", menu.name(blueprint), slots[slot]))
             }

@@ -13,41 +13,43 @@ fn controllers(folder: &TempDir, out: &str) -> BTreeMap<String, Value> {
 #[test]
 fn widening_a_narrow_host_pays_and_the_controls_have_its_size_its_rent_and_their_costs() {
     let dir = tempdir().unwrap();
-    let scene = [
-        "--set=host=Cnn(widths: [4, 4, 4], kernel: 3)",
-        "--set=training.lr_schedule=Cosine",
-        "--set=training.batches_per_epoch=8",
-    ];
+    let scene = ["--set=host=Cnn(widths: [2, 2, 2], kernel: 3)", "--set=training.lr_schedule=Cosine"];
     let flags =
         ["compare", WIDEN_ALL, "--episodes=6", "--search=3", "--skip=heuristic,schedule", "--out=compared"];
     let said = succeed(esper(&dir, &flags).args(scene));
     let rows = controllers(&dir, "compared");
     let mean = |name: &str, key: &str| rows[name][key]["mean"].as_f64().unwrap();
-    assert!(rows["scene"]["score_over_static"]["low"].as_f64() > Some(1.0), "{said}");
+    assert!(rows["scene"]["score_over_static"]["low"].as_f64() > Some(3.0), "{said}");
     let verdict =
         format!("growth beat the unchanged network by {:.1} points, ", mean("scene", "score_over_static"));
     let last = said.lines().rev().nth(2).unwrap();
     assert!(last.contains(&verdict) && last.contains("a wider one of the same size"), "{said}");
 
-    // Widths of 8, 8, 8, on 14x14, 7x7 and 4x4 pixels.
-    let forward = f64::from(196 * 72 + 49 * 576 + 16 * 576 + 80);
+    // Widths of 6, 6, 6, on 14x14, 7x7 and 4x4 pixels.
+    let forward = f64::from(196 * 54 + 49 * 324 + 16 * 324 + 60);
     for name in ["scene", "widened"] {
-        assert_eq!([mean(name, "parameters"), mean(name, "multiply_adds")], [1_362.0, forward], "{name}");
+        assert_eq!([mean(name, "parameters"), mean(name, "multiply_adds")], [808.0, forward], "{name}");
         let rent = mean(name, "test_accuracy") - mean(name, "score");
-        assert!((rent - 2.0 * (1_362.0_f64 / 398.0).ln()).abs() < 1e-4, "{name} pays {rent}");
+        assert!((rent - 2.0 * (676.0_f64 / 200.0).ln_1p()).abs() < 1e-4, "{name} pays {rent}");
     }
     let [still, grown, wide] =
         ["static", "scene", "widened"].map(|name| mean(name, "training_multiply_adds"));
-    assert!(still < grown && grown < wide && wide == 3.0 * forward * f64::from(25 * 8 * 32));
+    assert!(still < grown && grown < wide && wide == 3.0 * forward * f64::from(25 * 4 * 32));
     let spent = |name: &str| rows[name]["spent_beforehand"]["multiply_adds"].as_f64();
     assert!(
         spent("static").is_none() && spent("widened") == Some(grown) && spent("search") > Some(3.0 * still)
     );
-    // Naming it in the schedule offers it to the other controllers too.
-    assert!(
-        rows["random"]["episodes"].to_string().contains("Widen")
-            || rows["search"]["detail"].to_string().contains("Widen")
-    );
+
+    // Naming it in the schedule offers it to the other controllers too. Random play seldom blends a seed.
+    let flags = [
+        "compare",
+        WIDEN_ALL,
+        "--set=epochs=20",
+        "--episodes=32",
+        "--skip=heuristic,schedule,widened,search",
+    ];
+    succeed(small(&dir, &flags).arg("--out=random"));
+    assert!(controllers(&dir, "random")["random"]["episodes"].to_string().contains("Widen"));
 }
 
 #[test]
@@ -104,7 +106,7 @@ fn a_policys_own_training_is_stated_and_growing_nothing_is_said() {
     assert!(succeed(&mut esper(&dir, &["grow", "--policy=run"])).contains("it grew nothing"));
     let story = succeed(&mut small(&dir, &["grow", WIDEN_ALL, "--set=epochs=16"]));
     assert!(
-        story.contains("switching it off now would cost")
+        story.contains("switching it off would cost")
             && !story.contains("worth")
             && !story.contains("nothing")
     );
