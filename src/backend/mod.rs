@@ -11,6 +11,9 @@ mod lanes;
 mod optimizer;
 #[cfg(test)]
 mod optimizer_tests;
+mod spread;
+#[cfg(test)]
+mod spread_tests;
 mod stacked;
 #[cfg(test)]
 pub(crate) mod tests;

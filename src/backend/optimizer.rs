@@ -1,5 +1,6 @@
 //! The optimiser step on a network's numbers.
 
+use super::spread;
 use crate::network::{LateGate, Role, Weights};
 use crate::scene::{Optimizer, Training};
 use crate::tensor::squared_norm;
@@ -8,6 +9,9 @@ pub(super) const ADAM_BETA2: f32 = 0.999;
 pub(super) const ADAM_EPSILON: f32 = 1e-8;
 /// Added to a gradient's norm before it divides the clipping limit, as PyTorch does.
 pub(super) const CLIP_EPSILON: f32 = 1e-6;
+
+/// The parameters that a thread takes at once.
+const RUN: usize = 1 << 13;
 
 impl Weights {
     /// Counts `steps` steps of the first `covered` parameters.
@@ -21,34 +25,19 @@ impl Weights {
     /// Clips `gradient` and steps the parameters that it covers, which may stop short of a gate.
     pub(super) fn step(&mut self, gradient: &[f32], rule: &StepRule) {
         self.count_steps(1, gradient.len());
-        let StepRule { lr, beta, decay, .. } = *rule;
+        let mut squares = vec![0.0; gradient.len().div_ceil(RUN)];
+        let runs = gradient.chunks(RUN).zip(&mut squares);
+        spread::each(runs, gradient.len(), |(run, square)| *square = squared_norm(run));
         // `clamp` keeps a NaN, as PyTorch does; `min` would hide it.
-        let clip = (rule.max_norm / (squared_norm(gradient).sqrt() + CLIP_EPSILON)).clamp(0.0, 1.0);
-        match rule.optimizer {
-            Optimizer::Sgd => {
-                let state = self.values.iter_mut().zip(&mut self.momentum).zip(gradient);
-                for ((value, momentum), gradient) in state {
-                    *momentum = beta * *momentum + (clip * gradient + decay * *value);
-                    *value -= lr * *momentum;
-                }
-            }
-            Optimizer::AdamW => {
-                let (gate, end) = (self.gate.start.unwrap_or(gradient.len()), gradient.len());
-                for (part, steps) in [(0..gate, self.steps), (gate..end, self.steps - self.gate.missed_steps)]
-                {
-                    let (first, second) = rule.bias_corrections(steps);
-                    let moments =
-                        self.momentum[part.clone()].iter_mut().zip(&mut self.variance[part.clone()]);
-                    let state = self.values[part.clone()].iter_mut().zip(&gradient[part]).zip(moments);
-                    for ((value, gradient), (momentum, variance)) in state {
-                        let gradient = clip * gradient;
-                        *momentum = beta * *momentum + (1.0 - beta) * gradient;
-                        *variance = ADAM_BETA2 * *variance + (1.0 - ADAM_BETA2) * gradient * gradient;
-                        let step = *momentum / first / ((*variance / second).sqrt() + ADAM_EPSILON);
-                        *value = *value * (1.0 - lr * decay) - lr * step;
-                    }
-                }
-            }
+        let clip = (rule.max_norm / (squares.iter().sum::<f32>().sqrt() + CLIP_EPSILON)).clamp(0.0, 1.0);
+        let (gate, end) = (self.gate.start.unwrap_or(gradient.len()), gradient.len());
+        for (part, steps) in [(0..gate, self.steps), (gate..end, self.steps - self.gate.missed_steps)] {
+            let [values, momentum, variance] = [&mut self.values, &mut self.momentum, &mut self.variance]
+                .map(|numbers| numbers[part.clone()].chunks_mut(RUN));
+            let runs = values.zip(momentum).zip(variance).zip(gradient[part.clone()].chunks(RUN));
+            spread::each(runs, 2 * part.len(), |(((values, momentum), variance), gradient)| {
+                rule.apply(steps, clip, gradient, [values, momentum, variance]);
+            });
         }
     }
 }
@@ -74,6 +63,30 @@ impl StepRule {
             decay: training.weight_decay as f32,
             max_norm: training.max_grad_norm as f32,
             norm_momentum: training.norm_momentum as f32,
+        }
+    }
+
+    /// Takes step number `step`, from 1, along `clip` times `gradient`.
+    fn apply(&self, step: u32, clip: f32, gradient: &[f32], [values, momentum, variance]: [&mut [f32]; 3]) {
+        let Self { lr, beta, decay, .. } = *self;
+        let state = values.iter_mut().zip(momentum).zip(gradient);
+        match self.optimizer {
+            Optimizer::Sgd => {
+                for ((value, momentum), gradient) in state {
+                    *momentum = beta * *momentum + (clip * gradient + decay * *value);
+                    *value -= lr * *momentum;
+                }
+            }
+            Optimizer::AdamW => {
+                let (first, second) = self.bias_corrections(step);
+                for (((value, momentum), gradient), variance) in state.zip(variance) {
+                    let gradient = clip * gradient;
+                    *momentum = beta * *momentum + (1.0 - beta) * gradient;
+                    *variance = ADAM_BETA2 * *variance + (1.0 - ADAM_BETA2) * gradient * gradient;
+                    let step = *momentum / first / ((*variance / second).sqrt() + ADAM_EPSILON);
+                    *value = *value * (1.0 - lr * decay) - lr * step;
+                }
+            }
         }
     }
 

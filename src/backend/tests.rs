@@ -284,19 +284,21 @@ fn our_kernels_match_libtorch_forward_and_backward() {
 
 #[test]
 fn avx512_and_avx2_give_the_same_bits() {
-    let [wide, narrow] = lanes::Cpu::available().collect::<Vec<_>>()[..] else {
+    let cpus: Vec<_> = lanes::Cpu::available().collect();
+    if cpus.len() < 2 {
         return outside::say_skipped("it needs AVX-512");
-    };
+    }
     for shape in SHAPES {
         let scene = scene(&[&["envs=22", "training.batches_per_epoch=2"], shape].concat());
-        let [wide, narrow] = [wide, narrow].map(|cpu| {
+        let on = |&cpu| {
             let mut task = testing::task(&scene);
             let Task { catalog, data, stop, .. } = task.clone();
             task.trainer =
                 task.trainer.on(cpu, Workload { catalog, data, stop, batch_size: scene.training.batch_size });
             figures(&task, &scene, mixed(&task, &scene))
-        });
-        assert!(wide == narrow, "{shape:?}");
+        };
+        let results: Vec<_> = cpus.iter().map(on).collect();
+        assert!(results.iter().all(|result| *result == results[0]), "{shape:?}");
     }
 }
 

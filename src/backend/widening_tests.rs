@@ -1,7 +1,7 @@
 use super::tests::{BACKENDS, network, train, validate, without};
 use crate::lifecycle::Blend::Add;
-use crate::network::{Graph, Network, Role, Weights};
-use crate::scene::Blueprint::{Widen, WidenSmall};
+use crate::network::{Folded, Graph, Network, Role, Weights};
+use crate::scene::Blueprint::{Norm, Widen, WidenSmall};
 use crate::task::Task;
 use crate::testing::{self, assert_close, scene};
 
@@ -104,5 +104,46 @@ fn a_widening_in_training_or_at_alpha_0_changes_nothing_else_and_one_in_training
                 [&start, &networks[1]].map(|network| tensor(graph, &network.seeds[1].weights.values, name));
             assert_ne!(before, after, "{backend}: {name}");
         }
+    }
+}
+
+/// libtorch never folds, so it is the reference.
+#[test]
+fn widenings_fold_into_their_layers_where_that_computes_the_same() {
+    let two_at_one_place = r#"slots=[(name: "a", block: 0), (name: "b", block: 0), (name: "c", block: 1)]"#;
+    let written = |between: &str| {
+        let start = format!(r#"Conv(3), {between}, Slot("a"), Conv(5, stride: 2), Relu, Slot("b")"#);
+        format!(r#"host=Layers([{start}, Flatten, Linear(6), Tanh, Slot("c"), Linear("classes")])"#)
+    };
+    let [separable, grouped, dropped] =
+        ["BatchNorm, Gelu, Depthwise(3), BatchNorm", "GroupNorm(1)", "Dropout(0.2)"].map(written);
+    let cases = [
+        ("host.kernel=3", [Widen, WidenSmall, Widen], 1.0, true),
+        ("host.kernel=3", [Widen, Norm, Widen], 1.0, true),
+        ("host.kernel=3", [Widen, Widen, Widen], 0.9, false),
+        ("host=Mlp(widths: [5, 3, 4])", [WidenSmall, Widen, Widen], 1.0, true),
+        (two_at_one_place, [Widen, WidenSmall, Widen], 1.0, true),
+        (two_at_one_place, [Widen, Norm, Widen], 1.0, false),
+        (&separable, [Widen, Widen, WidenSmall], 1.0, true),
+        (&grouped, [Widen, Widen, Widen], 1.0, false),
+        (&dropped, [Widen, Widen, Widen], 1.0, false),
+    ];
+    for (host, blueprints, alpha, folds) in cases {
+        let [ours, theirs] = BACKENDS.map(|backend| {
+            let settings = ["training.batches_per_epoch=2", "training.lr=0.02", "host.kernel=3", host];
+            let scene = scene(&[&[backend, "blueprints=[Widen, WidenSmall, Norm]"], &settings[..]].concat());
+            let task = testing::task(&scene);
+            let seeds = [0, 1, 2].map(|slot| (slot, blueprints[slot], Add, Role::Blended, alpha));
+            let mut grown = [network(&task, 0, &seeds)];
+            assert_eq!(Folded::new(&task.catalog, &grown[0]).is_some(), folds, "{host} {blueprints:?}");
+            train(&task, &scene, &mut grown);
+            let whole = without(&grown[0], 0);
+            let [momentum, statistics] =
+                [whole.parts(|weights| &weights.momentum), whole.parts(|weights| &weights.statistics)];
+            [momentum.concat(), statistics.concat(), task.trainer.logits(without(&grown[0], 0))]
+        });
+        ours.iter()
+            .zip(&theirs)
+            .for_each(|(ours, theirs)| assert_close(ours, theirs, 2e-4, (host, blueprints)));
     }
 }

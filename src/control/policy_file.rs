@@ -73,7 +73,7 @@ pub(crate) fn save_policy(policy: &Policy, scene: &Scene, path: &Path) -> Result
     if names != first_blueprints() {
         archive.put_field("blueprints", &names);
     }
-    policy.save(&mut archive)?;
+    policy.save(&mut archive);
     archive.write(path, FORMAT)
 }
 
@@ -132,5 +132,5 @@ pub(crate) fn load_policy(source: &Path, scene: &Scene) -> Result<Policy> {
         }
         Ok(policy.with_vocabulary(Head::Blueprint as usize, &rows))
     };
-    load().map_err(|cause| Error::in_file(path, cause))?
+    load().map_err(|cause| Error::in_file(path, cause))
 }

@@ -197,7 +197,7 @@ impl Draft {
 }
 
 /// Appends a node, and gives it its parts of the flat vectors.
-fn lay_out(graph: &mut Graph, node: DraftNode) -> Result<ValueId> {
+pub(super) fn lay_out(graph: &mut Graph, node: DraftNode) -> Result<ValueId> {
     let DraftNode { name, layer, inputs, starts, statistics: given_statistics } = node;
     let definition = layer.define(&inputs.iter().map(|&input| graph.shape(input)).collect::<Vec<_>>())?;
     let (first_tensor, first_parameter, mut starts) =

@@ -6,6 +6,7 @@
 mod blueprints;
 mod catalog;
 mod draft;
+mod folding;
 mod fusion;
 mod graph;
 mod layer;
@@ -16,10 +17,13 @@ mod widening;
 mod window;
 mod written;
 
+use std::ops::Deref;
+
 use smallvec::SmallVec;
 
 pub(crate) use self::catalog::{Catalog, SeedKey, Sources};
 pub(crate) use self::draft::{Draft, DraftNode, INPUT};
+pub(crate) use self::folding::Folded;
 pub(crate) use self::fusion::Step;
 pub(crate) use self::graph::{Graph, Node, TensorSpec, ValueId};
 pub(crate) use self::layer::{Init, Junction, Layer, NORM_EPSILON};
@@ -57,4 +61,15 @@ pub(crate) struct Network<W> {
     pub host: W,
     /// In slot order.
     pub seeds: SmallVec<[Graft<W>; 4]>,
+}
+
+impl<W: Deref<Target = Weights>> Network<W> {
+    /// Some `numbers` of the host, and then of each seed.
+    pub fn parts(&self, numbers: fn(&Weights) -> &[f32]) -> Vec<&[f32]> {
+        [&self.host]
+            .into_iter()
+            .chain(self.seeds.iter().map(|seed| &seed.weights))
+            .map(|weights| numbers(weights))
+            .collect()
+    }
 }

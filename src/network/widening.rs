@@ -14,7 +14,7 @@ type Result<T> = std::result::Result<T, String>;
 /// The most slots that can widen one layer. A seed has a graph for each choice of its sources.
 pub(super) const MAX_PER_LAYER: usize = 4;
 /// What the name of a tensor that reads a source starts with.
-const LINK: &str = "from_slot";
+pub(super) const LINK: &str = "from_slot";
 
 /// Whether the seed's tensor of this name reads another seed's channels.
 pub(crate) fn is_link(tensor: &str) -> bool {
@@ -32,12 +32,12 @@ pub(super) struct Site {
 }
 
 /// Whether a convolution mixes all of its input's channels.
-fn mixes(node: &Node) -> bool {
+pub(super) fn mixes(node: &Node) -> bool {
     matches!(node.layer, Layer::Conv { groups: 1, .. })
 }
 
 /// What `node` does to its channels, for `channels` others. `None` if it cannot be done to them apart.
-fn for_new_channels(host: &Graph, node: &Node, channels: usize) -> Option<Layer> {
+pub(super) fn for_new_channels(host: &Graph, node: &Node, channels: usize) -> Option<Layer> {
     match node.layer {
         Layer::Conv { window, groups, bias, .. } => {
             let is_depthwise =
@@ -70,6 +70,11 @@ fn for_new_channels(host: &Graph, node: &Node, channels: usize) -> Option<Layer>
         | Layer::Dropout { .. }
         | Layer::Slot { .. } => Some(node.layer.clone()),
     }
+}
+
+/// What a seed calls its copy of `layer`, which is this `number`, from 1, of those that have tensors.
+pub(super) fn copy_name(layer: &Layer, number: usize) -> String {
+    format!("{}{number}", if matches!(layer, Layer::Conv { .. }) { "depthwise" } else { "norm" })
 }
 
 /// By slot, where it can widen `host`: its features must come from one mixing layer alone, and lead to another.
@@ -184,8 +189,7 @@ pub(super) fn seed(
             layer if node.tensors.is_empty() => draft.add(DraftNode::new("", layer, &inputs))?,
             layer => {
                 named += 1;
-                let kind = if matches!(layer, Layer::Conv { .. }) { "depthwise" } else { "norm" };
-                draft.add(DraftNode::new(&format!("{kind}{named}"), layer, &inputs))?
+                draft.add(DraftNode::new(&copy_name(&layer, named), layer, &inputs))?
             }
         };
     }

@@ -46,10 +46,7 @@ impl Actor {
     /// Draws the op, then each head that it uses from the mask that the choices so far leave, so every action is legal.
     pub fn act(&mut self, policy: &Policy, inputs: &Inputs) -> Result<Vec<Draw>> {
         let (spec, episodes) = (&policy.spec, self.streams.len());
-        let player = match &mut self.player {
-            Some(player) => player,
-            none => none.insert(Player::new(policy, episodes)?),
-        };
+        let player = self.player.get_or_insert_with(|| Player::new(policy, episodes));
         let states = player.step(&policy.normalizer.apply(inputs.observations), inputs.tokens);
         let heads = spec.heads.len();
         let estimate = Estimate { log_probs: smallvec![0.0; heads], ..Estimate::default() };

@@ -1,7 +1,6 @@
 //! Adam on a policy's flat parameters.
 
 use rayon::prelude::*;
-use tch::Tensor;
 
 use super::Policy;
 use crate::tensor::Archive;
@@ -54,17 +53,18 @@ impl Adam {
         let clip = (max_norm as f32 / (gradient.norm + 1e-6)).min(1.0);
         let rate = (lr / (1.0 - BETA1.powf(self.steps as f64))) as f32;
         let correction = (1.0 - BETA2.powf(self.steps as f64)).recip() as f32;
-        let mut changes = gradient.values;
         let state = self.momentum.par_chunks_mut(CHUNK).zip(self.variance.par_chunks_mut(CHUNK));
-        changes.par_chunks_mut(CHUNK).zip(state).for_each(|(changes, (momentum, variance))| {
-            for ((change, momentum), variance) in changes.iter_mut().zip(momentum).zip(variance) {
-                let gradient = clip * *change;
+        let runs = policy.values.par_chunks_mut(CHUNK).zip(gradient.values.par_chunks(CHUNK));
+        runs.zip(state).for_each(|((values, gradient), (momentum, variance))| {
+            for (((value, gradient), momentum), variance) in
+                values.iter_mut().zip(gradient).zip(momentum).zip(variance)
+            {
+                let gradient = clip * gradient;
                 *momentum = flushed(*momentum + (1.0 - BETA1) as f32 * (gradient - *momentum));
                 *variance = flushed(*variance + (1.0 - BETA2) as f32 * (gradient * gradient - *variance));
-                *change = rate * *momentum / ((*variance * correction).sqrt() + EPSILON);
+                *value -= rate * *momentum / ((*variance * correction).sqrt() + EPSILON);
             }
         });
-        let _ = policy.values().g_sub_(&Tensor::from_slice(&changes));
     }
 
     pub fn save(&self, archive: &mut Archive) {

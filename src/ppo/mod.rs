@@ -5,14 +5,16 @@
 
 mod actor;
 mod adam;
-mod batch;
 mod dense;
 mod diagnostics;
+mod layers;
+mod lstm;
 mod network;
 mod normalizer;
 mod offline;
 mod player;
 mod policy;
+mod replay;
 mod rollout;
 #[cfg(test)]
 mod tests;

@@ -1,15 +1,14 @@
-//! The policy's forward pass in libtorch, for learning.
+//! A policy's layers, packed for play and for learning.
 //!
 //! ```text
 //! observation + embedded tokens > Linear > LayerNorm > ReLU > LSTM > LayerNorm > heads, critic
 //! ```
 
-use tch::Tensor;
+use std::ops::Range;
 
-use super::Spec;
-use super::policy::Layout;
-
-pub(super) const NORM_EPSILON: f64 = 1e-5;
+use super::Policy;
+use super::layers::{Linear, Mlp, MlpTrace, Norm, add};
+use super::lstm::Lstm;
 
 /// What is added to each row's state to show `head` the choices of the leading heads before it.
 ///
@@ -35,81 +34,89 @@ pub(super) fn patterns<'a>(
 }
 
 pub(super) struct PolicyNetwork {
-    /// In the order of the layout.
-    pub tensors: Vec<Tensor>,
-    layout: Layout,
-    ops: i64,
+    /// Each token's place among the parameters, and its values. The last is for no token.
+    embedding: Vec<(Range<usize>, Vec<f32>)>,
+    pub encoder: Linear,
+    pub encoder_norm: Norm,
+    pub lstm: Lstm,
+    pub lstm_norm: Norm,
+    pub heads: Vec<Mlp>,
+    /// Of a state and a one-hot op.
+    pub critic: Mlp,
+    pub width: usize,
+    pub ops: usize,
     leading_heads: usize,
 }
 
 impl PolicyNetwork {
-    pub fn new(spec: &Spec, layout: Layout, tensors: Vec<Tensor>) -> Self {
-        Self { tensors, layout, ops: spec.ops() as i64, leading_heads: spec.leading_heads }
+    pub fn new(Policy { spec, layout, values, .. }: &Policy) -> Self {
+        let places = layout.places();
+        let linear =
+            |weight: usize, bias: usize| Linear::new(values, places[weight].clone(), places[bias].clone());
+        let mlp = |layers: &[usize]| Mlp(layers.iter().map(|&at| linear(at, at + 1)).collect());
+        let norm = |at: usize| Norm::new(values, places[at].start..places[at + 1].end);
+        let token =
+            |start: usize| (start..start + spec.embedding, values[start..][..spec.embedding].to_vec());
+        let (of_input, (of_hidden, heads)) = rayon::join(
+            || linear(layout.lstm, layout.lstm + 2),
+            || {
+                rayon::join(
+                    || linear(layout.lstm + 1, layout.lstm + 3),
+                    || layout.heads.iter().map(|layers| mlp(layers)).collect(),
+                )
+            },
+        );
+        Self {
+            embedding: places[layout.embedding].clone().step_by(spec.embedding).map(token).collect(),
+            encoder: linear(layout.encoder, layout.encoder + 1),
+            encoder_norm: norm(layout.encoder_norm),
+            lstm: Lstm { of_input, of_hidden, width: spec.width },
+            lstm_norm: norm(layout.lstm_norm),
+            heads,
+            critic: mlp(&[layout.critic, layout.critic + 2]),
+            width: spec.width,
+            ops: spec.ops(),
+            leading_heads: spec.leading_heads,
+        }
     }
 
-    fn linear(&self, at: usize, x: &Tensor) -> Tensor {
-        x.linear(&self.tensors[at], Some(&self.tensors[at + 1]))
+    pub fn embedded(&self, token: i64) -> &(Range<usize>, Vec<f32>) {
+        &self.embedding[token.rem_euclid(self.embedding.len() as i64) as usize]
     }
 
-    fn norm(&self, at: usize, x: &Tensor) -> Tensor {
-        x.layer_norm(
-            self.tensors[at].size(),
-            Some(&self.tensors[at]),
-            Some(&self.tensors[at + 1]),
-            NORM_EPSILON,
-            false,
-        )
+    /// The encoder's input, for each row's normalised observation and its tokens.
+    pub fn inputs<'a>(&self, rows: impl Iterator<Item = (&'a [f32], &'a [i64])>) -> Vec<f32> {
+        let mut inputs = Vec::new();
+        for (observation, tokens) in rows {
+            inputs.extend_from_slice(observation);
+            inputs.extend(tokens.iter().flat_map(|&token| &self.embedded(token).1));
+        }
+        inputs
     }
 
-    /// [.., observation] and [.., tokens] to [.., width]. Token -1 takes the embedding's last row.
-    fn encode(&self, observations: &Tensor, tokens: &Tensor) -> Tensor {
-        let table = &self.tensors[self.layout.embedding];
-        let embedded =
-            Tensor::embedding(table, &tokens.remainder(table.size()[0]), -1, false, false).flatten(-2, -1);
-        self.norm(
-            self.layout.encoder_norm,
-            &self.linear(self.layout.encoder, &Tensor::cat(&[observations, &embedded], -1)),
-        )
-        .relu()
-    }
-
-    /// Whole episodes from zeroed memory: [steps, episodes, ..] to the states, [steps x episodes, width].
-    pub fn unroll(&self, observations: &Tensor, tokens: &Tensor) -> Tensor {
-        let x = self.encode(observations, tokens);
-        let start = x.narrow(0, 0, 1).zeros_like();
-        let weights: Vec<&Tensor> = self.tensors[self.layout.lstm..][..4].iter().collect();
-        let (hidden, _, _) = x.lstm(&[&start, &start], &weights, true, 1, 0.0, true, false, false);
-        self.norm(self.layout.lstm_norm, &hidden.flatten(0, 1))
-    }
-
-    /// [rows, choices], unmasked. `choices` has each row's action, of which only earlier heads count.
+    /// Gives [rows, choices], unmasked. Each row is an index into `states` and an action, of which only earlier
+    /// heads count.
     pub fn logits<'a>(
         &self,
         head: usize,
-        states: &Tensor,
-        choices: impl Iterator<Item = &'a [u8]>,
-    ) -> Tensor {
-        let patterns = patterns(states.size()[1] as usize, self.leading_heads, head, choices);
-        let inputs = states + Tensor::from_slice(&patterns).view_as(states);
-        let layers = &self.layout.heads[head];
-        layers[1..].iter().fold(self.linear(layers[0], &inputs), |x, &at| self.linear(at, &x.relu()))
+        states: &[f32],
+        rows: impl Iterator<Item = (usize, &'a [u8])> + Clone,
+    ) -> MlpTrace {
+        let mut inputs =
+            patterns(self.width, self.leading_heads, head, rows.clone().map(|(_, choices)| choices));
+        for (input, (row, _)) in inputs.chunks_exact_mut(self.width).zip(rows) {
+            add(input, &states[row * self.width..]);
+        }
+        self.heads[head].apply(inputs)
     }
 
-    /// Q(s, op) of every op: [rows, ops]. A one-hot op only adds a column of the first layer, so
-    /// the states' part is computed once.
-    pub fn values(&self, states: &Tensor) -> Tensor {
-        self.critic(states, |hidden, columns| hidden.unsqueeze(1) + columns.tr())
-    }
-
-    /// V(s), which is the critic shown no op: [rows]. Only learning from recordings trains it.
-    pub fn state_values(&self, states: &Tensor) -> Tensor {
-        self.critic(states, |hidden, _| hidden)
-    }
-
-    fn critic(&self, states: &Tensor, show_ops: impl Fn(Tensor, &Tensor) -> Tensor) -> Tensor {
-        let at = self.layout.critic;
-        let parts = self.tensors[at].split_with_sizes([states.size()[1], self.ops], 1);
-        let hidden = show_ops(states.linear(&parts[0], Some(&self.tensors[at + 1])), &parts[1]);
-        self.linear(at + 2, &hidden.relu()).squeeze_dim(-1)
+    /// The critic's input for each index into `states`, with an op or with none.
+    pub fn critic_inputs(&self, states: &[f32], rows: impl Iterator<Item = (usize, Option<u8>)>) -> Vec<f32> {
+        let mut inputs = Vec::new();
+        for (row, shown) in rows {
+            inputs.extend_from_slice(&states[row * self.width..][..self.width]);
+            inputs.extend((0..self.ops).map(|op| f32::from(shown == Some(op as u8))));
+        }
+        inputs
     }
 }

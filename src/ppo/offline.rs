@@ -7,10 +7,10 @@
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use tch::Kind;
 
 use super::adam::Gradient;
-use super::batch::{Replay, column, numbers, shards};
+use super::network::PolicyNetwork;
+use super::replay::{Replay, Slopes, shards};
 use super::{Episode, Learner, Policy};
 use crate::error::{Error, Result};
 use crate::random::Stream;
@@ -93,11 +93,12 @@ impl OfflineTraining<'_> {
         Ok(())
     }
 
-    fn differentiate(&self, policy: &Policy, minibatch: &[usize]) -> Result<(Gradient, Losses)> {
+    pub(super) fn differentiate(&self, policy: &Policy, minibatch: &[usize]) -> Result<(Gradient, Losses)> {
         let steps = minibatch.iter().map(|&episode| self.episodes[episode].steps.len()).sum();
-        let shards = shards(self.episodes, minibatch).into_par_iter();
+        let (network, shards) =
+            (PolicyNetwork::new(policy), shards(self.episodes, minibatch).into_par_iter());
         let (gradients, parts): (Vec<_>, Vec<Losses>) =
-            shards.map(|shard| self.on_shard(policy, shard, steps)).collect::<Result<_>>()?;
+            shards.map(|shard| self.on_shard(policy, &network, shard, steps)).collect::<Result<_>>()?;
         let losses = Losses {
             policy_loss: parts.iter().map(|part| part.policy_loss).sum(),
             value_loss: parts.iter().map(|part| part.value_loss).sum(),
@@ -106,33 +107,43 @@ impl OfflineTraining<'_> {
     }
 
     /// A shard's share of a minibatch of `steps` steps.
-    fn on_shard(&self, policy: &Policy, shard: &[usize], steps: usize) -> Result<(Vec<f32>, Losses)> {
+    fn on_shard(
+        &self,
+        policy: &Policy,
+        network: &PolicyNetwork,
+        shard: &[usize],
+        steps: usize,
+    ) -> Result<(Vec<f32>, Losses)> {
         self.stop.check()?;
         let ((expectile, beta), gamma) = (self.method.constants(), self.settings.gamma as f32);
-        let replay = Replay::new(policy, self.episodes, shard);
-        let (q_tensor, v_tensor) = (replay.values(), replay.network.state_values(&replay.states));
-        let (q, v, rows) = (numbers(&q_tensor)?, numbers(&v_tensor)?, 0..replay.steps.len());
+        let (mut replay, share) =
+            (Replay::new(policy, network, self.episodes, shard), (steps as f32).recip());
+        let (values, rows) = (replay.values(true), replay.steps.len());
+        let (q, v) = values.output.split_at(rows);
         let backup = |row: usize| {
             let goes_on = replay.places.get(row + 1).is_some_and(|&(_, time)| time > 0);
             replay.steps[row].reward + if goes_on { gamma * v[row + 1] } else { 0.0 }
         };
-        let sides = column(rows.clone().map(|row| if q[row] > v[row] { expectile } else { 1.0 - expectile }));
-        let errors = (&q_tensor - column(rows.map(backup))).square() * 0.5
-            + (q_tensor.detach() - v_tensor).square() * sides;
-        let value_loss = errors.sum(None) / steps as f64;
-        let mut losses = Losses { policy_loss: 0.0, value_loss: numbers(&value_loss)?[0] };
-        let mut loss = value_loss * self.settings.value_weight;
+        let backups: Vec<f32> = (0..rows).map(backup).collect();
+        let (mut losses, mut slopes) = (Losses::default(), vec![0.0; 2 * rows]);
+        let weight = share * self.settings.value_weight as f32;
+        for row in 0..rows {
+            let (error, gap) = (q[row] - backups[row], v[row] - q[row]);
+            let side = if gap < 0.0 { expectile } else { 1.0 - expectile };
+            losses.value_loss += share * (0.5 * error * error + side * gap * gap);
+            (slopes[row], slopes[rows + row]) = (weight * error, weight * 2.0 * side * gap);
+        }
+        replay.learn_values(&values, slopes);
 
         for head in 0..policy.spec.heads.len() {
-            let Some(choices) = replay.choices(head) else { continue };
-            let advantage = |row: usize| if head == 0 { q[row] - v[row] } else { backup(row) - v[row] };
-            let weights =
-                column(choices.rows.iter().map(|&row| (beta * advantage(row)).exp().min(MAX_WEIGHT)));
-            let policy_loss = (choices.log_probs * weights).sum(None) / -(steps as f64);
-            losses.policy_loss += numbers(&policy_loss)?[0];
-            loss += policy_loss;
+            replay.learn_choices(head, |_, _, choice| {
+                let advantage = if head == 0 { q[choice.row] } else { backups[choice.row] } - v[choice.row];
+                let weight = share * (beta * advantage).exp().min(MAX_WEIGHT);
+                losses.policy_loss -= weight * choice.log_prob;
+                Slopes { log_prob: -weight, ..Slopes::default() }
+            });
         }
-        Ok((replay.gradient(&loss)?, losses))
+        Ok((replay.gradient(), losses))
     }
 }
 
@@ -147,17 +158,15 @@ pub(crate) struct Agreement {
 pub(crate) fn agreement(policy: &Policy, episodes: &[Episode], stop: &Stop) -> Result<Vec<Agreement>> {
     let (all, mut by_op): (Vec<usize>, _) =
         ((0..episodes.len()).collect(), vec![Agreement::default(); policy.spec.ops()]);
+    let network = PolicyNetwork::new(policy);
     for chosen in all.chunks(MINIBATCH_EPISODES) {
         stop.check()?;
-        let replay = Replay::new(policy, episodes, chosen);
-        let Some(choices) = replay.choices(0) else { continue };
-        for (&row, guess) in
-            choices.rows.iter().zip(numbers(&choices.logs.argmax(1, false).to_kind(Kind::Float))?)
-        {
-            let op = replay.steps[row].choices[0];
-            by_op[usize::from(op)].steps += 1;
-            by_op[usize::from(op)].agreed += usize::from(guess == f32::from(op));
-        }
+        Replay::new(policy, &network, episodes, chosen).learn_choices(0, |step, _, choice| {
+            let op = usize::from(step.choices[0]);
+            by_op[op].steps += 1;
+            by_op[op].agreed += usize::from(choice.likeliest == op);
+            Slopes::default()
+        });
     }
     Ok(by_op)
 }

@@ -1,14 +1,13 @@
 //! A policy's shape, its parameters and its normaliser.
 
 use std::num::NonZeroU16;
-use std::sync::{Mutex, PoisonError};
+use std::ops::Range;
 
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
-use super::network::PolicyNetwork;
 use super::normalizer::Normalizer;
 use crate::error::Result;
 use crate::random::Stream;
@@ -128,6 +127,17 @@ pub(super) struct Layout {
     pub critic: usize,
 }
 
+impl Layout {
+    /// Each entry's part of the flat parameters.
+    pub fn places(&self) -> Vec<Range<usize>> {
+        let place = |end: &mut usize, entry: &Entry| {
+            *end += entry.len();
+            Some(*end - entry.len()..*end)
+        };
+        self.entries.iter().scan(0, place).collect()
+    }
+}
+
 impl Spec {
     pub(super) fn layout(&self) -> Layout {
         let entry =
@@ -213,12 +223,12 @@ impl Spec {
 }
 
 /// Everything needed to act. It runs on the CPU wherever the environments do.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Policy {
     pub spec: Spec,
     pub(super) layout: Layout,
-    /// Flat. Locked only to take a handle: a tensor may be sent to a thread, but not shared.
-    values: Mutex<Tensor>,
+    /// Flat.
+    pub(super) values: Vec<f32>,
     pub(super) normalizer: Normalizer,
 }
 
@@ -233,67 +243,36 @@ impl Policy {
             let biases = &mut values[layers[head.hidden.len()] + 1];
             biases.iter_mut().zip(&head.prior).for_each(|(bias, prior)| *bias += strength as f32 * prior);
         }
-        Ok(Self::assemble(Normalizer::new(spec.observation), spec, &values.concat()))
+        Ok(Self::assemble(Normalizer::new(spec.observation), spec, values.concat()))
     }
 
-    fn assemble(normalizer: Normalizer, spec: Spec, values: &[f32]) -> Self {
-        Self { layout: spec.layout(), spec, values: Mutex::new(Tensor::from_slice(values)), normalizer }
+    fn assemble(normalizer: Normalizer, spec: Spec, values: Vec<f32>) -> Self {
+        Self { layout: spec.layout(), spec, values, normalizer }
     }
 
-    /// A handle on the parameters themselves, not a copy.
-    pub(super) fn values(&self) -> Tensor {
-        self.values.lock().unwrap_or_else(PoisonError::into_inner).shallow_clone()
+    /// Each tensor's values.
+    pub(super) fn split(&self) -> impl Iterator<Item = (&Entry, &[f32])> {
+        self.layout.entries.iter().zip(self.layout.places().into_iter().map(|place| &self.values[place]))
     }
 
-    /// The network, sharing the parameters. Its tensors are leaves of its own, so that threads can
-    /// differentiate side by side.
-    pub(super) fn network(&self) -> PolicyNetwork {
-        tensor::enter_cpu();
-        let lengths: Vec<i64> = self.layout.entries.iter().map(|entry| entry.len() as i64).collect();
-        let shaped = |(flat, entry): (Tensor, &Entry)| {
-            flat.view(&entry.shape.iter().map(|&size| size as i64).collect::<Vec<_>>()[..])
-                .detach()
-                .set_requires_grad(true)
-        };
-        PolicyNetwork::new(
-            &self.spec,
-            self.layout.clone(),
-            self.values()
-                .split_with_sizes(lengths, 0)
-                .into_iter()
-                .zip(&self.layout.entries)
-                .map(shaped)
-                .collect(),
-        )
-    }
-
-    /// Cuts a copy of the parameters into tensors.
-    pub(super) fn split<'a>(&self, mut values: &'a [f32]) -> impl Iterator<Item = (&Entry, &'a [f32])> {
-        self.layout
-            .entries
-            .iter()
-            .map(move |entry| (entry, values.split_off(..entry.len()).unwrap_or_default()))
-    }
-
-    pub fn save(&self, archive: &mut Archive) -> Result<()> {
-        for (entry, values) in self.split(&tensor::read_back(&self.values())?) {
+    pub fn save(&self, archive: &mut Archive) {
+        for (entry, values) in self.split() {
             archive.put(&entry.name, &entry.shape, values);
         }
         archive.put_field("normalizer", &self.normalizer);
         if self.spec.architecture() != Architecture::first() {
             archive.put_field("architecture", &self.spec.architecture());
         }
-        Ok(())
     }
 
     /// For another vocabulary, which `head` chooses from. `rows` has each new token's old index; one
     /// without gets the mean of the old ones' weights.
-    pub fn with_vocabulary(self, head: usize, rows: &[Option<usize>]) -> Result<Self> {
+    pub fn with_vocabulary(self, head: usize, rows: &[Option<usize>]) -> Self {
         let (mut spec, old) = (self.spec.clone(), self.spec.vocabulary);
         (spec.vocabulary, spec.heads[head].choices) = (rows.len(), rows.len());
         let last_layer = self.layout.heads[head][spec.heads[head].hidden.len()];
         let mut values = Vec::new();
-        for (index, (entry, stored)) in self.split(&tensor::read_back(&self.values())?).enumerate() {
+        for (index, (entry, stored)) in self.split().enumerate() {
             let mut rest = stored;
             if [self.layout.embedding, last_layer, last_layer + 1].contains(&index) {
                 let width = entry.len() / entry.shape[0];
@@ -309,12 +288,13 @@ impl Policy {
             }
             values.extend_from_slice(rest);
         }
-        Ok(Self::assemble(self.normalizer, spec, &values))
+        Self::assemble(self.normalizer, spec, values)
     }
 
-    pub fn checksum(&self) -> Result<String> {
+    pub fn checksum(&self) -> String {
         let mut archive = Archive::default();
-        self.save(&mut archive).map(|()| archive.checksum())
+        self.save(&mut archive);
+        archive.checksum()
     }
 
     pub fn load(spec: Spec, archive: &Archive) -> Result<Self, String> {
@@ -329,18 +309,6 @@ impl Policy {
         if !normalizer.fits(spec.observation) {
             return Err(format!("the normalizer is not for {} values", spec.observation));
         }
-        Ok(Self::assemble(normalizer, spec, &values.concat()))
-    }
-}
-
-impl Clone for Policy {
-    fn clone(&self) -> Self {
-        let Self { spec, layout, normalizer, .. } = self;
-        Self {
-            spec: spec.clone(),
-            layout: layout.clone(),
-            values: Mutex::new(self.values().copy()),
-            normalizer: normalizer.clone(),
-        }
+        Ok(Self::assemble(normalizer, spec, values.concat()))
     }
 }

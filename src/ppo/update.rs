@@ -2,11 +2,11 @@
 
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
-use tch::Tensor;
 
 use super::adam::{Adam, Gradient};
-use super::batch::{Replay, column, even_parts, numbers, shards};
 use super::diagnostics::{Measures, Sample, Watch};
+use super::network::PolicyNetwork;
+use super::replay::{Replay, Slopes, even_parts, shards};
 use super::rollout::{StepTarget, moments, targets};
 use super::{Anomaly, Episode, Policy, Report, Spec};
 use crate::error::Result;
@@ -120,11 +120,11 @@ impl Learner {
         Ok(report)
     }
 
-    pub fn save(&self, archive: &mut Archive) -> Result<()> {
+    pub fn save(&self, archive: &mut Archive) {
         self.adam.save(archive);
         archive.put_field("updates", &self.updates);
         archive.put_field("watch", &self.watch);
-        self.policy.save(archive)
+        self.policy.save(archive);
     }
 
     pub fn load(spec: Spec, archive: &Archive) -> Result<Self, String> {
@@ -154,9 +154,10 @@ impl Objective<'_> {
             .map(|head| steps().filter(|step| step.chose(head)).count())
             .collect();
         let mut measures = Measures { steps: steps().count(), ..Measures::default() };
-        let shards = shards(self.episodes, minibatch).into_par_iter();
+        let (network, shards) =
+            (PolicyNetwork::new(policy), shards(self.episodes, minibatch).into_par_iter());
         let parts = shards
-            .map(|shard| self.on_shard(policy, shard, &counts, measures.steps))
+            .map(|shard| self.on_shard(policy, &network, shard, &counts, measures.steps))
             .collect::<Result<Vec<_>>>()?;
         let mut gradients = Vec::new();
         for (gradient, part) in parts {
@@ -174,58 +175,47 @@ impl Objective<'_> {
     fn on_shard(
         &self,
         policy: &Policy,
+        network: &PolicyNetwork,
         shard: &[usize],
         counts: &[usize],
         steps: usize,
     ) -> Result<(Vec<f32>, Measures)> {
         self.stop.check()?;
         let Ppo { clip, value_clip, value_weight, .. } = *self.settings;
-        let strength = self.settings.prior_strength();
-        let replay = Replay::new(policy, self.episodes, shard);
-        let target = |row: usize| self.targets[replay.places[row].0][replay.places[row].1];
-        let mut measures = Measures::default();
+        let (mut replay, mut measures) =
+            (Replay::new(policy, network, self.episodes, shard), Measures::default());
 
-        let (values, returns) =
-            (replay.values(), column((0..replay.steps.len()).map(|row| target(row).value)));
-        let mut errors = (&values - &returns).square();
-        if let Some(limit) = value_clip {
-            let before = column(replay.steps.iter().map(|step| step.estimate.value));
-            errors = errors.maximum(&((values - &before).clamp(-limit, limit) + before - returns).square());
+        let (values, mut slopes) = (replay.values(false), Vec::new());
+        for ((&value, step), &(episode, time)) in values.output.iter().zip(&replay.steps).zip(&replay.places)
+        {
+            let (target, before) = (self.targets[episode][time].value, step.estimate.value);
+            let past_limit =
+                value_clip.map(|limit| limit as f32).filter(|&limit| (value - before).abs() > limit);
+            let clipped = past_limit.map(|limit| before + limit.copysign(value - before) - target);
+            // The larger error counts, and a clipped one has no slope.
+            let clipped = clipped.filter(|clipped| clipped.abs() > (value - target).abs());
+            measures.value_loss += 0.5 * clipped.unwrap_or(value - target).powi(2) / steps as f32;
+            slopes.push(clipped.map_or(value - target, |_| 0.0) * value_weight as f32 / steps as f32);
         }
-        let value_loss = errors.sum(None) * (0.5 / steps as f64);
-        measures.value_loss = numbers(&value_loss)?[0];
-        let mut loss: Tensor = value_loss * value_weight;
+        replay.learn_values(&values, slopes);
 
         for (head, spec) in policy.spec.heads.iter().enumerate() {
-            let Some(choices) = replay.choices(head) else { continue };
-            let rows = || choices.rows.iter().copied();
-            let advantages = column(
-                rows().map(|row| if head == 0 { target(row).op_advantage } else { target(row).advantage }),
-            );
-            let ratios = (&choices.log_probs
-                - column(rows().map(|row| replay.steps[row].estimate.log_probs[head])))
-            .exp();
-            let gains = (&ratios * &advantages).minimum(&(ratios.clamp(1.0 - clip, 1.0 + clip) * advantages));
-            let share = 1.0 / counts[head] as f64;
-            let policy_loss = gains.sum(None) * -share;
-            let mut bonus = choices.entropy.sum(None);
-            if !spec.prior.is_empty() && strength > 0.0 {
-                // With this the bonus is, but for a constant, the negated KL divergence from the prior.
-                let favour = choices.logs.exp().mv(&Tensor::from_slice(&spec.prior)) / &choices.most_entropy;
-                bonus += favour.sum(None) * strength;
-            }
-            loss = loss + &policy_loss - bonus * (share * spec.entropy_weight * self.entropy_weight);
-
-            measures.policy_loss += numbers(&policy_loss)?[0];
-            let seen = rows().zip(numbers(&ratios)?).zip(numbers(&choices.entropy)?);
-            measures.samples.extend(seen.map(|((row, ratio), entropy)| Sample {
-                place: replay.places[row],
-                head,
-                ratio,
-                entropy,
-            }));
+            let share = (counts[head] as f32).recip();
+            let entropy = -share * (spec.entropy_weight * self.entropy_weight) as f32;
+            // With this the bonus is, but for a constant, the negated KL divergence from the prior.
+            let prior = entropy * self.settings.prior_strength() as f32;
+            replay.learn_choices(head, |step, place, choice| {
+                let target = self.targets[place.0][place.1];
+                let advantage = if head == 0 { target.op_advantage } else { target.advantage };
+                let ratio = (choice.log_prob - step.estimate.log_probs[head]).exp();
+                let plain = ratio * advantage;
+                let clipped = ratio.clamp(1.0 - clip as f32, 1.0 + clip as f32) * advantage;
+                measures.policy_loss -= share * plain.min(clipped);
+                measures.samples.push(Sample { place, head, ratio, entropy: choice.entropy });
+                Slopes { log_prob: if clipped < plain { 0.0 } else { -share * plain }, entropy, prior }
+            });
         }
-        Ok((replay.gradient(&loss)?, measures))
+        Ok((replay.gradient(), measures))
     }
 
     /// The share of the returns' variance that the rollout's values foresaw.

@@ -82,7 +82,9 @@ impl Checkpoints {
         let round = position.summary.rounds_done;
         let mut archive = Archive::default();
         archive.put_field("position", position);
-        learner.map_or(Ok(()), |learner| learner.save(&mut archive))?;
+        if let Some(learner) = learner {
+            learner.save(&mut archive);
+        }
         fs::create_dir_all(&self.0).map_err(|cause| Error::writing(&self.0, cause))?;
         archive.write(&self.0.join(format!("round-{round:06}.safetensors")), FORMAT)?;
 

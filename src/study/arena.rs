@@ -22,7 +22,7 @@ pub(super) struct Arena<'a> {
 
 impl Arena<'_> {
     pub fn play(&self, contestant: &Contestant) -> Result<Vec<Row>> {
-        self.play_each(&contestant.identity()?, self.episodes, |episode| {
+        self.play_each(&contestant.identity(), self.episodes, |episode| {
             played(contestant.episode(&self.scene, &self.task, episode)?, episode, None)
         })
     }

@@ -106,7 +106,7 @@ pub(crate) fn compare(
     for (name, kind) in rules {
         let contestant = Contestant::Rule(kind);
         if name == "scene" && learned.is_empty() {
-            growers.push((contestant.identity()?, played.len()));
+            growers.push((contestant.identity(), played.len()));
         }
         played.push(Played { name, detail: None, rows: arena.play(&contestant)?, beforehand: None });
     }
@@ -114,7 +114,7 @@ pub(crate) fn compare(
         played.extend(arena.best_schedule()?);
     }
     for (source, contestant) in learned {
-        let (identity, detail) = (contestant.identity()?, Some(source.0.display().to_string()));
+        let (identity, detail) = (contestant.identity(), Some(source.0.display().to_string()));
         let rows = arena.play(&contestant)?;
         let grower =
             Played { name: "learned", detail: detail.clone(), rows, beforehand: Some(source.training()) };

@@ -63,9 +63,9 @@ impl Contestant {
     }
 
     /// Tells this contestant from every other.
-    pub fn identity(&self) -> Result<String> {
+    pub fn identity(&self) -> String {
         match self {
-            Self::Rule(kind) => Ok(format!("{kind:?}")),
+            Self::Rule(kind) => format!("{kind:?}"),
             Self::Learned(policy) => policy.checksum(),
         }
     }

@@ -45,7 +45,7 @@ pub(crate) fn grow(
     };
     refuse_other_growth(out, &scene, &summary)?;
 
-    let fingerprint = progress::fingerprint(&scene, &[&summary.data_hash, &contestant.identity()?])?;
+    let fingerprint = progress::fingerprint(&scene, &[&summary.data_hash, &contestant.identity()])?;
     let mut simulation = contestant.episode(&scene, &task, 1)?;
     let (bookmark, replayed) = match Bookmark::resume(out, &fingerprint, &mut simulation) {
         Some(resumed) => resumed,

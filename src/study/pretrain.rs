@@ -121,7 +121,8 @@ pub(crate) struct Pretraining {
 fn save_progress(path: &Path, learner: &Learner, losses: &[Losses]) -> Result<()> {
     let mut archive = Archive::default();
     archive.put_long_field("losses", &losses);
-    learner.save(&mut archive).and_then(|()| archive.write(path, PROGRESS))
+    learner.save(&mut archive);
+    archive.write(path, PROGRESS)
 }
 
 fn load_progress(path: &Path, scene: &Scene) -> Result<(Learner, Vec<Losses>), String> {
@@ -157,7 +158,7 @@ pub(crate) fn pretrain(
         refuse!("the recordings hold no episode");
     }
     let (mut learner, mut losses) = (Learner::new(starting_policy(scene)?), Vec::new());
-    let inputs = [&checksums[..], &learner.policy.checksum()?, &format!("{method:?} {updates}")];
+    let inputs = [&checksums[..], &learner.policy.checksum(), &format!("{method:?} {updates}")];
     let saved = progress::file(out, "pretrain", &progress::fingerprint(scene, &inputs)?);
     refuse_taken(out, &saved)?;
     let _folder = Folder::lock(out)?;

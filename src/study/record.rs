@@ -30,7 +30,7 @@ pub(crate) fn record(
     let named = out.extension().is_some_and(|extension| extension == "safetensors");
     let file = if named { out.to_owned() } else { out.join(FILE) };
     let (name, inputs) =
-        (file.file_name().unwrap_or_default().to_string_lossy(), [task.data.hash(), contestant.identity()?]);
+        (file.file_name().unwrap_or_default().to_string_lossy(), [task.data.hash(), contestant.identity()]);
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let ledger =
         progress::file(folder, "record", &progress::fingerprint(scene, &[&name, &inputs[0], &inputs[1]])?);

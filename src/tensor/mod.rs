@@ -1,17 +1,22 @@
-//! What lies under every network: devices, stored tensors, and the bridge to libtorch.
+//! What lies under every network: devices, stored tensors, vector arithmetic, and the bridge to libtorch.
 
 mod device;
 mod ffi;
 mod libtorch;
 mod store;
+mod unit;
+pub(crate) mod vector;
 
 pub use device::Devices;
 pub(crate) use device::{autocast, enter, enter_cpu, gpu_count, with_threads};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use ffi::avx512::Avx512F;
 #[cfg(feature = "internals")]
 pub use ffi::count_operations;
 pub(crate) use ffi::keep_freed_memory;
 pub(crate) use libtorch::Libtorch;
 pub(crate) use store::{Archive, Format, write_atomically};
+pub(crate) use unit::{AnyUnit, Portable, Unit, on_unit};
 
 use tch::{TchError, Tensor};
 

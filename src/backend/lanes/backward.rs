@@ -4,10 +4,11 @@ use std::mem::take;
 
 use fearless_simd::prelude::*;
 
-use super::module::{Module, Saved, Tape, is_depthwise, leads_outside};
-use super::vector::{self, Activations};
-use super::{batch_norm, conv, group_norm, pointwise, tokens, windows};
+use super::activations::Activations;
+use super::module::{Module, Saved, Tape, leads_outside};
+use super::{batch_norm, group_norm, halving, pointwise, tokens, windows};
 use crate::network::{Layer, Node, Step, ValueId, Window};
+use crate::tensor::vector;
 
 /// Which gradients a backward pass must produce.
 #[derive(Debug, Clone, Copy)]
@@ -43,7 +44,10 @@ impl<S: Simd> Module<'_, S> {
         for step in self.graph.steps.iter().rev() {
             let node = &self.graph.nodes[step.node];
             let Some(dy) = pending[step.output].take() else { continue };
-            let (output, saved) = take(&mut tape.0[step.output - 1]);
+            let (mut output, saved) = take(&mut tape.0[step.output - 1]);
+            if matches!(saved, Saved::Moved) {
+                tape.0[node.inputs[0] - 1].0 = take(&mut output);
+            }
             let overwrites = step.owns_input && matches!(node.layer, Layer::BatchNorm { .. });
             let owned = overwrites.then(|| take(&mut tape.0[node.inputs[0] - 1].0));
             let inputs =
@@ -94,20 +98,12 @@ impl<S: Simd> Module<'_, S> {
             };
         }
         let dx = match (&node.layer, saved) {
-            (&Layer::Conv { window, groups, .. }, _) => {
-                return [self.conv_back(node, (window, groups), x, &dy, wanted, gradient), None];
+            (&Layer::Conv { window, .. }, _) => {
+                return [self.conv_back(step, window, x, &dy, wanted, gradient), None];
             }
             (Layer::BatchNorm { .. }, Saved::BatchNorm(saved)) => {
                 let mut x = owned.unwrap_or_else(|| x.clone());
-                batch_norm::backward(
-                    cpu,
-                    &mut x,
-                    step.relu.then_some(&y),
-                    dy,
-                    &saved,
-                    self.tensor(node, 0),
-                    gradient,
-                );
+                batch_norm::backward(cpu, &mut x, &dy, &saved, self.tensor(node, 0), gradient);
                 x
             }
             (&Layer::GroupNorm { groups, .. }, Saved::Moments(moments)) => {
@@ -150,7 +146,7 @@ impl<S: Simd> Module<'_, S> {
             (Layer::Sigmoid, _) => each!(&y, |dy, y| dy * (y - y * y)),
             (Layer::Tanh, _) => each!(&y, |dy, y| dy * (-y).mul_add(y, 1.0)),
             (&Layer::MaxPool { window }, _) if window.halves(x.shape) => {
-                batch_norm::halve_backward(cpu, x, &y, &dy)
+                halving::halve_backward(cpu, x, &y, &dy)
             }
             (&Layer::MaxPool { window }, _) => windows::max_pool_backward(cpu, x, &y, &dy, window),
             (&Layer::AvgPool { window, count_padding }, _) => {
@@ -202,35 +198,32 @@ impl<S: Simd> Module<'_, S> {
 
     fn conv_back(
         &self,
-        node: &Node,
-        (window, groups): (Window, usize),
+        step: &Step,
+        window: Window,
         x: &Activations,
         dy: &Activations,
         wanted: Wanted,
         gradient: &mut [f32],
     ) -> Option<Activations> {
-        let (cpu, weights) = (self.cpu, self.tensor(node, 0));
+        let (cpu, weights) = (self.cpu, self.tensor(&self.graph.nodes[step.node], 0));
         let (of_weights, of_bias) = gradient.split_at_mut(weights.len());
         if !of_bias.is_empty() {
             pointwise::bias_gradient(cpu, dy, of_bias);
         }
-        if is_depthwise(self.graph, node, groups) {
+        let convolutions = &self.convolutions[step.node];
+        if convolutions.is_empty() {
             return Some(windows::depthwise_backward(cpu, x, dy, weights, window, of_weights));
         }
-        let per_group = weights.len() / groups;
+        let (groups, per_group) = (convolutions.len(), weights.len() / convolutions.len());
         for (group, gradient) in of_weights.chunks_mut(per_group).enumerate().filter(|_| wanted.parameters) {
-            conv::weight_gradient(cpu, &x.group(group, groups), &dy.group(group, groups), window, gradient);
-        }
-        let shape = x.shape.with_channels(x.shape.channels / groups);
-        let of_group = |group: usize| {
-            conv::input_gradient(
+            convolutions[group].weight_gradient(
                 cpu,
+                &x.group(group, groups),
                 &dy.group(group, groups),
-                &weights[group * per_group..][..per_group],
-                window,
-                shape,
-            )
-        };
+                gradient,
+            );
+        }
+        let of_group = |group: usize| convolutions[group].input_gradient(&dy.group(group, groups));
         wanted.input.then(|| Activations::by_groups(groups, of_group))
     }
 }

@@ -1,4 +1,4 @@
-//! BatchNorm, with any ReLU and halving max-pool after it, fused so that each direction reads the full-size maps once.
+//! BatchNorm, with any ReLU and halving max-pool after it, fused so that the full-size maps are read seldom.
 //!
 //! The pool commutes with BatchNorm once each channel is flipped to the sign of its scale. So one
 //! pass gathers the statistics and each window's largest flipped value, and only those are normalised.
@@ -6,42 +6,11 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::vector::{Activations, Lanes, relu, splat, through_relu};
+use super::activations::{Activations, occupied};
+use super::halving::{self, for_windows, strips};
+use crate::backend::spread;
 use crate::data::Shape;
-
-/// Calls `visit` for each window of one channel in output row `row`, with its index in the output
-/// block and its values' indices in the input block. Without a pool, a window is one value.
-#[inline(always)]
-fn for_windows(
-    input: Shape,
-    output: Shape,
-    row: usize,
-    channel: usize,
-    mut visit: impl FnMut(usize, &[usize]),
-) {
-    let (across, down) = (input.channels, input.width * input.channels);
-    let mut to = row * output.width * across + channel;
-    if input == output {
-        for _ in 0..output.width {
-            visit(to, &[to]);
-            to += across;
-        }
-        return;
-    }
-    let (mut at, tall) = (2 * row * down + channel, 2 * row + 1 < input.height);
-    for _ in 0..input.width / 2 {
-        if tall {
-            visit(to, &[at, at + across, at + down, at + down + across])
-        } else {
-            visit(to, &[at, at + across])
-        }
-        at += 2 * across;
-        to += across;
-    }
-    if input.width % 2 == 1 {
-        if tall { visit(to, &[at, at + down]) } else { visit(to, &[at]) }
-    }
-}
+use crate::tensor::vector::{Lanes, Vector, relu, splat, through_relu};
 
 /// One channel of one batch. Its values are handled as `sign * x + offset`; the offset puts them
 /// near 0, so that their variance survives float32.
@@ -51,13 +20,39 @@ struct Channel {
     offset: f32,
     mean: f32,
     inverse_deviation: f32,
+    /// From such a value to the output, before any ReLU.
+    slope: f32,
+    intercept: f32,
+}
+
+impl Channel {
+    /// A window's largest value, given what [`Saved::chosen`] holds of it.
+    #[inline(always)]
+    fn largest<S: Simd>(&self, chosen: Vector<S>, is_pooled: bool) -> Vector<S> {
+        if is_pooled { chosen } else { chosen.mul_add(self.sign, self.offset) }
+    }
 }
 
 /// What the backward pass needs.
 #[derive(Debug)]
 pub(super) struct Saved {
-    largest: Activations,
+    /// Of each window, if there is a pool.
+    largest: Option<Activations>,
     channels: Vec<Channel>,
+    relu: bool,
+}
+
+impl Saved {
+    /// A value for each output: its window's largest, or without a pool its input.
+    fn chosen<'a>(&'a self, x: &'a Activations) -> &'a Activations {
+        self.largest.as_ref().unwrap_or(x)
+    }
+
+    /// The gradient before any ReLU.
+    #[inline(always)]
+    fn passed<S: Simd>(&self, cpu: S, channel: &Channel, largest: Vector<S>, dy: Vector<S>) -> Vector<S> {
+        if self.relu { through_relu(cpu, largest.mul_add(channel.slope, channel.intercept), dy) } else { dy }
+    }
 }
 
 /// A normalisation's learned scale and shift of each channel, and whether a ReLU follows.
@@ -82,7 +77,6 @@ impl Norm<'_> {
 }
 
 /// Normalises by the batch's statistics, and moves `running` (means, then variances) towards them.
-#[simd]
 pub(super) fn train<S: Simd>(
     cpu: S,
     x: &Activations,
@@ -98,132 +92,186 @@ pub(super) fn train<S: Simd>(
         ..Channel::default()
     };
     let mut channels: Vec<Channel> = norm.scale.iter().zip(&x[centre..]).map(start).collect();
-    let mut largest = x.reshaped(shape);
-    let mut totals = vec![[Lanes::default(); 2]; shape.channels];
-    for (block, (input, largest)) in x.blocks().zip(largest.blocks_mut()).enumerate() {
-        let occupied = x.occupied(block).get(cpu);
-        for row in 0..shape.height {
-            for (index, (channel, totals)) in channels.iter().zip(&mut totals).enumerate() {
-                let (sign, offset) = (splat(cpu, channel.sign), splat(cpu, channel.offset));
-                let (mut sum, mut squares) = (splat(cpu, 0.0), splat(cpu, 0.0));
-                for_windows(
-                    x.shape,
-                    shape,
-                    row,
-                    index,
-                    #[inline(always)]
-                    |to, window| {
-                        let mut best = input[window[0]].get(cpu).mul_add(sign, offset);
-                        let (mut window_sum, mut window_squares) = (best, best * best);
-                        for &at in &window[1..] {
-                            let value = input[at].get(cpu).mul_add(sign, offset);
-                            window_sum += value;
-                            window_squares = value.mul_add(value, window_squares);
-                            best = best.max(value);
-                        }
-                        sum += window_sum;
-                        squares += window_squares;
-                        largest[to].set(best);
-                    },
-                );
-                totals[0].add(cpu, sum * occupied);
-                totals[1].add(cpu, squares * occupied);
-            }
-        }
-    }
+    let mut largest = (shape != x.shape).then(|| x.reshaped(shape));
+    let mut of_blocks = largest.iter_mut().flat_map(Activations::blocks_mut);
+    let blocks = (0..x.blocks().len()).map(|block| (block, of_blocks.next().unwrap_or_default()));
+    let totals = x.sum_blocks(cpu, blocks, 2 * shape.channels, |(block, largest), totals| {
+        gather(cpu, x, block, shape, &channels, largest, totals.as_chunks_mut().0);
+    });
     let count = (x.examples * x.shape.pixels()) as f32;
     let (means, variances) = running.split_at_mut(shape.channels);
-    let mut lines = Vec::with_capacity(shape.channels);
-    for (index, (channel, [sum, squares])) in channels.iter_mut().zip(&totals).enumerate() {
-        channel.mean = sum.get(cpu).reduce_sum() / count;
-        let variance =
-            (squares.get(cpu).reduce_sum() / count - channel.mean * channel.mean).clamp(0.0, f32::INFINITY);
+    for (index, (channel, [sum, squares])) in channels.iter_mut().zip(totals.as_chunks().0).enumerate() {
+        channel.mean = sum / count;
+        let variance = (squares / count - channel.mean * channel.mean).clamp(0.0, f32::INFINITY);
         channel.inverse_deviation = (variance + norm.epsilon).sqrt().recip();
         means[index] += momentum * (channel.sign * (channel.mean - channel.offset) - means[index]);
         variances[index] += momentum * (variance * count / (count - 1.0) - variances[index]);
-        let slope = norm.scale[index].abs() * channel.inverse_deviation;
-        lines.push((slope, norm.shift[index] - slope * channel.mean));
+        channel.slope = norm.scale[index].abs() * channel.inverse_deviation;
+        channel.intercept = norm.shift[index] - channel.slope * channel.mean;
     }
-    let mut y = x.reshaped(shape);
-    for (y, largest) in y.chunks_exact_mut(shape.channels).zip(largest.chunks_exact(shape.channels)) {
-        for ((y, largest), &(slope, intercept)) in y.iter_mut().zip(largest).zip(&lines) {
-            let value = largest.get(cpu).mul_add(slope, intercept);
-            y.set(if norm.relu { relu(cpu, value) } else { value });
-        }
-    }
-    (y, Saved { largest, channels })
+    let (saved, mut y) = (Saved { largest, channels, relu: norm.relu }, x.reshaped(shape));
+    let chosen = saved.chosen(x);
+    spread::each(chosen.blocks().zip(y.blocks_mut()), chosen.cycles(), |(chosen, y)| {
+        normalise(cpu, &saved, chosen, y);
+    });
+    (y, saved)
 }
 
-/// Turns `x`, the layer's input, into its gradient. `rectified` is the output, if a ReLU made it. `gradient`
-/// takes the scale's, then the shift's.
+/// Adds a block's values and their squares to `totals`, and fills `largest`, unless that is empty.
 #[simd]
+fn gather<S: Simd>(
+    cpu: S,
+    x: &Activations,
+    block: usize,
+    shape: Shape,
+    channels: &[Channel],
+    largest: &mut [Lanes],
+    totals: &mut [[Lanes; 2]],
+) {
+    let (input_shape, input, occupied) = (x.shape, x.block(block), occupied(x.examples, block).get(cpu));
+    for strip in strips(input_shape, shape) {
+        for (index, (channel, totals)) in channels.iter().zip(&mut *totals).enumerate() {
+            let (sign, offset) = (splat(cpu, channel.sign), splat(cpu, channel.offset));
+            let (mut sum, mut squares) = (splat(cpu, 0.0), splat(cpu, 0.0));
+            for_windows(
+                strip,
+                index,
+                #[inline(always)]
+                |to, window| {
+                    let mut best = input[window[0]].get(cpu).mul_add(sign, offset);
+                    let (mut window_sum, mut window_squares) = (best, best * best);
+                    for &at in &window[1..] {
+                        let value = input[at].get(cpu).mul_add(sign, offset);
+                        window_sum += value;
+                        window_squares = value.mul_add(value, window_squares);
+                        best = best.max(value);
+                    }
+                    sum += window_sum;
+                    squares += window_squares;
+                    if let Some(largest) = largest.get_mut(to) {
+                        largest.set(best);
+                    }
+                },
+            );
+            totals[0].add(cpu, sum * occupied);
+            totals[1].add(cpu, squares * occupied);
+        }
+    }
+}
+
+#[simd]
+fn normalise<S: Simd>(cpu: S, saved: &Saved, chosen: &[Lanes], y: &mut [Lanes]) {
+    let (channels, is_pooled, rectifies) = (&saved.channels[..], saved.largest.is_some(), saved.relu);
+    for (y, chosen) in y.chunks_exact_mut(channels.len()).zip(chosen.chunks_exact(channels.len())) {
+        for ((y, chosen), channel) in y.iter_mut().zip(chosen).zip(channels) {
+            let value = channel.largest(chosen.get(cpu), is_pooled).mul_add(channel.slope, channel.intercept);
+            y.set(if rectifies { relu(cpu, value) } else { value });
+        }
+    }
+}
+
+/// Turns `x`, the layer's input, into its gradient. `gradient` takes the scale's, then the shift's.
 pub(super) fn backward<S: Simd>(
     cpu: S,
     x: &mut Activations,
-    rectified: Option<&Activations>,
-    mut dy: Activations,
+    dy: &Activations,
     saved: &Saved,
     scale: &[f32],
     gradient: &mut [f32],
 ) {
-    let (input_shape, shape) = (x.shape, dy.shape);
-    let mut totals = vec![[Lanes::default(); 2]; shape.channels];
-    let strip = 8 * shape.channels;
-    for (number, (dy, largest)) in dy.chunks_mut(strip).zip(saved.largest.chunks(strip)).enumerate() {
-        let y = rectified.map(|y| &y[number * strip..][..dy.len()]);
-        for (index, (channel, totals)) in saved.channels.iter().zip(&mut totals).enumerate() {
+    let (shape, channels) = (x.shape, x.shape.channels);
+    let blocks = saved.chosen(x).blocks().zip(dy.blocks());
+    let totals = dy.sum_blocks(cpu, blocks, 2 * channels, |(chosen, dy), totals| {
+        gather_gradients(cpu, saved, chosen, dy, totals.as_chunks_mut().0);
+    });
+    // A value's gradient is `gain * dy` if its window chose it, plus `slope * value + intercept`.
+    let count = (x.examples * shape.pixels()) as f32;
+    let mut lines = Vec::with_capacity(channels);
+    for (index, (channel, &[sum, products])) in saved.channels.iter().zip(totals.as_chunks().0).enumerate() {
+        let products = products * channel.inverse_deviation;
+        gradient[index] = channel.sign * products;
+        gradient[channels + index] = sum;
+        let gain = scale[index] * channel.inverse_deviation;
+        let slope = -gain * channel.inverse_deviation * products / count;
+        lines.push([gain, slope, -gain * sum / count - slope * channel.mean]);
+    }
+    let cycles = x.cycles();
+    spread::each(x.blocks_mut().enumerate(), cycles, |(block, x)| {
+        route(cpu, saved, &lines, dy, block, shape, x)
+    });
+}
+
+/// Adds a block's gradients, and their products with the centred values, to `totals`.
+#[simd]
+fn gather_gradients<S: Simd>(
+    cpu: S,
+    saved: &Saved,
+    chosen: &[Lanes],
+    dy: &[Lanes],
+    totals: &mut [[Lanes; 2]],
+) {
+    let (step, is_pooled) = (saved.channels.len(), saved.largest.is_some());
+    let strip = halving::pixels_at_once(step) * step;
+    for (dy, chosen) in dy.chunks(strip).zip(chosen.chunks(strip)) {
+        for (index, (channel, totals)) in saved.channels.iter().zip(&mut *totals).enumerate() {
             let (mut sum, mut products, mut at) = (splat(cpu, 0.0), splat(cpu, 0.0), index);
             while at < dy.len() {
-                let mut passed = dy[at].get(cpu);
-                if let Some(y) = y {
-                    passed = through_relu(cpu, y[at].get(cpu), passed);
-                    dy[at].set(passed);
-                }
+                let largest = channel.largest(chosen[at].get(cpu), is_pooled);
+                let passed = saved.passed(cpu, channel, largest, dy[at].get(cpu));
                 sum += passed;
-                products = passed.mul_add(largest[at].get(cpu) - channel.mean, products);
-                at += shape.channels;
+                products = passed.mul_add(largest - channel.mean, products);
+                at += step;
             }
             totals[0].add(cpu, sum);
             totals[1].add(cpu, products);
         }
     }
-    // A value's gradient is `gain * dy` if its window chose it, plus `slope * value + intercept`.
-    let count = (x.examples * input_shape.pixels()) as f32;
-    let mut lines = Vec::with_capacity(shape.channels);
-    for (index, (channel, [sum, products])) in saved.channels.iter().zip(&totals).enumerate() {
-        let (sum, products) =
-            (sum.get(cpu).reduce_sum(), products.get(cpu).reduce_sum() * channel.inverse_deviation);
-        gradient[index] = channel.sign * products;
-        gradient[shape.channels + index] = sum;
-        let gain = scale[index] * channel.inverse_deviation;
-        let slope = -gain * channel.inverse_deviation * products / count;
-        lines.push((gain, slope, -gain * sum / count - slope * channel.mean));
-    }
-    for (block, (x, (dy, largest))) in x.blocks_mut().zip(dy.blocks().zip(saved.largest.blocks())).enumerate()
-    {
-        let occupied = saved.largest.occupied(block).get(cpu);
-        for row in 0..shape.height {
-            for (index, (channel, &(gain, slope, intercept))) in saved.channels.iter().zip(&lines).enumerate()
+}
+
+/// Turns one block of the input, which has this `shape`, into its gradient.
+#[simd]
+fn route<S: Simd>(
+    cpu: S,
+    saved: &Saved,
+    lines: &[[f32; 3]],
+    dy: &Activations,
+    block: usize,
+    shape: Shape,
+    x: &mut [Lanes],
+) {
+    let (strips, occupied, dy) =
+        (strips(shape, dy.shape), occupied(dy.examples, block).get(cpu), dy.block(block));
+    let Some(largest) = saved.largest.as_ref().map(|largest| largest.block(block)) else {
+        for (x, dy) in x.chunks_exact_mut(lines.len()).zip(dy.chunks_exact(lines.len())) {
+            for ((x, dy), (channel, &[gain, slope, intercept])) in
+                x.iter_mut().zip(dy).zip(saved.channels.iter().zip(lines))
             {
-                let (slope, intercept) = (occupied * slope, occupied * intercept);
-                for_windows(
-                    input_shape,
-                    shape,
-                    row,
-                    index,
-                    #[inline(always)]
-                    |to, window| {
-                        let (best, mut unrouted) = (largest[to].get(cpu), dy[to].get(cpu) * gain);
-                        for &at in window {
-                            let value = x[at].get(cpu).mul_add(channel.sign, channel.offset);
-                            // Of equal values only the first is chosen, as in PyTorch.
-                            let routed = value.simd_eq(best).select(unrouted, splat(cpu, 0.0));
-                            unrouted -= routed;
-                            x[at].set(value.mul_add(slope, intercept) + routed);
-                        }
-                    },
-                );
+                let value = channel.largest(x.get(cpu), false);
+                let routed = saved.passed(cpu, channel, value, dy.get(cpu)) * gain;
+                x.set(value.mul_add(slope, intercept).mul_add(occupied, routed));
             }
+        }
+        return;
+    };
+    for strip in strips {
+        for (index, (&channel, &[gain, slope, intercept])) in saved.channels.iter().zip(lines).enumerate() {
+            let (slope, intercept) = (occupied * slope, occupied * intercept);
+            for_windows(
+                strip,
+                index,
+                #[inline(always)]
+                |to, window| {
+                    let best = largest[to].get(cpu);
+                    let mut unrouted = saved.passed(cpu, &channel, best, dy[to].get(cpu)) * gain;
+                    for &at in window {
+                        let value = x[at].get(cpu).mul_add(channel.sign, channel.offset);
+                        // Of equal values only the first is chosen, as in PyTorch.
+                        let routed = value.simd_eq(best).select(unrouted, splat(cpu, 0.0));
+                        unrouted -= routed;
+                        x[at].set(value.mul_add(slope, intercept) + routed);
+                    }
+                },
+            );
         }
     }
 }
@@ -240,78 +288,5 @@ pub(super) fn infer<S: Simd>(
         let slope = norm.scale[index] / (running[shape.channels + index] + norm.epsilon).sqrt();
         (slope, norm.shift[index] - slope * running[index])
     };
-    let lines: Vec<_> = (0..shape.channels).map(line).collect();
-    if norm.relu { pool::<S, true>(cpu, x, shape, &lines) } else { pool::<S, false>(cpu, x, shape, &lines) }
-}
-
-/// The halving max-pool by itself.
-pub(super) fn halve<S: Simd>(cpu: S, x: &Activations, shape: Shape) -> Activations {
-    pool::<S, false>(cpu, x, shape, &vec![(1.0, 0.0); shape.channels])
-}
-
-/// The largest of `slope * x + intercept` in each window, with each channel's own line.
-#[simd]
-fn pool<S: Simd, const RELU: bool>(
-    cpu: S,
-    x: &Activations,
-    shape: Shape,
-    lines: &[(f32, f32)],
-) -> Activations {
-    let mut y = x.reshaped(shape);
-    for (input, output) in x.blocks().zip(y.blocks_mut()) {
-        for row in 0..shape.height {
-            for (index, &(slope, intercept)) in lines.iter().enumerate() {
-                for_windows(
-                    x.shape,
-                    shape,
-                    row,
-                    index,
-                    #[inline(always)]
-                    |to, window| {
-                        let mut best = input[window[0]].get(cpu).mul_add(slope, intercept);
-                        for &at in &window[1..] {
-                            best = best.max(input[at].get(cpu).mul_add(slope, intercept));
-                        }
-                        output[to].set(if RELU { relu(cpu, best) } else { best });
-                    },
-                );
-            }
-        }
-    }
-    y
-}
-
-#[simd]
-pub(super) fn halve_backward<S: Simd>(
-    cpu: S,
-    x: &Activations,
-    y: &Activations,
-    dy: &Activations,
-) -> Activations {
-    let mut dx = x.reshaped(x.shape);
-    for ((input, dx), (best, dy)) in x.blocks().zip(dx.blocks_mut()).zip(y.blocks().zip(dy.blocks())) {
-        for row in 0..y.shape.height {
-            for channel in 0..y.shape.channels {
-                for_windows(
-                    x.shape,
-                    y.shape,
-                    row,
-                    channel,
-                    #[inline(always)]
-                    |to, window| {
-                        let mut unrouted = dy[to].get(cpu);
-                        for &at in window {
-                            let routed = input[at]
-                                .get(cpu)
-                                .simd_eq(best[to].get(cpu))
-                                .select(unrouted, splat(cpu, 0.0));
-                            unrouted -= routed;
-                            dx[at].set(routed);
-                        }
-                    },
-                );
-            }
-        }
-    }
-    dx
+    halving::pool(cpu, x, shape, &(0..shape.channels).map(line).collect::<Vec<_>>(), norm.relu)
 }

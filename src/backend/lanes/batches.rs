@@ -4,9 +4,10 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use rayon::prelude::*;
 
+use super::activations::Activations;
 use super::pointwise;
-use super::vector::{Activations, LANES, Lanes};
 use crate::data::{Dataset, PAD, Part, Pick, Shape};
+use crate::tensor::vector::{LANES, Lanes};
 
 /// Standardised examples and their labels.
 pub(super) struct Batch {

@@ -2,14 +2,29 @@
 
 use std::sync::Arc;
 
+use fearless_simd::Simd;
+
 use super::Kernels;
 use crate::backend::{Backend, Workload};
+use crate::tensor::AnyUnit;
+#[cfg(target_arch = "x86_64")]
+use crate::tensor::Avx512F;
+
+/// Convolutions run on `unit`, and all else on `cpu`.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Instructions<S> {
+    pub cpu: S,
+    pub unit: AnyUnit,
+}
 
 /// Proof that the CPU has a set of instructions that the kernels are compiled for.
 #[derive(Debug, Clone, Copy)]
 pub(in crate::backend) enum Cpu {
     #[cfg(target_arch = "x86_64")]
-    Avx512(fearless_simd::Avx512),
+    Avx512(fearless_simd::Avx512, Avx512F),
+    /// AVX-512 in convolutions alone, for CPUs older than Ice Lake.
+    #[cfg(target_arch = "x86_64")]
+    EarlyAvx512(fearless_simd::Avx2, Avx512F),
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
     #[cfg(target_arch = "aarch64")]
@@ -22,7 +37,9 @@ impl Cpu {
         let level = fearless_simd::Level::new();
         let found: [Option<Self>; _] = [
             #[cfg(target_arch = "x86_64")]
-            level.as_avx512().map(Self::Avx512),
+            level.as_avx512().zip(Avx512F::detect()).map(|(cpu, unit)| Self::Avx512(cpu, unit)),
+            #[cfg(target_arch = "x86_64")]
+            level.as_avx2().zip(Avx512F::detect()).map(|(cpu, unit)| Self::EarlyAvx512(cpu, unit)),
             #[cfg(target_arch = "x86_64")]
             level.as_avx2().map(Self::Avx2),
             #[cfg(target_arch = "aarch64")]
@@ -31,15 +48,32 @@ impl Cpu {
         found.into_iter().flatten()
     }
 
+    pub(super) fn unit(self) -> AnyUnit {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_, unit) | Self::EarlyAvx512(_, unit) => AnyUnit::Avx512(unit),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(cpu) => AnyUnit::Avx2(cpu),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(cpu) => AnyUnit::Neon(cpu),
+        }
+    }
+
     /// The kernels' instance for these instructions. The crate's own dispatch would also compile ones without FMA.
     pub fn backend(self, workload: Workload) -> Arc<dyn Backend> {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(cpu) => Arc::new(Kernels { cpu, name: "avx512", workload }),
+            Self::Avx512(cpu, _) => self.kernels(cpu, "avx512", workload),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(cpu) => Arc::new(Kernels { cpu, name: "avx2", workload }),
+            Self::EarlyAvx512(cpu, _) => self.kernels(cpu, "avx512f", workload),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(cpu) => self.kernels(cpu, "avx2", workload),
             #[cfg(target_arch = "aarch64")]
-            Self::Neon(cpu) => Arc::new(Kernels { cpu, name: "neon", workload }),
+            Self::Neon(cpu) => self.kernels(cpu, "neon", workload),
         }
+    }
+
+    fn kernels(self, cpu: impl Simd, name: &'static str, workload: Workload) -> Arc<dyn Backend> {
+        Arc::new(Kernels { instructions: Instructions { cpu, unit: self.unit() }, name, workload })
     }
 }

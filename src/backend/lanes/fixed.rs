@@ -2,13 +2,38 @@
 
 use fearless_simd::prelude::*;
 
+use super::activations::Activations;
+use super::cpu::Instructions;
 use super::grafts::port;
 use super::module::{Mode, Module};
 use super::pointwise;
-use super::vector::Activations;
+use crate::backend::Pass;
 use crate::backend::counterfactual::{Blended, NewChannels, Stepwise};
 use crate::error::Result;
-use crate::network::{Catalog, Graft, Graph, Junction, Network, Step, Weights};
+use crate::network::{Catalog, Folded, Graft, Graph, Junction, Network, Step, Weights};
+
+/// A host with its widening seeds folded in.
+pub(super) struct Wide {
+    graph: Graph,
+    values: Vec<f32>,
+    statistics: Vec<f32>,
+}
+
+impl Wide {
+    /// `None` if they do not fold, or if one of the `passes` switches one off.
+    pub fn new(catalog: &Catalog, network: &Network<&Weights>, passes: &[Pass]) -> Option<Self> {
+        let off = passes.iter().fold(0, |off, pass| off | pass);
+        if network.seeds.iter().any(|seed| seed.key.blueprint.widens() && off >> seed.key.slot & 1 == 1) {
+            return None;
+        }
+        let Folded { graph, parameters, statistics } = Folded::new(catalog, network)?;
+        Some(Self {
+            graph,
+            values: parameters.gather(&network.parts(|weights| &weights.values)),
+            statistics: statistics.gather(&network.parts(|weights| &weights.statistics)),
+        })
+    }
+}
 
 pub(super) struct Fixed<'a, S> {
     catalog: &'a Catalog,
@@ -18,17 +43,21 @@ pub(super) struct Fixed<'a, S> {
 }
 
 impl<'a, S: Simd> Fixed<'a, S> {
-    pub fn new(cpu: S, catalog: &'a Catalog, network: &'a Network<&Weights>) -> Self {
-        let seeds = network
-            .seeds
+    pub fn new(
+        instructions: Instructions<S>,
+        catalog: &'a Catalog,
+        Network { host, seeds, .. }: &'a Network<&Weights>,
+        wide: Option<&'a Wide>,
+    ) -> Self {
+        let (graph, values, statistics) = match wide {
+            Some(Wide { graph, values, statistics }) => (graph, values, statistics),
+            None => (&catalog.host, &host.values, &host.statistics),
+        };
+        let seeds = seeds
             .iter()
-            .map(|seed| (seed, Module::new(cpu, catalog.seed(seed.key), &seed.weights.values)));
-        Self {
-            catalog,
-            host: Module::new(cpu, &catalog.host, &network.host.values),
-            statistics: &network.host.statistics,
-            seeds: seeds.collect(),
-        }
+            .filter(|seed| wide.is_none() || !seed.key.blueprint.widens())
+            .map(|seed| (seed, Module::new(instructions, catalog.seed(seed.key), &seed.weights.values)));
+        Self { catalog, host: Module::new(instructions, graph, values), statistics, seeds: seeds.collect() }
     }
 }
 

@@ -2,10 +2,11 @@
 
 use fearless_simd::prelude::*;
 
+use super::activations::Activations;
 use super::backward::Wanted;
+use super::cpu::Instructions;
 use super::module::{Mode, Module, Tape};
 use super::pointwise;
-use super::vector::Activations;
 use crate::backend::StepRule;
 use crate::network::{Catalog, Graft, Junction, Layer, Role, SeedKey, Weights};
 use crate::scene::Blueprint;
@@ -36,7 +37,7 @@ impl<S> Ran<'_, S> {
 }
 
 pub(super) struct Grafts<'a, S> {
-    cpu: S,
+    instructions: Instructions<S>,
     catalog: &'a Catalog,
     waiting: Vec<(SeedKey, Role, f32, &'a mut Weights, &'a mut [f32])>,
     /// In the order that they did.
@@ -44,17 +45,15 @@ pub(super) struct Grafts<'a, S> {
 }
 
 impl<'a, S: Simd> Grafts<'a, S> {
-    pub fn new(
-        cpu: S,
+    /// Each seed comes with the place for its gradient.
+    pub fn new<'w: 'a>(
+        instructions: Instructions<S>,
         catalog: &'a Catalog,
-        seeds: &'a mut [Graft<&mut Weights>],
-        gradients: &'a mut [Vec<f32>],
+        seeds: impl Iterator<Item = (&'a mut Graft<&'w mut Weights>, &'a mut Vec<f32>)>,
     ) -> Self {
-        let ran = Vec::with_capacity(seeds.len());
-        let waiting = seeds.iter_mut().zip(gradients);
-        let waiting = waiting
+        let waiting = seeds
             .map(|(seed, gradient)| (seed.key, seed.role, seed.alpha, &mut *seed.weights, &mut gradient[..]));
-        Self { cpu, catalog, waiting: waiting.collect(), ran }
+        Self { instructions, catalog, waiting: waiting.collect(), ran: Vec::new() }
     }
 
     /// Runs the seed that joins at `junction`. Returns the blended features, unless they stay as they are.
@@ -65,9 +64,10 @@ impl<'a, S: Simd> Grafts<'a, S> {
         rule: &StepRule,
         noise: u32,
     ) -> Option<Activations> {
-        let (cpu, at) = (self.cpu, self.waiting.iter().position(|(key, ..)| key.junction() == junction)?);
+        let (cpu, at) =
+            (self.instructions.cpu, self.waiting.iter().position(|(key, ..)| key.junction() == junction)?);
         let (key, role, alpha, Weights { values, statistics, .. }, gradient) = self.waiting.swap_remove(at);
-        let module = Module::new(cpu, self.catalog.seed(key), values);
+        let module = Module::new(self.instructions, self.catalog.seed(key), values);
         let mode = Mode::Training { statistics, momentum: rule.norm_momentum_for(role), noise };
         let tape = module.forward(features, mode, &mut |layer, _| {
             let Some(source) = port(self.catalog, key, layer) else { return Some(layer_input.clone()) };
@@ -90,7 +90,8 @@ impl<'a, S: Simd> Grafts<'a, S> {
         let Some(seed) = self.ran.pop_if(|seed| Some(seed.key.junction()) == junction) else {
             return [Some(dy), None];
         };
-        let (cpu, Ran { key, role, alpha, module, tape, gradient, sent_back }) = (self.cpu, seed);
+        let (cpu, Ran { key, role, alpha, module, tape, gradient, sent_back }) =
+            (self.instructions.cpu, seed);
         let wanted = Wanted { input: role != Role::Isolated, parameters: role != Role::Frozen };
         let delta = pointwise::scaled(cpu, &dy, if wanted.input { alpha } else { 1.0 });
         let given =

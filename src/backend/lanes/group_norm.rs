@@ -4,8 +4,10 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
+use super::activations::Activations;
 use super::batch_norm::Norm;
-use super::vector::{Activations, Lanes, Vector, relu, splat, through_relu};
+use crate::backend::spread;
+use crate::tensor::vector::{Lanes, Vector, relu, splat, through_relu};
 
 /// The mean of `term` over `values`, in four sums so that additions overlap.
 #[inline(always)]
@@ -24,7 +26,6 @@ fn mean_of<S: Simd>(cpu: S, values: &[Lanes], term: impl Fn(Vector<S>) -> Vector
 }
 
 /// Appends each group's mean and inverse deviation to `moments`. A group is `group` values in a row.
-#[simd]
 pub(super) fn forward<S: Simd>(
     cpu: S,
     x: &Activations,
@@ -32,13 +33,17 @@ pub(super) fn forward<S: Simd>(
     norm: Norm,
     moments: &mut Vec<[Lanes; 2]>,
 ) -> Activations {
-    let channels = x.shape.channels;
-    let mut y = x.reshaped(x.shape);
-    let earlier = moments.len();
+    let (mut y, earlier) = (x.reshaped(x.shape), moments.len());
     moments.resize(earlier + x.len() / group, [Lanes::default(); 2]);
-    for ((input, output), moments) in
-        x.chunks_exact(group).zip(y.chunks_exact_mut(group)).zip(&mut moments[earlier..])
-    {
+    let blocks = x.blocks().zip(y.blocks_mut()).zip(moments[earlier..].chunks_mut(x.shape.len() / group));
+    spread::each(blocks, 2 * x.cycles(), |((x, y), moments)| normalise(cpu, x, norm, y, moments));
+    y
+}
+
+#[simd]
+fn normalise<S: Simd>(cpu: S, x: &[Lanes], norm: Norm, y: &mut [Lanes], moments: &mut [[Lanes; 2]]) {
+    let (channels, group) = (norm.scale.len(), x.len() / moments.len());
+    for ((input, output), moments) in x.chunks_exact(group).zip(y.chunks_exact_mut(group)).zip(moments) {
         let mean = mean_of(
             cpu,
             input,
@@ -63,12 +68,10 @@ pub(super) fn forward<S: Simd>(
             }
         }
     }
-    y
 }
 
 /// Turns `dy` into the input's gradient. `rectified` is the output, if a ReLU made it. `gradient`
 /// takes the scale's, then the shift's.
-#[simd]
 pub(super) fn backward<S: Simd>(
     cpu: S,
     x: &Activations,
@@ -78,8 +81,24 @@ pub(super) fn backward<S: Simd>(
     scale: &[f32],
     gradient: [&mut [f32]; 2],
 ) {
-    let (channels, group) = (x.shape.channels, x.len() / moments.len());
-    let mut totals = vec![Lanes::default(); 2 * channels];
+    let blocks = dy.blocks_mut().zip(moments.chunks(moments.len() / x.blocks().len())).enumerate();
+    let totals = x.sum_blocks(cpu, blocks, 2 * scale.len(), |(block, (dy, moments)), totals| {
+        block_backward(cpu, x.block(block), rectified.map(|y| y.block(block)), dy, moments, scale, totals);
+    });
+    gradient.into_iter().flatten().zip(totals).for_each(|(gradient, total)| *gradient = total);
+}
+
+#[simd]
+fn block_backward<S: Simd>(
+    cpu: S,
+    x: &[Lanes],
+    rectified: Option<&[Lanes]>,
+    dy: &mut [Lanes],
+    moments: &[[Lanes; 2]],
+    scale: &[f32],
+    totals: &mut [Lanes],
+) {
+    let (channels, group) = (scale.len(), x.len() / moments.len());
     for (index, ((input, dy), [mean, inverse])) in
         x.chunks_exact(group).zip(dy.chunks_exact_mut(group)).zip(moments).enumerate()
     {
@@ -109,8 +128,5 @@ pub(super) fn backward<S: Simd>(
         for (dy, input) in dy.iter_mut().zip(input) {
             dy.set(dy.get(cpu).mul_add(inverse, (input.get(cpu) - mean).mul_add(slope, intercept)));
         }
-    }
-    for (gradient, total) in gradient.into_iter().flatten().zip(&totals) {
-        *gradient = total.get(cpu).reduce_sum();
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! Tiny channel counts starve libtorch's kernels, and its cost per call exceeds their arithmetic.
 //! Here every instruction works on a full vector whatever the network's shape, and hosts need have
-//! nothing in common. Results depend on neither the cohort size nor the thread count.
+//! nothing in common. Threads that have no host of their own take pieces of the others' layers. Results depend on neither the cohort size nor the thread count.
 
+mod activations;
 mod backward;
 mod batch_norm;
 mod batches;
@@ -12,39 +13,42 @@ mod cpu;
 mod fixed;
 mod grafts;
 mod group_norm;
+mod halving;
 mod module;
 mod pointwise;
 mod tokens;
-mod vector;
+mod training;
 mod windows;
 
 use fearless_simd::prelude::*;
 
-use self::backward::Wanted;
 use self::batches::{Batch, lay_out};
 pub(super) use self::cpu::Cpu;
-use self::fixed::Fixed;
-use self::grafts::Grafts;
-use self::module::{Mode, Module};
-use self::vector::LANES;
+use self::cpu::Instructions;
+use self::fixed::{Fixed, Wide};
 use super::counterfactual::run_passes;
-use super::{Backend, Cohorts, Epoch, EvaluationJob, Pass, TrainingJob, Workload, dropout, working_bytes};
+use super::{
+    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, TrainingJob, Workload, spread, working_bytes,
+};
 use crate::data::{Part, Pick};
 use crate::error::Result;
-use crate::network::{Catalog, Graft, Network, Role, Weights};
+use crate::network::{Catalog, Graph};
+use crate::tensor::vector::LANES;
 
 /// Batches are laid out this many bytes at a time, and shared by all cohorts.
 pub(super) const WINDOW_BYTES: usize = 32 << 20;
 
 /// What a thread keeps once it has trained a host. A batch fills whole vectors, and validation has
-/// buffers of its own size.
+/// buffers of its own size. Winograd's method keeps four numbers for each weight and for its gradient, and some tiles.
 pub(super) fn thread_bytes(catalog: &Catalog, batch: usize) -> f64 {
-    working_bytes(catalog, batch.next_multiple_of(LANES) + LANES)
+    const TILE_BYTES: f64 = 16e6;
+    let working = working_bytes(catalog, batch.next_multiple_of(LANES) + LANES);
+    working + working.min(TILE_BYTES) + 32.0 * catalog.fully_grown(Graph::parameters)
 }
 
 /// The back end, on one set of instructions. It works on weights where they rest.
 struct Kernels<S> {
-    cpu: S,
+    instructions: Instructions<S>,
     name: &'static str,
     workload: Workload,
 }
@@ -80,12 +84,13 @@ impl<S: Simd> Backend for Kernels<S> {
     }
 
     #[cfg(test)]
-    fn logits(&self, network: Network<&Weights>) -> Vec<f32> {
+    fn logits(&self, network: crate::network::Network<&crate::network::Weights>) -> Vec<f32> {
         let picks: Vec<Pick> =
             (0..self.workload.data.part(Part::Validation).len()).map(Pick::plain).collect();
-        let (fixed, mut values) = (Fixed::new(self.cpu, &self.workload.catalog, &network), Vec::new());
+        let (wide, mut values) = (Wide::new(&self.workload.catalog, &network, &[0]), Vec::new());
+        let fixed = Fixed::new(self.instructions, &self.workload.catalog, &network, wide.as_ref());
         for batch in self.windows(Part::Validation, &picks, LANES).flatten() {
-            let mut keep = |_, logits: &vector::Activations| {
+            let mut keep = |_, logits: &activations::Activations| {
                 values.extend(
                     (0..logits.examples).flat_map(|lane| logits.iter().map(move |lanes| lanes.0[lane])),
                 );
@@ -97,89 +102,37 @@ impl<S: Simd> Backend for Kernels<S> {
     }
 }
 
-struct Gradients {
-    host: Vec<f32>,
-    seeds: Vec<Vec<f32>>,
-}
-
 impl<S: Simd> Kernels<S> {
     /// `picks` as batches of `size`, a window of them at a time.
     fn windows(&self, part: Part, picks: &[Pick], size: usize) -> impl Iterator<Item = Vec<Batch>> {
         let data = &self.workload.data;
         let batches = (WINDOW_BYTES / (4 * size.next_multiple_of(LANES) * data.shape.len())).max(1);
-        picks.chunks(size * batches).map(move |window| lay_out(self.cpu, data, part, window, size))
-    }
-
-    /// Steps a network through `batches`, which start at number `first` of the epoch.
-    fn train_on(
-        &self,
-        (network, report): &mut TrainingJob,
-        batches: &[Batch],
-        first: usize,
-        epoch: &Epoch,
-    ) -> Result<()> {
-        let catalog = &*self.workload.catalog;
-        let mut gradients = Gradients {
-            host: vec![0.0; catalog.host.parameters()],
-            seeds: network.seeds.iter().map(|seed| vec![0.0; catalog.seed(seed.key).parameters()]).collect(),
-        };
-        for (number, batch) in (first..).zip(batches) {
-            self.workload.stop.check()?;
-            report.loss += self.differentiate(network, batch, number, epoch, &mut gradients);
-            network.host.step(&gradients.host, &epoch.rule);
-            for (seed, gradient) in
-                network.seeds.iter_mut().zip(&gradients.seeds).filter(|(seed, _)| seed.role != Role::Frozen)
-            {
-                seed.weights.step(gradient, &epoch.rule.for_seeds());
-            }
-        }
-        report.host_norms = catalog.host.norms(&gradients.host);
-        let norms = |(seed, gradient): (&Graft<_>, &Vec<f32>)| match seed.role {
-            Role::Frozen => Vec::new(),
-            _ => catalog.seed(seed.key).norms(gradient),
-        };
-        report.seed_norms = network.seeds.iter().zip(&gradients.seeds).map(norms).collect();
-        Ok(())
-    }
-
-    /// Batch `number` of the epoch, forward and backward. Returns its mean loss.
-    fn differentiate(
-        &self,
-        network: &mut Network<&mut Weights>,
-        batch: &Batch,
-        number: usize,
-        epoch: &Epoch,
-        gradients: &mut Gradients,
-    ) -> f32 {
-        let (cpu, catalog) = (self.cpu, &*self.workload.catalog);
-        let Network { env, host: Weights { values, statistics, .. }, seeds } = network;
-        let noise = |slot| dropout::key(epoch.noise, *env, slot, number);
-        let host = Module::new(cpu, &catalog.host, values);
-        let mode = Mode::Training { statistics, momentum: epoch.rule.norm_momentum, noise: noise(None) };
-        let mut grafts = Grafts::new(cpu, catalog, seeds, &mut gradients.seeds);
-        let tape = host.forward(&batch.inputs, mode, &mut |layer, inputs| {
-            let junction = layer.junction()?;
-            grafts.forward(junction, inputs, &epoch.rule, noise(Some(junction.slot)))
-        });
-        let mut dy = tape.output().reshaped(tape.output().shape);
-        let loss = pointwise::cross_entropy(cpu, tape.output(), &batch.labels, Some(&mut dy)).loss();
-        let (given, wanted) = ([(catalog.host.output(), dy)], Wanted { input: false, parameters: true });
-        host.backward(&batch.inputs, tape, given, wanted, &mut gradients.host, &mut |layer, inputs, dy| {
-            grafts.backward(layer.junction(), inputs[0], dy)
-        });
-        loss
+        picks
+            .chunks(size * batches)
+            .map(move |window| lay_out(self.instructions.cpu, data, part, window, size))
     }
 
     /// Adds each pass's results on `batches` to its evaluation.
     fn evaluate_on(&self, (network, evaluations): &mut EvaluationJob, batches: &[Batch]) -> Result<()> {
-        let fixed = Fixed::new(self.cpu, &self.workload.catalog, network);
         let passes: Vec<Pass> = evaluations.iter().map(|&(pass, _)| pass).collect();
-        batches.iter().try_for_each(|batch| {
-            self.workload.stop.check()?;
-            run_passes(&fixed, &batch.inputs, &passes, &mut |index, logits| {
-                evaluations[index].1 += pointwise::cross_entropy(self.cpu, logits, &batch.labels, None);
-                Ok(())
-            })
-        })
+        let wide = Wide::new(&self.workload.catalog, network, &passes);
+        let fixed = Fixed::new(self.instructions, &self.workload.catalog, network, wide.as_ref());
+        let mut results = vec![Evaluation::default(); batches.len() * passes.len()];
+        let mut outcomes: Vec<Result<()>> = batches.iter().map(|_| Ok(())).collect();
+        let cycles = batches.len() * self.workload.catalog.total(network, Graph::multiply_adds);
+        let pieces = batches.iter().zip(results.chunks_mut(passes.len())).zip(&mut outcomes);
+        spread::each(pieces, cycles, |((batch, results), outcome)| {
+            *outcome = self.workload.stop.check().and_then(|()| {
+                run_passes(&fixed, &batch.inputs, &passes, &mut |index, logits| {
+                    results[index] =
+                        pointwise::cross_entropy(self.instructions.cpu, logits, &batch.labels, None);
+                    Ok(())
+                })
+            });
+        });
+        for of_batch in results.chunks(passes.len()) {
+            evaluations.iter_mut().zip(of_batch).for_each(|((_, sum), &result)| *sum += result);
+        }
+        outcomes.into_iter().collect()
     }
 }

@@ -1,14 +1,18 @@
 //! Running a graph forward on the kernels.
 
+use std::mem::take;
+
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
+use super::activations::Activations;
 use super::batch_norm::{self, Norm};
-use super::conv::{self, Filter};
-use super::vector::{self, Activations, Lanes};
-use super::{group_norm, pointwise, tokens, windows};
+use super::conv::{Convolution, Geometry};
+use super::cpu::Instructions;
+use super::{group_norm, halving, pointwise, tokens, windows};
 use crate::backend::dropout;
-use crate::network::{Graph, Layer, Node, Step, ValueId};
+use crate::network::{Graph, INPUT, Layer, Node, Step, ValueId};
+use crate::tensor::vector::{self, Lanes};
 
 /// What BatchNorm and dropout do.
 pub(super) enum Mode<'a> {
@@ -28,6 +32,8 @@ pub(super) enum Saved {
     Attention(Activations),
     /// The key of dropout's mask.
     Mask(u32),
+    /// A junction that left its features as they were has taken them from the step before.
+    Moved,
 }
 
 /// By node, the output of the step that ends there.
@@ -53,12 +59,12 @@ pub(super) struct Module<'a, S> {
     pub cpu: S,
     pub graph: &'a Graph,
     values: &'a [f32],
-    /// By node, a convolution's for each of its groups.
-    filters: Vec<SmallVec<[Filter; 1]>>,
+    /// By node, one for each group of a convolution that is not depthwise.
+    pub convolutions: Vec<SmallVec<[Convolution<'a>; 1]>>,
 }
 
 /// Whether a convolution of `groups` takes each channel by itself.
-pub(super) fn is_depthwise(graph: &Graph, node: &Node, groups: usize) -> bool {
+fn is_depthwise(graph: &Graph, node: &Node, groups: usize) -> bool {
     groups > 1 && groups == node.shape.channels && groups == graph.shape(node.inputs[0]).channels
 }
 
@@ -68,18 +74,20 @@ pub(super) fn leads_outside(layer: &Layer) -> bool {
 }
 
 impl<'a, S: Simd> Module<'a, S> {
-    pub fn new(cpu: S, graph: &'a Graph, values: &'a [f32]) -> Self {
-        let filters = |node: &Node| match node.layer {
-            Layer::Conv { channels, window, groups, .. } if !is_depthwise(graph, node, groups) => {
+    pub fn new(Instructions { cpu, unit }: Instructions<S>, graph: &'a Graph, values: &'a [f32]) -> Self {
+        let of_node = |node: &Node| match node.layer {
+            Layer::Conv { window, groups, .. } if !is_depthwise(graph, node, groups) => {
                 let weights = &values[graph.tensor(node, 0).range.clone()];
+                let [input, output] = [graph.shape(node.inputs[0]), node.shape]
+                    .map(|shape| shape.with_channels(shape.channels / groups));
                 weights
                     .chunks(weights.len() / groups)
-                    .map(|weights| Filter::new::<S>(weights, channels / groups, window))
+                    .map(|weights| Convolution::new(unit, Geometry { input, output, window }, weights))
                     .collect()
             }
             _ => SmallVec::new(),
         };
-        Self { cpu, graph, values, filters: graph.nodes.iter().map(filters).collect() }
+        Self { cpu, graph, values, convolutions: graph.nodes.iter().map(of_node).collect() }
     }
 
     pub fn tensor(&self, node: &Node, index: usize) -> &[f32] {
@@ -100,8 +108,17 @@ impl<'a, S: Simd> Module<'a, S> {
             let inputs =
                 [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| tape.value(input, value));
             let given = if leads_outside(&node.layer) { outside(&node.layer, inputs) } else { None };
-            let result =
-                given.map_or_else(|| self.step(step, inputs, &mut mode), |given| (given, Saved::Nothing));
+            let features = node.inputs[0];
+            let result = match given {
+                Some(given) => (given, Saved::Nothing),
+                None if node.layer.junction().is_some()
+                    && features != INPUT
+                    && step.last_reads.contains(&features) =>
+                {
+                    (take(&mut tape.0[features - 1].0), Saved::Moved)
+                }
+                None => self.step(step, inputs, &mut mode),
+            };
             tape.0.resize_with(step.output - 1, Default::default);
             tape.0.push(result);
         }
@@ -128,17 +145,11 @@ impl<'a, S: Simd> Module<'a, S> {
         }
         let output = match node.layer {
             Layer::Conv { window, groups, bias, .. } => {
-                let filters = &self.filters[step.node];
-                let mut y = match filters.is_empty() {
-                    true => windows::depthwise(cpu, x, self.tensor(node, 0), window, shape),
-                    false => Activations::by_groups(groups, |group| {
-                        conv::convolve(
-                            cpu,
-                            &x.group(group, groups),
-                            &filters[group],
-                            shape.with_channels(shape.channels / groups),
-                        )
-                    }),
+                let mut y = match &self.convolutions[step.node][..] {
+                    [] => windows::depthwise(cpu, x, self.tensor(node, 0), window, shape),
+                    all => {
+                        Activations::by_groups(groups, |group| all[group].forward(&x.group(group, groups)))
+                    }
                 };
                 if bias {
                     pointwise::add_bias(cpu, &mut y, self.tensor(node, 1));
@@ -183,7 +194,7 @@ impl<'a, S: Simd> Module<'a, S> {
             Layer::Gelu => each!(|x| x * vector::normal(cpu, x).0),
             Layer::Sigmoid => each!(|x| vector::sigmoid(cpu, x)),
             Layer::Tanh => each!(|x| vector::tanh(cpu, x)),
-            Layer::MaxPool { window } if window.halves(x.shape) => batch_norm::halve(cpu, x, shape),
+            Layer::MaxPool { window } if window.halves(x.shape) => halving::halve(cpu, x, shape),
             Layer::MaxPool { window } => windows::max_pool(cpu, x, window, shape),
             Layer::AvgPool { window, count_padding } => {
                 windows::average_pool(cpu, x, window, count_padding, shape)

@@ -3,35 +3,44 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::vector::{Activations, LANES, Lanes, Vector, exp, splat};
+use super::activations::{Activations, for_blocks, vectorized};
 use crate::backend::{Evaluation, dropout};
 use crate::data::Shape;
+use crate::tensor::vector::{LANES, Lanes, Vector, exp, splat};
 
 /// `function` must be `#[inline(always)]`, here and below, to be compiled for the CPU's features.
-#[simd]
 pub(super) fn map<S: Simd>(
     cpu: S,
     x: &Activations,
-    function: impl Fn(Vector<S>) -> Vector<S>,
+    function: impl Fn(Vector<S>) -> Vector<S> + Sync,
 ) -> Activations {
     let mut y = x.reshaped(x.shape);
-    for (y, x) in y.iter_mut().zip(x.iter()) {
-        y.set(function(x.get(cpu)));
-    }
+    y.for_runs(|start, y| {
+        vectorized!(
+            cpu,
+            for (y, x) in y.iter_mut().zip(&x[start..]) {
+                y.set(function(x.get(cpu)));
+            }
+        )
+    });
     y
 }
 
 /// Replaces each value of `x` by `function` of it and of `other`'s.
-#[simd]
 pub(super) fn update<S: Simd>(
     cpu: S,
     mut x: Activations,
     other: &Activations,
-    function: impl Fn(Vector<S>, Vector<S>) -> Vector<S>,
+    function: impl Fn(Vector<S>, Vector<S>) -> Vector<S> + Sync,
 ) -> Activations {
-    for (x, other) in x.iter_mut().zip(other.iter()) {
-        x.set(function(x.get(cpu), other.get(cpu)));
-    }
+    x.for_runs(|start, x| {
+        vectorized!(
+            cpu,
+            for (x, other) in x.iter_mut().zip(&other[start..]) {
+                x.set(function(x.get(cpu), other.get(cpu)));
+            }
+        )
+    });
     x
 }
 
@@ -45,12 +54,16 @@ pub(super) fn scaled<S: Simd>(cpu: S, x: &Activations, factor: f32) -> Activatio
 }
 
 /// `x + factor * other`.
-#[simd]
 pub(super) fn sum<S: Simd>(cpu: S, x: &Activations, factor: f32, other: &Activations) -> Activations {
     let mut y = x.reshaped(x.shape);
-    for ((y, x), other) in y.iter_mut().zip(x.iter()).zip(other.iter()) {
-        y.set(other.get(cpu).mul_add(factor, x.get(cpu)));
-    }
+    y.for_runs(|start, y| {
+        vectorized!(
+            cpu,
+            for ((y, x), other) in y.iter_mut().zip(&x[start..]).zip(&other[start..]) {
+                y.set(other.get(cpu).mul_add(factor, x.get(cpu)));
+            }
+        )
+    });
     y
 }
 
@@ -70,64 +83,62 @@ pub(super) fn scale_and_add<S: Simd>(
     )
 }
 
-#[simd]
 pub(super) fn dot<S: Simd>(cpu: S, a: &Activations, b: &Activations) -> f32 {
-    let mut sum = splat(cpu, 0.0);
-    for (a, b) in a.iter().zip(b.iter()) {
-        sum = a.get(cpu).mul_add(b.get(cpu), sum);
-    }
-    sum.reduce_sum()
+    a.sum_blocks(cpu, a.blocks().zip(b.blocks()), 1, |(a, b), total| {
+        vectorized!(cpu, {
+            let mut sum = total[0].get(cpu);
+            for (a, b) in a.iter().zip(b) {
+                sum = a.get(cpu).mul_add(b.get(cpu), sum);
+            }
+            total[0].set(sum);
+        })
+    })[0]
 }
 
-/// Calls `visit` with each index of `whole` and the index that broadcasts to it from `part`, a
+/// Calls `visit` with each index of a block of `whole`, and the index that broadcasts to it from `part`, a
 /// shape that may have a single pixel or channel.
 #[inline(always)]
-fn for_broadcast(whole: &Activations, part: Shape, mut visit: impl FnMut(usize, usize)) {
+fn for_broadcast(whole: Shape, part: Shape, mut visit: impl FnMut(usize, usize)) {
     let (pixel_step, channel_step) =
         (if part.pixels() == 1 { 0 } else { part.channels }, usize::from(part.channels > 1));
-    let mut at = 0;
-    for block in 0..whole.examples.div_ceil(LANES) {
-        for pixel in 0..whole.shape.pixels() {
-            for channel in 0..whole.shape.channels {
-                visit(at, block * part.len() + pixel * pixel_step + channel * channel_step);
-                at += 1;
-            }
+    for pixel in 0..whole.pixels() {
+        for channel in 0..whole.channels {
+            visit(pixel * whole.channels + channel, pixel * pixel_step + channel * channel_step);
         }
     }
 }
 
 /// `x` times `other`, which is broadcast.
-#[simd]
 pub(super) fn multiply<S: Simd>(cpu: S, x: &Activations, other: &Activations) -> Activations {
     let mut y = x.reshaped(x.shape);
-    let (product, whole, part) = (&mut *y, &**x, &**other);
-    for_broadcast(
-        x,
-        other.shape,
-        #[inline(always)]
-        |at, from| product[at].set(whole[at].get(cpu) * part[from].get(cpu)),
-    );
+    for_blocks!(cpu, x.cycles(), ((product, whole), part) in y.blocks_mut().zip(x.blocks()).zip(other.blocks()) => {
+        for_broadcast(
+            x.shape,
+            other.shape,
+            #[inline(always)]
+            |at, from| product[at].set(whole[at].get(cpu) * part[from].get(cpu)),
+        );
+    });
     y
 }
 
 /// `a` times `b`, summed down to `shape`.
-#[simd]
 pub(super) fn multiply_down<S: Simd>(cpu: S, a: &Activations, b: &Activations, shape: Shape) -> Activations {
     let mut y = a.reshaped(shape).zeroed();
-    let (sums, first, second) = (&mut *y, &**a, &**b);
-    for_broadcast(
-        a,
-        shape,
-        #[inline(always)]
-        |at, to| sums[to].add(cpu, first[at].get(cpu) * second[at].get(cpu)),
-    );
+    for_blocks!(cpu, a.cycles(), ((sums, first), second) in y.blocks_mut().zip(a.blocks()).zip(b.blocks()) => {
+        for_broadcast(
+            a.shape,
+            shape,
+            #[inline(always)]
+            |at, to| sums[to].add(cpu, first[at].get(cpu) * second[at].get(cpu)),
+        );
+    });
     y
 }
 
-#[simd]
 pub(super) fn mean<S: Simd>(cpu: S, x: &Activations, shape: Shape) -> Activations {
     let (mut y, share) = (x.reshaped(shape), (x.shape.pixels() as f32).recip());
-    for (input, output) in x.blocks().zip(y.blocks_mut()) {
+    for_blocks!(cpu, x.cycles(), (input, output) in x.blocks().zip(y.blocks_mut()) => {
         for (channel, output) in output.iter_mut().enumerate() {
             let (mut sum, mut at) = (splat(cpu, 0.0), channel);
             while at < input.len() {
@@ -136,48 +147,54 @@ pub(super) fn mean<S: Simd>(cpu: S, x: &Activations, shape: Shape) -> Activation
             }
             output.set(sum * share);
         }
-    }
+    });
     y
 }
 
-#[simd]
 pub(super) fn mean_backward<S: Simd>(cpu: S, dy: &Activations, shape: Shape) -> Activations {
     let (mut dx, share) = (dy.reshaped(shape), (shape.pixels() as f32).recip());
-    for (dx, dy) in dx.blocks_mut().zip(dy.blocks()) {
+    for_blocks!(cpu, dx.cycles(), (dx, dy) in dx.blocks_mut().zip(dy.blocks()) => {
         for pixel in dx.chunks_exact_mut(shape.channels) {
             for (dx, dy) in pixel.iter_mut().zip(dy) {
                 dx.set(dy.get(cpu) * share);
             }
         }
-    }
+    });
     dx
 }
 
-#[simd]
 pub(super) fn add_bias<S: Simd>(cpu: S, x: &mut Activations, bias: &[f32]) {
-    for pixel in x.chunks_exact_mut(bias.len()) {
-        for (x, &bias) in pixel.iter_mut().zip(bias) {
-            x.set(x.get(cpu) + bias);
-        }
-    }
+    x.for_runs(|_, x| {
+        vectorized!(
+            cpu,
+            for pixel in x.chunks_exact_mut(bias.len()) {
+                for (x, &bias) in pixel.iter_mut().zip(bias) {
+                    x.set(x.get(cpu) + bias);
+                }
+            }
+        )
+    });
 }
 
 /// `scale * x + offset` in `x`'s place, with a pair for each channel or one for all.
-#[simd]
 pub(super) fn rescaled<S: Simd>(cpu: S, mut x: Activations, scale: &[f32], offset: &[f32]) -> Activations {
-    for pixel in x.chunks_exact_mut(scale.len()) {
-        for ((x, &scale), &offset) in pixel.iter_mut().zip(scale).zip(offset) {
-            x.set(x.get(cpu).mul_add(scale, offset));
-        }
-    }
+    x.for_runs(|_, x| {
+        vectorized!(
+            cpu,
+            for pixel in x.chunks_exact_mut(scale.len()) {
+                for ((x, &scale), &offset) in pixel.iter_mut().zip(scale).zip(offset) {
+                    x.set(x.get(cpu).mul_add(scale, offset));
+                }
+            }
+        )
+    });
     x
 }
 
 /// `x` times the dropout mask of `key`, in its place.
-#[simd]
 pub(super) fn dropped<S: Simd>(cpu: S, mut x: Activations, rate: f32, key: u32) -> Activations {
     let (threshold, gain, length) = (dropout::threshold(rate), (1.0 - rate).recip(), x.shape.len());
-    for (block, values) in x.blocks_mut().enumerate() {
+    for_blocks!(cpu, 2 * x.cycles(), (block, values) in x.blocks_mut().enumerate() => {
         let starts: [u32; LANES] =
             std::array::from_fn(|lane| key.wrapping_add(((block * LANES + lane) * length) as u32));
         for (index, value) in values.iter_mut().enumerate() {
@@ -188,21 +205,22 @@ pub(super) fn dropped<S: Simd>(cpu: S, mut x: Activations, rate: f32, key: u32) 
             }
             value.set(value.get(cpu) * mask.get(cpu));
         }
-    }
+    });
     x
 }
 
-#[simd]
 pub(super) fn bias_gradient<S: Simd>(cpu: S, dy: &Activations, gradient: &mut [f32]) {
-    let mut sums = vec![Lanes::default(); gradient.len()];
-    for pixel in dy.chunks_exact(gradient.len()) {
-        for (sum, dy) in sums.iter_mut().zip(pixel) {
-            sum.add(cpu, dy.get(cpu));
-        }
-    }
-    for (gradient, sum) in gradient.iter_mut().zip(sums) {
-        *gradient = sum.get(cpu).reduce_sum();
-    }
+    let totals = dy.sum_blocks(cpu, dy.blocks(), gradient.len(), |dy, sums| {
+        vectorized!(
+            cpu,
+            for pixel in dy.chunks_exact(sums.len()) {
+                for (sum, dy) in sums.iter_mut().zip(pixel) {
+                    sum.add(cpu, dy.get(cpu));
+                }
+            }
+        )
+    });
+    gradient.copy_from_slice(&totals);
 }
 
 /// The label of a spare lane.

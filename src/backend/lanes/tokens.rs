@@ -1,10 +1,10 @@
 //! The layers that only sequences have: embedding and attention.
 
 use fearless_simd::prelude::*;
-use fearless_simd_macros::simd;
 
-use super::vector::{Activations, Lanes, Vector, exp, splat};
+use super::activations::{Activations, for_blocks};
 use crate::data::Shape;
+use crate::tensor::vector::{Lanes, Vector, exp, splat};
 
 /// Each lane of `x` holds a token's number.
 pub(super) fn embed(x: &Activations, shape: Shape, table: &[f32], positions: &[f32]) -> Activations {
@@ -78,7 +78,6 @@ fn add_scaled<S: Simd>(cpu: S, sums: &mut [Lanes], factor: Vector<S>, values: &[
 }
 
 /// Also returns the attention weights: [heads, tokens, window], of which early tokens use the start.
-#[simd]
 pub(super) fn attend<S: Simd>(
     cpu: S,
     x: &Activations,
@@ -90,7 +89,7 @@ pub(super) fn attend<S: Simd>(
     let scale = (size as f32).sqrt().recip();
     let mut y = x.reshaped(shape).zeroed();
     let mut weights = x.reshaped(Shape { height: heads, width: shape.width, channels: window });
-    for ((input, output), weights) in x.blocks().zip(y.blocks_mut()).zip(weights.blocks_mut()) {
+    for_blocks!(cpu, window * y.cycles() / 2, ((input, output), weights) in x.blocks().zip(y.blocks_mut()).zip(weights.blocks_mut()) => {
         for (row, weights) in weights.chunks_exact_mut(window).enumerate() {
             let (head, token) = (Head { start: row / shape.width * size, size, channels }, row % shape.width);
             let (first, query) = ((token + 1).saturating_sub(window), &input[head.input(token, QUERY)]);
@@ -113,11 +112,10 @@ pub(super) fn attend<S: Simd>(
                 add_scaled(cpu, output, weight.get(cpu), &input[head.input(seen, VALUE)]);
             }
         }
-    }
+    });
     (y, weights)
 }
 
-#[simd]
 pub(super) fn attend_backward<S: Simd>(
     cpu: S,
     x: &Activations,
@@ -127,9 +125,9 @@ pub(super) fn attend_backward<S: Simd>(
     let Shape { height: heads, width: tokens, channels: window } = weights.shape;
     let (channels, size) = (dy.shape.channels, dy.shape.channels / heads);
     let scale = (size as f32).sqrt().recip();
-    let (mut dx, mut slopes) = (x.reshaped(x.shape).zeroed(), vec![Lanes::default(); window]);
-    for (((input, dx), dy), weights) in x.blocks().zip(dx.blocks_mut()).zip(dy.blocks()).zip(weights.blocks())
-    {
+    let mut dx = x.reshaped(x.shape).zeroed();
+    for_blocks!(cpu, window * dy.cycles(), (((input, dx), dy), weights) in x.blocks().zip(dx.blocks_mut()).zip(dy.blocks()).zip(weights.blocks()) => {
+        let mut slopes = vec![Lanes::default(); window];
         for (row, weights) in weights.chunks_exact(window).enumerate() {
             let (head, token) = (Head { start: row / tokens * size, size, channels }, row % tokens);
             let (first, dy) = ((token + 1).saturating_sub(window), &dy[head.output(token)]);
@@ -145,6 +143,6 @@ pub(super) fn attend_backward<S: Simd>(
                 add_scaled(cpu, &mut dx[head.input(seen, KEY)], of_score, &input[head.input(token, QUERY)]);
             }
         }
-    }
+    });
     dx
 }

@@ -1,11 +1,11 @@
 //! The layers that slide a window over each channel by itself: depthwise convolutions and pools.
 
 use fearless_simd::prelude::*;
-use fearless_simd_macros::simd;
 
-use super::vector::{Activations, Lanes, splat};
+use super::activations::{Activations, for_blocks, vectorized};
 use crate::data::Shape;
 use crate::network::Window;
+use crate::tensor::vector::splat;
 
 /// For each row of the kernel that meets the input at one output pixel: its first such tap, and where the
 /// values under it start and how many they are.
@@ -39,7 +39,6 @@ fn turned(weights: &[f32], rows: usize) -> Vec<f32> {
     (0..columns).flat_map(|column| weights[column..].iter().step_by(columns).copied()).collect()
 }
 
-#[simd]
 pub(super) fn depthwise<S: Simd>(
     cpu: S,
     x: &Activations,
@@ -49,7 +48,7 @@ pub(super) fn depthwise<S: Simd>(
 ) -> Activations {
     let (mut y, channels) = (x.reshaped(shape).zeroed(), shape.channels);
     let weights = turned(weights, channels);
-    for (input, output) in x.blocks().zip(y.blocks_mut()) {
+    for_blocks!(cpu, window.area() * y.len() * 4, (input, output) in x.blocks().zip(y.blocks_mut()) => {
         for (pixel, output) in output.chunks_exact_mut(channels).enumerate() {
             for (tap, at, run) in runs(window, x.shape, shape, pixel) {
                 let mut column = 0;
@@ -62,12 +61,11 @@ pub(super) fn depthwise<S: Simd>(
                 }
             }
         }
-    }
+    });
     y
 }
 
 /// Returns the input's gradient, and writes the weights'.
-#[simd]
 pub(super) fn depthwise_backward<S: Simd>(
     cpu: S,
     x: &Activations,
@@ -77,33 +75,35 @@ pub(super) fn depthwise_backward<S: Simd>(
     gradient: &mut [f32],
 ) -> Activations {
     let (shape, channels) = (dy.shape, dy.shape.channels);
-    let (mut dx, mut sums) = (x.reshaped(x.shape).zeroed(), vec![Lanes::default(); weights.len()]);
-    let weights = turned(weights, channels);
-    for ((input, dx), dy) in x.blocks().zip(dx.blocks_mut()).zip(dy.blocks()) {
-        for (pixel, dy) in dy.chunks_exact(channels).enumerate() {
-            for (tap, at, run) in runs(window, x.shape, shape, pixel) {
-                let of_taps = weights[tap * channels..][..run].iter().zip(&mut sums[tap * channels..][..run]);
-                let mut channel = 0;
-                for ((input, dx), (&weight, sum)) in
-                    input[at..at + run].iter().zip(&mut dx[at..at + run]).zip(of_taps)
-                {
-                    let dy = dy[channel].get(cpu);
-                    sum.set(input.get(cpu).mul_add(dy, sum.get(cpu)));
-                    dx.set(dy.mul_add(weight, dx.get(cpu)));
-                    channel = if channel + 1 == channels { 0 } else { channel + 1 };
+    let (mut dx, weights) = (x.reshaped(x.shape).zeroed(), turned(weights, channels));
+    let blocks = x.blocks().zip(dx.blocks_mut()).zip(dy.blocks());
+    let totals = dy.sum_blocks(cpu, blocks, weights.len(), |((input, dx), dy), sums| {
+        vectorized!(
+            cpu,
+            for (pixel, dy) in dy.chunks_exact(channels).enumerate() {
+                for (tap, at, run) in runs(window, x.shape, shape, pixel) {
+                    let of_taps =
+                        weights[tap * channels..][..run].iter().zip(&mut sums[tap * channels..][..run]);
+                    let mut channel = 0;
+                    for ((input, dx), (&weight, sum)) in
+                        input[at..at + run].iter().zip(&mut dx[at..at + run]).zip(of_taps)
+                    {
+                        let dy = dy[channel].get(cpu);
+                        sum.set(input.get(cpu).mul_add(dy, sum.get(cpu)));
+                        dx.set(dy.mul_add(weight, dx.get(cpu)));
+                        channel = if channel + 1 == channels { 0 } else { channel + 1 };
+                    }
                 }
             }
-        }
-    }
-    let totals: Vec<f32> = sums.iter().map(|sum| sum.0.iter().sum()).collect();
+        )
+    });
     gradient.copy_from_slice(&turned(&totals, window.area()));
     dx
 }
 
-#[simd]
 pub(super) fn max_pool<S: Simd>(cpu: S, x: &Activations, window: Window, shape: Shape) -> Activations {
     let mut y = x.reshaped(shape);
-    for (input, output) in x.blocks().zip(y.blocks_mut()) {
+    for_blocks!(cpu, window.area() * y.len() * 4, (input, output) in x.blocks().zip(y.blocks_mut()) => {
         for (pixel, output) in output.chunks_exact_mut(shape.channels).enumerate() {
             for (seen, at) in pixels(window, x.shape, shape, pixel).enumerate() {
                 for (best, input) in output.iter_mut().zip(&input[at..]) {
@@ -111,11 +111,10 @@ pub(super) fn max_pool<S: Simd>(cpu: S, x: &Activations, window: Window, shape: 
                 }
             }
         }
-    }
+    });
     y
 }
 
-#[simd]
 pub(super) fn max_pool_backward<S: Simd>(
     cpu: S,
     x: &Activations,
@@ -124,9 +123,7 @@ pub(super) fn max_pool_backward<S: Simd>(
     window: Window,
 ) -> Activations {
     let (mut dx, mut unrouted, channels) = (x.reshaped(x.shape).zeroed(), dy.clone(), y.shape.channels);
-    for ((input, dx), (best, unrouted)) in
-        x.blocks().zip(dx.blocks_mut()).zip(y.blocks().zip(unrouted.blocks_mut()))
-    {
+    for_blocks!(cpu, window.area() * y.cycles(), ((input, dx), (best, unrouted)) in x.blocks().zip(dx.blocks_mut()).zip(y.blocks().zip(unrouted.blocks_mut())) => {
         for (pixel, (best, unrouted)) in
             best.chunks_exact(channels).zip(unrouted.chunks_exact_mut(channels)).enumerate()
         {
@@ -142,7 +139,7 @@ pub(super) fn max_pool_backward<S: Simd>(
                 }
             }
         }
-    }
+    });
     dx
 }
 
@@ -152,7 +149,6 @@ fn share(window: Window, count_padding: bool, input: Shape, output: Shape, pixel
     (if count_padding { window.area() } else { pixels(window, input, output, pixel).count() } as f32).recip()
 }
 
-#[simd]
 pub(super) fn average_pool<S: Simd>(
     cpu: S,
     x: &Activations,
@@ -161,7 +157,7 @@ pub(super) fn average_pool<S: Simd>(
     shape: Shape,
 ) -> Activations {
     let mut y = x.reshaped(shape).zeroed();
-    for (input, output) in x.blocks().zip(y.blocks_mut()) {
+    for_blocks!(cpu, window.area() * y.len() * 4, (input, output) in x.blocks().zip(y.blocks_mut()) => {
         for (pixel, output) in output.chunks_exact_mut(shape.channels).enumerate() {
             let share = share(window, count_padding, x.shape, shape, pixel);
             for at in pixels(window, x.shape, shape, pixel) {
@@ -170,12 +166,11 @@ pub(super) fn average_pool<S: Simd>(
                 }
             }
         }
-    }
+    });
     y
 }
 
 /// The gradient of an input of this `shape`.
-#[simd]
 pub(super) fn average_pool_backward<S: Simd>(
     cpu: S,
     dy: &Activations,
@@ -184,7 +179,7 @@ pub(super) fn average_pool_backward<S: Simd>(
     shape: Shape,
 ) -> Activations {
     let (mut dx, output) = (dy.reshaped(shape).zeroed(), dy.shape);
-    for (dx, dy) in dx.blocks_mut().zip(dy.blocks()) {
+    for_blocks!(cpu, window.area() * dy.len() * 4, (dx, dy) in dx.blocks_mut().zip(dy.blocks()) => {
         for (pixel, dy) in dy.chunks_exact(shape.channels).enumerate() {
             let share = share(window, count_padding, shape, output, pixel);
             for at in pixels(window, shape, output, pixel) {
@@ -193,6 +188,6 @@ pub(super) fn average_pool_backward<S: Simd>(
                 }
             }
         }
-    }
+    });
     dx
 }

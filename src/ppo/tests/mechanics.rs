@@ -5,7 +5,7 @@ use super::super::update::Objective;
 use super::probes::Bandit;
 use super::*;
 use crate::scene::OpBaseline;
-use crate::tensor::{Archive, read_back};
+use crate::tensor::Archive;
 use crate::testing::assert_close;
 
 /// Episodes of different lengths. Op 0 uses head 1; head 2 has one choice; nothing uses head 3.
@@ -40,7 +40,7 @@ pub(super) fn ragged() -> (Learner, Vec<Episode>) {
 }
 
 pub(super) fn values(learner: &Learner) -> Vec<f32> {
-    read_back(&learner.policy.values()).unwrap()
+    learner.policy.values.clone()
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn an_empty_mask_is_an_error() {
 #[test]
 fn a_saved_policy_plays_with_its_own_normaliser() {
     let ((learner, episodes), mut archive) = (ragged(), Archive::default());
-    learner.policy.save(&mut archive).unwrap();
+    learner.policy.save(&mut archive);
     let mut loaded = Policy::load(learner.policy.spec.clone(), &archive).unwrap();
     assert_eq!(play::<Ragged>(&loaded, Key::of_run(2), 24, false), episodes);
     loaded.normalizer = super::super::normalizer::Normalizer::new(2);

@@ -2,10 +2,12 @@
 
 mod cartpole;
 mod formulas;
+mod gradients;
 mod mechanics;
 mod offline;
 mod player;
 mod probes;
+mod reference;
 
 use super::*;
 use crate::random::{Key, Purpose, Stream};

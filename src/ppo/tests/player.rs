@@ -2,6 +2,7 @@ use rand::RngExt;
 use tch::Tensor;
 
 use super::super::player::Player;
+use super::reference::Reference;
 use super::*;
 use crate::tensor::read_back;
 use crate::testing::assert_close;
@@ -11,22 +12,22 @@ fn playing_step_by_step_matches_libtorch_on_whole_episodes() {
     // No size is a multiple of a block, and 67 episodes make two jobs and a short tile.
     let mut spec = Spec { tokens: 2, vocabulary: 5, embedding: 3, width: 37, ..spec(7, &[6, 3, 19]) };
     spec.heads[2].hidden = vec![21, 9];
-    let policy = learner(spec, 1).policy;
+    let mut policy = learner(spec, 1).policy;
     let mut stream = Key::of_run(3).stream(Purpose::Batches);
     let mut noise = |count: usize| (0..count).map(|_| stream.random_range(-0.5..0.5)).collect::<Vec<f32>>();
-    policy.values().copy_(&Tensor::from_slice(&noise(policy.spec.parameters())));
+    policy.values = noise(policy.spec.parameters());
     for episodes in [1, 67] {
         let rows = 4 * episodes;
         let (observations, tokens): (_, Vec<i64>) =
             (noise(rows * 7), (0..2 * rows as i64).map(|index| index * 5 % 6 - 1).collect());
         let choices: Vec<[u8; 3]> = (0..rows).map(|row| [row as u8 % 6, (row / 2 % 3) as u8, 0]).collect();
-        let (network, shape) = (policy.network(), [4, episodes as i64, -1]);
+        let (network, shape) = (Reference::new(&policy), [4, episodes as i64, -1]);
         let states = network
             .unroll(&Tensor::from_slice(&observations).view(shape), &Tensor::from_slice(&tokens).view(shape));
         let logits = (0..3).map(|head| network.logits(head, &states, choices.iter().map(|row| &row[..])));
         let expected: Vec<Tensor> = logits.chain([network.values(&states)]).collect();
 
-        let (mut player, mut played) = (Player::new(&policy, episodes).unwrap(), vec![Vec::new(); 4]);
+        let (mut player, mut played) = (Player::new(&policy, episodes), vec![Vec::new(); 4]);
         let inputs = observations.chunks(episodes * 7).zip(tokens.chunks(episodes * 2));
         for ((observations, tokens), choices) in inputs.zip(choices.chunks(episodes)) {
             let states = player.step(observations, tokens);

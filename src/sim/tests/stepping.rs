@@ -45,14 +45,14 @@ fn worlds_share_a_learner_which_learns_from_no_steered_round() {
     let [mut first, mut second] = [(); 2].map(|()| {
         Simulation::assemble(scene.clone(), testing::task(&scene), Box::new(Trainee::new(learner.clone())))
     });
-    let checksum = || learner.read().policy.checksum().unwrap();
+    let checksum = || learner.read().policy.checksum();
     let untrained = checksum();
     first.reset().unwrap();
     first.step(&[Action::Wait; 2]).unwrap();
     first.run_round().unwrap();
     assert_eq!(checksum(), untrained);
     second.run_round().unwrap();
-    assert!(checksum() != untrained && first.learner().unwrap().policy.checksum().unwrap() == checksum());
+    assert!(checksum() != untrained && first.learner().unwrap().policy.checksum() == checksum());
 }
 
 #[test]

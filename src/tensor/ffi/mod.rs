@@ -1,5 +1,8 @@
-//! Calls into `shim.cpp` and the C library. This is the crate's only unsafe code.
+//! Calls into `shim.cpp`, the C library and the CPU. This is the crate's only unsafe code.
 #![expect(unsafe_code, reason = "tch binds no streams, bf16 autocast or operator counts")]
+
+#[cfg(target_arch = "x86_64")]
+pub(super) mod avx512;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;

@@ -1,11 +1,17 @@
-//! Convolutions. Weights are scalars broadcast over the lanes, so any channel count fills the vectors.
+//! Narrow convolutions, tap by tap. Weights are scalars broadcast over the lanes, so any channel count fills the vectors.
+
+use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::vector::{Activations, HalfVector, LANES, Lanes, Vector, splat};
+use super::Geometry;
+use crate::backend::lanes::activations::Activations;
+use crate::backend::spread;
 use crate::data::Shape;
 use crate::network::Window;
+use crate::tensor::Unit;
+use crate::tensor::vector::{HalfVector, Lanes};
 
 /// Cuts `0..length` into tiles of the `sizes`, largest first, as (start, size). The last size is 1.
 fn tiles(length: usize, sizes: &'static [usize]) -> impl Iterator<Item = (usize, usize)> {
@@ -18,8 +24,8 @@ fn tiles(length: usize, sizes: &'static [usize]) -> impl Iterator<Item = (usize,
 }
 
 /// How many output channels are computed together. The most fill eight registers, on AVX-512 or AVX2.
-const fn output_tiles<S: Simd>() -> &'static [usize] {
-    if S::f32s::LEN == LANES { &[8, 4, 2, 1] } else { &[4, 2, 1] }
+const fn output_tiles<U: Unit>() -> &'static [usize] {
+    if U::IS_ROOMY { &[8, 4, 2, 1] } else { &[4, 2, 1] }
 }
 
 /// Weights in the order that [`convolve`] reads them: [tile, row, column, input, output in tile].
@@ -31,19 +37,19 @@ pub(super) struct Filter {
 
 impl Filter {
     /// From [outputs, inputs, rows, columns].
-    pub fn new<S: Simd>(weights: &[f32], outputs: usize, window: Window) -> Self {
-        let (area, inputs) = (window.area(), weights.len() / (outputs * window.area()));
-        Self::pack::<S>(outputs, inputs, window, |output, input, tap| {
+    pub fn new<U: Unit>(_: U, weights: &[f32], Geometry { input, output, window }: Geometry) -> Self {
+        let (area, inputs) = (window.area(), input.channels);
+        Self::pack::<U>(output.channels, inputs, window, |output, input, tap| {
             weights[(output * inputs + input) * area + tap]
         })
     }
 
     /// The filter that takes the output's gradient, spread out to a stride of 1, to the input's.
-    fn reversed<S: Simd>(weights: &[f32], inputs: usize, window: Window) -> Self {
+    fn reversed<U: Unit>(weights: &[f32], inputs: usize, window: Window) -> Self {
         let (area, outputs) = (window.area(), weights.len() / (inputs * window.area()));
         let [before, after] = [window.before, window.after]
             .map(|padding| [0, 1].map(|axis| window.kernel[axis] - 1 - padding[axis]));
-        Self::pack::<S>(
+        Self::pack::<U>(
             inputs,
             outputs,
             Window { stride: [1; 2], before, after, ..window },
@@ -51,7 +57,7 @@ impl Filter {
         )
     }
 
-    fn pack<S: Simd>(
+    fn pack<U: Unit>(
         outputs: usize,
         inputs: usize,
         window: Window,
@@ -59,7 +65,7 @@ impl Filter {
     ) -> Self {
         let per_output = inputs * window.area();
         let mut weights = vec![0.0; outputs * per_output];
-        for (first, size) in tiles(outputs, output_tiles::<S>()) {
+        for (first, size) in tiles(outputs, output_tiles::<U>()) {
             let tile = &mut weights[first * per_output..][..size * per_output];
             for (tap, of_tap) in tile.chunks_exact_mut(inputs * size).enumerate() {
                 for output in 0..size {
@@ -73,17 +79,15 @@ impl Filter {
     }
 }
 
-/// The gradient of an input of this `shape`.
-pub(super) fn input_gradient<S: Simd>(
-    cpu: S,
+pub(super) fn input_gradient<U: Unit>(
+    unit: U,
     dy: &Activations,
     weights: &[f32],
-    window: Window,
-    shape: Shape,
+    Geometry { input: shape, window, .. }: Geometry,
 ) -> Activations {
-    let filter = Filter::reversed::<S>(weights, shape.channels, window);
+    let filter = Filter::reversed::<U>(weights, shape.channels, window);
     if window.stride == [1; 2] {
-        return convolve(cpu, dy, &filter, shape);
+        return convolve(unit, dy, &filter, shape);
     }
     let [height, width] = [0, 1]
         .map(|axis| shape.sides()[axis] + window.before[axis] + window.after[axis] + 1 - window.kernel[axis]);
@@ -100,30 +104,33 @@ pub(super) fn input_gradient<S: Simd>(
             }
         }
     }
-    convolve(cpu, &spread, &filter, shape)
+    convolve(unit, &spread, &filter, shape)
 }
 
 /// Gives an output of this `shape`.
-pub(super) fn convolve<S: Simd>(cpu: S, x: &Activations, filter: &Filter, shape: Shape) -> Activations {
+pub(super) fn convolve<U: Unit>(unit: U, x: &Activations, filter: &Filter, shape: Shape) -> Activations {
     let (window, outputs) = (filter.window, shape.channels);
     let mut y = x.reshaped(shape);
     let per_output = x.shape.channels * window.area();
+    let cycles = y.len() * (per_output + 4);
     // A band of rows stays in the first-level cache while every tile of outputs goes over it.
-    let band = (256 / (x.shape.width * x.shape.channels.max(outputs))).max(1);
-    for (input, output) in x.blocks().zip(y.blocks_mut()) {
-        for (index, output) in output.chunks_mut(band * shape.width * outputs).enumerate() {
-            for (first, size) in tiles(outputs, output_tiles::<S>()) {
-                let weights = &filter.weights[first * per_output..][..size * per_output];
-                let job = Band { input, shape: x.shape, top: index * band, window, output: shape, first };
-                match size {
-                    8 => convolve_band::<S, 8>(cpu, &job, weights.as_chunks().0, output),
-                    4 => convolve_band::<S, 4>(cpu, &job, weights.as_chunks().0, output),
-                    2 => convolve_band::<S, 2>(cpu, &job, weights.as_chunks().0, output),
-                    _ => convolve_band::<S, 1>(cpu, &job, weights.as_chunks().0, output),
-                }
+    let rows = (256 / (x.shape.width * x.shape.channels.max(outputs))).max(1);
+    let bands = x.blocks().zip(y.blocks_mut()).flat_map(|(input, output)| {
+        let bands = output.chunks_mut(rows * shape.width * outputs).enumerate();
+        bands.map(move |(index, output)| (input, index * rows, output))
+    });
+    spread::each(bands, cycles, |(input, top, output)| {
+        for (first, size) in tiles(outputs, output_tiles::<U>()) {
+            let weights = &filter.weights[first * per_output..][..size * per_output];
+            let band = Band { input, shape: x.shape, top, window, output: shape, first };
+            match size {
+                8 if U::IS_ROOMY => convolve_band::<U, 8>(unit, &band, weights, output),
+                4 => convolve_band::<U, 4>(unit, &band, weights, output),
+                2 => convolve_band::<U, 2>(unit, &band, weights, output),
+                _ => convolve_band::<U, 1>(unit, &band, weights, output),
             }
         }
-    }
+    });
     y
 }
 
@@ -138,90 +145,149 @@ struct Band<'a> {
     first: usize,
 }
 
-#[simd]
-fn convolve_band<S: Simd, const TILE: usize>(
-    cpu: S,
+fn convolve_band<U: Unit, const TILE: usize>(unit: U, band: &Band, weights: &[f32], output: &mut [Lanes]) {
+    unit.run(
+        #[inline(always)]
+        || convolve_pixels::<U, TILE>(unit, band, weights.as_chunks().0, output),
+    );
+}
+
+#[inline(always)]
+fn convolve_pixels<U: Unit, const TILE: usize>(
+    unit: U,
     band: &Band,
     weights: &[[f32; TILE]],
     output: &mut [Lanes],
 ) {
     let Band { input, shape: Shape { height, width, channels }, top, window, first, .. } = *band;
-    let (outputs, kernel) = (band.output.channels, window.kernel[1]);
-    if window.area() == 1 && window.stride == [1; 2] {
-        for (inputs, pixel) in
-            input[top * width * channels..].chunks_exact(channels).zip(output.chunks_exact_mut(outputs))
-        {
-            let mut sums = [splat(cpu, 0.0); TILE];
-            accumulate(cpu, &mut sums, inputs, weights);
-            store(sums, &mut pixel[first..]);
+    // Two pixels share their weights, and keep more sums in flight, where the registers have room.
+    let (outputs, takes_pairs) = (band.output.channels, const { U::IS_ROOMY || TILE < 4 });
+    if window == Window::same(1) {
+        let (mut input, mut output, weights) =
+            (&input[top * width * channels..], output, &weights[..channels]);
+        while takes_pairs && let Some(pair) = output.split_off_mut(..2 * outputs) {
+            let mut sums = [[unit.zero(); TILE]; 2];
+            accumulate(unit, &mut sums, input, channels, weights);
+            store(unit, sums, &mut pair[first..], outputs);
+            input = &input[2 * channels..];
+        }
+        for (input, pixel) in input.chunks_exact(channels).zip(output.chunks_exact_mut(outputs)) {
+            let mut sums = [[unit.zero(); TILE]; 1];
+            accumulate(unit, &mut sums, input, 0, weights);
+            store(unit, sums, &mut pixel[first..], 0);
         }
         return;
     }
     for (y, row) in (top..).zip(output.chunks_exact_mut(band.output.width * outputs)) {
-        let (rows, first_row) = window.taps(0, y, height);
-        for (x, pixel) in row.chunks_exact_mut(outputs).enumerate() {
-            // The columns and channels under one row of the kernel are one run in memory.
-            let (columns, first_column) = window.taps(1, x, width);
-            let run = columns.len() * channels;
-            let mut at = (first_row * width + first_column) * channels;
-            let mut tap = (rows.start * kernel + columns.start) * channels;
-            let mut sums = [splat(cpu, 0.0); TILE];
-            for _ in rows.clone() {
-                accumulate(cpu, &mut sums, &input[at..at + run], &weights[tap..tap + run]);
-                at += width * channels;
-                tap += kernel * channels;
+        let (rows, mut x) = (window.taps(0, y, height), 0);
+        while x < band.output.width {
+            let (columns, pixels) = (window.taps(1, x, width), &mut row[x * outputs + first..]);
+            if takes_pairs && x + 1 < band.output.width && window.taps(1, x + 1, width).0 == columns.0 {
+                store(unit, sum_taps::<U, TILE, 2>(unit, band, weights, &rows, &columns), pixels, outputs);
+                x += 2;
+            } else {
+                store(unit, sum_taps::<U, TILE, 1>(unit, band, weights, &rows, &columns), pixels, outputs);
+                x += 1;
             }
-            store(sums, &mut pixel[first..]);
         }
     }
 }
 
+/// For pixels side by side that have the same taps, as [`Window::taps`] gives those of the first.
 #[inline(always)]
-fn accumulate<S: Simd, const TILE: usize>(
-    cpu: S,
-    sums: &mut [Vector<S>; TILE],
-    inputs: &[Lanes],
+fn sum_taps<U: Unit, const TILE: usize, const PIXELS: usize>(
+    unit: U,
+    &Band { input, shape: Shape { width, channels, .. }, window, .. }: &Band,
+    weights: &[[f32; TILE]],
+    (rows, first_row): &(Range<usize>, usize),
+    (columns, first_column): &(Range<usize>, usize),
+) -> [[U::Vector; TILE]; PIXELS] {
+    // The columns and channels under one row of the kernel are one run in memory.
+    let run = columns.len() * channels;
+    let mut at = (first_row * width + first_column) * channels;
+    let mut tap = (rows.start * window.kernel[1] + columns.start) * channels;
+    let mut sums = [[unit.zero(); TILE]; PIXELS];
+    for _ in rows.clone() {
+        accumulate(unit, &mut sums, &input[at..], window.stride[1] * channels, &weights[tap..tap + run]);
+        at += width * channels;
+        tap += window.kernel[1] * channels;
+    }
+    sums
+}
+
+/// Each pixel's inputs start a `step` after the last one's.
+#[inline(always)]
+fn accumulate<U: Unit, const TILE: usize, const PIXELS: usize>(
+    unit: U,
+    sums: &mut [[U::Vector; TILE]; PIXELS],
+    input: &[Lanes],
+    step: usize,
     weights: &[[f32; TILE]],
 ) {
-    for (input, weights) in inputs.iter().zip(weights) {
-        let input = input.get(cpu);
-        for (sum, &weight) in sums.iter_mut().zip(weights) {
-            *sum = input.mul_add(weight, *sum);
-        }
+    let mut runs = [input; PIXELS];
+    for pixel in 0..PIXELS {
+        runs[pixel] = &input[pixel * step..][..weights.len()];
+    }
+    for at in 0..weights.len() {
+        unit.accumulate(sums, &runs, at, |output| weights[at][output]);
     }
 }
 
 #[inline(always)]
-fn store<S: Simd, const TILE: usize>(sums: [Vector<S>; TILE], outputs: &mut [Lanes]) {
-    for (output, sum) in outputs[..TILE].iter_mut().zip(sums) {
-        output.set(sum);
+fn store<U: Unit, const TILE: usize, const PIXELS: usize>(
+    unit: U,
+    sums: [[U::Vector; TILE]; PIXELS],
+    output: &mut [Lanes],
+    step: usize,
+) {
+    for pixel in 0..PIXELS {
+        let output = &mut output[pixel * step..][..TILE];
+        for channel in 0..TILE {
+            unit.store(sums[pixel][channel], &mut output[channel]);
+        }
     }
 }
 
 /// Writes the gradient of the weights, as [outputs, inputs, rows, columns].
-#[simd]
 pub(super) fn weight_gradient<S: Simd>(
     cpu: S,
+    geometry: Geometry,
     x: &Activations,
     dy: &Activations,
-    window: Window,
     gradient: &mut [f32],
 ) {
-    let (Shape { height, channels, .. }, Shape { width, channels: outputs, .. }) = (x.shape, dy.shape);
+    // Each piece ends by adding up every weight's lanes, which takes as long as some eight pixels do.
+    let (pixels, length) = (dy.shape.pixels(), gradient.len());
+    let blocks = spread::per_piece(pixels * length).max(256 / pixels);
+    let mut later = vec![0.0; (dy.blocks().len().div_ceil(blocks) - 1) * length];
+    let sums = [&mut *gradient].into_iter().chain(later.chunks_mut(length));
+    let pieces = x.chunks(blocks * x.shape.len()).zip(dy.chunks(blocks * dy.shape.len())).zip(sums);
+    spread::each(pieces, dy.len() * geometry.depth(), |((x, dy), sums)| {
+        sum_blocks(cpu, geometry, x, dy, sums)
+    });
+    for later in later.chunks(length) {
+        gradient.iter_mut().zip(later).for_each(|(total, value)| *total += value);
+    }
+}
+
+#[simd]
+fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gradient: &mut [f32]) {
+    let Geometry { input: shape, output, window } = geometry;
+    let (Shape { height, channels, .. }, Shape { width, channels: outputs, .. }) = (shape, output);
     let Window { kernel, stride: [down, across], before: [above, left], after: [_, right] } = window;
     let run = kernel[1] * channels;
     // [kernel row, kernel column and input, output], each still spread over eight lanes.
     let mut sums = vec![HalfVector::splat(cpu, 0.0); kernel[0] * run * outputs];
     // Zeros at each end of a row make every pixel's run the same length.
-    let padded_shape = Shape { width: left + x.shape.width + right, ..x.shape };
+    let padded_shape = Shape { width: left + shape.width + right, ..shape };
     let row_length = padded_shape.width * channels;
     let mut padded = (left + right > 0).then(|| Activations::scratch(padded_shape, 1).zeroed());
     let band = (256 / (width * channels.max(outputs))).max(1);
-    let output_rows = dy.shape.height;
-    for (mut input, dy) in x.blocks().zip(dy.blocks()) {
+    let output_rows = output.height;
+    for (mut input, dy) in x.chunks_exact(shape.len()).zip(dy.chunks_exact(output.len())) {
         if let Some(padded) = &mut padded {
             for (row, source) in
-                padded.chunks_exact_mut(row_length).zip(input.chunks_exact(x.shape.width * channels))
+                padded.chunks_exact_mut(row_length).zip(input.chunks_exact(shape.width * channels))
             {
                 row[left * channels..][..source.len()].copy_from_slice(source);
             }

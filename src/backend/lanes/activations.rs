@@ -1,100 +1,38 @@
-//! The unit of work, sixteen examples side by side, and buffers of it.
+//! A batch's values, with sixteen examples side by side in each vector.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f32x16, i32x16};
+use fearless_simd_macros::simd;
+use smallvec::SmallVec;
 
+use crate::backend::spread;
 use crate::data::Shape;
+use crate::tensor::vector::{LANES, Lanes};
 
-pub(super) const LANES: usize = 16;
-
-pub(super) type Vector<S> = f32x16<S>;
-pub(super) type HalfVector<S> = f32x8<S>;
-
-/// One value of each of sixteen examples: a cache line.
-#[derive(Debug, Clone, Copy, Default)]
-#[repr(align(64))]
-pub(super) struct Lanes(pub [f32; LANES]);
-
-impl Lanes {
-    #[inline(always)]
-    pub(super) fn get<S: Simd>(&self, cpu: S) -> Vector<S> {
-        Vector::load_array_ref(cpu, &self.0)
-    }
-
-    #[inline(always)]
-    pub(super) fn half<S: Simd>(&self, cpu: S, half: usize) -> HalfVector<S> {
-        HalfVector::from_slice(cpu, &self.0[half * LANES / 2..][..LANES / 2])
-    }
-
-    #[inline(always)]
-    pub(super) fn set(&mut self, value: Vector<impl Simd>) {
-        value.store_array(&mut self.0);
-    }
-
-    #[inline(always)]
-    pub(super) fn add<S: Simd>(&mut self, cpu: S, value: Vector<S>) {
-        self.set(self.get(cpu) + value);
-    }
+/// Runs `body` with the CPU's features, which a closure on another thread would lack.
+macro_rules! vectorized {
+    ($cpu:expr, $body:expr) => {
+        $cpu.vectorize(
+            #[inline(always)]
+            || $body,
+        )
+    };
 }
+pub(super) use vectorized;
 
-#[inline(always)]
-pub(super) fn splat<S: Simd>(cpu: S, value: f32) -> Vector<S> {
-    Vector::splat(cpu, value)
+/// A loop over `blocks`, which cost about this many `cycles` in all, on any threads that are free.
+macro_rules! for_blocks {
+    ($cpu:expr, $cycles:expr, $block:pat in $blocks:expr => $body:expr) => {{
+        let cycles = $cycles;
+        $crate::backend::spread::each($blocks, cycles, |$block| {
+            $crate::backend::lanes::activations::vectorized!($cpu, $body)
+        })
+    }};
 }
-
-/// Keeps a NaN, so that divergence reaches the loss.
-#[inline(always)]
-pub(super) fn relu<S: Simd>(cpu: S, x: Vector<S>) -> Vector<S> {
-    x.simd_lt(0.0).select(splat(cpu, 0.0), x)
-}
-
-/// `gradient` where a ReLU's `output` is positive, else 0.
-#[inline(always)]
-pub(super) fn through_relu<S: Simd>(cpu: S, output: Vector<S>, gradient: Vector<S>) -> Vector<S> {
-    output.simd_le(0.0).select(splat(cpu, 0.0), gradient)
-}
-
-/// e^x to 2e-7 relative error, saturating near float32's ends: 2^n times a Taylor series of the rest.
-#[inline(always)]
-pub(super) fn exp<S: Simd>(cpu: S, x: Vector<S>) -> Vector<S> {
-    let x = x.simd_lt(-80.0).select(splat(cpu, -80.0), x.simd_gt(80.0).select(splat(cpu, 80.0), x));
-    let n = (x * std::f32::consts::LOG2_E).round_ties_even();
-    let rest = n.mul_add(-std::f32::consts::LN_2, x);
-    let mut series = splat(cpu, 1.0 / 720.0);
-    for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
-        series = series.mul_add(rest, coefficient);
-    }
-    let power: Vector<S> = ((n.to_int::<i32x16<S>>() + 127) << 23).bitcast();
-    series * power
-}
-
-#[inline(always)]
-pub(super) fn sigmoid<S: Simd>(cpu: S, x: Vector<S>) -> Vector<S> {
-    splat(cpu, 1.0) / (exp(cpu, -x) + 1.0)
-}
-
-#[inline(always)]
-pub(super) fn tanh<S: Simd>(cpu: S, x: Vector<S>) -> Vector<S> {
-    sigmoid(cpu, x + x).mul_add(2.0, -1.0)
-}
-
-/// The standard normal's distribution function, to 1e-7 (Abramowitz and Stegun, 26.2.17), and its density.
-#[inline(always)]
-pub(super) fn normal<S: Simd>(cpu: S, x: Vector<S>) -> (Vector<S>, Vector<S>) {
-    // Past 8 deviations the density would only make subnormal products, which are slow.
-    let density = x.abs().simd_gt(8.0).select(splat(cpu, 0.0), exp(cpu, x * x * -0.5) * 0.398_942_3);
-    let t = splat(cpu, 1.0) / x.abs().mul_add(0.231_641_9, 1.0);
-    let mut series = splat(cpu, 1.330_274_5);
-    for coefficient in [-1.821_256, 1.781_477_9, -0.356_563_78, 0.319_381_53] {
-        series = series.mul_add(t, coefficient);
-    }
-    let tail = density * series * t;
-    (x.simd_lt(0.0).select(tail, splat(cpu, 1.0) - tail), density)
-}
+pub(super) use for_blocks;
 
 thread_local! {
     /// Buffers to reuse, newest last: it is the likeliest to be in the cache, and needs no zeroing.
@@ -124,14 +62,23 @@ impl Activations {
         Self { values: spare.unwrap_or_else(|| vec![Lanes::default(); length]), shape, examples }
     }
 
+    /// Scratch of this many vectors.
+    pub fn buffer(length: usize) -> Self {
+        Self::scratch(Shape::vector(length), 1)
+    }
+
     /// Scratch for the same examples in another shape.
     pub fn reshaped(&self, shape: Shape) -> Self {
         Self::scratch(shape, self.examples)
     }
 
     pub fn zeroed(mut self) -> Self {
-        self.values.fill(Lanes::default());
+        self.for_runs(|_, run| run.fill(Lanes::ZERO));
         self
+    }
+
+    pub fn block(&self, block: usize) -> &[Lanes] {
+        &self.values[block * self.shape.len()..][..self.shape.len()]
     }
 
     pub fn blocks(&self) -> std::slice::ChunksExact<'_, Lanes> {
@@ -174,26 +121,76 @@ impl Activations {
     /// Takes each example for a matrix of `columns`, and gives its transpose this `shape`.
     pub fn transposed(&self, columns: usize, shape: Shape) -> Self {
         let (mut turned, rows) = (self.reshaped(shape), shape.len() / columns);
-        for (turned, block) in turned.blocks_mut().zip(self.blocks()) {
+        spread::each(turned.blocks_mut().zip(self.blocks()), self.cycles(), |(turned, block)| {
             for (column, run) in turned.chunks_exact_mut(rows).enumerate() {
                 run.iter_mut()
                     .zip(block[column..].iter().step_by(columns))
                     .for_each(|(to, from)| *to = *from);
             }
-        }
+        });
         turned
     }
 
-    /// 1 in each lane of `block` that holds an example, else 0.
-    pub fn occupied(&self, block: usize) -> Lanes {
-        Lanes(std::array::from_fn(|lane| f32::from(block * LANES + lane < self.examples)))
+    /// About the cycles that one pass over it takes.
+    pub fn cycles(&self) -> usize {
+        8 * self.len()
     }
+
+    /// Calls `work` on each of `blocks`, which are as large as its own, with `length` sums to add to. Returns the
+    /// total of each sum over blocks and lanes.
+    pub fn sum_blocks<S: Simd, T: Send>(
+        &self,
+        cpu: S,
+        mut blocks: impl Iterator<Item = T>,
+        length: usize,
+        work: impl Fn(T, &mut [Lanes]) + Sync,
+    ) -> Vec<f32> {
+        let per_piece = spread::per_piece(self.cycles() / self.blocks().len());
+        let mut sums = Self::buffer(self.blocks().len().div_ceil(per_piece) * length);
+        let pieces = sums.chunks_mut(length).map(|sums| (blocks.by_ref().take(per_piece).collect(), sums));
+        spread::each(pieces, self.cycles(), |(blocks, sums): (SmallVec<[T; 2]>, _)| {
+            sums.fill(Lanes::ZERO);
+            blocks.into_iter().for_each(|block| work(block, sums));
+        });
+        totals(cpu, &sums, length)
+    }
+
+    /// Calls `work` on each run of its values, with where that starts. A run is whole pixels.
+    pub fn for_runs(&mut self, work: impl Fn(usize, &mut [Lanes]) + Sync) {
+        let (length, cycles) = (RUN.next_multiple_of(self.shape.channels), self.cycles());
+        spread::each((0..).step_by(length).zip(self.chunks_mut(length)), cycles, |(start, run)| {
+            work(start, run)
+        });
+    }
+}
+
+/// The vectors that a thread takes at once in an elementwise layer.
+const RUN: usize = 1 << 12;
+
+/// Adds up the copies of `length` sums, and then their lanes.
+#[simd]
+fn totals<S: Simd>(cpu: S, sums: &[Lanes], length: usize) -> Vec<f32> {
+    let mut totals = vec![0.0; length];
+    for (index, total) in totals.iter_mut().enumerate() {
+        let (mut sum, mut at) = (sums[index].get(cpu), index + length);
+        while at < sums.len() {
+            sum += sums[at].get(cpu);
+            at += length;
+        }
+        *total = sum.reduce_sum();
+    }
+    totals
+}
+
+/// 1 in each lane of `block` that holds one of this many `examples`, else 0.
+pub(super) fn occupied(examples: usize, block: usize) -> Lanes {
+    Lanes(std::array::from_fn(|lane| f32::from(block * LANES + lane < examples)))
 }
 
 impl Clone for Activations {
     fn clone(&self) -> Self {
         let mut copy = self.reshaped(self.shape);
-        copy.copy_from_slice(self);
+        copy.for_runs(|start, run| run.copy_from_slice(&self[start..][..run.len()]));
         copy
     }
 }

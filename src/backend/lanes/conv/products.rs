@@ -1,0 +1,176 @@
+//! Matrix products. A column is the channels of sixteen examples at one place; weights are broadcast over them.
+//!
+//! Each sum runs in one order whatever the tile, so units of any width give the same bits.
+
+use crate::tensor::Unit;
+use crate::tensor::vector::{LANES, Lanes};
+
+/// The fewest outputs that a matrix may have: the rows of the largest tile.
+pub(super) const MIN_OUTPUTS: usize = 8;
+
+/// Runs of values that start `step` apart.
+#[derive(Clone, Copy)]
+pub(super) struct Runs<'a> {
+    pub values: &'a [Lanes],
+    pub step: usize,
+}
+
+impl<'a> Runs<'a> {
+    #[inline(always)]
+    fn part(self, run: usize, start: usize, length: usize) -> &'a [Lanes] {
+        &self.values[run * self.step + start..][..length]
+    }
+}
+
+/// Weights with a run for each group of sixteen inputs. In it each output has a vector, whose lanes are those inputs.
+#[derive(Clone, Copy)]
+pub(super) struct Matrix<'a> {
+    pub groups: Runs<'a>,
+    pub inputs: usize,
+    pub outputs: usize,
+}
+
+/// Covers `count` columns with calls of `tile`, which gets the tile's shape and its first column.
+macro_rules! by_tiles {
+    ($unit:ident, $count:expr, $tile:ident($($argument:expr),*)) => {{
+        let (count, mut first) = ($count, 0);
+        while first < count {
+            if const { !U::IS_ROOMY } {
+                $unit.run(#[inline(always)] || $tile::<U, 4, 1>($unit, first, $($argument),*));
+            } else if first + 1 == count {
+                $unit.run(#[inline(always)] || $tile::<U, 8, 1>($unit, first, $($argument),*));
+            } else {
+                $unit.run(#[inline(always)] || $tile::<U, 8, 2>($unit, first, $($argument),*));
+                first += 1;
+            }
+            first += 1;
+        }
+    }};
+}
+
+/// `y = W x`, as [columns, outputs].
+pub(super) fn multiply<U: Unit>(unit: U, matrix: Matrix, x: Runs, y: &mut [Lanes]) {
+    by_tiles!(unit, y.len() / matrix.outputs, multiply_columns(matrix, x, y));
+}
+
+#[inline(always)]
+fn multiply_columns<U: Unit, const ROWS: usize, const COLUMNS: usize>(
+    unit: U,
+    first: usize,
+    Matrix { groups, inputs, outputs }: Matrix,
+    x: Runs,
+    y: &mut [Lanes],
+) {
+    for tile in 0..outputs.div_ceil(ROWS) {
+        // The last tile overlaps the one before.
+        let top = (tile * ROWS).min(outputs - ROWS);
+        let mut sums = [[unit.zero(); ROWS]; COLUMNS];
+        for group in 0..inputs.div_ceil(LANES) {
+            let (rows, count) = (groups.part(group, top, ROWS), LANES.min(inputs - group * LANES));
+            let mut columns = [rows; COLUMNS];
+            for column in 0..COLUMNS {
+                columns[column] = x.part(first + column, group * LANES, count);
+            }
+            for lane in 0..count {
+                unit.accumulate(&mut sums, &columns, lane, |row| rows[row].0[lane]);
+            }
+        }
+        for column in 0..COLUMNS {
+            let y = &mut y[(first + column) * outputs + top..][..ROWS];
+            for row in 0..ROWS {
+                unit.store(sums[column][row], &mut y[row]);
+            }
+        }
+    }
+}
+
+/// `dx = W' dy`, as [columns, inputs].
+pub(super) fn multiply_back<U: Unit>(unit: U, matrix: Matrix, dy: Runs, dx: &mut [Lanes]) {
+    by_tiles!(unit, dx.len() / matrix.inputs, multiply_columns_back(matrix, dy, dx));
+}
+
+#[inline(always)]
+fn multiply_columns_back<U: Unit, const ROWS: usize, const COLUMNS: usize>(
+    unit: U,
+    first: usize,
+    Matrix { groups, inputs, outputs }: Matrix,
+    dy: Runs,
+    dx: &mut [Lanes],
+) {
+    let mut columns = [dy.values; COLUMNS];
+    for column in 0..COLUMNS {
+        columns[column] = dy.part(first + column, 0, outputs);
+    }
+    for tile in 0..inputs.div_ceil(ROWS) {
+        let (top, lane) = (tile * ROWS, tile % (LANES / ROWS) * ROWS);
+        let (weights, mut sums) = (groups.part(top / LANES, 0, outputs), [[unit.zero(); ROWS]; COLUMNS]);
+        for output in 0..outputs {
+            unit.accumulate(&mut sums, &columns, output, |row| weights[output].0[lane + row]);
+        }
+        for column in 0..COLUMNS {
+            let dx = &mut dx[(first + column) * inputs..][top..inputs];
+            for row in 0..ROWS {
+                if let Some(dx) = dx.get_mut(row) {
+                    unit.store(sums[column][row], dx);
+                }
+            }
+        }
+    }
+}
+
+/// Turns each sixteen channels of sixteen examples into the examples, with the channels for lanes.
+#[inline(always)]
+pub(super) fn turn<U: Unit>(unit: U, column: &mut [Lanes]) {
+    for square in column.as_chunks_mut().0 {
+        unit.transpose(square);
+    }
+}
+
+/// Some columns of a layer's input and of its output's gradient.
+#[derive(Clone, Copy)]
+pub(super) struct Examples<'a> {
+    /// After [`turn`].
+    pub x: Runs<'a>,
+    pub dy: Runs<'a>,
+    pub columns: usize,
+    pub outputs: usize,
+    /// Whether the sums that they are added to hold nothing yet, and need not be zeros.
+    pub are_first: bool,
+}
+
+/// Adds `dy x'` to `sums`, which is laid out as a [`Matrix`] is.
+pub(super) fn add_outer<U: Unit>(unit: U, examples: Examples, sums: &mut [Lanes]) {
+    by_tiles!(unit, sums.len() / examples.outputs, add_outer_groups(examples, sums));
+}
+
+#[inline(always)]
+fn add_outer_groups<U: Unit, const ROWS: usize, const GROUPS: usize>(
+    unit: U,
+    first: usize,
+    Examples { x, dy, columns, outputs, are_first }: Examples,
+    totals: &mut [Lanes],
+) {
+    for tile in 0..outputs.div_ceil(ROWS) {
+        let top = (tile * ROWS).min(outputs - ROWS);
+        let mut sums = [[unit.zero(); ROWS]; GROUPS];
+        for column in 0..columns {
+            let rows = dy.part(column, top, ROWS);
+            let mut groups = [rows; GROUPS];
+            for group in 0..GROUPS {
+                groups[group] = x.part(column, (first + group) * LANES, LANES);
+            }
+            for lane in 0..LANES {
+                unit.accumulate(&mut sums, &groups, lane, |row| rows[row].0[lane]);
+            }
+        }
+        for group in 0..GROUPS {
+            let totals = &mut totals[(first + group) * outputs + top..][..ROWS];
+            for row in 0..ROWS {
+                if top + row >= tile * ROWS {
+                    let sum = sums[group][row];
+                    unit.store(if are_first { sum } else { sum + unit.load(&totals[row]) }, &mut totals[row]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+use fearless_simd::{Level, dispatch};
+use rand::RngExt;
+use tch::Tensor;
+
+use super::*;
+use crate::backend::lanes::Cpu;
+use crate::random::{Key, Purpose};
+use crate::tensor::vector::LANES;
+use crate::tensor::{enter_cpu, read_back, with_threads};
+use crate::testing::assert_close;
+
+/// A layer, with an input and a gradient for its output.
+struct Case {
+    geometry: Geometry,
+    weights: Vec<f32>,
+    x: Activations,
+    dy: Activations,
+}
+
+/// As [examples, height, width, channels].
+fn by_example(values: &Activations) -> Vec<f32> {
+    let of = |example: usize| values.block(example / LANES).iter().map(move |lanes| lanes.0[example % LANES]);
+    (0..values.examples).flat_map(of).collect()
+}
+
+impl Case {
+    fn new([height, width, channels]: [usize; 3], outputs: usize, window: Window, examples: usize) -> Self {
+        let input = Shape { height, width, channels };
+        let geometry = Geometry { input, output: window.over(input).unwrap().with_channels(outputs), window };
+        let mut stream = Key::of_run(1).stream(Purpose::Batches);
+        let [x, dy] = [input, geometry.output].map(|shape| {
+            let mut values = Activations::scratch(shape, examples).zeroed();
+            for (block, values) in values.blocks_mut().enumerate() {
+                let occupied =
+                    values.iter_mut().flat_map(|lanes| lanes.0.iter_mut().take(examples - block * LANES));
+                occupied.for_each(|value| *value = stream.random_range(-1.0..1.0));
+            }
+            values
+        });
+        let weights = (0..outputs * geometry.depth()).map(|_| stream.random_range(-1.0..1.0)).collect();
+        Self { geometry, weights, x, dy }
+    }
+
+    /// The output, and the gradients of the input and of the weights.
+    fn ours(&self, method: Method, cpu: Cpu) -> [Vec<f32>; 3] {
+        let (layer, mut gradient) =
+            (Convolution::by(method, cpu.unit(), self.geometry, &self.weights), self.weights.clone());
+        dispatch!(Level::new(), cpu => layer.weight_gradient(cpu, &self.x, &self.dy, &mut gradient));
+        [by_example(&layer.forward(&self.x)), by_example(&layer.input_gradient(&self.dy)), gradient]
+    }
+
+    fn libtorchs(&self) -> [Vec<f32>; 3] {
+        enter_cpu();
+        let Window { kernel, stride, before, after } = self.geometry.window;
+        let [x, dy] = [&self.x, &self.dy].map(|values| {
+            let shape = [values.examples, values.shape.height, values.shape.width, values.shape.channels];
+            Tensor::from_slice(&by_example(values))
+                .view(shape.map(|size| size as i64))
+                .set_requires_grad(true)
+        });
+        let shape =
+            [self.dy.shape.channels, self.x.shape.channels, kernel[0], kernel[1]].map(|size| size as i64);
+        let weights = Tensor::from_slice(&self.weights).view(shape).set_requires_grad(true);
+        let padded = x
+            .permute([0, 3, 1, 2])
+            .constant_pad_nd([before[1], after[1], before[0], after[0]].map(|size| size as i64));
+        let y = padded
+            .conv2d(&weights, None::<Tensor>, stride.map(|size| size as i64), 0, 1, 1)
+            .permute([0, 2, 3, 1]);
+        (&y * dy).sum(None).backward();
+        [y.detach(), x.grad(), weights.grad()].map(|tensor| read_back(&tensor).unwrap())
+    }
+}
+
+#[test]
+fn every_method_matches_libtorch_and_gives_the_same_bits_on_any_unit_and_threads() {
+    let lopsided = Window { kernel: [2, 3], stride: [1, 2], before: [1, 0], after: [0, 2] };
+    let cases = [
+        Case::new([7, 9, 9], 11, Window::same(3), 19),
+        // Its tiles are more than the cache holds.
+        Case::new([9, 6, 70], 83, Window::same(3), 50),
+        Case::new([13, 18, 17], 16, Window::square(3, 1, 0), 64),
+        Case::new([1, 2, 33], 8, Window { before: [2, 0], after: [1, 2], ..Window::same(3) }, 5),
+        Case::new([9, 8, 5], 19, Window::square(5, 2, 2), 35),
+        Case::new([5, 7, 18], 9, lopsided, 16),
+        Case::new([6, 6, 16], 32, Window::square(1, 2, 0), 17),
+        Case::new([1, 1, 100], 77, Window::same(1), 300),
+        Case::new([1, 11, 48], 10, Window::same(1), 7),
+    ];
+    for case in &cases {
+        let (expected, window) = (case.libtorchs(), case.geometry.window);
+        let by_tiles = ((window.kernel, window.stride) == ([3; 2], [1; 2])).then_some(Method::Winograd);
+        for method in [Method::Direct, Method::Patches].into_iter().chain(by_tiles) {
+            let settings = Cpu::available().flat_map(|cpu| [1, 3].map(|threads| (cpu, threads)));
+            let results: Vec<_> = settings
+                .map(|(cpu, threads)| with_threads(threads, || Ok(case.ours(method, cpu))).unwrap())
+                .collect();
+            for result in &results {
+                assert!(*result == results[0], "{method:?} on {:?}", case.geometry);
+                result
+                    .iter()
+                    .zip(&expected)
+                    .for_each(|(ours, theirs)| assert_close(ours, theirs, 1e-5, (method, case.geometry)));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_layers_shape_chooses_its_method() {
+    let method = |input, outputs, window| Method::for_layer(Case::new(input, outputs, window, 1).geometry);
+    assert_eq!(method([32, 32, 3], 8, Window::same(3)), Method::Direct);
+    assert_eq!(method([1, 1, 512], 2, Window::same(1)), Method::Direct);
+    assert_eq!(method([8, 8, 64], 64, Window::same(3)), Method::Winograd);
+    assert_eq!(method([16, 16, 32], 64, Window::square(3, 2, 1)), Method::Patches);
+    assert_eq!(method([1, 1, 100], 256, Window::same(1)), Method::Patches);
+}

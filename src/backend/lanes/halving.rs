@@ -1,0 +1,147 @@
+//! The max-pool of 2x2 that halves a map, and the walk over its windows that BatchNorm shares.
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::activations::Activations;
+use crate::backend::spread;
+use crate::data::Shape;
+use crate::tensor::vector::{Lanes, relu, splat};
+
+/// How many pixels to walk for one channel before the next. Each is a stream for the prefetcher.
+pub(super) fn pixels_at_once(channels: usize) -> usize {
+    (128 / channels).max(8)
+}
+
+/// Some windows side by side. Without a pool, a window is one value.
+#[derive(Clone, Copy)]
+pub(super) struct Strip {
+    input: Shape,
+    output: Shape,
+    row: usize,
+    start: usize,
+    end: usize,
+}
+
+/// Those of one block.
+#[inline(always)]
+pub(super) fn strips(input: Shape, output: Shape) -> impl Iterator<Item = Strip> {
+    let width = pixels_at_once(input.channels) / if input == output { 1 } else { 4 };
+    let (mut row, mut start) = (0, 0);
+    std::iter::from_fn(move || {
+        let strip = Strip { input, output, row, start, end: output.width.min(start + width) };
+        (row, start) = if strip.end == output.width { (row + 1, 0) } else { (row, strip.end) };
+        (strip.row < output.height).then_some(strip)
+    })
+}
+
+/// Calls `visit` for each window of one channel, with its index in the output block and its values' indices in
+/// the input block.
+#[inline(always)]
+pub(super) fn for_windows(strip: Strip, channel: usize, mut visit: impl FnMut(usize, &[usize])) {
+    let Strip { input, output, row, start, end } = strip;
+    let (across, down) = (input.channels, input.width * input.channels);
+    let mut to = (row * output.width + start) * across + channel;
+    if input == output {
+        for _ in start..end {
+            visit(to, &[to]);
+            to += across;
+        }
+        return;
+    }
+    let (mut at, tall) = (2 * (row * down + start * across) + channel, 2 * row + 1 < input.height);
+    for _ in start..end.min(input.width / 2) {
+        if tall {
+            visit(to, &[at, at + across, at + down, at + down + across])
+        } else {
+            visit(to, &[at, at + across])
+        }
+        at += 2 * across;
+        to += across;
+    }
+    if 2 * end > input.width {
+        if tall { visit(to, &[at, at + down]) } else { visit(to, &[at]) }
+    }
+}
+
+/// The pool by itself.
+pub(super) fn halve<S: Simd>(cpu: S, x: &Activations, shape: Shape) -> Activations {
+    pool(cpu, x, shape, &vec![(1.0, 0.0); shape.channels], false)
+}
+
+/// The largest of `slope * x + intercept` in each window, with each channel's own line, and then any ReLU.
+pub(super) fn pool<S: Simd>(
+    cpu: S,
+    x: &Activations,
+    shape: Shape,
+    lines: &[(f32, f32)],
+    rectifies: bool,
+) -> Activations {
+    let mut y = x.reshaped(shape);
+    spread::each(x.blocks().zip(y.blocks_mut()), x.cycles(), |(input, output)| {
+        pool_block(cpu, [x.shape, shape], lines, rectifies, input, output);
+    });
+    y
+}
+
+#[simd]
+fn pool_block<S: Simd>(
+    cpu: S,
+    [from, to]: [Shape; 2],
+    lines: &[(f32, f32)],
+    rectifies: bool,
+    input: &[Lanes],
+    output: &mut [Lanes],
+) {
+    for strip in strips(from, to) {
+        for (index, &(slope, intercept)) in lines.iter().enumerate() {
+            for_windows(
+                strip,
+                index,
+                #[inline(always)]
+                |to, window| {
+                    let mut best = input[window[0]].get(cpu).mul_add(slope, intercept);
+                    for &at in &window[1..] {
+                        best = best.max(input[at].get(cpu).mul_add(slope, intercept));
+                    }
+                    output[to].set(if rectifies { relu(cpu, best) } else { best });
+                },
+            );
+        }
+    }
+}
+
+pub(super) fn halve_backward<S: Simd>(
+    cpu: S,
+    x: &Activations,
+    y: &Activations,
+    dy: &Activations,
+) -> Activations {
+    let mut dx = x.reshaped(x.shape);
+    spread::each(dx.blocks_mut().enumerate(), x.cycles(), |(block, dx)| {
+        route_block(cpu, [x.shape, y.shape], [x, y, dy].map(|values| values.block(block)), dx);
+    });
+    dx
+}
+
+#[simd]
+fn route_block<S: Simd>(cpu: S, [from, to]: [Shape; 2], [input, best, dy]: [&[Lanes]; 3], dx: &mut [Lanes]) {
+    for strip in strips(from, to) {
+        for channel in 0..to.channels {
+            for_windows(
+                strip,
+                channel,
+                #[inline(always)]
+                |to, window| {
+                    let mut unrouted = dy[to].get(cpu);
+                    for &at in window {
+                        let routed =
+                            input[at].get(cpu).simd_eq(best[to].get(cpu)).select(unrouted, splat(cpu, 0.0));
+                        unrouted -= routed;
+                        dx[at].set(routed);
+                    }
+                },
+            );
+        }
+    }
+}

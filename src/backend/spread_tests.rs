@@ -1,0 +1,60 @@
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::spread;
+use super::tests::{BACKENDS, every_seed, figures, network};
+use crate::network::Role;
+use crate::tensor::with_threads;
+use crate::testing::{self, TEXT, assert_close, scene};
+
+#[test]
+fn costly_pieces_reach_every_thread_and_cheap_ones_stay() {
+    let threads_used = |cycles: usize, awaited: usize| {
+        let (seen, deadline) = (Mutex::new(HashSet::new()), Instant::now() + Duration::from_secs(60));
+        let wait_for_the_others = |_| {
+            seen.lock().unwrap().insert(std::thread::current().id());
+            while seen.lock().unwrap().len() < awaited && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        };
+        with_threads(3, || {
+            spread::each(0..12, cycles, wait_for_the_others);
+            Ok(seen.lock().unwrap().len())
+        })
+    };
+    assert_eq!([threads_used(1 << 30, 3).unwrap(), threads_used(1_000, 1).unwrap()], [3, 1]);
+}
+
+/// Each host is large enough that its layers are cut into pieces.
+#[test]
+fn one_network_gives_the_same_bits_on_any_number_of_threads_and_matches_libtorch() {
+    let pools = r#"host=Layers([Conv(24), Gelu, Slot("a"), Depthwise(3), MaxPool(3, stride: 1), GroupNorm(2), Slot("b"),
+        AvgPool(3, stride: 1), Dropout(0.1), MaxPool(2), Flatten, Linear(40), Slot("c"), Linear("classes")])"#;
+    let hosts: [&[&str]; 4] = [
+        &["host=ResNet(widths: [16, 24, 32], blocks: 1)"],
+        &["host=Cnn(widths: [20, 40, 8], kernel: 3)", "training.optimizer=AdamW", "training.lr=1e-5"],
+        &[pools],
+        &[TEXT[0], "host=Transformer(dim: 64, layers: 3, heads: 2, context: 8)"],
+    ];
+    for host in hosts {
+        let [alone, spread, libtorchs] =
+            [(BACKENDS[0], 1), (BACKENDS[0], 3), (BACKENDS[1], 1)].map(|(backend, threads)| {
+                let scene = scene(&[&[backend, "training.batch_size=53", "training.lr=0.02"], host].concat());
+                let (task, mut seeds) = (testing::task(&scene), every_seed(scene.host_kind()).step_by(4));
+                let seeds = [0, 1].map(|slot| {
+                    seeds.next().map(|(kind, blend)| (slot, kind, blend, Role::Blended, 0.6)).unwrap()
+                });
+                with_threads(
+                    threads,
+                    || Ok(figures(&task, &scene, vec![network(&task, 0, &seeds)]).remove(0)),
+                )
+                .unwrap()
+            });
+        assert!(alone == spread, "{host:?}");
+        // Among millions of values some ReLU or pool is all but tied, and tips a gradient by a thousandth.
+        for ((ours, theirs), tolerance) in alone.iter().zip(&libtorchs).zip([2e-4, 2e-3, 2e-4, 5e-3, 2e-4]) {
+            assert_close(ours, theirs, tolerance, host);
+        }
+    }
+}

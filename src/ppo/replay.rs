@@ -1,0 +1,177 @@
+//! The policy run over whole episodes, and the gradient of a loss on what it gives.
+
+use super::layers::{Backward, MlpTrace, add, relu, through_relu};
+use super::lstm::Unrolled;
+use super::network::PolicyNetwork;
+use super::{Episode, Policy, Step};
+
+/// Steps that one worker differentiates at once. Fixed, so that sums do not depend on the thread count.
+const SHARD_STEPS: usize = 96;
+const MAX_SHARDS: usize = 16;
+
+/// Cuts a minibatch, given as indices into `episodes`, into shards for the workers.
+pub(super) fn shards<'a>(episodes: &[Episode], minibatch: &'a [usize]) -> Vec<&'a [usize]> {
+    let steps: usize = minibatch.iter().map(|&episode| episodes[episode].steps.len()).sum();
+    even_parts(minibatch, (steps / SHARD_STEPS).clamp(1, MAX_SHARDS))
+}
+
+/// At most `parts` runs of `items`, none empty, that differ in length by at most 1.
+pub(super) fn even_parts(items: &[usize], parts: usize) -> Vec<&[usize]> {
+    let parts = parts.min(items.len());
+    (0..parts).map(|part| &items[part * items.len() / parts..(part + 1) * items.len() / parts]).collect()
+}
+
+/// A row for each step of some episodes, at least one. The critic and each head may learn from it once.
+pub(super) struct Replay<'a> {
+    policy: &'a Policy,
+    network: &'a PolicyNetwork,
+    /// Each row's episode and its position there.
+    pub places: Vec<(usize, usize)>,
+    pub steps: Vec<&'a Step>,
+    inputs: Vec<f32>,
+    /// The encoder's output, before its norm and after its ReLU.
+    encoded: [Vec<f32>; 2],
+    unrolled: Unrolled,
+    states: Vec<f32>,
+    of_states: Vec<f32>,
+    pass: Backward<'a>,
+}
+
+/// One head at a step where it had a real choice.
+pub(super) struct Choice {
+    pub row: usize,
+    /// Of the choice that was made.
+    pub log_prob: f32,
+    /// Over the open choices, as a share of the most it could be.
+    pub entropy: f32,
+    pub likeliest: usize,
+}
+
+/// The loss's slope in each measure of a [`Choice`].
+#[derive(Default)]
+pub(super) struct Slopes {
+    pub log_prob: f32,
+    pub entropy: f32,
+    /// In the mean of the head's prior under the policy, in the entropy's unit.
+    pub prior: f32,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(
+        policy: &'a Policy,
+        network: &'a PolicyNetwork,
+        episodes: &'a [Episode],
+        chosen: &[usize],
+    ) -> Self {
+        let (mut places, mut spans) = (Vec::new(), Vec::new());
+        for &episode in chosen {
+            spans.push(places.len()..places.len() + episodes[episode].steps.len());
+            places.extend((0..episodes[episode].steps.len()).map(|time| (episode, time)));
+        }
+        let steps: Vec<&Step> =
+            places.iter().map(|&(episode, time)| &episodes[episode].steps[time]).collect();
+        let observations: Vec<f32> = steps.iter().flat_map(|step| &step.observation).copied().collect();
+        let observations = policy.normalizer.apply(&observations);
+        let tokens = steps.iter().map(|step| &step.tokens[..]);
+        let inputs = network.inputs(observations.chunks_exact(policy.spec.observation).zip(tokens));
+        let linear = network.encoder.apply(&inputs);
+        let rectified = relu(network.encoder_norm.apply(&linear));
+        let unrolled = network.lstm.unroll(&rectified, spans);
+        Self {
+            policy,
+            network,
+            places,
+            steps,
+            inputs,
+            encoded: [linear, rectified],
+            states: network.lstm_norm.apply(&unrolled.hidden),
+            of_states: vec![0.0; unrolled.hidden.len()],
+            unrolled,
+            pass: Backward { parameters: &policy.values, gradient: vec![0.0; policy.values.len()] },
+        }
+    }
+
+    /// Gives each row's Q(s, op) of the op that was taken and then, `with_states`, each row's V(s), which is the
+    /// critic shown no op.
+    pub fn values(&self, with_states: bool) -> MlpTrace {
+        let taken = self.steps.iter().map(|step| Some(step.choices[0])).enumerate();
+        let none = (0..self.steps.len()).map(|row| (row, None)).filter(|_| with_states);
+        self.network.critic.apply(self.network.critic_inputs(&self.states, taken.chain(none)))
+    }
+
+    /// Takes the loss's slope in each of the `values`.
+    pub fn learn_values(&mut self, values: &MlpTrace, slopes: Vec<f32>) {
+        let (width, sent) =
+            (self.network.width, self.network.critic.backward(values, slopes, &mut self.pass));
+        for (row, sent) in (0..self.steps.len()).cycle().zip(sent.chunks_exact(width + self.network.ops)) {
+            add(&mut self.of_states[row * width..][..width], sent);
+        }
+    }
+
+    /// Asks `loss` about each real choice of `head`. A head that had none is not run, and gets no gradient.
+    pub fn learn_choices(
+        &mut self,
+        head: usize,
+        mut loss: impl FnMut(&Step, (usize, usize), Choice) -> Slopes,
+    ) {
+        let rows: Vec<usize> = (0..self.steps.len()).filter(|&row| self.steps[row].chose(head)).collect();
+        if rows.is_empty() {
+            return;
+        }
+        let (spec, width) = (&self.policy.spec.heads[head], self.network.width);
+        let logits = self.network.logits(
+            head,
+            &self.states,
+            rows.iter().map(|&row| (row, &self.steps[row].choices[..])),
+        );
+        let mut of_logits = vec![0.0; logits.output.len()];
+        let pairs = logits.output.chunks_exact(spec.choices).zip(of_logits.chunks_exact_mut(spec.choices));
+        for (&row, (logits, of_logits)) in rows.iter().zip(pairs) {
+            let (step, made) = (self.steps[row], usize::from(self.steps[row].choices[head]));
+            let open = || (0..spec.choices).filter(|choice| step.masks[head] >> choice & 1 == 1);
+            let likeliest = open()
+                .reduce(|best, next| if logits[next] > logits[best] { next } else { best })
+                .unwrap_or(made);
+            let log_total = open().map(|choice| (logits[choice] - logits[likeliest]).exp()).sum::<f32>().ln();
+            let log = |choice: usize| logits[choice] - logits[likeliest] - log_total;
+            let prior = |choice: usize| spec.prior.get(choice).copied().unwrap_or(0.0);
+            let mean =
+                |of: &dyn Fn(usize) -> f32| open().map(|choice| log(choice).exp() * of(choice)).sum::<f32>();
+            let (entropy, mean_prior, most) = (-mean(&log), mean(&prior), (open().count() as f32).ln());
+            let slopes = loss(
+                step,
+                self.places[row],
+                Choice { row, log_prob: log(made), entropy: entropy / most, likeliest },
+            );
+            for choice in open() {
+                let bonus =
+                    slopes.prior * (prior(choice) - mean_prior) - slopes.entropy * (log(choice) + entropy);
+                of_logits[choice] = log(choice).exp() * (bonus / most - slopes.log_prob);
+            }
+            of_logits[made] += slopes.log_prob;
+        }
+        let sent = self.network.heads[head].backward(&logits, of_logits, &mut self.pass);
+        for (row, sent) in rows.into_iter().zip(sent.chunks_exact(width)) {
+            add(&mut self.of_states[row * width..][..width], sent);
+        }
+    }
+
+    /// Of all that has been learnt from, flat.
+    pub fn gradient(self) -> Vec<f32> {
+        let Self { network, encoded: [linear, rectified], mut pass, .. } = self;
+        let of_hidden = network.lstm_norm.backward(&self.unrolled.hidden, self.of_states, &mut pass);
+        let of_rectified = network.lstm.backward(&rectified, self.unrolled, of_hidden, &mut pass);
+        let of_linear =
+            network.encoder_norm.backward(&linear, through_relu(&rectified, of_rectified), &mut pass);
+        let of_inputs = network.encoder.backward(&self.inputs, &of_linear, &mut pass);
+        for (step, of_inputs) in
+            self.steps.iter().zip(of_inputs.chunks_exact(of_inputs.len() / self.steps.len()))
+        {
+            let of_tokens = of_inputs[step.observation.len()..].chunks_exact(self.policy.spec.embedding);
+            for (&token, sent) in step.tokens.iter().zip(of_tokens) {
+                add(&mut pass.gradient[network.embedded(token).0.clone()], sent);
+            }
+        }
+        pass.gradient
+    }
+}

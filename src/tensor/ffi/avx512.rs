@@ -1,0 +1,94 @@
+//! The first AVX-512 instructions, which Skylake and Cascade Lake have. `fearless_simd` asks for Ice Lake's.
+//!
+//! A value of either type exists only if the CPU has the instructions, which makes each call below sound.
+
+use std::arch::x86_64::*;
+use std::ops::{Add, Mul, Sub};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Avx512F(());
+
+/// Sixteen floats.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Register(__m512);
+
+impl Avx512F {
+    pub fn detect() -> Option<Self> {
+        is_x86_feature_detected!("avx512f").then_some(Self(()))
+    }
+
+    /// Compiles `work` for these instructions, if it is `#[inline(always)]`.
+    #[inline(always)]
+    pub fn vectorize(self, work: impl FnOnce()) {
+        #[target_feature(enable = "avx512f")]
+        fn enabled(work: impl FnOnce()) {
+            work();
+        }
+        // SAFETY: `self` exists.
+        unsafe { enabled(work) }
+    }
+
+    #[inline(always)]
+    pub fn read(self, values: &[f32; 16]) -> Register {
+        // SAFETY: `self` exists, and the array is as long as the register.
+        Register(unsafe { _mm512_loadu_ps(values.as_ptr()) })
+    }
+}
+
+impl Register {
+    #[inline(always)]
+    pub fn write(self, values: &mut [f32; 16]) {
+        // SAFETY: `self` exists, and the array is as long as the register.
+        unsafe { _mm512_storeu_ps(values.as_mut_ptr(), self.0) }
+    }
+
+    #[inline(always)]
+    pub fn mul_add(self, factor: f32, addend: Self) -> Self {
+        // SAFETY: `self` exists.
+        Self(unsafe { _mm512_fmadd_ps(self.0, _mm512_set1_ps(factor), addend.0) })
+    }
+
+    /// A value of each in turn: the first sixteen, and the rest.
+    #[inline(always)]
+    pub fn interleave(self, other: Self) -> (Self, Self) {
+        // SAFETY: `self` exists.
+        unsafe {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+            (
+                Self(_mm512_permutex2var_ps(self.0, low, other.0)),
+                Self(_mm512_permutex2var_ps(self.0, high, other.0)),
+            )
+        }
+    }
+}
+
+impl Add for Register {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        // SAFETY: `self` exists.
+        Self(unsafe { _mm512_add_ps(self.0, other.0) })
+    }
+}
+
+impl Sub for Register {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        // SAFETY: `self` exists.
+        Self(unsafe { _mm512_sub_ps(self.0, other.0) })
+    }
+}
+
+impl Mul<f32> for Register {
+    type Output = Self;
+
+    #[inline(always)]
+    fn mul(self, factor: f32) -> Self {
+        // SAFETY: `self` exists.
+        Self(unsafe { _mm512_mul_ps(self.0, _mm512_set1_ps(factor)) })
+    }
+}

@@ -1,0 +1,189 @@
+//! The few instructions that matrix products spend their time in, at the widest that the CPU has.
+
+#![expect(clippy::needless_range_loop, reason = "the indices name registers")]
+
+use std::ops::{Add, Mul, Sub};
+
+use fearless_simd::prelude::*;
+
+#[cfg(target_arch = "x86_64")]
+use super::ffi::avx512::{Avx512F, Register};
+use super::vector::{HalfVector, LANES, Lanes, Vector};
+
+/// A vector unit. All of them give the same bits.
+pub(crate) trait Unit: Copy + Send + Sync {
+    type Vector: Copy
+        + Add<Output = Self::Vector>
+        + Sub<Output = Self::Vector>
+        + Mul<f32, Output = Self::Vector>;
+    /// Whether its registers hold 32 vectors, and not 8.
+    const IS_ROOMY: bool;
+
+    /// Compiles `work` for the unit, if it is `#[inline(always)]`.
+    fn run(self, work: impl FnOnce());
+    fn load(self, from: &Lanes) -> Self::Vector;
+    fn store(self, value: Self::Vector, to: &mut Lanes);
+    fn mul_add(self, value: Self::Vector, factor: f32, addend: Self::Vector) -> Self::Vector;
+    fn transpose(self, square: &mut [Lanes; LANES]);
+
+    #[inline(always)]
+    fn zero(self) -> Self::Vector {
+        self.load(&Lanes::ZERO)
+    }
+
+    /// Adds to each sum its column's vector number `at`, times its row's `scalar`.
+    #[inline(always)]
+    fn accumulate<const ROWS: usize, const COLUMNS: usize>(
+        self,
+        sums: &mut [[Self::Vector; ROWS]; COLUMNS],
+        columns: &[&[Lanes]; COLUMNS],
+        at: usize,
+        scalar: impl Fn(usize) -> f32,
+    ) {
+        let mut vectors = [self.zero(); COLUMNS];
+        for column in 0..COLUMNS {
+            vectors[column] = self.load(&columns[column][at]);
+        }
+        for row in 0..ROWS {
+            for column in 0..COLUMNS {
+                sums[column][row] = self.mul_add(vectors[column], scalar(row), sums[column][row]);
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum AnyUnit {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512F),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(fearless_simd::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(fearless_simd::Neon),
+}
+
+/// Evaluates `body` with the [`Unit`] that an [`AnyUnit`] holds.
+macro_rules! on_unit {
+    ($any:expr, |$unit:ident| $body:expr) => {
+        match $any {
+            #[cfg(target_arch = "x86_64")]
+            AnyUnit::Avx512($unit) => $body,
+            #[cfg(target_arch = "x86_64")]
+            AnyUnit::Avx2(cpu) => {
+                let $unit = $crate::tensor::Portable(cpu);
+                $body
+            }
+            #[cfg(target_arch = "aarch64")]
+            AnyUnit::Neon(cpu) => {
+                let $unit = $crate::tensor::Portable(cpu);
+                $body
+            }
+        }
+    };
+}
+pub(crate) use on_unit;
+
+/// Interleaving each row with the one half-way on, once for each bit of `N`, transposes a square.
+#[inline(always)]
+fn transposed<V: Copy, const N: usize>(mut rows: [V; N], interleave: impl Fn(V, V) -> (V, V)) -> [V; N] {
+    for _ in 0..N.ilog2() {
+        let before = rows;
+        for row in 0..N / 2 {
+            (rows[2 * row], rows[2 * row + 1]) = interleave(before[row], before[row + N / 2]);
+        }
+    }
+    rows
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable<S>(pub S);
+
+impl<S: Simd> Unit for Portable<S> {
+    type Vector = Vector<S>;
+    const IS_ROOMY: bool = false;
+
+    #[inline(always)]
+    fn run(self, work: impl FnOnce()) {
+        self.0.vectorize(work);
+    }
+
+    #[inline(always)]
+    fn load(self, from: &Lanes) -> Vector<S> {
+        from.get(self.0)
+    }
+
+    #[inline(always)]
+    fn store(self, value: Vector<S>, to: &mut Lanes) {
+        to.set(value);
+    }
+
+    #[inline(always)]
+    fn mul_add(self, value: Vector<S>, factor: f32, addend: Vector<S>) -> Vector<S> {
+        value.mul_add(factor, addend)
+    }
+
+    /// By quarters, each of which fits the registers.
+    #[inline(always)]
+    fn transpose(self, square: &mut [Lanes; LANES]) {
+        const SIDE: usize = LANES / 2;
+        let source = *square;
+        for (down, rows) in source.as_chunks::<SIDE>().0.iter().enumerate() {
+            for across in 0..2 {
+                let mut quarter = [HalfVector::splat(self.0, 0.0); SIDE];
+                for row in 0..SIDE {
+                    quarter[row] = rows[row].half(self.0, across);
+                }
+                let quarter = transposed(
+                    quarter,
+                    #[inline(always)]
+                    |first, second| first.interleave(second),
+                );
+                for row in 0..SIDE {
+                    quarter[row].store_slice(&mut square[across * SIDE + row].0[down * SIDE..][..SIDE]);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Unit for Avx512F {
+    type Vector = Register;
+    const IS_ROOMY: bool = true;
+
+    #[inline(always)]
+    fn run(self, work: impl FnOnce()) {
+        self.vectorize(work);
+    }
+
+    #[inline(always)]
+    fn load(self, from: &Lanes) -> Register {
+        self.read(&from.0)
+    }
+
+    #[inline(always)]
+    fn store(self, value: Register, to: &mut Lanes) {
+        value.write(&mut to.0);
+    }
+
+    #[inline(always)]
+    fn mul_add(self, value: Register, factor: f32, addend: Register) -> Register {
+        value.mul_add(factor, addend)
+    }
+
+    #[inline(always)]
+    fn transpose(self, square: &mut [Lanes; LANES]) {
+        let mut rows = [self.zero(); LANES];
+        for row in 0..LANES {
+            rows[row] = self.load(&square[row]);
+        }
+        let rows = transposed(
+            rows,
+            #[inline(always)]
+            |first, second| first.interleave(second),
+        );
+        for row in 0..LANES {
+            self.store(rows[row], &mut square[row]);
+        }
+    }
+}
