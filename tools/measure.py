@@ -37,9 +37,10 @@ def execute(command: list[str], environment: dict[str, str]) -> tuple[str, float
 
 
 def engine(binary: Path, workload: str, flags: list[str]) -> Result:
-    """Run a benchmark scene. The details are its summary, with its events under "events"."""
+    """Run a benchmark scene, or else a built-in one. The details are its summary, with its events under "events"."""
     with tempfile.TemporaryDirectory() as folder:
-        scene = ROOT / "scenes/bench" / f"{workload}.ron"
+        file = ROOT / "scenes/bench" / f"{workload}.ron"
+        scene = file if file.exists() else workload
         _, megabytes = execute([str(binary), f"--scene={scene}", f"--out={folder}", *flags], {})
         summary = json.loads(Path(folder, "summary.json").read_text())
         summary["events"] = [json.loads(line) for line in Path(folder, "events.jsonl").read_text().splitlines()]
