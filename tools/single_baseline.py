@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """The speed baseline for one network: scenes/bench/single.ron's work in PyTorch, on every core.
 
-It is in float32 and channels-last, with the fused optimiser. The clock starts after a warm-up, which is
-when torch.compile does its work, and stops before validation. The last line printed is JSON.
+It is in float32, or under autocast, and channels-last, with the fused optimiser. The clock starts after a
+warm-up, which is when torch.compile does its work, and stops before validation. The last line printed is JSON.
 """
 
 import argparse
@@ -97,6 +97,7 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, default=Path("data"))
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--amp", action="store_true", help="bfloat16 autocast")
     args = parser.parse_args()
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.manual_seed(args.seed)
@@ -108,7 +109,8 @@ def main() -> None:
     parameters, start = list(model.parameters()), copy.deepcopy(model.state_dict())
 
     def logits(examples: Tensor) -> Tensor:
-        return model(((examples - mean) / deviation).movedim(-1, 1))
+        with torch.autocast("cpu", torch.bfloat16, enabled=args.amp):
+            return model(((examples - mean) / deviation).movedim(-1, 1)).float()
 
     def loss(examples: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits(examples), labels)

@@ -13,17 +13,21 @@ fn cohorts_are_dealt_to_the_devices_in_turn() {
 }
 
 fn assert_amp_is_close(devices: Devices) {
-    for host in HOSTS {
-        let [amp, full] = ["engine.amp=true", BACKENDS[1]].map(|setting| {
-            let scene = scene(&[host, &[setting, "envs=22"]].concat());
-            let task = testing::task_on(&scene, testing::data(&scene), devices.clone());
-            figures(&task, &scene, mixed(&task, &scene))
-                .into_iter()
-                .flat_map(|[losses, ..]| losses)
-                .collect::<Vec<_>>()
-        });
-        assert_ne!(amp, full);
-        assert_close(&amp, &full, 0.03, host);
+    // A matrix unit leaves the thinnest layers in float32, so our kernels get a wider host.
+    let own: [&[&str]; 2] = [&["host.widths=[8,16,16]"], &TEXT];
+    for (backend, hosts) in BACKENDS.into_iter().zip([own, HOSTS]) {
+        for host in hosts {
+            let [amp, full] = ["engine.amp=true", "engine.amp=false"].map(|setting| {
+                let scene = scene(&[host, &[backend, setting, "envs=22"]].concat());
+                let task = testing::task_on(&scene, testing::data(&scene), devices.clone());
+                figures(&task, &scene, mixed(&task, &scene))
+                    .into_iter()
+                    .flat_map(|[losses, ..]| losses)
+                    .collect::<Vec<_>>()
+            });
+            assert_ne!(amp, full);
+            assert_close(&amp, &full, 0.03, (host, backend));
+        }
     }
 }
 

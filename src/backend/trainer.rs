@@ -8,13 +8,17 @@ use super::{Backend, Cohorts, Epoch, Evaluation, Pass, Trained, Workload};
 use crate::data::{Outline, Part};
 use crate::error::Result;
 use crate::network::{Catalog, Network, Weights};
+use crate::notes;
 use crate::scene::{Kernels, Scene};
 use crate::tensor::Devices;
 
+const AMP_IS_SLOW: &str =
+    "our kernels find no bfloat16 instructions on this CPU, so --amp trains in libtorch, which is slower";
+
 /// The CPU, if the scene trains there in our own kernels.
 fn own_kernels(scene: &Scene, devices: &Devices) -> Option<Cpu> {
-    let wanted = devices.is_cpu() && scene.engine.kernels == Kernels::Auto && !scene.engine.amp;
-    Cpu::available().next().filter(|_| wanted)
+    let wanted = devices.is_cpu() && scene.engine.kernels == Kernels::Auto;
+    if scene.engine.amp { Cpu::bfloat16().next() } else { Cpu::available().next() }.filter(|_| wanted)
 }
 
 /// Bytes of main memory for activations, and for the data, in each of `simulations` of `envs` hosts that
@@ -54,7 +58,12 @@ impl Trainer {
     pub fn new(scene: &Scene, workload: Workload, devices: Devices) -> Result<Self> {
         let backend = match own_kernels(scene, &devices) {
             Some(cpu) => cpu.backend(workload),
-            None => Arc::new(Stacked::new(workload, &devices, scene.engine.amp)?),
+            None => {
+                if scene.engine.amp && devices.is_cpu() && scene.engine.kernels == Kernels::Auto {
+                    notes::warn(AMP_IS_SLOW.to_owned());
+                }
+                Arc::new(Stacked::new(workload, &devices, scene.engine.amp)?)
+            }
         };
         let size =
             scene.engine.cohort.unwrap_or_else(|| backend.automatic_cohort(scene.envs)).min(scene.envs);

@@ -34,7 +34,7 @@ pub(super) struct Common {
     /// What the controller is paid for
     #[arg(long, value_name = "FAMILY", ignore_case = true)]
     reward_family: Option<Family>,
-    /// Train hosts under bf16 autocast
+    /// Train hosts with their products in bfloat16
     #[arg(long)]
     amp: bool,
     /// Start learning from this run's policy, or from a policy file

@@ -197,7 +197,7 @@ settings! {
     Engine {
         /// Hosts that one worker trains together; `None` chooses from the scene and the machine.
         cohort: Option<usize> = None,
-        /// Trains and validates hosts under bf16 autocast, in libtorch.
+        /// Trains and validates hosts with their products in bfloat16.
         amp: bool = false,
         /// Which code trains hosts on a CPU.
         kernels: Kernels = Kernels::Auto,

@@ -10,7 +10,9 @@ pub(crate) mod vector;
 pub use device::Devices;
 pub(crate) use device::{autocast, enter, enter_cpu, gpu_count, with_threads};
 #[cfg(target_arch = "x86_64")]
-pub(crate) use ffi::avx512::Avx512F;
+pub(crate) use ffi::amx::{Amx, Square};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use ffi::avx512::{Avx512Bf16, Avx512F};
 #[cfg(feature = "internals")]
 pub use ffi::count_operations;
 pub(crate) use ffi::keep_freed_memory;

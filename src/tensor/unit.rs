@@ -7,10 +7,12 @@ use std::ops::{Add, Mul, Sub};
 use fearless_simd::prelude::*;
 
 #[cfg(target_arch = "x86_64")]
-use super::ffi::avx512::{Avx512F, Register};
+use super::ffi::amx::Amx;
+#[cfg(target_arch = "x86_64")]
+use super::ffi::avx512::{Avx512Bf16, Avx512F, Register};
 use super::vector::{HalfVector, LANES, Lanes, Vector};
 
-/// A vector unit. All of them give the same bits.
+/// A vector unit. All that work in float32 give the same bits.
 pub(crate) trait Unit: Copy + Send + Sync {
     type Vector: Copy
         + Add<Output = Self::Vector>
@@ -18,6 +20,8 @@ pub(crate) trait Unit: Copy + Send + Sync {
         + Mul<f32, Output = Self::Vector>;
     /// Whether its registers hold 32 vectors, and not 8.
     const IS_ROOMY: bool;
+    /// Whether [`Self::accumulate`] takes a pair of bfloat16 in each lane and scalar.
+    const TAKES_PAIRS: bool = false;
 
     /// Compiles `work` for the unit, if it is `#[inline(always)]`.
     fn run(self, work: impl FnOnce());
@@ -29,6 +33,22 @@ pub(crate) trait Unit: Copy + Send + Sync {
     #[inline(always)]
     fn zero(self) -> Self::Vector {
         self.load(&Lanes::ZERO)
+    }
+
+    /// Each lane of `first` with the same one of `second`.
+    fn pair(self, _first: Self::Vector, _second: Self::Vector) -> Self::Vector {
+        unreachable!("the unit takes no pairs")
+    }
+
+    /// Each lane with the next: those of `first`, and then those of `second`.
+    fn pair_lanes(self, _first: Self::Vector, _second: Self::Vector) -> Self::Vector {
+        unreachable!("the unit takes no pairs")
+    }
+
+    /// One term of a matrix product.
+    #[inline(always)]
+    fn add_product(self, value: Self::Vector, factor: f32, sum: Self::Vector) -> Self::Vector {
+        self.mul_add(value, factor, sum)
     }
 
     /// Adds to each sum its column's vector number `at`, times its row's `scalar`.
@@ -46,7 +66,7 @@ pub(crate) trait Unit: Copy + Send + Sync {
         }
         for row in 0..ROWS {
             for column in 0..COLUMNS {
-                sums[column][row] = self.mul_add(vectors[column], scalar(row), sums[column][row]);
+                sums[column][row] = self.add_product(vectors[column], scalar(row), sums[column][row]);
             }
         }
     }
@@ -56,6 +76,11 @@ pub(crate) trait Unit: Copy + Send + Sync {
 pub(crate) enum AnyUnit {
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512F),
+    #[cfg(target_arch = "x86_64")]
+    Bfloat16(Avx512Bf16),
+    /// As a [`Unit`] it works in float32: its CPUs are slow at vectors of pairs.
+    #[cfg(target_arch = "x86_64")]
+    Matrices(Amx),
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
     #[cfg(target_arch = "aarch64")]
@@ -68,6 +93,13 @@ macro_rules! on_unit {
         match $any {
             #[cfg(target_arch = "x86_64")]
             AnyUnit::Avx512($unit) => $body,
+            #[cfg(target_arch = "x86_64")]
+            AnyUnit::Bfloat16($unit) => $body,
+            #[cfg(target_arch = "x86_64")]
+            AnyUnit::Matrices(amx) => {
+                let $unit = amx.vectors().base();
+                $body
+            }
             #[cfg(target_arch = "x86_64")]
             AnyUnit::Avx2(cpu) => {
                 let $unit = $crate::tensor::Portable(cpu);
@@ -185,5 +217,52 @@ impl Unit for Avx512F {
         for row in 0..LANES {
             self.store(rows[row], &mut square[row]);
         }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Unit for Avx512Bf16 {
+    type Vector = Register;
+    const IS_ROOMY: bool = true;
+    const TAKES_PAIRS: bool = true;
+
+    #[inline(always)]
+    fn run(self, work: impl FnOnce()) {
+        self.vectorize(work);
+    }
+
+    #[inline(always)]
+    fn load(self, from: &Lanes) -> Register {
+        self.base().load(from)
+    }
+
+    #[inline(always)]
+    fn store(self, value: Register, to: &mut Lanes) {
+        self.base().store(value, to);
+    }
+
+    #[inline(always)]
+    fn mul_add(self, value: Register, factor: f32, addend: Register) -> Register {
+        value.mul_add(factor, addend)
+    }
+
+    #[inline(always)]
+    fn transpose(self, square: &mut [Lanes; LANES]) {
+        self.base().transpose(square);
+    }
+
+    #[inline(always)]
+    fn pair(self, first: Register, second: Register) -> Register {
+        self.round_in_turn(first, second)
+    }
+
+    #[inline(always)]
+    fn pair_lanes(self, first: Register, second: Register) -> Register {
+        self.round(first, second)
+    }
+
+    #[inline(always)]
+    fn add_product(self, value: Register, factor: f32, sum: Register) -> Register {
+        self.dot_add(value, factor, sum)
     }
 }

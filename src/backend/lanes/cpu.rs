@@ -8,7 +8,7 @@ use super::Kernels;
 use crate::backend::{Backend, Workload};
 use crate::tensor::AnyUnit;
 #[cfg(target_arch = "x86_64")]
-use crate::tensor::Avx512F;
+use crate::tensor::{Amx, Avx512Bf16, Avx512F};
 
 /// Convolutions run on `unit`, and all else on `cpu`.
 #[derive(Debug, Clone, Copy)]
@@ -27,12 +27,18 @@ pub(in crate::backend) enum Cpu {
     EarlyAvx512(fearless_simd::Avx2, Avx512F),
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
+    /// AVX-512, with the products of convolutions in bfloat16.
+    #[cfg(target_arch = "x86_64")]
+    Bfloat16(fearless_simd::Avx512, Avx512Bf16),
+    /// The same, on a matrix unit.
+    #[cfg(target_arch = "x86_64")]
+    Matrices(fearless_simd::Avx512, Amx),
     #[cfg(target_arch = "aarch64")]
     Neon(fearless_simd::Neon),
 }
 
 impl Cpu {
-    /// Those that this machine has, fastest first. AVX-512 and AVX2 give the same bits.
+    /// Those that this machine has for float32, fastest first. AVX-512 and AVX2 give the same bits.
     pub fn available() -> impl Iterator<Item = Self> {
         let level = fearless_simd::Level::new();
         let found: [Option<Self>; _] = [
@@ -48,8 +54,27 @@ impl Cpu {
         found.into_iter().flatten()
     }
 
+    /// Those that it has for bfloat16, fastest first.
+    pub fn bfloat16() -> impl Iterator<Item = Self> {
+        let found: [Option<Self>; _] = std::cfg_select! {
+            target_arch = "x86_64" => {{
+                let cpu = fearless_simd::Level::new().as_avx512();
+                [
+                    cpu.zip(Amx::detect()).map(|(cpu, unit)| Self::Matrices(cpu, unit)),
+                    cpu.zip(Avx512Bf16::detect()).map(|(cpu, unit)| Self::Bfloat16(cpu, unit)),
+                ]
+            }}
+            _ => [],
+        };
+        found.into_iter().flatten()
+    }
+
     pub(super) fn unit(self) -> AnyUnit {
         match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Bfloat16(_, unit) => AnyUnit::Bfloat16(unit),
+            #[cfg(target_arch = "x86_64")]
+            Self::Matrices(_, unit) => AnyUnit::Matrices(unit),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512(_, unit) | Self::EarlyAvx512(_, unit) => AnyUnit::Avx512(unit),
             #[cfg(target_arch = "x86_64")]
@@ -64,6 +89,10 @@ impl Cpu {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Avx512(cpu, _) => self.kernels(cpu, "avx512", workload),
+            #[cfg(target_arch = "x86_64")]
+            Self::Bfloat16(cpu, _) => self.kernels(cpu, "avx512bf16", workload),
+            #[cfg(target_arch = "x86_64")]
+            Self::Matrices(cpu, _) => self.kernels(cpu, "amx", workload),
             #[cfg(target_arch = "x86_64")]
             Self::EarlyAvx512(cpu, _) => self.kernels(cpu, "avx512f", workload),
             #[cfg(target_arch = "x86_64")]

@@ -2,6 +2,8 @@
 #![expect(unsafe_code, reason = "tch binds no streams, bf16 autocast or operator counts")]
 
 #[cfg(target_arch = "x86_64")]
+pub(super) mod amx;
+#[cfg(target_arch = "x86_64")]
 pub(super) mod avx512;
 
 use std::ffi::{CStr, c_char, c_int, c_void};

@@ -5,7 +5,8 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::Geometry;
+use super::products::Runs;
+use super::{Geometry, pairs};
 use crate::backend::lanes::activations::Activations;
 use crate::backend::spread;
 use crate::data::Shape;
@@ -37,19 +38,20 @@ pub(super) struct Filter {
 
 impl Filter {
     /// From [outputs, inputs, rows, columns].
-    pub fn new<U: Unit>(_: U, weights: &[f32], Geometry { input, output, window }: Geometry) -> Self {
+    pub fn new<U: Unit>(unit: U, weights: &[f32], Geometry { input, output, window }: Geometry) -> Self {
         let (area, inputs) = (window.area(), input.channels);
-        Self::pack::<U>(output.channels, inputs, window, |output, input, tap| {
+        Self::pack(unit, output.channels, inputs, window, |output, input, tap| {
             weights[(output * inputs + input) * area + tap]
         })
     }
 
     /// The filter that takes the output's gradient, spread out to a stride of 1, to the input's.
-    fn reversed<U: Unit>(weights: &[f32], inputs: usize, window: Window) -> Self {
+    fn reversed<U: Unit>(unit: U, weights: &[f32], inputs: usize, window: Window) -> Self {
         let (area, outputs) = (window.area(), weights.len() / (inputs * window.area()));
         let [before, after] = [window.before, window.after]
             .map(|padding| [0, 1].map(|axis| window.kernel[axis] - 1 - padding[axis]));
-        Self::pack::<U>(
+        Self::pack(
+            unit,
             inputs,
             outputs,
             Window { stride: [1; 2], before, after, ..window },
@@ -58,22 +60,29 @@ impl Filter {
     }
 
     fn pack<U: Unit>(
+        unit: U,
         outputs: usize,
         inputs: usize,
         window: Window,
         weight: impl Fn(usize, usize, usize) -> f32,
     ) -> Self {
-        let per_output = inputs * window.area();
+        let together = if U::TAKES_PAIRS { 2 } else { 1 };
+        let padded = inputs.next_multiple_of(together);
+        let per_output = padded * window.area();
         let mut weights = vec![0.0; outputs * per_output];
         for (first, size) in tiles(outputs, output_tiles::<U>()) {
             let tile = &mut weights[first * per_output..][..size * per_output];
-            for (tap, of_tap) in tile.chunks_exact_mut(inputs * size).enumerate() {
+            for (tap, of_tap) in tile.chunks_exact_mut(padded * size).enumerate() {
                 for output in 0..size {
                     for input in 0..inputs {
-                        of_tap[input * size + output] = weight(first + output, input, tap);
+                        let at = (input / together * size + output) * together + input % together;
+                        of_tap[at] = weight(first + output, input, tap);
                     }
                 }
             }
+        }
+        if const { U::TAKES_PAIRS } {
+            weights = pairs::of_scalars(unit, &weights);
         }
         Self { weights, window }
     }
@@ -85,7 +94,7 @@ pub(super) fn input_gradient<U: Unit>(
     weights: &[f32],
     Geometry { input: shape, window, .. }: Geometry,
 ) -> Activations {
-    let filter = Filter::reversed::<U>(weights, shape.channels, window);
+    let filter = Filter::reversed(unit, weights, shape.channels, window);
     if window.stride == [1; 2] {
         return convolve(unit, dy, &filter, shape);
     }
@@ -111,18 +120,24 @@ pub(super) fn input_gradient<U: Unit>(
 pub(super) fn convolve<U: Unit>(unit: U, x: &Activations, filter: &Filter, shape: Shape) -> Activations {
     let (window, outputs) = (filter.window, shape.channels);
     let mut y = x.reshaped(shape);
-    let per_output = x.shape.channels * window.area();
+    let (mut values, mut read, paired): (&[Lanes], _, _) = (x, x.shape, &mut None);
+    if const { U::TAKES_PAIRS } {
+        let (pixels, step) = (Runs { values, step: read.channels }, read.channels.div_ceil(2));
+        values = paired.insert(pairs::within(unit, pixels, x.len() / read.channels, read.channels, step));
+        read = read.with_channels(step);
+    }
+    let per_output = read.channels * window.area();
     let cycles = y.len() * (per_output + 4);
     // A band of rows stays in the first-level cache while every tile of outputs goes over it.
-    let rows = (256 / (x.shape.width * x.shape.channels.max(outputs))).max(1);
-    let bands = x.blocks().zip(y.blocks_mut()).flat_map(|(input, output)| {
+    let rows = (256 / (read.width * read.channels.max(outputs))).max(1);
+    let bands = values.chunks_exact(read.len()).zip(y.blocks_mut()).flat_map(|(input, output)| {
         let bands = output.chunks_mut(rows * shape.width * outputs).enumerate();
         bands.map(move |(index, output)| (input, index * rows, output))
     });
     spread::each(bands, cycles, |(input, top, output)| {
         for (first, size) in tiles(outputs, output_tiles::<U>()) {
             let weights = &filter.weights[first * per_output..][..size * per_output];
-            let band = Band { input, shape: x.shape, top, window, output: shape, first };
+            let band = Band { input, shape: read, top, window, output: shape, first };
             match size {
                 8 if U::IS_ROOMY => convolve_band::<U, 8>(unit, &band, weights, output),
                 4 => convolve_band::<U, 4>(unit, &band, weights, output),
@@ -161,11 +176,11 @@ fn convolve_pixels<U: Unit, const TILE: usize>(
 ) {
     let Band { input, shape: Shape { height, width, channels }, top, window, first, .. } = *band;
     // Two pixels share their weights, and keep more sums in flight, where the registers have room.
-    let (outputs, takes_pairs) = (band.output.channels, const { U::IS_ROOMY || TILE < 4 });
+    let (outputs, takes_two) = (band.output.channels, const { U::IS_ROOMY || TILE < 4 });
     if window == Window::same(1) {
         let (mut input, mut output, weights) =
             (&input[top * width * channels..], output, &weights[..channels]);
-        while takes_pairs && let Some(pair) = output.split_off_mut(..2 * outputs) {
+        while takes_two && let Some(pair) = output.split_off_mut(..2 * outputs) {
             let mut sums = [[unit.zero(); TILE]; 2];
             accumulate(unit, &mut sums, input, channels, weights);
             store(unit, sums, &mut pair[first..], outputs);
@@ -182,7 +197,7 @@ fn convolve_pixels<U: Unit, const TILE: usize>(
         let (rows, mut x) = (window.taps(0, y, height), 0);
         while x < band.output.width {
             let (columns, pixels) = (window.taps(1, x, width), &mut row[x * outputs + first..]);
-            if takes_pairs && x + 1 < band.output.width && window.taps(1, x + 1, width).0 == columns.0 {
+            if takes_two && x + 1 < band.output.width && window.taps(1, x + 1, width).0 == columns.0 {
                 store(unit, sum_taps::<U, TILE, 2>(unit, band, weights, &rows, &columns), pixels, outputs);
                 x += 2;
             } else {

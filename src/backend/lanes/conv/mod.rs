@@ -3,9 +3,12 @@
 #![expect(clippy::needless_range_loop, reason = "the indices name registers")]
 
 mod direct;
+mod pairs;
 mod patches;
 mod points;
 mod products;
+#[cfg(target_arch = "x86_64")]
+mod squares;
 #[cfg(test)]
 mod tests;
 mod winograd;
@@ -75,6 +78,8 @@ enum Packed {
     Direct(direct::Filter),
     Patches(Activations),
     Winograd(Activations),
+    #[cfg(target_arch = "x86_64")]
+    Squares(crate::tensor::Amx, Activations),
 }
 
 /// A convolution of one group, ready to run.
@@ -88,6 +93,17 @@ pub(super) struct Convolution<'a> {
 
 impl<'a> Convolution<'a> {
     pub fn new(unit: AnyUnit, geometry: Geometry, weights: &'a [f32]) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let AnyUnit::Matrices(amx) = unit
+            && squares::suits(geometry)
+        {
+            return Self {
+                unit,
+                geometry,
+                weights,
+                packed: Packed::Squares(amx, squares::pack(amx, weights, geometry)),
+            };
+        }
         Self::by(Method::for_layer(geometry), unit, geometry, weights)
     }
 
@@ -105,6 +121,8 @@ impl<'a> Convolution<'a> {
             Packed::Direct(filter) => direct::convolve(unit, x, filter, self.geometry.output),
             Packed::Patches(packed) => patches::convolve(unit, packed, self.geometry, x),
             Packed::Winograd(packed) => winograd::convolve(unit, packed, self.geometry, x, false),
+            #[cfg(target_arch = "x86_64")]
+            Packed::Squares(amx, packed) => squares::convolve(*amx, packed, self.geometry, x, false),
         })
     }
 
@@ -113,6 +131,8 @@ impl<'a> Convolution<'a> {
             Packed::Direct(_) => direct::input_gradient(unit, dy, self.weights, self.geometry),
             Packed::Patches(packed) => patches::input_gradient(unit, packed, self.geometry, dy),
             Packed::Winograd(packed) => winograd::convolve(unit, packed, self.geometry, dy, true),
+            #[cfg(target_arch = "x86_64")]
+            Packed::Squares(amx, packed) => squares::convolve(*amx, packed, self.geometry, dy, true),
         })
     }
 
@@ -126,6 +146,8 @@ impl<'a> Convolution<'a> {
             Packed::Winograd(_) => {
                 on_unit!(self.unit, |unit| winograd::weight_gradient(unit, self.geometry, x, dy, gradient))
             }
+            #[cfg(target_arch = "x86_64")]
+            Packed::Squares(amx, _) => squares::weight_gradient(amx, self.geometry, x, dy, gradient),
         }
     }
 }

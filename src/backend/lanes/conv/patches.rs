@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::Geometry;
-use super::products::{self, Examples, Matrix, Runs};
+use super::products::{self, Examples, Operand, Runs};
 use crate::backend::lanes::activations::Activations;
 use crate::backend::spread;
 use crate::network::Window;
@@ -18,7 +18,7 @@ const AT_ONCE: usize = 4;
 const GRADIENT_COLUMNS: usize = 8;
 const GRADIENT_VALUES: usize = 2 * LANES;
 
-/// From [outputs, patch] to a [`Matrix`].
+/// From [outputs, patch] to a [`products::Matrix`].
 pub(super) fn pack(weights: &[f32], geometry: Geometry) -> Activations {
     let (depth, outputs) = (geometry.depth(), geometry.output.channels);
     let mut packed = Activations::buffer(depth.div_ceil(LANES) * outputs);
@@ -26,16 +26,18 @@ pub(super) fn pack(weights: &[f32], geometry: Geometry) -> Activations {
         for (packed, row) in packed.iter_mut().zip(weights.chunks_exact(depth)) {
             match row[group * LANES..].first_chunk() {
                 Some(whole) => packed.0 = *whole,
-                None => packed.0[..depth % LANES].copy_from_slice(&row[group * LANES..]),
+                None => {
+                    *packed = Lanes::ZERO;
+                    packed.0[..depth % LANES].copy_from_slice(&row[group * LANES..]);
+                }
             }
         }
     });
     packed
 }
 
-fn matrix(packed: &[Lanes], geometry: Geometry) -> Matrix<'_> {
-    let outputs = geometry.output.channels;
-    Matrix { groups: Runs { values: packed, step: outputs }, inputs: geometry.depth(), outputs }
+fn weights<U: Unit>(unit: U, packed: &Activations, geometry: Geometry, is_backward: bool) -> Operand<'_> {
+    Operand::new(unit, packed, 1, [geometry.depth(), geometry.output.channels], is_backward)
 }
 
 /// Calls `visit` for each tap of the patch under output `column`, with where its pixel starts, unless it is padding.
@@ -91,11 +93,12 @@ fn gather<U: Unit>(
 
 pub(super) fn convolve<U: Unit>(
     unit: U,
-    packed: &[Lanes],
+    packed: &Activations,
     geometry: Geometry,
     x: &Activations,
 ) -> Activations {
-    let (mut y, matrix) = (x.reshaped(geometry.output), matrix(packed, geometry));
+    let (mut y, weights) = (x.reshaped(geometry.output), weights(unit, packed, geometry, false));
+    let matrix = weights.matrix(0);
     let (depth, outputs, cycles) = (matrix.inputs, matrix.outputs, y.len() * matrix.inputs / 2);
     let per_piece = spread::per_piece(depth * outputs / 2).next_multiple_of(2);
     spread::each(y.chunks_mut(per_piece * outputs).enumerate(), cycles, |(piece, y)| {
@@ -125,11 +128,12 @@ pub(super) fn convolve<U: Unit>(
 
 pub(super) fn input_gradient<U: Unit>(
     unit: U,
-    packed: &[Lanes],
+    packed: &Activations,
     geometry: Geometry,
     dy: &Activations,
 ) -> Activations {
-    let (mut dx, matrix) = (dy.reshaped(geometry.input), matrix(packed, geometry));
+    let (mut dx, weights) = (dy.reshaped(geometry.input), weights(unit, packed, geometry, true));
+    let matrix = weights.matrix(0);
     let (depth, outputs, cycles) = (matrix.inputs, matrix.outputs, dy.len() * matrix.inputs / 2);
     if geometry.window == Window::same(1) {
         let per_piece = spread::per_piece(depth * outputs / 2).next_multiple_of(2);

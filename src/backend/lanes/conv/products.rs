@@ -2,6 +2,10 @@
 //!
 //! Each sum runs in one order whatever the tile, so units of any width give the same bits.
 
+use std::borrow::Cow;
+
+use super::pairs;
+use crate::backend::lanes::activations::Activations;
 use crate::tensor::Unit;
 use crate::tensor::vector::{LANES, Lanes};
 
@@ -17,7 +21,7 @@ pub(super) struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     #[inline(always)]
-    fn part(self, run: usize, start: usize, length: usize) -> &'a [Lanes] {
+    pub fn part(self, run: usize, start: usize, length: usize) -> &'a [Lanes] {
         &self.values[run * self.step + start..][..length]
     }
 }
@@ -25,9 +29,46 @@ impl<'a> Runs<'a> {
 /// Weights with a run for each group of sixteen inputs. In it each output has a vector, whose lanes are those inputs.
 #[derive(Clone, Copy)]
 pub(super) struct Matrix<'a> {
-    pub groups: Runs<'a>,
+    groups: Runs<'a>,
     pub inputs: usize,
     pub outputs: usize,
+}
+
+/// The weights of one or more matrices, as [groups, matrices, `step`], in the form that a unit multiplies.
+pub(super) struct Operand<'a> {
+    values: Cow<'a, Activations>,
+    matrices: usize,
+    step: usize,
+    /// Inputs and outputs.
+    shape: [usize; 2],
+}
+
+impl<'a> Operand<'a> {
+    /// For [`multiply_back`] if `is_backward`, and else for [`multiply`].
+    pub fn new<U: Unit>(
+        unit: U,
+        packed: &'a Activations,
+        matrices: usize,
+        shape @ [inputs, outputs]: [usize; 2],
+        is_backward: bool,
+    ) -> Self {
+        let runs = inputs.div_ceil(LANES) * matrices;
+        let step = packed.len() / runs;
+        let (values, step) = if const { !U::TAKES_PAIRS } {
+            (Cow::Borrowed(packed), step)
+        } else if is_backward {
+            let half = outputs.div_ceil(2) | 1;
+            (Cow::Owned(pairs::within(unit, Runs { values: packed, step }, runs, outputs, half)), half)
+        } else {
+            (Cow::Owned(pairs::of_inputs(unit, packed, matrices * step)), step)
+        };
+        Self { values, matrices, step, shape }
+    }
+
+    pub fn matrix(&self, index: usize) -> Matrix<'_> {
+        let groups = Runs { values: &self.values[index * self.step..], step: self.matrices * self.step };
+        Matrix { groups, inputs: self.shape[0], outputs: self.shape[1] }
+    }
 }
 
 /// Covers `count` columns with calls of `tile`, which gets the tile's shape and its first column.
@@ -48,9 +89,26 @@ macro_rules! by_tiles {
     }};
 }
 
+/// Some `columns` of this `length` as the unit multiplies them, and their length then.
+fn operand<'a, U: Unit>(
+    unit: U,
+    x: Runs<'a>,
+    columns: usize,
+    length: usize,
+    paired: &'a mut Option<Activations>,
+) -> (Runs<'a>, usize) {
+    if const { !U::TAKES_PAIRS } {
+        return (x, length);
+    }
+    let step = length.div_ceil(2);
+    (Runs { values: paired.insert(pairs::within(unit, x, columns, length, step)), step }, step)
+}
+
 /// `y = W x`, as [columns, outputs].
 pub(super) fn multiply<U: Unit>(unit: U, matrix: Matrix, x: Runs, y: &mut [Lanes]) {
-    by_tiles!(unit, y.len() / matrix.outputs, multiply_columns(matrix, x, y));
+    let (columns, paired) = (y.len() / matrix.outputs, &mut None);
+    let (x, inputs) = operand(unit, x, columns, matrix.inputs, paired);
+    by_tiles!(unit, columns, multiply_columns(Matrix { inputs, ..matrix }, x, y));
 }
 
 #[inline(always)]
@@ -86,7 +144,9 @@ fn multiply_columns<U: Unit, const ROWS: usize, const COLUMNS: usize>(
 
 /// `dx = W' dy`, as [columns, inputs].
 pub(super) fn multiply_back<U: Unit>(unit: U, matrix: Matrix, dy: Runs, dx: &mut [Lanes]) {
-    by_tiles!(unit, dx.len() / matrix.inputs, multiply_columns_back(matrix, dy, dx));
+    let (columns, paired) = (dx.len() / matrix.inputs, &mut None);
+    let (dy, outputs) = operand(unit, dy, columns, matrix.outputs, paired);
+    by_tiles!(unit, columns, multiply_columns_back(Matrix { outputs, ..matrix }, dy, dx));
 }
 
 #[inline(always)]
@@ -140,7 +200,19 @@ pub(super) struct Examples<'a> {
 
 /// Adds `dy x'` to `sums`, which is laid out as a [`Matrix`] is.
 pub(super) fn add_outer<U: Unit>(unit: U, examples: Examples, sums: &mut [Lanes]) {
-    by_tiles!(unit, sums.len() / examples.outputs, add_outer_groups(examples, sums));
+    let Examples { x, dy, columns, outputs, .. } = examples;
+    let groups = sums.len() / outputs;
+    if const { !U::TAKES_PAIRS } {
+        return by_tiles!(unit, groups, add_outer_groups(examples, sums));
+    }
+    let paired = [(x, groups * LANES), (dy, outputs)]
+        .map(|(runs, step)| (pairs::across(unit, runs, columns, step), step));
+    let [x, dy] = paired.each_ref().map(|(values, step)| Runs { values, step: *step });
+    by_tiles!(
+        unit,
+        groups,
+        add_outer_groups(Examples { x, dy, columns: columns.div_ceil(2), ..examples }, sums)
+    );
 }
 
 #[inline(always)]

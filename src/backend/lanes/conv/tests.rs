@@ -6,8 +6,8 @@ use super::*;
 use crate::backend::lanes::Cpu;
 use crate::random::{Key, Purpose};
 use crate::tensor::vector::LANES;
-use crate::tensor::{enter_cpu, read_back, with_threads};
-use crate::testing::assert_close;
+use crate::tensor::{enter_cpu, read_back, squared_norm, with_threads};
+use crate::testing::{assert_close, outside};
 
 /// A layer, with an input and a gradient for its output.
 struct Case {
@@ -41,10 +41,19 @@ impl Case {
         Self { geometry, weights, x, dy }
     }
 
+    fn methods(&self) -> impl Iterator<Item = Method> {
+        let window = self.geometry.window;
+        let by_tiles = ((window.kernel, window.stride) == ([3; 2], [1; 2])).then_some(Method::Winograd);
+        [Method::Direct, Method::Patches].into_iter().chain(by_tiles)
+    }
+
     /// The output, and the gradients of the input and of the weights.
     fn ours(&self, method: Method, cpu: Cpu) -> [Vec<f32>; 3] {
-        let (layer, mut gradient) =
-            (Convolution::by(method, cpu.unit(), self.geometry, &self.weights), self.weights.clone());
+        self.of_layer(&Convolution::by(method, cpu.unit(), self.geometry, &self.weights))
+    }
+
+    fn of_layer(&self, layer: &Convolution) -> [Vec<f32>; 3] {
+        let mut gradient = self.weights.clone();
         dispatch!(Level::new(), cpu => layer.weight_gradient(cpu, &self.x, &self.dy, &mut gradient));
         [by_example(&layer.forward(&self.x)), by_example(&layer.input_gradient(&self.dy)), gradient]
     }
@@ -72,10 +81,9 @@ impl Case {
     }
 }
 
-#[test]
-fn every_method_matches_libtorch_and_gives_the_same_bits_on_any_unit_and_threads() {
+fn cases() -> [Case; 9] {
     let lopsided = Window { kernel: [2, 3], stride: [1, 2], before: [1, 0], after: [0, 2] };
-    let cases = [
+    [
         Case::new([7, 9, 9], 11, Window::same(3), 19),
         // Its tiles are more than the cache holds.
         Case::new([9, 6, 70], 83, Window::same(3), 50),
@@ -86,11 +94,14 @@ fn every_method_matches_libtorch_and_gives_the_same_bits_on_any_unit_and_threads
         Case::new([6, 6, 16], 32, Window::square(1, 2, 0), 17),
         Case::new([1, 1, 100], 77, Window::same(1), 300),
         Case::new([1, 11, 48], 10, Window::same(1), 7),
-    ];
-    for case in &cases {
-        let (expected, window) = (case.libtorchs(), case.geometry.window);
-        let by_tiles = ((window.kernel, window.stride) == ([3; 2], [1; 2])).then_some(Method::Winograd);
-        for method in [Method::Direct, Method::Patches].into_iter().chain(by_tiles) {
+    ]
+}
+
+#[test]
+fn every_method_matches_libtorch_and_gives_the_same_bits_on_any_unit_and_threads() {
+    for case in &cases() {
+        let expected = case.libtorchs();
+        for method in case.methods() {
             let settings = Cpu::available().flat_map(|cpu| [1, 3].map(|threads| (cpu, threads)));
             let results: Vec<_> = settings
                 .map(|(cpu, threads)| with_threads(threads, || Ok(case.ours(method, cpu))).unwrap())
@@ -103,6 +114,59 @@ fn every_method_matches_libtorch_and_gives_the_same_bits_on_any_unit_and_threads
                     .for_each(|(ours, theirs)| assert_close(ours, theirs, 1e-5, (method, case.geometry)));
             }
         }
+    }
+}
+
+/// Each part's error, as a share of its norm. It must be the same on any threads.
+fn rounding_errors(case: &Case, ours: impl Fn() -> [Vec<f32>; 3] + Sync) -> [f64; 3] {
+    let [alone, spread] = [1, 3].map(|threads| with_threads(threads, || Ok(ours())).unwrap());
+    assert!(alone == spread, "{:?}", case.geometry);
+    let expected = case.libtorchs();
+    [0, 1, 2].map(|part| {
+        let differences: Vec<f32> =
+            alone[part].iter().zip(&expected[part]).map(|(ours, theirs)| ours - theirs).collect();
+        f64::from(squared_norm(&differences) / squared_norm(&expected[part])).sqrt()
+    })
+}
+
+/// The most that eight bits round by.
+const ROUNDING: f64 = 1.0 / 256.0;
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn vectors_of_bfloat16_cost_only_their_rounding() {
+    let Some(cpu) = Cpu::bfloat16().find(|cpu| matches!(cpu, Cpu::Bfloat16(..))) else {
+        return outside::say_skipped("it needs a CPU with bfloat16 instructions");
+    };
+    for case in &cases() {
+        for method in case.methods() {
+            let errors = rounding_errors(case, || case.ours(method, cpu));
+            println!("{method:?} {errors:?}");
+            // Winograd's transforms magnify it.
+            let bound = if method == Method::Winograd { 8.0 * ROUNDING } else { ROUNDING };
+            assert!(
+                errors.iter().all(|&error| error < bound),
+                "{method:?} on {:?}: {errors:?}",
+                case.geometry
+            );
+            assert!(errors[0] > 1e-4 && errors[1] > 1e-4, "{method:?} did not round");
+        }
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_matrix_unit_costs_only_its_rounding_and_leaves_thin_layers_in_float32() {
+    let Some(cpu) = Cpu::bfloat16().find(|cpu| matches!(cpu, Cpu::Matrices(..))) else {
+        return outside::say_skipped("it needs a CPU with AMX");
+    };
+    let strided = Case::new([9, 7, 40], 35, Window::square(3, 2, 1), 35);
+    for case in cases().iter().chain([&strided]) {
+        let errors = rounding_errors(case, || {
+            case.of_layer(&Convolution::new(cpu.unit(), case.geometry, &case.weights))
+        });
+        let range = if squares::suits(case.geometry) { 1e-4..ROUNDING } else { 0.0..1e-5 };
+        assert!(errors.iter().all(|error| range.contains(error)), "{:?}: {errors:?}", case.geometry);
     }
 }
 

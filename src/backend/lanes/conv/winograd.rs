@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::Geometry;
 use super::points::{self, MIRROR, POINTS, TILE, on_both_axes};
-use super::products::{self, Examples, Matrix, Runs};
+use super::products::{self, Examples, Operand, Runs};
 use crate::backend::lanes::activations::Activations;
 use crate::backend::spread;
 use crate::data::Shape;
@@ -138,7 +138,7 @@ fn gather<U: Unit>(
 /// The convolution of `x`, or, if `is_backward`, the gradient of its input when `x` is that of its output.
 pub(super) fn convolve<U: Unit>(
     unit: U,
-    packed: &[Lanes],
+    packed: &Activations,
     geometry: Geometry,
     x: &Activations,
     is_backward: bool,
@@ -148,6 +148,7 @@ pub(super) fn convolve<U: Unit>(
         if is_backward { (input, window.before.map(|before| 2 - before)) } else { (output, window.before) };
     let (mut y, tiles, at_once) = (x.reshaped(shape), Tiles::of(shape), tiles_at_once(geometry));
     let (read, written) = (x.shape.channels, shape.channels);
+    let weights = Operand::new(unit, packed, PLANES, [input.channels, output.channels], is_backward);
     let tile_cycles = PLANES * read * written / 2 + TRANSFORM_CYCLES * (read + written);
     // A strip is the rows under one row of tiles.
     let rows = y.blocks_mut().flat_map(|block| block.chunks_mut(TILE * shape.width * written));
@@ -175,12 +176,9 @@ pub(super) fn convolve<U: Unit>(
                 } else {
                     plane
                 };
-                let step = apart(output.channels);
-                let groups = Runs { values: &packed[own * step..], step: PLANES * step };
-                let matrix = Matrix { groups, inputs: input.channels, outputs: output.channels };
                 let x = Runs { values: &inputs[plane * input_step..], step: PLANES * input_step };
                 let product = if is_backward { products::multiply_back } else { products::multiply };
-                product(unit, matrix, x, &mut y[..count * written]);
+                product(unit, weights.matrix(own), x, &mut y[..count * written]);
             });
             let starts = (first..).step_by(tiles.across);
             spread::each(starts.zip(strips.iter_mut()), transforms * written, |(start, strip)| {
