@@ -141,9 +141,8 @@ fn vectors_of_bfloat16_cost_only_their_rounding() {
     for case in &cases() {
         for method in case.methods() {
             let errors = rounding_errors(case, || case.ours(method, cpu));
-            println!("{method:?} {errors:?}");
             // Winograd's transforms magnify it.
-            let bound = if method == Method::Winograd { 8.0 * ROUNDING } else { ROUNDING };
+            let bound = if method == Method::Winograd { 4.0 * ROUNDING } else { ROUNDING };
             assert!(
                 errors.iter().all(|&error| error < bound),
                 "{method:?} on {:?}: {errors:?}",
