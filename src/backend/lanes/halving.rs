@@ -87,27 +87,43 @@ pub(super) fn pool<S: Simd>(
 #[simd]
 fn pool_block<S: Simd>(
     cpu: S,
-    [from, to]: [Shape; 2],
+    [from, pooled]: [Shape; 2],
     lines: &[(f32, f32)],
     rectifies: bool,
     input: &[Lanes],
     output: &mut [Lanes],
 ) {
-    for strip in strips(from, to) {
-        for (index, &(slope, intercept)) in lines.iter().enumerate() {
-            for_windows(
-                strip,
-                index,
-                #[inline(always)]
-                |to, window| {
-                    let mut best = input[window[0]].get(cpu).mul_add(slope, intercept);
-                    for &at in &window[1..] {
-                        best = best.max(input[at].get(cpu).mul_add(slope, intercept));
-                    }
-                    output[to].set(if rectifies { relu(cpu, best) } else { best });
-                },
-            );
+    let channels = lines.len();
+    if from == pooled {
+        for (input, output) in input.chunks_exact(channels).zip(output.chunks_exact_mut(channels)) {
+            for ((input, output), &(slope, intercept)) in input.iter().zip(output).zip(lines) {
+                let value = input.get(cpu).mul_add(slope, intercept);
+                output.set(if rectifies { relu(cpu, value) } else { value });
+            }
         }
+        return;
+    }
+    let row = from.width * channels;
+    let (mut top, mut to) = (0, 0);
+    while top < input.len() {
+        // A window that overhangs an edge takes its last row or column twice.
+        let (bottom, mut left) = ((top + row).min(input.len() - row), 0);
+        while left < row {
+            let right = (left + channels).min(row - channels);
+            let (first, second) = (&input[top + left..][..channels], &input[top + right..][..channels]);
+            let (third, fourth) = (&input[bottom + left..][..channels], &input[bottom + right..][..channels]);
+            let output = &mut output[to..][..channels];
+            for (channel, &(slope, intercept)) in lines.iter().enumerate() {
+                let mut best = first[channel].get(cpu).mul_add(slope, intercept);
+                for pixel in [second, third, fourth] {
+                    best = best.max(pixel[channel].get(cpu).mul_add(slope, intercept));
+                }
+                output[channel].set(if rectifies { relu(cpu, best) } else { best });
+            }
+            left += 2 * channels;
+            to += channels;
+        }
+        top += 2 * row;
     }
 }
 

@@ -12,7 +12,7 @@ use crate::backend::spread;
 use crate::data::Shape;
 use crate::network::Window;
 use crate::tensor::Unit;
-use crate::tensor::vector::{HalfVector, Lanes};
+use crate::tensor::vector::{LANES, Lanes};
 
 /// Cuts `0..length` into tiles of the `sizes`, largest first, as (start, size). The last size is 1.
 fn tiles(length: usize, sizes: &'static [usize]) -> impl Iterator<Item = (usize, usize)> {
@@ -291,8 +291,9 @@ fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gr
     let (Shape { height, channels, .. }, Shape { width, channels: outputs, .. }) = (shape, output);
     let Window { kernel, stride: [down, across], before: [above, left], after: [_, right] } = window;
     let run = kernel[1] * channels;
-    // [kernel row, kernel column and input, output], each still spread over eight lanes.
-    let mut sums = vec![HalfVector::splat(cpu, 0.0); kernel[0] * run * outputs];
+    // [kernel row, kernel column and input, output], each still spread over the lanes.
+    let mut sums = Activations::buffer(kernel[0] * run * outputs);
+    sums.fill(Lanes::ZERO);
     // Zeros at each end of a row make every pixel's run the same length.
     let padded_shape = Shape { width: left + shape.width + right, ..shape };
     let row_length = padded_shape.width * channels;
@@ -350,7 +351,8 @@ fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gr
     for (tap, sums) in sums.chunks_exact(channels * outputs).enumerate() {
         for (input, sums) in sums.chunks_exact(outputs).enumerate() {
             for (output, sum) in sums.iter().enumerate() {
-                gradient[(output * channels + input) * window.area() + tap] = sum.reduce_sum();
+                gradient[(output * channels + input) * window.area() + tap] =
+                    (sum.half(cpu, 0) + sum.half(cpu, 1)).reduce_sum();
             }
         }
     }
@@ -368,35 +370,39 @@ struct Products<'a> {
     first: usize,
 }
 
+/// Goes over the pixels once for each register that a vector takes, so that all the sums stay in registers.
 #[simd]
 fn sum_products<S: Simd, const INPUTS: usize, const OUTPUTS: usize>(
     cpu: S,
     job: &Products,
-    totals: &mut [HalfVector<S>],
+    totals: &mut [Lanes],
 ) {
     let Products { input, dy, row_step, pixel_step, width, outputs, first } = *job;
-    let mut sums = [[HalfVector::splat(cpu, 0.0); OUTPUTS]; INPUTS];
-    let (mut row, mut to) = (0, first);
-    while to < dy.len() {
-        let mut from = row;
-        for _ in 0..width {
-            let (inputs, gradients) = (&input[from..from + INPUTS], &dy[to..to + OUTPUTS]);
-            for half in 0..2 {
+    for part in 0..LANES / S::f32s::LEN {
+        let lanes = part * S::f32s::LEN..(part + 1) * S::f32s::LEN;
+        let mut sums = [[S::f32s::splat(cpu, 0.0); OUTPUTS]; INPUTS];
+        let (mut row, mut to) = (0, first);
+        while to < dy.len() {
+            let mut from = row;
+            for _ in 0..width {
+                let (inputs, gradients) = (&input[from..from + INPUTS], &dy[to..to + OUTPUTS]);
                 for (output, gradient) in gradients.iter().enumerate() {
-                    let gradient = gradient.half(cpu, half);
+                    let gradient = S::f32s::from_slice(cpu, &gradient.0[lanes.clone()]);
                     for (sums, input) in sums.iter_mut().zip(inputs) {
-                        sums[output] = input.half(cpu, half).mul_add(gradient, sums[output]);
+                        let input = S::f32s::from_slice(cpu, &input.0[lanes.clone()]);
+                        sums[output] = input.mul_add(gradient, sums[output]);
                     }
                 }
+                from += pixel_step;
+                to += outputs;
             }
-            from += pixel_step;
-            to += outputs;
+            row += row_step;
         }
-        row += row_step;
-    }
-    for (input, sums) in sums.iter().enumerate() {
-        for (total, &sum) in totals[input * outputs..][..OUTPUTS].iter_mut().zip(sums) {
-            *total += sum;
+        for (input, sums) in sums.iter().enumerate() {
+            for (total, &sum) in totals[input * outputs..][..OUTPUTS].iter_mut().zip(sums) {
+                let total = &mut total.0[lanes.clone()];
+                (S::f32s::from_slice(cpu, total) + sum).store_slice(total);
+            }
         }
     }
 }

@@ -75,10 +75,10 @@ pub(super) fn output_to_points<U: Unit>(unit: U, y: [U::Vector; TILE]) -> [U::Ve
 /// Applies a `transform` from `from` to `to` values along the rows of some squares, and then down their columns.
 ///
 /// The squares' values at one row and column lie side by side, so one address serves all `count` of them. `source`
-/// gives those, and `target` their place, or `None` if they have none.
+/// gives those, and `target` their place, or `None` if they have none. `room` is scratch for the values in between.
 macro_rules! on_both_axes {
-    ($unit:ident, $transform:ident: $from:expr => $to:expr, $count:expr, |$row:ident, $column:ident| $source:expr => $target:expr) => {
-        let mut halfway = [[[$unit.zero(); $from]; $count]; $to];
+    ($unit:ident, $room:expr, $transform:ident: $from:expr => $to:expr, $count:expr, |$row:ident, $column:ident| $source:expr => $target:expr) => {
+        let halfway = &mut $room[..$to * $count * $from];
         for $row in 0..$from {
             let mut sources = [&[Lanes::ZERO; $count][..]; $from];
             for $column in 0..$from {
@@ -91,13 +91,17 @@ macro_rules! on_both_axes {
                 }
                 let line = points::$transform($unit, line);
                 for column in 0..$to {
-                    halfway[column][square][$row] = line[column];
+                    $unit.store(line[column], &mut halfway[(column * $count + square) * $from + $row]);
                 }
             }
         }
         for $column in 0..$to {
             for square in 0..$count {
-                let line = points::$transform($unit, halfway[$column][square]);
+                let mut line = [$unit.zero(); $from];
+                for row in 0..$from {
+                    line[row] = $unit.load(&halfway[($column * $count + square) * $from + row]);
+                }
+                let line = points::$transform($unit, line);
                 for $row in 0..$to {
                     if let Some(target) = $target {
                         $unit.store(line[$row], &mut target[square]);

@@ -36,7 +36,7 @@ pub(super) fn pack<U: Unit>(unit: U, weights: &[f32], geometry: Geometry) -> Act
                     for (lane, filter) in filters[group * LANES..].iter().take(LANES).enumerate() {
                         taps.iter_mut().zip(filter).for_each(|(tap, &weight)| tap.0[lane] = weight);
                     }
-                    on_both_axes!(unit, filter_to_points: 3 => POINTS, 1, |row, column| taps[3 * row + column..]
+                    on_both_axes!(unit, [Lanes::ZERO; 3 * POINTS], filter_to_points: 3 => POINTS, 1, |row, column| taps[3 * row + column..]
                         => packed[(POINTS * row + column) * step + output..].first_chunk_mut::<1>());
                 }
             },
@@ -109,6 +109,11 @@ fn firsts(channels: usize) -> impl Iterator<Item = usize> {
     (0..channels.div_ceil(TOGETHER)).map(move |few| (few * TOGETHER).min(channels - TOGETHER))
 }
 
+/// Scratch for transforming those. An array on the stack would be zeroed each time.
+fn room() -> Activations {
+    Activations::buffer(PLANES * TOGETHER)
+}
+
 /// Those channels at an `offset` of a block, or zeros outside it.
 #[inline(always)]
 fn pixel(block: &[Lanes], offset: usize) -> &[Lanes] {
@@ -126,10 +131,10 @@ fn gather<U: Unit>(
     planes: &mut [Lanes],
 ) {
     let (block, [rows, columns]) = (tiles.block_of(tile, x), tiles.offsets::<POINTS>(tile, x.shape, before));
-    let step = planes.len() / PLANES;
+    let (step, mut room) = (planes.len() / PLANES, room());
     for channel in firsts(x.shape.channels) {
         let (block, planes) = (&block[channel..], &mut planes[channel..]);
-        on_both_axes!(unit, input_to_points: POINTS => POINTS, TOGETHER,
+        on_both_axes!(unit, room, input_to_points: POINTS => POINTS, TOGETHER,
             |row, column| pixel(block, rows[row] + columns[column])
             => planes[(POINTS * row + column) * step..].first_chunk_mut::<TOGETHER>());
     }
@@ -205,9 +210,10 @@ fn scatter<U: Unit>(
     channels: usize,
     strip: &mut [Lanes],
 ) {
+    let mut room = room();
     for channel in firsts(channels) {
         let (values, strip) = (&planes.values[channel..], &mut strip[channel..]);
-        on_both_axes!(unit, points_to_output: POINTS => TILE, TOGETHER,
+        on_both_axes!(unit, room, points_to_output: POINTS => TILE, TOGETHER,
             |row, column| values[(POINTS * row + column) * planes.step..]
             => strip.get_mut(rows[row] + columns[column]..).and_then(<[Lanes]>::first_chunk_mut::<TOGETHER>));
     }
@@ -217,10 +223,10 @@ fn scatter<U: Unit>(
 #[inline(always)]
 fn gather_gradient<U: Unit>(unit: U, dy: &Activations, tiles: Tiles, tile: usize, planes: &mut [Lanes]) {
     let (block, [rows, columns]) = (tiles.block_of(tile, dy), tiles.offsets::<TILE>(tile, dy.shape, [0; 2]));
-    let step = planes.len() / PLANES;
+    let (step, mut room) = (planes.len() / PLANES, room());
     for channel in firsts(dy.shape.channels) {
         let (block, planes) = (&block[channel..], &mut planes[channel..]);
-        on_both_axes!(unit, output_to_points: TILE => POINTS, TOGETHER,
+        on_both_axes!(unit, room, output_to_points: TILE => POINTS, TOGETHER,
             |row, column| pixel(block, rows[row] + columns[column])
             => planes[(POINTS * row + column) * step..].first_chunk_mut::<TOGETHER>());
     }
@@ -290,7 +296,7 @@ pub(super) fn weight_gradient<U: Unit>(
                 || {
                     for (group, filters) in filters.chunks_mut(LANES).enumerate() {
                         let (sums, mut taps) = (&sums[group * outputs + output..], [Lanes::ZERO; 9]);
-                        on_both_axes!(unit, points_to_filter: POINTS => 3, 1,
+                        on_both_axes!(unit, [Lanes::ZERO; 3 * POINTS], points_to_filter: POINTS => 3, 1,
                         |row, column| sums[(POINTS * row + column) * sum_step..]
                         => taps[3 * row + column..].first_chunk_mut::<1>());
                         for (filter, lane) in filters.iter_mut().zip(0..LANES) {
