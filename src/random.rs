@@ -26,6 +26,8 @@ pub(crate) enum Purpose {
     },
     /// Those of a search.
     Plans,
+    /// Those of a variety.
+    Tasks,
 }
 
 /// Names one episode. Streams that belong to a whole round or run leave the rest at 0.
@@ -55,6 +57,7 @@ impl Key {
             Purpose::Bootstrap => (7, 0, 0),
             Purpose::Dropout { epoch } => (8, 0, epoch),
             Purpose::Plans => (9, 0, 0),
+            Purpose::Tasks => (10, 0, 0),
         };
         let mut bytes = [0; 32];
         bytes[..8].copy_from_slice(&self.seed.to_le_bytes());

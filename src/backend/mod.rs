@@ -11,6 +11,7 @@ mod lanes;
 mod optimizer;
 #[cfg(test)]
 mod optimizer_tests;
+mod probe;
 mod spread;
 #[cfg(test)]
 mod spread_tests;
@@ -38,6 +39,8 @@ use crate::stop::Stop;
 type TrainingJob<'a> = (Network<&'a mut Weights>, Trained);
 /// A network to evaluate, and its passes with the results to add to.
 type EvaluationJob<'a> = (Network<&'a Weights>, Vec<(Pass, Evaluation)>);
+/// A network to probe, and a figure to fill in for each slot.
+type ProbeJob<'a> = (Network<&'a Weights>, Vec<f32>);
 
 /// Runs graphs. It decides how jobs are spread over threads and devices, and where their weights live
 /// while it works on them. Jobs come in environment order.
@@ -50,8 +53,17 @@ trait Backend: Send + Sync {
     /// Steps each network through the epoch. A report gets the sum of its batches' losses.
     fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()>;
 
-    /// Runs each network's passes over all of `part`.
-    fn evaluate(&self, jobs: &mut [EvaluationJob], part: Part, cohorts: Cohorts) -> Result<()>;
+    /// Runs each network's passes over the first `examples` of `part`.
+    fn evaluate(
+        &self,
+        jobs: &mut [EvaluationJob],
+        part: Part,
+        examples: usize,
+        cohorts: Cohorts,
+    ) -> Result<()>;
+
+    /// Finds the share of each slot's channels that are 0 on all of the first `examples` of the validation part.
+    fn dead_shares(&self, jobs: &mut [ProbeJob], examples: usize, cohorts: Cohorts) -> Result<()>;
 
     /// A network's logits on the validation data, flat.
     #[cfg(test)]

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::lanes::{self, Cpu};
+use super::probe::PROBED_EXAMPLES;
 use super::stacked::{self, Stacked};
 use super::{Backend, Cohorts, Epoch, Evaluation, Pass, Trained, Workload};
-use crate::data::{Outline, Part};
+use crate::data::{Dataset, Outline, Part};
 use crate::error::Result;
 use crate::network::{Catalog, Network, Weights};
 use crate::notes;
@@ -51,11 +52,13 @@ pub(crate) struct Trainer {
     pub devices: Devices,
     pub cohorts: Cohorts,
     batch_size: usize,
+    data: Arc<Dataset>,
     backend: Arc<dyn Backend>,
 }
 
 impl Trainer {
     pub fn new(scene: &Scene, workload: Workload, devices: Devices) -> Result<Self> {
+        let data = workload.data.clone();
         let backend = match own_kernels(scene, &devices) {
             Some(cpu) => cpu.backend(workload),
             None => {
@@ -71,6 +74,7 @@ impl Trainer {
             devices,
             cohorts: Cohorts { size, first_turn: 0 },
             batch_size: scene.training.batch_size,
+            data,
             backend,
         })
     }
@@ -97,17 +101,35 @@ impl Trainer {
         networks: Vec<(Network<&Weights>, Vec<Pass>)>,
         part: Part,
     ) -> Result<Vec<Vec<Evaluation>>> {
+        self.evaluate_first(usize::MAX, networks, part)
+    }
+
+    /// [`Trainer::evaluate`] on at most this many `examples`.
+    pub fn evaluate_first(
+        &self,
+        examples: usize,
+        networks: Vec<(Network<&Weights>, Vec<Pass>)>,
+        part: Part,
+    ) -> Result<Vec<Vec<Evaluation>>> {
         let blank =
             |passes: Vec<Pass>| passes.into_iter().map(|pass| (pass, Evaluation::default())).collect();
         let mut jobs: Vec<_> =
             networks.into_iter().map(|(network, passes)| (network, blank(passes))).collect();
         if !jobs.is_empty() {
-            self.backend.evaluate(&mut jobs, part, self.cohorts)?;
+            self.backend.evaluate(&mut jobs, part, examples.min(self.data.part(part).len()), self.cohorts)?;
         }
         Ok(jobs
             .into_iter()
             .map(|(_, passes)| passes.into_iter().map(|(_, evaluation)| evaluation).collect())
             .collect())
+    }
+
+    /// For each network and slot, the share of its channels that some validation examples all leave at 0.
+    pub fn dead_shares(&self, networks: Vec<Network<&Weights>>) -> Result<Vec<Vec<f32>>> {
+        let mut jobs: Vec<_> = networks.into_iter().map(|network| (network, Vec::new())).collect();
+        let examples = PROBED_EXAMPLES.min(self.data.part(Part::Validation).len());
+        self.backend.dead_shares(&mut jobs, examples, self.cohorts)?;
+        Ok(jobs.into_iter().map(|(_, shares)| shares).collect())
     }
 }
 

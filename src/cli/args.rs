@@ -15,6 +15,7 @@ Examples:
   esper-sim check --layers --scene resnet8        show a host's layers, and where seeds can grow
   esper-sim compare --policy runs/quick           is the policy better than the alternatives?
   esper-sim grow --policy runs/quick              grow one network and export it
+  esper-sim grow --policy general --scene my.ron  the same with the built-in policy, on any host
   esper-sim sweep --vary ppo.lr=1e-4,1e-3 --seeds 1,2,3 --out runs/lr
   esper-sim record --set controller=Heuristic --episodes 256 --out runs/heuristic
   esper-sim pretrain runs/heuristic --method clone --out runs/clone
@@ -51,10 +52,10 @@ pub(super) enum Command {
     Compare {
         #[command(flatten)]
         common: Common,
-        /// A trained run or its policy file; repeatable. The first gives the default scene
+        /// `general`, a trained run or its policy file; repeatable. The first gives the default scene
         #[arg(long, value_name = "RUN")]
         policy: Vec<PathBuf>,
-        /// Episodes for each controller
+        /// Episodes for each controller; with a variety, each has a task of its own
         #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(2..=100_000))]
         episodes: u32,
         /// Controls to leave out
@@ -68,7 +69,7 @@ pub(super) enum Command {
     Grow {
         #[command(flatten)]
         common: Common,
-        /// A trained run or its policy file, which also gives the default scene [default: the scene's controller]
+        /// `general`, or a trained run or its policy file, which also gives the default scene [default: the scene's controller]
         #[arg(long, value_name = "RUN")]
         policy: Option<PathBuf>,
     },
@@ -76,7 +77,7 @@ pub(super) enum Command {
     Record {
         #[command(flatten)]
         common: Common,
-        /// A trained run or its policy file, which also gives the default scene [default: the scene's controller]
+        /// `general`, or a trained run or its policy file, which also gives the default scene [default: the scene's controller]
         #[arg(long, value_name = "RUN")]
         policy: Option<PathBuf>,
         /// Episodes to store

@@ -11,8 +11,10 @@ use crate::notes;
 use crate::ppo::{Agreement, Method};
 use crate::report::report_on;
 use crate::run::{self, Ending};
+use crate::scene::Scene;
 use crate::stop::Stop;
 use crate::study::{self, Contest, Library, PolicySource, Sweep};
+use crate::task::{Options, one_task};
 use crate::tensor::with_threads;
 
 const GROWS_NOTHING: &str = "this run ended growing nothing. `esper-sim compare` shows whether any plan beats \
@@ -29,6 +31,17 @@ fn in_folder(common: &Common, what: &str, work: impl FnOnce(&Path) -> Result<()>
         say(format_args!("to carry on, run the same command with --out {}", out.display()));
     }
     result
+}
+
+/// `scene` or, if it has a variety, one of its tasks.
+fn single_task(scene: Scene, common: &Common, options: &Options) -> Result<Scene> {
+    if !scene.has_variety() {
+        return Ok(scene);
+    }
+    options.check(&scene)?;
+    let task = with_threads(common.threads()?, || one_task(&scene, options))?;
+    notes::inform(format!("of the scene's variety, seed {} draws {}", scene.seed, task.label()));
+    Ok(task.scene)
 }
 
 pub(super) fn train(common: &Common, stop: &Stop) -> Result<()> {
@@ -62,6 +75,7 @@ pub(super) fn train(common: &Common, stop: &Stop) -> Result<()> {
 
 pub(super) fn check(common: &Common, json: bool, layers: bool, stop: &Stop) -> Result<()> {
     let (scene, options) = (common.scene()?, common.options(stop)?);
+    let scene = if layers { single_task(scene, common, &options)? } else { scene };
     let catalog = match options.check(&scene)? {
         _ if !layers => None,
         None => Some(with_threads(common.threads()?, || options.catalog(&scene, &options.data(&scene)?))?),
@@ -101,6 +115,7 @@ pub(super) fn compare(common: &Common, contest: &Contest, stop: &Stop) -> Result
 
 pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) -> Result<()> {
     let (scene, options) = (common.scene_to_play(policy)?, common.options(stop)?.for_episodes(1));
+    let scene = single_task(scene, common, &options)?;
     options.check(&scene)?;
     in_folder(common, "grow", |out| {
         let progress = Progress::new("epochs");

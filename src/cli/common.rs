@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
+use crate::control::policy_kind;
 use crate::error::{Error, Result, refuse};
 use crate::memory::Budget;
-use crate::scene::{ControllerKind, RewardFamily, Scene};
+use crate::scene::{ControllerKind, PolicyKind, Scene};
 use crate::stop::Stop;
 use crate::study::PolicySource;
 use crate::task::{Options, with_slots};
@@ -37,7 +38,7 @@ pub(super) struct Common {
     /// Train hosts with their products in bfloat16
     #[arg(long)]
     amp: bool,
-    /// Start learning from this run's policy, or from a policy file
+    /// Start learning from this run's policy, from a policy file, or from `general`
     #[arg(long, value_name = "RUN")]
     init_policy: Option<PathBuf>,
     /// Store a training run's episodes, for pretrain
@@ -121,11 +122,13 @@ impl Common {
             scene.ppo.init_policy = Some(source.clone());
             scene.anchor_paths(Path::new(""))?;
         }
-        scene.reward.family = match self.reward_family {
-            Some(Family::Contribution) => RewardFamily::Contribution,
-            Some(Family::Loss) => RewardFamily::Loss,
-            None => scene.reward.family,
-        };
+        // One that cannot be read is named when it is needed.
+        if let Some(Ok(PolicyKind::PerSlot)) = scene.ppo.init_policy.as_deref().map(policy_kind) {
+            scene.ppo.policy = PolicyKind::PerSlot;
+        }
+        if let Some(family) = self.reward_family {
+            scene.set("reward.family", &format!("{family:?}"))?;
+        }
         Ok(scene)
     }
 

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::run::{Metrics, Summary, Watcher};
+use crate::run::{Figures, Metrics, Summary, Watcher};
 use crate::scene::Scene;
-use crate::sim::Simulation;
 use crate::task::Task;
 
 /// How long plain output may stay silent while work goes on.
@@ -108,7 +107,7 @@ pub(super) fn say_placement(task: &Task, envs: usize) {
 /// Shows a training run.
 pub(super) struct RunDisplay<'a> {
     scene: &'a Scene,
-    /// With the env-steps that were left at the start.
+    /// With the steps that were left at the start.
     progress: Option<(Progress, usize)>,
 }
 
@@ -119,28 +118,36 @@ impl<'a> RunDisplay<'a> {
 }
 
 impl Watcher for RunDisplay<'_> {
-    fn started(&mut self, simulation: &Simulation, summary: &Summary) {
+    fn started(&mut self, task: &Task, summary: &Summary) {
         let Scene { rounds, envs, epochs, .. } = *self.scene;
         say(self.scene.to_ron().unwrap_or_default().trim_end());
-        say_placement(simulation.task(), envs);
+        say_placement(task, self.scene.group_size());
         if summary.rounds_done > 0 {
             say(format_args!("resuming after round {}", summary.rounds_done));
         }
-        self.progress = Some((Progress::new("env-steps"), (rounds - summary.rounds_done) * envs * epochs));
+        let (unit, per_round) =
+            if self.scene.has_variety() { ("episodes", envs) } else { ("env-steps", envs * epochs) };
+        self.progress = Some((Progress::new(unit), (rounds - summary.rounds_done) * per_round));
     }
 
-    fn epoch_ended(&mut self, _: &Simulation) {
-        self.progress.iter().for_each(|(progress, total)| progress.advance(self.scene.envs, *total));
+    fn advanced(&mut self, count: usize) {
+        self.progress.iter().for_each(|(progress, total)| progress.advance(count, *total));
     }
 
     fn round_ended(&mut self, metrics: &Metrics) {
         let Some((progress, _)) = &self.progress else { return };
-        let Metrics { round, val_score, val_accuracy, added_parameters, time, .. } = metrics;
+        let Metrics {
+            round, figures: Figures { val_score, val_accuracy, added_parameters, .. }, time, ..
+        } = metrics;
+        let lead = metrics
+            .val_score_over_static
+            .map(|lead| format!("  over static {lead:+5.1}"))
+            .unwrap_or_default();
         let learning = metrics.update.as_ref().map(|update| {
             format!("  kl {:.4}  explained {:5.2}", update.approx_kl, update.explained_variance)
         });
         progress.say(format_args!(
-            "round {round:>3}/{}  score {val_score:5.1}  accuracy {val_accuracy:4.1}  added {added_parameters:5.0}{}  {:.0} env-steps/s  {:#} left",
+            "round {round:>3}/{}  score {val_score:5.1}{lead}  accuracy {val_accuracy:4.1}  added {added_parameters:5.0}{}  {:.0} env-steps/s  {:#} left",
             self.scene.rounds,
             learning.unwrap_or_default(),
             time.env_steps_per_s,

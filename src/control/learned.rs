@@ -15,10 +15,14 @@ fn query(actor: &mut Option<Actor>, policy: &Policy, observations: &Observations
     let actor = actor
         .as_mut()
         .ok_or_else(|| Error::Failure("the policy was asked to decide before its round began".to_owned()))?;
-    actor.act(
-        policy,
-        &Inputs { observations: observations.features(), tokens: observations.blueprints(), mask: &mask },
-    )
+    let observed: Vec<_> =
+        (0..observations.situations().len()).map(|env| observations.observed(env)).collect();
+    let mut draws = actor.act(policy, &Inputs { observed: &observed, mask: &mask })?;
+    // A policy for any scene has more choices than this one.
+    for (probabilities, head) in draws.iter_mut().flat_map(|draw| draw.probabilities.iter_mut().zip(HEADS)) {
+        probabilities.truncate(head.size(observations.space()));
+    }
+    Ok(draws)
 }
 
 fn decisions(draws: Vec<Draw>, observations: &Observations) -> Vec<Decision> {
@@ -65,12 +69,19 @@ impl SharedLearner {
 /// A policy in training, which draws its actions.
 pub(crate) struct Trainee {
     pub learner: SharedLearner,
+    /// Whether its world's episodes are all that an update learns from, so that the world makes it.
+    pub is_alone: bool,
     actor: Option<Actor>,
 }
 
 impl Trainee {
     pub fn new(learner: SharedLearner) -> Self {
-        Self { learner, actor: None }
+        Self { learner, is_alone: true, actor: None }
+    }
+
+    /// In one of several worlds, whose episodes are gathered for one update.
+    pub fn among_others(learner: SharedLearner) -> Self {
+        Self { is_alone: false, ..Self::new(learner) }
     }
 
     /// For each environment, Q of its final observation and of an op drawn there.

@@ -1,12 +1,15 @@
 //! Controllers, what they observe, and what they are paid.
 
 mod built_in;
+mod description;
 mod heuristic;
 mod learned;
 mod observation;
 #[cfg(test)]
 mod pins;
 mod policy_file;
+mod policy_shape;
+mod ragged_recording;
 mod recording;
 mod reward;
 mod signals;
@@ -19,12 +22,15 @@ use std::borrow::Cow;
 use rand::RngExt;
 
 pub(crate) use built_in::controller_for;
+pub(crate) use description::{Describer, Probes, ROW_SIZES};
 pub(crate) use learned::{Learned, SharedLearner, Trainee};
 pub(crate) use observation::observation_size;
 pub use observation::{Observations, Situation};
 pub(crate) use policy_file::{
-    POLICY, is_same_policy, load_policy, policy_file, policy_spec, save_policy, starting_policy,
+    TrainingCost, is_general, is_same_policy, load_policy, policy_file, policy_kind, save_policy,
+    starting_policy, stored_training,
 };
+pub(crate) use policy_shape::policy_spec;
 pub(crate) use recording::{Recording, save_recording};
 pub(crate) use reward::{ROLLBACK_PENALTY, RewardModel, Standing};
 pub use signals::{ActionFeedback, Signals};
@@ -33,6 +39,7 @@ use crate::error::Result;
 use crate::lifecycle::Action;
 use crate::ppo::Draw;
 use crate::random::{Key, Purpose, Stream};
+pub(crate) use crate::scene::POLICY;
 
 /// Chooses one action for every host after every epoch but the last.
 pub trait Controller: Any + Send + Sync {

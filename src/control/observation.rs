@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use bevy_ecs::prelude::Resource;
 
+use super::description::{Describer, Description, Probes};
 use super::signals::{HISTORY, squash};
 use super::{ActionFeedback, Signals};
 use crate::lifecycle::{ActionSpace, Blend, Masks, Op, Room, Rules, SeedStage, SeedView, SlotView};
+use crate::ppo::Observed;
 use crate::scene::Scene;
 
-const HOST_FEATURES: usize = 31;
-const SLOT_FEATURES: usize = 30;
+pub(super) const HOST_FEATURES: usize = 31;
+pub(super) const SLOT_FEATURES: usize = 30;
 /// Rows that are filled together, so that they stay in the first-level cache from column to column.
 const TILE: usize = 16;
 
@@ -45,6 +47,8 @@ pub struct Observations {
     masks: Vec<Masks>,
     features: Vec<f32>,
     blueprints: Vec<i64>,
+    /// By environment, what a `PerSlot` policy sees; empty for any other.
+    descriptions: Vec<Description>,
 }
 
 impl Observations {
@@ -60,6 +64,7 @@ impl Observations {
             rules,
             features: vec![0.0; envs * observation_size(slots)],
             blueprints: vec![-1; envs * slots],
+            descriptions: Vec::new(),
         }
     }
 
@@ -92,8 +97,26 @@ impl Observations {
         self.rules.space()
     }
 
+    /// What the scene's policy sees of one environment.
+    pub(crate) fn observed(&self, env: usize) -> Observed<'_> {
+        self.descriptions
+            .get(env)
+            .map_or_else(|| self.row(env), |description| (&description.values, &description.tokens))
+    }
+
+    /// Describes each environment, after [`Observations::encode`]. `measured` has their training losses and probes.
+    pub(crate) fn describe<'a>(
+        &mut self,
+        describer: &Describer,
+        measured: impl Iterator<Item = (f32, &'a Probes)>,
+    ) {
+        let describe =
+            |(env, (loss, probes))| describer.describe(self.situation(env), self.row(env).0, loss, probes);
+        self.descriptions = measured.enumerate().map(describe).collect();
+    }
+
     /// One environment's features and blueprint indices.
-    pub(crate) fn row(&self, env: usize) -> (&[f32], &[i64]) {
+    pub(crate) fn row(&self, env: usize) -> Observed<'_> {
         let size = observation_size(self.slots);
         (&self.features[env * size..][..size], &self.blueprints[env * self.slots..][..self.slots])
     }

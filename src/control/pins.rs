@@ -26,12 +26,9 @@ fn a_released_policy_gives_its_logits_on_stored_observations() {
     let (mut actor, mut heads_seen) = (Actor::new(round.streams(), false), std::collections::BTreeSet::new());
     for time in 0..scene.epochs - 1 {
         let steps: Vec<&Step> = episodes.iter().map(|episode| &episode.steps[time]).collect();
-        let observations: Vec<f32> = steps.iter().flat_map(|step| step.observation.clone()).collect();
-        let tokens: Vec<i64> = steps.iter().flat_map(|step| step.tokens.clone()).collect();
+        let observed: Vec<_> = steps.iter().map(|step| step.observed()).collect();
         let mask = |env: usize, head: usize, _: &[u8]| Some(steps[env].masks[head]).filter(|&mask| mask != 0);
-        for draw in
-            actor.act(&policy, &Inputs { observations: &observations, tokens: &tokens, mask: &mask }).unwrap()
-        {
+        for draw in actor.act(&policy, &Inputs { observed: &observed, mask: &mask }).unwrap() {
             let event = released.next().unwrap();
             let number = |value: &Value| value.as_f64().unwrap() as f32;
             for (head, now) in HEADS.iter().zip(&draw.probabilities).filter(|(_, now)| !now.is_empty()) {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use smallvec::SmallVec;
 
-use super::observation_size;
+use super::{observation_size, ragged_recording};
 use crate::error::{Error, Result};
 use crate::lifecycle::{ActionSpace, HEADS, Head, Op};
 use crate::ppo::{Episode, Estimate, Step};
@@ -27,13 +27,22 @@ fn mask_name(head: Head) -> String {
 
 /// Stores whole episodes of `scene`.
 pub(crate) fn save_recording(scene: &Scene, episodes: &[Episode], path: &Path) -> Result<()> {
-    let (slots, steps) = (scene.slots.len(), || episodes.iter().flat_map(|episode| &episode.steps));
-    let space = ActionSpace::of(scene);
-    let shape = |last: &[usize]| [&[episodes.len(), scene.epochs - 1], last].concat();
     let mut archive = Archive::default();
     archive.put_field("episodes", &episodes.len());
     archive.put_field("heads", &HEADS.map(Head::name));
     archive.put_field("scene", scene);
+    if scene.ppo.policy.is_flat() {
+        pack(scene, episodes, &mut archive);
+    } else {
+        ragged_recording::pack(episodes, &mut archive);
+    }
+    archive.write(path, FORMAT)
+}
+
+fn pack(scene: &Scene, episodes: &[Episode], archive: &mut Archive) {
+    let (slots, steps) = (scene.slots.len(), || episodes.iter().flat_map(|episode| &episode.steps));
+    let space = ActionSpace::of(scene);
+    let shape = |last: &[usize]| [&[episodes.len(), scene.epochs - 1], last].concat();
     let observations: Vec<f32> = steps().flat_map(|step| &step.observation).copied().collect();
     archive.put("observations", &shape(&[observation_size(slots)]), &observations);
     let blueprints: Vec<i64> = steps().flat_map(|step| &step.tokens).copied().collect();
@@ -52,7 +61,6 @@ pub(crate) fn save_recording(scene: &Scene, episodes: &[Episode], path: &Path) -
             &steps().flat_map(bits).collect::<Vec<_>>(),
         );
     }
-    archive.write(path, FORMAT)
 }
 
 impl Recording {
@@ -66,6 +74,13 @@ impl Recording {
             .map_err(|cause| format!("its scene is wrong: {cause}"))?;
         let count: usize = archive.field("episodes")?;
         scene.check().map_err(|cause| format!("its scene is wrong: {cause}"))?;
+        if !scene.ppo.policy.is_flat() {
+            return Ok(Self {
+                episodes: ragged_recording::unpack(archive, count)?,
+                scene,
+                checksum: archive.checksum(),
+            });
+        }
         let (slots, length, size) =
             (scene.slots.len(), scene.epochs - 1, observation_size(scene.slots.len()));
         let space = ActionSpace::of(&scene);

@@ -34,7 +34,7 @@ use crate::error::{Result, refuse};
 use crate::memory::Budget;
 use crate::notes;
 
-use crate::scene::{Data, Source};
+use crate::scene::{DATA_FOLDER, Data, Source};
 use crate::stop::Stop;
 
 /// The most bytes that a data set may take once decoded.
@@ -167,7 +167,12 @@ impl Dataset {
         if settings.reader == 1 {
             notes::warn("data.reader is 1, which can misread split folders, transparent, 16-bit or cut images, and EMNIST; a new run can set data.reader=2".to_owned());
         }
-        let mut raw = match &settings.source {
+        let mut source = settings.source.clone();
+        if let Some(path) = source.path_mut() {
+            *path =
+                path.strip_prefix(DATA_FOLDER).map_or_else(|_| path.clone(), |rest| store.folder.join(rest));
+        }
+        let mut raw = match &source {
             Source::Demo => demo::read()?,
             Source::Cifar10 => cifar::read(store, stop)?,
             Source::Idx { path } => idx::read(path, settings, budget)?,

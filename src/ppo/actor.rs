@@ -4,16 +4,13 @@ use rand::RngExt;
 use smallvec::smallvec;
 
 use super::player::Player;
-use super::{Estimate, PerHead, Policy};
+use super::{Estimate, Observed, PerHead, Policy};
 use crate::error::{Error, Result};
 use crate::random::Stream;
 
 /// What every episode sees at one step.
 pub(crate) struct Inputs<'a> {
-    /// [episodes, observation]
-    pub observations: &'a [f32],
-    /// [episodes, tokens]
-    pub tokens: &'a [i64],
+    pub observed: &'a [Observed<'a>],
     /// Of (episode, head, the choices of the heads before it): a bit for each open choice, or `None` if the
     /// op does not use the head.
     pub mask: &'a dyn Fn(usize, usize, &[u8]) -> Option<u64>,
@@ -47,7 +44,7 @@ impl Actor {
     pub fn act(&mut self, policy: &Policy, inputs: &Inputs) -> Result<Vec<Draw>> {
         let (spec, episodes) = (&policy.spec, self.streams.len());
         let player = self.player.get_or_insert_with(|| Player::new(policy, episodes));
-        let states = player.step(&policy.normalizer.apply(inputs.observations), inputs.tokens);
+        let mut turn = player.step(inputs.observed);
         let heads = spec.heads.len();
         let estimate = Estimate { log_probs: smallvec![0.0; heads], ..Estimate::default() };
         let blank = Draw {
@@ -61,8 +58,9 @@ impl Actor {
             let mask =
                 |episode: usize| Some((episode, (inputs.mask)(episode, head, &draws[episode].choices)?));
             let users: Vec<(usize, u64)> = (0..episodes).filter_map(mask).collect();
-            let rows = users.iter().map(|&(episode, _)| (episode, &draws[episode].choices[..]));
-            let logits = player.logits(head, &states, rows);
+            let rows: Vec<_> =
+                users.iter().map(|&(episode, _)| (episode, &draws[episode].choices[..])).collect();
+            let logits = turn.logits(head, &rows);
             for (&(episode, mask), logits) in users.iter().zip(logits.chunks_exact(head_spec.choices)) {
                 let fault =
                     |cause: &str| Error::Failure(format!("the policy's {} head {cause}", head_spec.name));
@@ -78,7 +76,7 @@ impl Actor {
                 draw.probabilities[head] = probabilities;
             }
         }
-        let values = player.values(&states);
+        let values = turn.values();
         for (draw, values) in draws.iter_mut().zip(values.chunks_exact(spec.ops())) {
             draw.estimate.value = values[usize::from(draw.choices[0])];
             draw.estimate.expected_value = values

@@ -39,6 +39,9 @@ impl Linear {
     }
 
     pub fn parameter_gradient(&self, x: &[f32], dy: &[f32], pass: &mut Backward) {
+        if dy.is_empty() {
+            return;
+        }
         let (rows, mut by_output) = (dy.len() / self.bias.len(), vec![0.0; dy.len()]);
         for (row, dy) in dy.chunks_exact(self.bias.len()).enumerate() {
             add(&mut pass.gradient[self.bias.clone()], dy);
@@ -59,6 +62,7 @@ impl Linear {
 pub(super) struct Mlp(pub Vec<Linear>);
 
 /// Each layer's input, and the last one's output.
+#[derive(Default)]
 pub(super) struct MlpTrace {
     inputs: Vec<Vec<f32>>,
     pub output: Vec<f32>,

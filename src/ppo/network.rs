@@ -1,113 +1,86 @@
 //! A policy's layers, packed for play and for learning.
 //!
 //! ```text
-//! observation + embedded tokens > Linear > LayerNorm > ReLU > LSTM > LayerNorm > heads, critic
+//! observation > body > Linear > LayerNorm > ReLU > LSTM > LayerNorm > the body's heads, and the critic
 //! ```
 
-use std::ops::Range;
-
-use super::Policy;
-use super::layers::{Linear, Mlp, MlpTrace, Norm, add};
+use super::flat::Flat;
+use super::layers::{Backward, Linear, Mlp, Norm};
 use super::lstm::Lstm;
+use super::per_slot::PerSlot;
+use super::{BodySpec, Policy};
 
-/// What is added to each row's state to show `head` the choices of the leading heads before it.
-///
-/// Each choice is a fixed pattern of signs, orthogonal to that of every other choice. The head's first
-/// layer learns what to make of it, with no new parameter.
-pub(super) fn patterns<'a>(
-    width: usize,
-    leading_heads: usize,
-    head: usize,
-    choices: impl Iterator<Item = &'a [u8]>,
-) -> Vec<f32> {
-    let mut patterns = Vec::new();
-    for (row, choices) in choices.enumerate() {
-        patterns.resize((row + 1) * width, 0.0);
-        for (leader, &choice) in choices[..head.min(leading_heads)].iter().enumerate() {
-            let walsh_row = 1 + leader + leading_heads * usize::from(choice);
-            for (unit, value) in patterns[row * width..].iter_mut().enumerate() {
-                *value += if (walsh_row & unit).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
-            }
-        }
-    }
-    patterns
+/// One step's observation, not normalised, and its tokens. Their meaning is the body's.
+pub(crate) type Observed<'a> = (&'a [f32], &'a [i64]);
+
+/// The index of a row, and its action, of which only the heads before the one in question count.
+pub(super) type Acting<'a> = (usize, &'a [u8]);
+
+/// What differs between architectures: the layers before the encoder, and the heads.
+pub(super) trait Body: Send + Sync {
+    fn read<'a>(&'a self, rows: &[Observed]) -> Box<dyn Reading + 'a>;
+}
+
+/// What a body has made of some rows. `states` has the LSTM's output for each.
+pub(super) trait Reading {
+    /// The encoder's input.
+    fn inputs(&self) -> &[f32];
+
+    /// [rows, the head's choices], unmasked.
+    fn logits(&mut self, head: usize, states: &[f32], rows: &[Acting]) -> Vec<f32>;
+
+    /// Takes the loss's slope in the logits that it gave last. It may do so once for each head.
+    fn learn_logits(
+        &mut self,
+        head: usize,
+        rows: &[Acting],
+        slopes: Vec<f32>,
+        of_states: &mut [f32],
+        pass: &mut Backward,
+    );
+
+    /// Sends on whatever several heads had to add up first.
+    fn finish_heads(&mut self, _of_states: &mut [f32], _pass: &mut Backward) {}
+
+    /// Takes the loss's slope in the encoder's input, last of all.
+    fn learn_inputs(&mut self, slopes: &[f32], pass: &mut Backward);
 }
 
 pub(super) struct PolicyNetwork {
-    /// Each token's place among the parameters, and its values. The last is for no token.
-    embedding: Vec<(Range<usize>, Vec<f32>)>,
+    pub body: Box<dyn Body>,
     pub encoder: Linear,
     pub encoder_norm: Norm,
     pub lstm: Lstm,
     pub lstm_norm: Norm,
-    pub heads: Vec<Mlp>,
     /// Of a state and a one-hot op.
     pub critic: Mlp,
     pub width: usize,
     pub ops: usize,
-    leading_heads: usize,
 }
 
 impl PolicyNetwork {
-    pub fn new(Policy { spec, layout, values, .. }: &Policy) -> Self {
-        let places = layout.places();
-        let linear =
-            |weight: usize, bias: usize| Linear::new(values, places[weight].clone(), places[bias].clone());
-        let mlp = |layers: &[usize]| Mlp(layers.iter().map(|&at| linear(at, at + 1)).collect());
-        let norm = |at: usize| Norm::new(values, places[at].start..places[at + 1].end);
-        let token =
-            |start: usize| (start..start + spec.embedding, values[start..][..spec.embedding].to_vec());
-        let (of_input, (of_hidden, heads)) = rayon::join(
-            || linear(layout.lstm, layout.lstm + 2),
-            || {
-                rayon::join(
-                    || linear(layout.lstm + 1, layout.lstm + 3),
-                    || layout.heads.iter().map(|layers| mlp(layers)).collect(),
-                )
-            },
+    pub fn new(policy: &Policy) -> Self {
+        let (Policy { spec, layout, .. }, packer) = (policy, policy.packer());
+        let body = || -> Box<dyn Body> {
+            match spec.body {
+                BodySpec::Flat(sizes) => Box::new(Flat::new(policy, sizes)),
+                BodySpec::PerSlot(sizes) => Box::new(PerSlot::new(policy, sizes)),
+            }
+        };
+        let (of_input, (of_hidden, body)) = rayon::join(
+            || packer.linear(layout.lstm, layout.lstm + 2),
+            || rayon::join(|| packer.linear(layout.lstm + 1, layout.lstm + 3), body),
         );
         Self {
-            embedding: places[layout.embedding].clone().step_by(spec.embedding).map(token).collect(),
-            encoder: linear(layout.encoder, layout.encoder + 1),
-            encoder_norm: norm(layout.encoder_norm),
+            body,
+            encoder: packer.linear(layout.encoder, layout.encoder + 1),
+            encoder_norm: packer.norm(layout.encoder_norm),
             lstm: Lstm { of_input, of_hidden, width: spec.width },
-            lstm_norm: norm(layout.lstm_norm),
-            heads,
-            critic: mlp(&[layout.critic, layout.critic + 2]),
+            lstm_norm: packer.norm(layout.lstm_norm),
+            critic: packer.mlp(&layout.critic),
             width: spec.width,
             ops: spec.ops(),
-            leading_heads: spec.leading_heads,
         }
-    }
-
-    pub fn embedded(&self, token: i64) -> &(Range<usize>, Vec<f32>) {
-        &self.embedding[token.rem_euclid(self.embedding.len() as i64) as usize]
-    }
-
-    /// The encoder's input, for each row's normalised observation and its tokens.
-    pub fn inputs<'a>(&self, rows: impl Iterator<Item = (&'a [f32], &'a [i64])>) -> Vec<f32> {
-        let mut inputs = Vec::new();
-        for (observation, tokens) in rows {
-            inputs.extend_from_slice(observation);
-            inputs.extend(tokens.iter().flat_map(|&token| &self.embedded(token).1));
-        }
-        inputs
-    }
-
-    /// Gives [rows, choices], unmasked. Each row is an index into `states` and an action, of which only earlier
-    /// heads count.
-    pub fn logits<'a>(
-        &self,
-        head: usize,
-        states: &[f32],
-        rows: impl Iterator<Item = (usize, &'a [u8])> + Clone,
-    ) -> MlpTrace {
-        let mut inputs =
-            patterns(self.width, self.leading_heads, head, rows.clone().map(|(_, choices)| choices));
-        for (input, (row, _)) in inputs.chunks_exact_mut(self.width).zip(rows) {
-            add(input, &states[row * self.width..]);
-        }
-        self.heads[head].apply(inputs)
     }
 
     /// The critic's input for each index into `states`, with an op or with none.

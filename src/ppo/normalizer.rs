@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Keeps a value that has hardly varied from being blown up when it finally does.
-const VARIANCE_FLOOR: f64 = 1e-4;
 const LIMIT: f32 = 5.0;
 
-/// Passes values through unchanged until it has seen any.
+/// Passes values through much as they are until it has seen any.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Normalizer {
     count: f64,
@@ -16,18 +14,16 @@ pub(super) struct Normalizer {
 
 impl Normalizer {
     pub fn new(size: usize) -> Self {
-        Self { count: 0.0, mean: vec![0.0; size], variance: vec![1.0 - VARIANCE_FLOOR; size] }
+        Self { count: 0.0, mean: vec![0.0; size], variance: vec![1.0 - super::flat::VARIANCE_FLOOR; size] }
     }
 
     pub fn fits(&self, size: usize) -> bool {
         self.mean.len() == size && self.variance.len() == size
     }
 
-    /// Standardises rows that lie end to end.
-    pub fn apply(&self, rows: &[f32]) -> Vec<f32> {
-        let line = |(&mean, variance): (&f64, &f64)| {
-            (mean as f32, (variance + VARIANCE_FLOOR).sqrt().recip() as f32)
-        };
+    /// Standardises rows that lie end to end, with `floor` added to each variance.
+    pub fn apply(&self, rows: &[f32], floor: f64) -> Vec<f32> {
+        let line = |(&mean, variance): (&f64, &f64)| (mean as f32, (variance + floor).sqrt().recip() as f32);
         let lines: Vec<_> = self.mean.iter().zip(&self.variance).map(line).collect();
         rows.iter()
             .zip(lines.iter().cycle())

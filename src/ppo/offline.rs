@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::adam::Gradient;
 use super::network::PolicyNetwork;
 use super::replay::{Replay, Slopes, shards};
+use super::rollout::observations;
 use super::{Episode, Learner, Policy};
 use crate::error::{Error, Result};
 use crate::random::Stream;
@@ -68,8 +69,7 @@ impl OfflineTraining<'_> {
         watch: &mut dyn FnMut(&Learner, &[Losses]) -> Result<()>,
     ) -> Result<()> {
         if self.settings.normalize_observations && losses.is_empty() {
-            let steps = self.episodes.iter().flat_map(|episode| &episode.steps);
-            learner.policy.normalizer.learn(steps.map(|step| &step.observation[..]));
+            learner.policy.learn_scales(observations(self.episodes));
         }
         let (size, mut queue) = (MINIBATCH_EPISODES.min(self.episodes.len()), Vec::new());
         for update in 0..self.updates {

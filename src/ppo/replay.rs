@@ -2,7 +2,7 @@
 
 use super::layers::{Backward, MlpTrace, add, relu, through_relu};
 use super::lstm::Unrolled;
-use super::network::PolicyNetwork;
+use super::network::{Acting, PolicyNetwork, Reading};
 use super::{Episode, Policy, Step};
 
 /// Steps that one worker differentiates at once. Fixed, so that sums do not depend on the thread count.
@@ -28,7 +28,7 @@ pub(super) struct Replay<'a> {
     /// Each row's episode and its position there.
     pub places: Vec<(usize, usize)>,
     pub steps: Vec<&'a Step>,
-    inputs: Vec<f32>,
+    reading: Box<dyn Reading + 'a>,
     /// The encoder's output, before its norm and after its ReLU.
     encoded: [Vec<f32>; 2],
     unrolled: Unrolled,
@@ -70,11 +70,8 @@ impl<'a> Replay<'a> {
         }
         let steps: Vec<&Step> =
             places.iter().map(|&(episode, time)| &episodes[episode].steps[time]).collect();
-        let observations: Vec<f32> = steps.iter().flat_map(|step| &step.observation).copied().collect();
-        let observations = policy.normalizer.apply(&observations);
-        let tokens = steps.iter().map(|step| &step.tokens[..]);
-        let inputs = network.inputs(observations.chunks_exact(policy.spec.observation).zip(tokens));
-        let linear = network.encoder.apply(&inputs);
+        let reading = network.body.read(&steps.iter().map(|step| step.observed()).collect::<Vec<_>>());
+        let linear = network.encoder.apply(reading.inputs());
         let rectified = relu(network.encoder_norm.apply(&linear));
         let unrolled = network.lstm.unroll(&rectified, spans);
         Self {
@@ -82,7 +79,7 @@ impl<'a> Replay<'a> {
             network,
             places,
             steps,
-            inputs,
+            reading,
             encoded: [linear, rectified],
             states: network.lstm_norm.apply(&unrolled.hidden),
             of_states: vec![0.0; unrolled.hidden.len()],
@@ -118,14 +115,11 @@ impl<'a> Replay<'a> {
         if rows.is_empty() {
             return;
         }
-        let (spec, width) = (&self.policy.spec.heads[head], self.network.width);
-        let logits = self.network.logits(
-            head,
-            &self.states,
-            rows.iter().map(|&row| (row, &self.steps[row].choices[..])),
-        );
-        let mut of_logits = vec![0.0; logits.output.len()];
-        let pairs = logits.output.chunks_exact(spec.choices).zip(of_logits.chunks_exact_mut(spec.choices));
+        let acting: Vec<Acting> = rows.iter().map(|&row| (row, &self.steps[row].choices[..])).collect();
+        let (spec, logits) =
+            (&self.policy.spec.heads[head], self.reading.logits(head, &self.states, &acting));
+        let mut of_logits = vec![0.0; logits.len()];
+        let pairs = logits.chunks_exact(spec.choices).zip(of_logits.chunks_exact_mut(spec.choices));
         for (&row, (logits, of_logits)) in rows.iter().zip(pairs) {
             let (step, made) = (self.steps[row], usize::from(self.steps[row].choices[head]));
             let open = || (0..spec.choices).filter(|choice| step.masks[head] >> choice & 1 == 1);
@@ -150,28 +144,19 @@ impl<'a> Replay<'a> {
             }
             of_logits[made] += slopes.log_prob;
         }
-        let sent = self.network.heads[head].backward(&logits, of_logits, &mut self.pass);
-        for (row, sent) in rows.into_iter().zip(sent.chunks_exact(width)) {
-            add(&mut self.of_states[row * width..][..width], sent);
-        }
+        self.reading.learn_logits(head, &acting, of_logits, &mut self.of_states, &mut self.pass);
     }
 
     /// Of all that has been learnt from, flat.
     pub fn gradient(self) -> Vec<f32> {
-        let Self { network, encoded: [linear, rectified], mut pass, .. } = self;
-        let of_hidden = network.lstm_norm.backward(&self.unrolled.hidden, self.of_states, &mut pass);
+        let Self { network, mut reading, encoded: [linear, rectified], mut of_states, mut pass, .. } = self;
+        reading.finish_heads(&mut of_states, &mut pass);
+        let of_hidden = network.lstm_norm.backward(&self.unrolled.hidden, of_states, &mut pass);
         let of_rectified = network.lstm.backward(&rectified, self.unrolled, of_hidden, &mut pass);
         let of_linear =
             network.encoder_norm.backward(&linear, through_relu(&rectified, of_rectified), &mut pass);
-        let of_inputs = network.encoder.backward(&self.inputs, &of_linear, &mut pass);
-        for (step, of_inputs) in
-            self.steps.iter().zip(of_inputs.chunks_exact(of_inputs.len() / self.steps.len()))
-        {
-            let of_tokens = of_inputs[step.observation.len()..].chunks_exact(self.policy.spec.embedding);
-            for (&token, sent) in step.tokens.iter().zip(of_tokens) {
-                add(&mut pass.gradient[network.embedded(token).0.clone()], sent);
-            }
-        }
+        let of_inputs = network.encoder.backward(reading.inputs(), &of_linear, &mut pass);
+        reading.learn_inputs(&of_inputs, &mut pass);
         pass.gradient
     }
 }

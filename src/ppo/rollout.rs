@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::Observed;
 use crate::scene::{OpBaseline, Ppo};
 
 pub(crate) type PerHead<T> = SmallVec<[T; 8]>;
@@ -32,6 +33,10 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    pub fn observed(&self) -> Observed<'_> {
+        (&self.observation, &self.tokens)
+    }
+
     /// Whether `head` had a real choice. Only then does the step carry weight for it.
     pub(super) fn chose(&self, head: usize) -> bool {
         self.masks[head].count_ones() > 1
@@ -55,17 +60,46 @@ pub(super) struct StepTarget {
     pub advantage: f32,
 }
 
-/// The targets of each step of each episode, with advantages standardised over all of them.
-pub(super) fn targets(episodes: &[Episode], settings: &Ppo) -> Vec<Vec<StepTarget>> {
-    let mut targets: Vec<_> = episodes.iter().map(|episode| raw_targets(episode, settings)).collect();
+pub(super) fn observations(episodes: &[Episode]) -> impl Iterator<Item = Observed<'_>> {
+    episodes.iter().flat_map(|episode| &episode.steps).map(Step::observed)
+}
+
+/// The targets of each step of each episode. Each run of `per_task` episodes played one task, and has its
+/// own baselines and its own scale of advantages.
+pub(super) fn targets(episodes: &[Episode], per_task: usize, settings: &Ppo) -> Vec<Vec<StepTarget>> {
+    let mut tasks: Vec<_> =
+        episodes.chunks(per_task).map(|peers| unscaled_targets(peers, settings)).collect();
+    let spreads: Vec<_> =
+        tasks.iter().map(|task| moments(task.iter().flatten().map(|target| target.op_advantage))).collect();
+    // A task in which nothing makes a difference would otherwise have its noise blown up.
+    let mut variances: Vec<f32> = spreads.iter().map(|&(_, variance)| variance).collect();
+    variances.sort_by(f32::total_cmp);
+    let typical = variances.get(variances.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+    for (task, (mean, variance)) in tasks.iter_mut().zip(spreads) {
+        let deviation = if variance < typical { typical } else { variance }.sqrt();
+        for target in task.iter_mut().flatten() {
+            for advantage in [&mut target.op_advantage, &mut target.advantage] {
+                *advantage = (*advantage - mean) / (deviation + 1e-8);
+            }
+        }
+    }
+    tasks.concat()
+}
+
+fn unscaled_targets(peers: &[Episode], settings: &Ppo) -> Vec<Vec<StepTarget>> {
+    let total = |episode: &Episode| episode.steps.iter().map(|step| step.reward).sum::<f32>();
+    let mean = moments(peers.iter().map(total)).0;
+    let of_episode = |episode: &Episode| {
+        let reward = |time: usize| match settings.relative_returns {
+            false => episode.steps[time].reward,
+            true if time + 1 == episode.steps.len() => total(episode) - mean,
+            true => 0.0,
+        };
+        raw_targets(episode, reward, settings)
+    };
+    let mut targets: Vec<_> = peers.iter().map(of_episode).collect();
     if settings.peer_baseline {
         subtract_peers(&mut targets);
-    }
-    let (mean, variance) = moments(targets.iter().flatten().map(|target| target.op_advantage));
-    for target in targets.iter_mut().flatten() {
-        for advantage in [&mut target.op_advantage, &mut target.advantage] {
-            *advantage = (*advantage - mean) / (variance.sqrt() + 1e-8);
-        }
     }
     targets
 }
@@ -85,12 +119,17 @@ fn subtract_peers(targets: &mut [Vec<StepTarget>]) {
     }
 }
 
-pub(super) fn raw_targets(episode: &Episode, settings: &Ppo) -> Vec<StepTarget> {
+/// `reward` gives each step's.
+pub(super) fn raw_targets(
+    episode: &Episode,
+    reward: impl Fn(usize) -> f32,
+    settings: &Ppo,
+) -> Vec<StepTarget> {
     let (gamma, lambda) = (settings.gamma as f32, settings.lambda as f32);
     let mut targets = vec![StepTarget::default(); episode.steps.len()];
     let mut ahead = episode.bootstrap;
-    for (target, Step { estimate, reward, .. }) in targets.iter_mut().zip(&episode.steps).rev() {
-        let value = reward + gamma * ahead;
+    for (time, (target, Step { estimate, .. })) in targets.iter_mut().zip(&episode.steps).enumerate().rev() {
+        let value = reward(time) + gamma * ahead;
         let baseline = match settings.op_baseline {
             OpBaseline::Expected => estimate.expected_value,
             OpBaseline::Sampled => estimate.value,

@@ -6,8 +6,9 @@ use rayon::prelude::*;
 use super::adam::{Adam, Gradient};
 use super::diagnostics::{Measures, Sample, Watch};
 use super::network::PolicyNetwork;
+use super::parameters::Entry;
 use super::replay::{Replay, Slopes, even_parts, shards};
-use super::rollout::{StepTarget, moments, targets};
+use super::rollout::{StepTarget, moments, observations, targets};
 use super::{Anomaly, Episode, Policy, Report, Spec};
 use crate::error::Result;
 use crate::random::Stream;
@@ -34,23 +35,23 @@ impl Learner {
         self.watch.is_debugging()
     }
 
-    /// Learns from one round. An update that fails, is stopped or is not finite changes no parameter.
+    /// Learns from one round, in which each run of `per_task` episodes played one task. An update that fails,
+    /// is stopped or is not finite changes no parameter.
     pub fn update(
         &mut self,
         episodes: &[Episode],
+        per_task: usize,
         settings: &Ppo,
         stream: Stream,
         stop: &Stop,
     ) -> Result<Report> {
         let mut next = self.clone();
-        let mut report = next.optimise(episodes, settings, stream, stop)?;
+        let mut report = next.optimise(episodes, per_task, settings, stream, stop)?;
         if !report.anomalies.contains(&Anomaly::NonFinite) {
             *self = next;
             // Only now, so that the update saw observations as the rollout did.
             if settings.normalize_observations {
-                self.policy.normalizer.learn(
-                    episodes.iter().flat_map(|episode| &episode.steps).map(|step| &step.observation[..]),
-                );
+                self.policy.learn_scales(observations(episodes));
             }
         }
         self.updates += 1;
@@ -58,10 +59,17 @@ impl Learner {
         Ok(report)
     }
 
+    /// The share that is left of an annealing over this many updates.
+    fn share_left(&self, length: Option<usize>) -> f64 {
+        length.map_or(1.0, |length| (1.0 - self.updates as f64 / length as f64).max(0.0))
+    }
+
+    pub(super) fn rate(&self, settings: &Ppo) -> f64 {
+        settings.lr * (1.0 - 0.9 * (1.0 - self.share_left(settings.lr_anneal_updates)))
+    }
+
     fn entropy_weight(&self, settings: &Ppo) -> f64 {
-        let left = settings
-            .entropy_anneal_updates
-            .map_or(1.0, |length| (1.0 - self.updates as f64 / length as f64).max(0.0));
+        let left = self.share_left(settings.entropy_anneal_updates);
         let floor = settings.entropy_floor.min(settings.entropy);
         floor + left * (settings.entropy - floor)
     }
@@ -69,17 +77,19 @@ impl Learner {
     fn optimise(
         &mut self,
         episodes: &[Episode],
+        per_task: usize,
         settings: &Ppo,
         mut stream: Stream,
         stop: &Stop,
     ) -> Result<Report> {
         let objective = Objective {
             episodes,
-            targets: targets(episodes, settings),
+            targets: targets(episodes, per_task, settings),
             settings,
             entropy_weight: self.entropy_weight(settings),
             stop,
         };
+        let rate = self.rate(settings);
         let mut order: Vec<usize> = (0..episodes.len()).collect();
         let mut measured = Vec::new();
         let mut steps = 0;
@@ -93,19 +103,15 @@ impl Learner {
                 let too_far = f64::from(measures.kl()) > 1.5 * settings.target_kl;
                 measured.push(measures);
                 if self.is_debugging() {
-                    let mut rest = gradient.values();
-                    let norm = |entry: &super::policy::Entry| {
-                        (
-                            entry.name.clone(),
-                            squared_norm(rest.split_off(..entry.len()).unwrap_or_default()).sqrt(),
-                        )
+                    let norm = |entry: &Entry| {
+                        (entry.name.clone(), squared_norm(&gradient.values()[entry.place.clone()]).sqrt())
                     };
-                    grad_norms = self.policy.layout.entries.iter().map(norm).collect();
+                    grad_norms = self.policy.layout.entries.0.iter().map(norm).collect();
                 }
                 if !finite || too_far {
                     break 'passes;
                 }
-                self.adam.step(&mut self.policy, gradient, settings.lr, settings.max_grad_norm);
+                self.adam.step(&mut self.policy, gradient, rate, settings.max_grad_norm);
                 steps += 1;
             }
         }

@@ -1,5 +1,6 @@
 //! `report`: one HTML page, which needs no network and runs no script.
 
+mod by_setting;
 mod charts;
 mod records;
 mod sections;

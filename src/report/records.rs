@@ -23,6 +23,16 @@ pub(super) struct RoundRecord {
     pub entropy: BTreeMap<String, Option<f64>>,
     pub anomalies: Vec<serde_json::Value>,
     pub seeds: Vec<SeedRecord>,
+    pub val_score_over_static: Option<f64>,
+    pub tasks: Vec<TaskRecord>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct TaskRecord {
+    pub settings: BTreeMap<String, String>,
+    pub slots: Vec<String>,
+    pub val_score: Option<f64>,
+    pub static_val_score: Option<f64>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::charts::{self, Figure, Point, Series};
 use super::records::{RoundRecord, RunRecord, SeedRecord};
-use super::{Section, timeline};
+use super::{Section, by_setting, timeline};
 use crate::error::Result;
 use crate::lifecycle::HEADS;
 use crate::run::{Command, SCENE, Summary};
@@ -35,20 +35,35 @@ fn progress(groups: &[(String, Vec<&RunRecord>)], anomalous: &[f64]) -> Result<V
         };
         charts::by_round(title, unit, &groups.iter().enumerate().map(line).collect::<Vec<_>>(), anomalous)
     };
-    Ok(vec![
+    let mut figures = vec![
         chart("Score", "validation score (points)", |round| round.val_score)?,
         chart("Accuracy", "validation accuracy (%)", |round| round.val_accuracy)?,
-    ])
+    ];
+    if groups
+        .iter()
+        .flat_map(|(_, runs)| runs)
+        .flat_map(|run| &run.rounds)
+        .any(|round| !round.tasks.is_empty())
+    {
+        figures.insert(
+            0,
+            chart("Score over static", "mean of the tasks (points)", |round| round.val_score_over_static)?,
+        );
+    }
+    Ok(figures)
 }
 
 pub(super) fn comparison(folder: &Path, comparison: &Comparison) -> Result<Section> {
     let entries = || comparison.controllers.iter();
     let scores: Vec<_> = entries().map(|entry| (entry.label(), entry.score)).collect();
+    let host_parameters = |index: usize| {
+        comparison.tasks.get(index).map_or(comparison.host_parameters, |task| task.host_parameters)
+    };
     let clouds = entries().enumerate().map(|(index, entry)| {
-        let points = entry
-            .episodes
-            .iter()
-            .map(|row| ((comparison.host_parameters + row.added_parameters) as f64, row.test_accuracy));
+        let points =
+            entry.episodes.iter().enumerate().map(|(index, row)| {
+                ((host_parameters(index) + row.added_parameters) as f64, row.test_accuracy)
+            });
         Series::new(entry.label(), index, points.collect())
     });
     let figures = vec![
@@ -60,7 +75,7 @@ pub(super) fn comparison(folder: &Path, comparison: &Comparison) -> Result<Secti
         )?,
     ];
     Ok(Section {
-        tables: comparison.tables(),
+        tables: comparison.tables().into_iter().chain(comparison.by_task()).collect(),
         ..Section::of_figures(format!("Comparison: {}", folder.display()), figures)
     })
 }
@@ -120,15 +135,16 @@ pub(super) fn of_run(run: &RunRecord) -> Result<Vec<Section>> {
     figures.extend(health(&run.rounds, &anomalous)?);
 
     let last = run.rounds.last().map_or(0, |round| round.round);
-    let episode =
-        timeline::figure(&format!("Round {last}, environment 0"), &run.episode(last)?, &summary.slots)?;
+    let slots =
+        run.rounds.last().and_then(|round| round.tasks.first()).map_or(&summary.slots, |task| &task.slots);
+    let episode = timeline::figure(&format!("Round {last}, environment 0"), &run.episode(last)?, slots)?;
     let quiet = (last > 0 && episode.is_none())
         .then(|| "An episode's timeline needs telemetry.events to be Epochs or higher.".to_owned());
     Ok(vec![
         Section {
             title: format!("Run: {name}"),
             text: quiet,
-            tables: vec![facts(run)],
+            tables: [facts(run)].into_iter().chain(by_setting::table(&run.rounds)).collect(),
             figures,
             scene: std::fs::read_to_string(run.folder.join(SCENE)).ok(),
         },
@@ -158,8 +174,9 @@ fn facts(run: &RunRecord) -> Table {
         few if few.len() <= 100 => few.join(", "),
         many => format!("{}, ..., {}", many[0], many[many.len() - 1]),
     };
-    let notes =
-        summary.error.iter().cloned().chain([format!("{} classes: {classes}.", summary.classes.len())]);
+    let classes =
+        (!summary.classes.is_empty()).then(|| format!("{} classes: {classes}.", summary.classes.len()));
+    let notes = summary.error.iter().cloned().chain(classes);
     Table { header, rows: vec![row], notes: notes.collect() }
 }
 

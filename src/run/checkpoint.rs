@@ -10,7 +10,6 @@ use super::Summary;
 use super::logs::Lengths;
 use crate::control::policy_spec;
 use crate::error::{Error, Result};
-use crate::lifecycle::ActionSpace;
 use crate::ppo::Learner;
 use crate::scene::{ControllerKind, Scene};
 use crate::tensor::{Archive, Format};
@@ -53,13 +52,12 @@ impl Checkpoints {
         Ok(found)
     }
 
-    /// The newest checkpoint that is whole, if any was ever written.
+    /// The newest checkpoint that is whole, if any was ever written. `scene` gives the policy its shape.
     pub fn latest(&self, scene: &Scene) -> Result<Option<(Position, Option<Learner>)>> {
         let load = |path: &Path| {
             let archive = Archive::read(path, FORMAT)?;
             let learns = scene.controller == ControllerKind::Ppo;
-            let learner =
-                learns.then(|| Learner::load(policy_spec(ActionSpace::of(scene)), &archive)).transpose()?;
+            let learner = learns.then(|| Learner::load(policy_spec(scene), &archive)).transpose()?;
             Ok::<_, String>((archive.field("position")?, learner))
         };
         let files = self.list()?;

@@ -8,6 +8,7 @@ mod logs;
 mod metrics;
 mod summary;
 mod tensorboard;
+mod variety;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,25 +22,28 @@ pub(crate) use self::folder::{
 };
 pub(crate) use self::json::{read_json, write_json};
 pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
-pub(crate) use self::metrics::Metrics;
+pub(crate) use self::metrics::{Figures, Metrics};
 pub(crate) use self::summary::{Command, SUMMARY, Status, Summary};
 use crate::control::{
-    Learned, POLICY, SharedLearner, Trainee, controller_for, save_policy, save_recording, starting_policy,
+    Learned, POLICY, SharedLearner, Trainee, TrainingCost, controller_for, save_policy, save_recording,
+    starting_policy,
 };
 use crate::error::{Error, Result, refuse};
-use crate::ppo::{Learner, Policy};
+use crate::ppo::{Episode, Learner, Policy};
 use crate::scene::{ControllerKind, Scene};
 use crate::sim::Simulation;
-use crate::task::{Options, Task};
+use crate::task::{Options, Task, Tasks};
 
 /// The version of `summary.json`, `metrics.jsonl` and `events.jsonl`.
 pub(crate) const FORMAT: u32 = 1;
 const PROBED_EPISODES: usize = 4;
 
 /// Hears how a run is going.
-pub(crate) trait Watcher {
-    fn started(&mut self, _simulation: &Simulation, _summary: &Summary) {}
-    fn epoch_ended(&mut self, _simulation: &Simulation) {}
+pub(crate) trait Watcher: Send {
+    /// With a variety, `task` is one of its tasks.
+    fn started(&mut self, _task: &Task, _summary: &Summary) {}
+    /// By some env-steps or, with a variety, whole episodes.
+    fn advanced(&mut self, _count: usize) {}
     fn round_ended(&mut self, _metrics: &Metrics) {}
 }
 
@@ -84,17 +88,25 @@ pub(crate) fn train(
     options.check(scene)?;
     Folder::check(out, scene, Command::Train)?;
     if let Some(summary) = finished_without_checkpoints(scene, out)? {
-        refuse_other_data(out, &summary.data_hash, &options.data(scene)?.hash())?;
+        refuse_other_data(out, &summary.data_hash, &options.data_hash(scene)?)?;
         return Ok(Ending::LeftAlone(summary));
     }
     // Before the data, which may be slow, but without creating anything for a run that cannot start.
     let early = out.exists().then(|| Folder::claim(out, scene, Command::Train)).transpose()?;
-    let mut task = options.task(scene)?;
+    let is_for_flat = scene.controller == ControllerKind::Ppo && scene.ppo.policy.is_flat();
+    let tasks = scene.has_variety().then(|| Tasks::open(scene, options, is_for_flat)).transpose()?;
+    let (example, mut task) = match &tasks {
+        Some(tasks) => (tasks.example.variant.scene.clone(), tasks.example.compile(options)?),
+        None => (scene.clone(), options.task(scene)?),
+    };
     let folder = early.map_or_else(|| Folder::claim(out, scene, Command::Train), Ok)?;
     let checkpoints = Checkpoints::in_folder(out);
-    let fresh = Summary::new(Command::Train, scene, &task);
+    let mut fresh = Summary::new(Command::Train, &example, &task);
+    if let Some(tasks) = &tasks {
+        fresh = fresh.of_variety(&tasks.data_hash);
+    }
     let (position, learner) = checkpoints
-        .latest(scene)?
+        .latest(&example)?
         .unwrap_or((Position { summary: fresh.clone(), logs: Default::default() }, None));
     refuse_other_data(out, &position.summary.data_hash, &fresh.data_hash)?;
     if position.summary.rounds_done > scene.rounds {
@@ -116,20 +128,26 @@ pub(crate) fn train(
     }
     let summary = Summary { cohort: task.trainer.cohorts.size, ..fresh.carrying_on(position.summary) };
     let learner = match learner {
-        None if scene.controller == ControllerKind::Ppo => Some(Learner::new(starting_policy(scene)?)),
+        None if scene.controller == ControllerKind::Ppo => Some(Learner::new(starting_policy(&example)?)),
         restored => restored,
     };
     let learner = learner.map(SharedLearner::new);
-    let controller = learner
-        .clone()
-        .map_or_else(|| controller_for(scene), |learner| Ok(Box::new(Trainee::new(learner)) as _))?;
-    let mut simulation = Simulation::assemble(scene.clone(), task, controller);
-    simulation.skip_to(summary.rounds_done + 1, false);
+    let worlds = match tasks {
+        Some(tasks) => Worlds::Drawn(Box::new(tasks)),
+        None => {
+            let controller = learner
+                .clone()
+                .map_or_else(|| controller_for(scene), |learner| Ok(Box::new(Trainee::new(learner)) as _))?;
+            let mut simulation = Simulation::assemble(scene.clone(), task.clone(), controller);
+            simulation.skip_to(summary.rounds_done + 1, false);
+            Worlds::One(Box::new(simulation))
+        }
+    };
 
     folder.begin(scene, &summary)?;
     let logs = Logs::open(out, position.logs)?;
-    let mut run = Run { folder, checkpoints, logs, simulation, learner, summary };
-    watcher.started(&run.simulation, &run.summary);
+    let mut run = Run { folder, checkpoints, logs, worlds, example, learner, summary };
+    watcher.started(&task, &run.summary);
     let result = run.play(scene, watcher);
     run.summary.conclude(&result);
     let written = run.folder.write_summary(&run.summary);
@@ -146,11 +164,20 @@ fn grows_nothing(scene: &Scene, task: &Task, policy: Policy) -> Result<bool> {
     Ok(simulation.networks()?.iter().all(|network| network.seeds.is_empty()))
 }
 
+/// Where a run's rounds are played.
+enum Worlds {
+    One(Box<Simulation>),
+    /// Each round has new ones, for the tasks that it draws.
+    Drawn(Box<Tasks>),
+}
+
 struct Run {
     folder: Folder,
     checkpoints: Checkpoints,
     logs: Logs,
-    simulation: Simulation,
+    worlds: Worlds,
+    /// The scene, or one task of its variety.
+    example: Scene,
     learner: Option<SharedLearner>,
     /// As of the last finished round.
     summary: Summary,
@@ -158,47 +185,73 @@ struct Run {
 
 impl Run {
     fn play(&mut self, scene: &Scene, watcher: &mut dyn Watcher) -> Result<()> {
-        let mut round_began = Instant::now();
-        let mut cadence = Cadence::default();
-        let mut timed = self.simulation.seconds();
+        let (mut cadence, mut round_began) = (Cadence::default(), Instant::now());
         while self.summary.rounds_done < scene.rounds {
-            if let Err(error) = self.simulation.run_epoch() {
-                // An update is all or nothing, so the learner is still as the last round left it.
-                self.logs.drop_unfinished_round()?;
-                return self.save(scene).and(Err(error));
-            }
-            self.logs.write_events(self.simulation.events())?;
-            watcher.epoch_ended(&self.simulation);
-            if !self.simulation.clock().is_last_epoch() {
-                continue;
-            }
-            let metrics = Metrics::of(&mut self.simulation, scene, round_began.elapsed(), &mut timed)?;
+            let (metrics, episodes) = match self.play_round(scene, round_began, watcher)? {
+                Ok(played) => played,
+                Err(error) => {
+                    // An update is all or nothing, so the learner is still as the last round left it.
+                    self.logs.drop_unfinished_round()?;
+                    return self.save(scene).and(Err(error));
+                }
+            };
             round_began = Instant::now();
             if scene.telemetry.record {
-                self.record(scene)?;
+                self.record(scene, metrics.round, &episodes)?;
             }
             self.logs.finish_round(&metrics)?;
             self.summary.add_round(&metrics);
             // What a policy does once it is frozen is only found out at the end.
             let is_rule = ![ControllerKind::Static, ControllerKind::Ppo].contains(&scene.controller);
-            self.summary.grows_nothing = is_rule.then_some(metrics.added_parameters == 0.0);
+            self.summary.grows_nothing = is_rule.then_some(metrics.figures.added_parameters == 0.0);
             watcher.round_ended(&metrics);
             cadence.save_if_due(|| self.save(scene))?;
         }
         self.save(scene)?;
-        if let Some(learner) = &self.learner {
+        if let (Some(learner), Worlds::One(simulation)) = (&self.learner, &self.worlds) {
             let policy = learner.read().policy.clone();
-            self.summary.grows_nothing = Some(grows_nothing(scene, self.simulation.task(), policy)?);
+            self.summary.grows_nothing = Some(grows_nothing(scene, simulation.task(), policy)?);
         }
         Ok(())
     }
 
+    /// Gives the next round's metrics, and its episodes if they are to be recorded. The inner error is the
+    /// round's own, and the outer one is of writing its events.
+    fn play_round(
+        &mut self,
+        scene: &Scene,
+        began: Instant,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Result<(Metrics, Vec<Episode>)>> {
+        match &mut self.worlds {
+            Worlds::One(simulation) => {
+                let mut timed = simulation.seconds();
+                for _ in 0..scene.epochs {
+                    if let Err(error) = simulation.run_epoch() {
+                        return Ok(Err(error));
+                    }
+                    self.logs.write_events(simulation.events())?;
+                    watcher.advanced(scene.envs);
+                }
+                let episodes =
+                    if scene.telemetry.record { simulation.episodes().to_vec() } else { Vec::new() };
+                Ok(Metrics::of(simulation, scene, began.elapsed(), &mut timed)
+                    .map(|metrics| (metrics, episodes)))
+            }
+            Worlds::Drawn(tasks) => {
+                let position = (self.summary.rounds_done + 1, self.summary.env_steps);
+                let played = variety::play_round(scene, tasks, self.learner.as_ref(), position, watcher);
+                played.iter().try_for_each(|played| self.logs.write_events(&played.events))?;
+                Ok(played.map(|played| (played.metrics, played.episodes)))
+            }
+        }
+    }
+
     /// A round that is played again after a stop replaces its file with the same episodes.
-    fn record(&self, scene: &Scene) -> Result<()> {
+    fn record(&self, scene: &Scene, round: usize, episodes: &[Episode]) -> Result<()> {
         let folder = self.folder.path.join(RECORDINGS);
         std::fs::create_dir_all(&folder).map_err(|cause| Error::writing(&folder, cause))?;
-        let name = format!("round-{:06}.safetensors", self.simulation.clock().round);
-        save_recording(scene, self.simulation.episodes(), &folder.join(name))
+        save_recording(scene, episodes, &folder.join(format!("round-{round:06}.safetensors")))
     }
 
     /// Makes the finished rounds safe. The logs reach the disk before the checkpoint that counts on them.
@@ -212,7 +265,9 @@ impl Run {
             learner.as_deref(),
         )?;
         if let Some(learner) = learner {
-            save_policy(&learner.policy, scene, &self.folder.path.join(POLICY))?;
+            let episodes = self.summary.rounds_done * scene.envs;
+            let cost = TrainingCost { episodes, multiply_adds: self.summary.training_multiply_adds };
+            save_policy(&learner.policy, &self.example, Some(cost), &self.folder.path.join(POLICY))?;
         }
         self.folder.write_summary(&self.summary)
     }

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::{FORMAT, Metrics, read_json};
 use crate::control::{observation_size, policy_spec};
 use crate::error::{Error, Result};
-use crate::lifecycle::ActionSpace;
 use crate::scene::{ControllerKind, Scene};
 use crate::task::Task;
 use crate::tensor::Libtorch;
@@ -102,7 +101,7 @@ impl Summary {
             grows_nothing: None,
             observation_size: observation_size(slots),
             policy_parameters: if scene.controller == ControllerKind::Ppo {
-                policy_spec(ActionSpace::of(scene)).parameters()
+                policy_spec(scene).parameters()
             } else {
                 0
             },
@@ -116,6 +115,19 @@ impl Summary {
             data_hash: task.data.hash(),
             classes: task.data.classes.clone(),
             slots: scene.slot_names(),
+        }
+    }
+
+    /// Of a run on many tasks, which has no one host, data set or list of slots.
+    pub(super) fn of_variety(self, data_hash: &str) -> Self {
+        let (classes, slots) = Default::default();
+        Self {
+            observation_size: 0,
+            host_parameters: 0,
+            data_hash: data_hash.to_owned(),
+            classes,
+            slots,
+            ..self
         }
     }
 
@@ -146,9 +158,10 @@ impl Summary {
 
     pub fn add_round(&mut self, metrics: &Metrics) {
         (self.rounds_done, self.env_steps) = (metrics.round, metrics.env_steps);
-        (self.val_accuracy, self.val_score) = (Some(metrics.val_accuracy), Some(metrics.val_score));
+        (self.val_accuracy, self.val_score) =
+            (Some(metrics.figures.val_accuracy), Some(metrics.figures.val_score));
         self.training_multiply_adds =
-            self.training_multiply_adds.map(|sum| sum + metrics.training_multiply_adds);
+            self.training_multiply_adds.map(|sum| sum + metrics.figures.training_multiply_adds);
         self.seconds += metrics.time.seconds;
         self.env_steps_per_s = self.env_steps as f64 / self.seconds;
         for (name, seconds) in &metrics.time.systems {

@@ -50,12 +50,13 @@ pub(super) fn scalars(metrics: &Metrics) -> Vec<u8> {
     let mut values = Vec::new();
     let mut add = |tag: &str, value: f32| values.push(Scalar { tag: tag.to_owned(), value: Some(value) });
     add("charts/SPS", metrics.time.env_steps_per_s as f32);
-    add("charts/episodic_return", metrics.episode_reward);
-    add("charts/val_score", metrics.val_score);
-    add("charts/val_accuracy", metrics.val_accuracy);
-    add("charts/val_loss", metrics.val_loss);
-    add("charts/added_parameters", metrics.added_parameters);
-    add("charts/rollbacks", metrics.rollbacks as f32);
+    add("charts/episodic_return", metrics.figures.episode_reward);
+    add("charts/val_score", metrics.figures.val_score);
+    add("charts/val_accuracy", metrics.figures.val_accuracy);
+    add("charts/val_loss", metrics.figures.val_loss);
+    add("charts/added_parameters", metrics.figures.added_parameters);
+    add("charts/rollbacks", metrics.figures.rollbacks as f32);
+    metrics.val_score_over_static.into_iter().for_each(|lead| add("charts/val_score_over_static", lead));
     if let Some(update) = &metrics.update {
         add("losses/policy_loss", update.policy_loss);
         add("losses/value_loss", update.value_loss);

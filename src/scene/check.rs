@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 
 use super::data::READER;
 use super::spelling::unknown;
-use super::{Blueprint, ControllerKind, Entry, FORMAT, Host, LrSchedule, SEED_HEADS, Scene, Source};
+use super::{
+    Blueprint, ControllerKind, Entry, EpisodeEnd, FORMAT, Host, LrSchedule, SEED_HEADS, Scene, Source,
+};
 use crate::error::{Result, refuse};
 
 /// Slot masks are 64-bit words.
@@ -45,6 +47,8 @@ impl Scene {
             ("the number of slots", Some(self.slots.len()), 0..=MAX_SLOTS),
             ("max_parameters", self.max_parameters, 1..=usize::MAX),
             ("counterfactual_every", Some(self.counterfactual_every), 1..=MAX_EPOCHS),
+            ("interim_validation", self.interim_validation, 1..=MAX_COUNT),
+            ("ppo.lr_anneal_updates", ppo.lr_anneal_updates, 1..=MAX_COUNT),
             ("data.validation", self.data.validation, 1..=MAX_COUNT),
             ("data.size", self.data.size, 1..=1_024),
             ("the length of data.classes", self.data.classes.as_ref().map(Vec::len), 2..=MAX_COUNT),
@@ -63,6 +67,16 @@ impl Scene {
         self.check_reals(|value, range| range.contains(&value))?;
         if training.lr_drops.is_some() && training.lr_schedule != LrSchedule::Step {
             refuse!("training.lr_drops needs training.lr_schedule=Step; set that, or training.lr_drops=None");
+        }
+        if ppo.relative_returns && (self.group_size() < 2 || ppo.episode_end != EpisodeEnd::Terminal) {
+            refuse!(
+                "ppo.relative_returns needs ppo.episode_end=Terminal, and 2 environments or more for each task"
+            );
+        }
+        self.check_variety()?;
+        if self.has_variety() {
+            // Each task is checked when it is drawn.
+            return Ok(());
         }
         self.check_data()?;
         self.check_host()?;
@@ -290,7 +304,7 @@ impl Scene {
     pub(super) fn misspelt_slot(&self) -> Option<(&str, String)> {
         let ControllerKind::Schedule(plantings) = &self.controller else { return None };
         let names = || self.slots.iter().take(MAX_SLOTS + 1).map(|slot| slot.name.as_str());
-        let mut checked = plantings.iter().filter(|_| !self.lacks_slots());
+        let mut checked = plantings.iter().filter(|_| !self.lacks_slots() && !self.has_variety());
         let missing = checked.find(|planting| names().all(|name| name != planting.slot))?;
         Some((&missing.slot, format!("controller: {}", unknown("slot", &missing.slot, names()))))
     }

@@ -112,7 +112,8 @@ pub enum Layout {
     Classes,
 }
 
-/// Where the examples come from. Paths in a scene file are relative to that file.
+/// Where the examples come from. Paths in a scene file are relative to that file, or to the data folder
+/// if they start with `$DATA`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -203,7 +204,7 @@ impl Source {
         path_of!(self).map(PathBuf::as_path)
     }
 
-    pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {
+    pub(crate) fn path_mut(&mut self) -> Option<&mut PathBuf> {
         path_of!(self)
     }
 }

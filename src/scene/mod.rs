@@ -3,17 +3,22 @@
 mod blueprint;
 mod check;
 mod data;
+mod drawing;
 mod host;
 mod json;
 mod layers;
 mod older;
 mod overrides;
 mod parse;
+mod paths;
 mod presets;
 mod slots;
 mod spelling;
 #[cfg(test)]
 pub(crate) mod tests;
+mod variety;
+#[cfg(test)]
+mod variety_tests;
 
 use std::path::PathBuf;
 
@@ -22,10 +27,12 @@ use serde::{Deserialize, Serialize};
 pub(crate) use blueprint::Menu;
 pub use blueprint::{Blueprint, Planting};
 pub use data::{Data, Layout, Resize, Source};
+pub(crate) use drawing::Variant;
 pub use host::Host;
 pub(crate) use host::{HostKind, SEED_HEADS};
 pub use layers::Layers;
 pub(crate) use layers::{Entry, Width};
+pub(crate) use paths::{DATA_FOLDER, GENERAL, POLICY, names_general};
 pub use slots::Slot;
 pub(crate) use spelling::unknown;
 
@@ -63,6 +70,9 @@ settings! {
         rounds: usize = 60,
         /// Hosts that train side by side.
         envs: usize = 16,
+        /// With a `variety`, how many of them play each task of a round; `None` is 4.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        envs_per_task: Option<usize> = None,
         /// Epochs in an episode.
         epochs: usize = 25,
         /// What the hosts learn from.
@@ -83,6 +93,9 @@ settings! {
         auto_advance: bool = false,
         /// Epochs between measurements of each seed's contribution.
         counterfactual_every: usize = 1,
+        /// The most validation examples that an epoch before the last is measured on; `None` is all.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        interim_validation: Option<usize> = None,
         /// How hosts and seeds are trained.
         training: Training = Training::default(),
         /// Who decides.
@@ -99,6 +112,9 @@ settings! {
         /// What a controller may grow; `None` is the host's default list.
         #[serde(skip_serializing_if = "Option::is_none")]
         blueprints: Option<Vec<blueprint::Offer>>,
+        /// What each round's tasks are drawn from.
+        #[serde(skip_serializing_if = "variety::Variety::is_empty")]
+        variety: variety::Variety,
         #[serde(skip)]
         slots_written: slots::SlotsWritten,
     }
@@ -148,8 +164,14 @@ settings! {
 settings! {
     /// Proximal policy optimisation.
     Ppo {
+        /// The policy's architecture.
+        #[serde(skip_serializing_if = "PolicyKind::is_flat")]
+        policy: PolicyKind = PolicyKind::Flat,
         /// Adam's learning rate.
         lr: f64 = 1e-3,
+        /// Updates over which the rate falls linearly to a tenth; `None` keeps it constant.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        lr_anneal_updates: Option<usize> = None,
         /// The discount per decision.
         gamma: f64 = 0.995,
         /// The decay of the lambda-return.
@@ -185,9 +207,12 @@ settings! {
         /// Subtracts from each advantage what the round's other episodes had at the same step. They
         /// saw the same batches, so this removes the luck of those.
         peer_baseline: bool = true,
+        /// Learns from each episode's total reward less its task's mean, as if that were paid at the end.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        relative_returns: bool = false,
         /// Standardises observations with their running mean and deviation.
         normalize_observations: bool = true,
-        /// A run's folder or a policy file to start from, instead of random weights.
+        /// A run's folder, a policy file or `general` to start from, instead of random weights.
         init_policy: Option<PathBuf> = None,
     }
 }
@@ -265,6 +290,22 @@ choice! {
         Contribution,
         /// 100 x (1 - validation loss / ln classes).
         Loss,
+    }
+}
+
+choice! {
+    /// A policy's architecture.
+    PolicyKind {
+        /// For one number of slots and one list of blueprints.
+        Flat,
+        /// For any: it reads each slot and each blueprint with shared weights.
+        PerSlot,
+    }
+}
+
+impl PolicyKind {
+    pub(crate) fn is_flat(&self) -> bool {
+        *self == Self::Flat
     }
 }
 

@@ -37,6 +37,10 @@ impl Scene {
         if self.data.source.has_readers() && self.data.changed_folder_setting().is_none() {
             self.data.reader = self.data.reader.min(earlier.data.reader);
         }
+        // The policy that decided this may be gone.
+        if self.ppo.init_policy.is_some() && self.ppo.policy.is_flat() {
+            self.ppo.policy = earlier.ppo.policy;
+        }
         if earlier.ppo.prior == NO_PRIOR {
             self.ppo.prior = self.ppo.prior.or(NO_PRIOR);
         }

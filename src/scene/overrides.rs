@@ -8,10 +8,12 @@ use std::path::Path;
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::data::READER;
 use super::parse::{Parsed, from_ron, options};
 use super::spelling::unknown;
+use super::variety::is_within;
 use super::{Data, Scene};
 use crate::error::{Error, Result, refuse};
 use crate::notes;
@@ -33,13 +35,43 @@ impl fmt::Display for Difference {
 impl Scene {
     /// Sets the field at a dotted `key` to a RON `value`, as `--set KEY=VALUE` does.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        self.assign(key, value).map(drop)
+        self.assign_everywhere(key, value).map(drop)
+    }
+
+    /// Sets a value that a variety lists, whose paths are relative to `folder`. In a JSON scene it may be JSON.
+    pub(super) fn set_varied(&mut self, key: &str, value: &str, folder: &Path) -> Result<()> {
+        let Err(error) = self.assign(key, value, folder) else { return Ok(()) };
+        let from_json = || {
+            let mut tree = self.to_full_tree().ok()?;
+            let field = key.split('.').try_fold(&mut tree, |node, name| {
+                let variant = variant_of(node).map(|(variant, _)| variant.clone());
+                if let Some(variant) = variant { node[variant].get_mut(name) } else { node.get_mut(name) }
+            });
+            *field? = serde_json::from_str(value).ok()?;
+            serde_json::from_value(tree).ok()
+        };
+        let blame = || Error::Input(error.to_string().replacen("--set ", "", 1));
+        self.replace_with(from_json().ok_or_else(blame)?, key, folder).map(drop)
+    }
+
+    /// [`Scene::assign`], in this scene and in every task of its variety.
+    fn assign_everywhere(&mut self, key: &str, value: &str) -> Result<Vec<Difference>> {
+        let resets = self.assign(key, value, Path::new(""))?;
+        self.variety.pin(key, value);
+        // A variety's own paths are relative to its file.
+        let host = self.host.path_mut().map(|path| &**path);
+        for (field, path) in [("data.source.path", self.data.source.path()), ("host.path", host)] {
+            if let Some(path) = path.filter(|_| is_within(field, key)) {
+                self.variety.pin(field, &format!("{path:?}"));
+            }
+        }
+        Ok(resets)
     }
 
     /// Sets each key in turn, and warns of the fields that one resets and no later one sets.
     pub(crate) fn set_all(&mut self, settings: &[(&str, &str)]) -> Result<()> {
         for (index, (key, value)) in settings.iter().enumerate() {
-            let mut resets = self.assign(key, value)?;
+            let mut resets = self.assign_everywhere(key, value)?;
             resets.retain(|reset| settings[index..].iter().all(|(later, _)| *later != reset.key));
             for Difference { key: field, ours, theirs } in resets {
                 let [from, to] = [ours, theirs]
@@ -53,7 +85,7 @@ impl Scene {
     }
 
     /// [`Scene::set`], which returns the fields that changed although `value` does not name them.
-    fn assign(&mut self, key: &str, value: &str) -> Result<Vec<Difference>> {
+    fn assign(&mut self, key: &str, value: &str, folder: &Path) -> Result<Vec<Difference>> {
         let blame = |cause: String| Error::Input(format!("--set {key}: {cause}"));
         self.check_finite()?;
         let mut tree = self.to_full_tree()?;
@@ -99,17 +131,23 @@ impl Scene {
             (Some(field), Some(value)) => *field = value.take(),
             _ => refuse!("--set {key}: `{value}` is not a value of this field"),
         }
-        let mut scene: Self = serde_json::from_value(tree).map_err(|cause| blame(cause.to_string()))?;
-        scene.anchor_paths(Path::new(""))?;
+        let scene = serde_json::from_value(tree).map_err(|cause| blame(cause.to_string()))?;
+        let mut resets = self.replace_with(scene, key, folder)?;
+        resets.retain(|change| written.pointer(&format!("/{}", change.key.replace('.', "/"))).is_none());
+        Ok(resets)
+    }
+
+    /// Becomes `scene`, in which `key` was set, and returns the fields that changed.
+    fn replace_with(&mut self, mut scene: Self, key: &str, folder: &Path) -> Result<Vec<Difference>> {
+        scene.anchor_paths(folder)?;
         scene.slots_written.0 = self.slots_written.0 || key == "slots";
         // An older reader is kept for the data that it read, and not for other data.
         if key == "data.source" && self.data.source.has_readers() && scene.data.source != self.data.source {
             scene.data.reader = READER;
         }
-        let mut resets = self.differences(&scene)?;
-        resets.retain(|change| written.pointer(&format!("/{}", change.key.replace('.', "/"))).is_none());
+        let changes = self.differences(&scene)?;
         *self = scene;
-        Ok(resets)
+        Ok(changes)
     }
 
     /// Splits the `A,B` of `--vary KEY=A,B` at each comma that ends a whole value.
@@ -128,8 +166,15 @@ impl Scene {
     }
 
     pub(crate) fn differences(&self, other: &Self) -> Result<Vec<Difference>> {
+        // A variety is compared whole, since its keys hold dots and their order counts.
+        let tree = |scene: &Self| {
+            let mut tree = scene.to_full_tree()?;
+            let checksum = Sha256::digest(json!(scene.variety.without_paths()).to_string());
+            tree["variety"] = json!(scene.has_variety().then(|| hex::encode(&checksum[..4])));
+            Ok::<_, Error>(tree)
+        };
         let mut found = Vec::new();
-        collect_differences("", &self.to_full_tree()?, &other.to_full_tree()?, &mut found);
+        collect_differences("", &tree(self)?, &tree(other)?, &mut found);
         Ok(found)
     }
 
@@ -139,6 +184,12 @@ impl Scene {
             (self.to_tree()?, &self.data);
         tree["slots"] = json!(self.slots);
         tree["max_parameters"] = json!(self.max_parameters);
+        tree["envs_per_task"] = json!(self.envs_per_task);
+        tree["interim_validation"] = json!(self.interim_validation);
+        tree["variety"] = json!(self.variety);
+        tree["ppo"]["policy"] = json!(self.ppo.policy);
+        tree["ppo"]["lr_anneal_updates"] = json!(self.ppo.lr_anneal_updates);
+        tree["ppo"]["relative_returns"] = json!(self.ppo.relative_returns);
         tree["ppo"]["prior"] = json!(self.ppo.prior);
         tree["blueprints"] = json!(self.blueprints);
         tree["training"]["lr_drops"] = json!(self.training.lr_drops);

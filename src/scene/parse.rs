@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
@@ -12,8 +12,9 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::json::Json;
+use super::paths::MAX_NAMED_SCENES;
 use super::spelling::{misspelling, suggest};
-use super::{FORMAT, Host, Scene};
+use super::{FORMAT, Scene};
 use crate::error::{Error, Result, refuse};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -32,6 +33,8 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("smallnet", include_str!("../../scenes/smallnet.ron")),
     ("resnet8", include_str!("../../scenes/resnet8.ron")),
     ("resnet20", include_str!("../../scenes/resnet20.ron")),
+    ("general", include_str!("../../scenes/general.ron")),
+    ("unseen", include_str!("../../scenes/unseen.ron")),
 ];
 
 impl Scene {
@@ -39,7 +42,11 @@ impl Scene {
     ///
     /// The values are not checked until the scene is run.
     pub fn load(file_or_name: impl AsRef<Path>) -> Result<Self> {
-        let path = file_or_name.as_ref();
+        Self::load_within(file_or_name.as_ref(), &mut { MAX_NAMED_SCENES })
+    }
+
+    /// [`Scene::load`], which may read `files_left` more scenes.
+    pub(super) fn load_within(path: &Path, files_left: &mut usize) -> Result<Self> {
         let name = path.to_string_lossy();
         if !path.exists() || path.is_dir() {
             return Self::built_in(&name);
@@ -55,7 +62,7 @@ impl Scene {
             refuse!("{name}: a scene must be UTF-8 or UTF-16 text");
         };
         let mut scene = Self::parse(&text, &name)?;
-        scene.anchor_paths(path.parent().unwrap_or(Path::new("")))?;
+        scene.anchor_within(path.parent().unwrap_or(Path::new("")), files_left)?;
         Ok(scene)
     }
 
@@ -100,45 +107,6 @@ impl Scene {
         let mut scene = Self::deserialize(&written).map_err(serde::de::Error::custom)?;
         scene.slots_written.0 = written.get("slots").is_some();
         Ok(scene.with_reader_of(&written))
-    }
-
-    /// With its paths blank. It is their contents that decide what a run computes.
-    pub(crate) fn without_paths(&self) -> Self {
-        let mut scene = self.clone();
-        scene.paths().into_iter().filter_map(|(_, path)| path).for_each(PathBuf::clear);
-        scene
-    }
-
-    /// The files and folders that its data and its host come from.
-    pub(crate) fn input_files(&self) -> Vec<&Path> {
-        let host = if let Host::Onnx { path, .. } = &self.host { Some(path.as_path()) } else { None };
-        self.data.source.path().into_iter().chain(host).collect()
-    }
-
-    /// Each field that may hold a path.
-    fn paths(&mut self) -> [(&'static str, Option<&mut PathBuf>); 3] {
-        [
-            ("data.source", self.data.source.path_mut()),
-            ("host", self.host.path_mut()),
-            ("ppo.init_policy", self.ppo.init_policy.as_mut()),
-        ]
-    }
-
-    /// Makes paths absolute, so that the resolved scene runs from anywhere.
-    pub(crate) fn anchor_paths(&mut self, folder: &Path) -> Result<()> {
-        for (field, path) in self.paths() {
-            let Some(path) = path else { continue };
-            let joined = match (path.strip_prefix("~"), std::env::home_dir()) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => folder.join(&path),
-            };
-            *path =
-                std::path::absolute(&joined).map_err(|cause| Error::Input(format!("{field}: {cause}")))?;
-            if path.to_str().is_none() {
-                refuse!("{field}: the path {} is not UTF-8", path.display());
-            }
-        }
-        Ok(())
     }
 
     /// The scene with every field spelt out, as [`Scene::load`] reads it. Slots that its host has yet to

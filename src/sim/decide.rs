@@ -35,12 +35,12 @@ pub(super) fn decide(
     for ((env, mut chosen, mut transitions), decision) in
         hosts.iter_mut().sort::<&Environment>().zip(decisions)
     {
-        let ((features, blueprints), masks) =
-            (observations.row(env.index), observations.situation(env.index).masks);
+        let ((features, tokens), masks) =
+            (observations.observed(env.index), observations.situation(env.index).masks);
         let choices = decision.action.choices(masks.space());
         transitions.pending = Some(Step {
             observation: features.to_vec(),
-            tokens: blueprints.into(),
+            tokens: tokens.into(),
             choices: choices.into(),
             masks: HEADS.map(|head| masks.of_head(head, &choices)).into(),
             estimate: match &decision.reason {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Place;
 use crate::lifecycle::{Action, Blend, SeedStage};
-use crate::ppo::Anomaly;
+use crate::ppo::{Anomaly, Report};
 use crate::scene::{Blueprint, EventLevel};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -75,6 +75,13 @@ pub(crate) enum Kind {
         to: SeedStage,
     },
     Anomaly(Anomaly),
+}
+
+impl Event {
+    pub fn of_anomalies(update: &Report, round: usize, epoch: usize) -> impl Iterator<Item = Self> {
+        let kinds = update.anomalies.iter().cloned().map(Kind::Anomaly);
+        kinds.map(move |kind| Self { round, epoch, env: None, kind, custom_blueprint: None })
+    }
 }
 
 impl Kind {

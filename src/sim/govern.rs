@@ -6,7 +6,7 @@ use bevy_ecs::prelude::*;
 
 use super::components::{Environment, Place, Seed, Snapshot, TrainLoss};
 use super::networks::Networks;
-use super::resources::{ActiveTask, Clock};
+use super::resources::{ActiveTask, Clock, Settings};
 use super::seed_commands::SeedCommands;
 use super::transcript::Transcript;
 use super::validate::EarlierSignals;
@@ -149,7 +149,7 @@ pub(super) fn roll_back(
 
 /// Validates the restored hosts, so that nothing later sees the bad values.
 pub(super) fn revalidate(
-    task: Res<ActiveTask>,
+    (scene, clock, task): (Res<Settings>, Res<Clock>, Res<ActiveTask>),
     networks: Networks,
     mut transcript: ResMut<Transcript>,
     hosts: Query<(&Environment, &DivergenceMonitor)>,
@@ -162,7 +162,8 @@ pub(super) fn revalidate(
     let restored =
         networks.blended().into_iter().filter(|network| diverged.binary_search(&network.env).is_ok());
     let jobs = restored.map(|network| (network, vec![0])).collect();
-    let results = transcript.recall_or(|| task.trainer.evaluate(jobs, Part::Validation))?;
+    let examples = clock.validation_examples(&scene);
+    let results = transcript.recall_or(|| task.trainer.evaluate_first(examples, jobs, Part::Validation))?;
     for (env, mut signals, earlier) in &mut signals {
         if let Ok(index) = diverged.binary_search(&env.index) {
             *signals = earlier.0.after(results[index][0].loss(), results[index][0].accuracy());

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 
-use super::events::{Event, Journal, Kind};
+use super::events::{Event, Journal};
 use super::resources::{ActiveController, ActiveTask, Clock, Rollout, Settings};
 use crate::control::Observations;
 use crate::error::Result;
@@ -22,20 +22,17 @@ pub(super) fn update_policy(
             episode.bootstrap = value;
         }
     }
+    if !trainee.is_alone {
+        return Ok(());
+    }
     let report = trainee.learner.write().update(
         &rollout.episodes,
+        scene.envs,
         &scene.ppo,
         clock.key(0).stream(Purpose::Minibatches),
         &task.stop,
     )?;
-    let event = |anomaly| Event {
-        round: clock.round,
-        epoch: clock.epoch,
-        env: None,
-        kind: Kind::Anomaly(anomaly),
-        custom_blueprint: None,
-    };
-    journal.events.extend(report.anomalies.iter().cloned().map(event));
+    journal.events.extend(Event::of_anomalies(&report, clock.round, clock.epoch));
     rollout.update = Some(report);
     Ok(())
 }

@@ -11,6 +11,7 @@ mod links;
 mod networks;
 mod observe;
 mod outcome;
+mod probe;
 mod record;
 mod resources;
 mod reward;
@@ -38,7 +39,7 @@ use self::resources::{ActiveController, ActiveTask, Inheritance, Rollout, Settin
 pub use self::schedule::EpochSet;
 use self::schedule::{After, Fault, Half, Stopwatch};
 use crate::backend::Evaluation;
-use crate::control::{Controller, Observations, RewardModel, controller_for};
+use crate::control::{Controller, Describer, Observations, RewardModel, controller_for};
 use crate::error::{Error, Result, refuse};
 use crate::lifecycle::Action;
 use crate::network::{Network, SeedKey, Weights};
@@ -79,9 +80,13 @@ impl Simulation {
             epochs: scene.epochs,
             seed: scene.seed,
             unseen: false,
+            has_twins: false,
         });
         world.insert_resource(RewardModel::new(&scene, task.prices));
         world.insert_resource(Observations::new(&scene, task.catalog.clone()));
+        if !scene.ppo.policy.is_flat() {
+            world.insert_resource(Describer::new(&scene, &task));
+        }
         world.insert_resource(Settings(scene));
         world.insert_resource(ActiveTask(task));
         world.insert_resource(ActiveController(controller));
@@ -220,6 +225,11 @@ impl Simulation {
         self.awaits_actions = false;
         let mut clock = self.world.resource_mut::<Clock>();
         *clock = Clock { round: round - 1, epoch: clock.epochs, unseen, ..*clock };
+    }
+
+    /// Gives all environments the same starting weights, so that only their actions set them apart.
+    pub(crate) fn make_twins(&mut self) {
+        self.world.resource_mut::<Clock>().has_twins = true;
     }
 
     /// Starts every host with these seeds, as fossils.

@@ -42,6 +42,11 @@ pub(super) struct Networks<'w, 's> {
 }
 
 impl Networks<'_, '_> {
+    /// Every environment's network, in order, with the seeds that train or affect its output.
+    pub fn running(&self) -> Vec<Network<&Weights>> {
+        assemble(self.hosts.iter(), self.seeds.iter())
+    }
+
     /// Every environment's network, in order, with the seeds that affect its output.
     pub fn blended(&self) -> Vec<Network<&Weights>> {
         assemble(self.hosts.iter(), self.seeds.iter().filter(|(form, _)| form.alpha.value > 0.0))

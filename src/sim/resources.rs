@@ -24,6 +24,7 @@ pub struct Clock {
     pub(super) epochs: usize,
     pub(super) seed: u64,
     pub(super) unseen: bool,
+    pub(super) has_twins: bool,
 }
 
 impl Clock {
@@ -39,6 +40,16 @@ impl Clock {
 
     pub(super) fn key(&self, env: usize) -> Key {
         Key { seed: self.seed, unseen: self.unseen, round: self.round, env }
+    }
+
+    /// That of an environment's starting weights.
+    pub(super) fn weights_key(&self, env: usize) -> Key {
+        self.key(if self.has_twins { 0 } else { env })
+    }
+
+    /// The most validation examples that this epoch is measured on.
+    pub(super) fn validation_examples(&self, scene: &Scene) -> usize {
+        scene.interim_validation.filter(|_| !self.is_last_epoch()).unwrap_or(usize::MAX)
     }
 }
 

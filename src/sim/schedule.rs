@@ -6,7 +6,10 @@ use bevy_ecs::prelude::*;
 use bevy_ecs::schedule::{LogLevel, ScheduleBuildSettings, SingleThreadedExecutor};
 
 use super::resources::Clock;
-use super::{act, advance, decide, govern, learn, links, observe, record, reward, spawn, train, validate};
+use super::{
+    act, advance, decide, govern, learn, links, observe, probe, record, reward, spawn, train, validate,
+};
+use crate::control::Describer;
 use crate::error::{Error, Result};
 
 /// The parts of an epoch, in the order that they run.
@@ -76,7 +79,14 @@ pub(super) fn epoch() -> [Schedule; 2] {
             .chain()
             .in_set(Govern),
         reward::pay.in_set(Reward),
-        observe::observe.in_set(Observe),
+        (
+            observe::observe,
+            (probe::probe_networks.pipe(note_fault), probe::describe.run_if(no_fault))
+                .chain()
+                .run_if(resource_exists::<Describer>),
+        )
+            .chain()
+            .in_set(Observe),
     ));
     acting.add_systems((
         decide::decide.pipe(note_fault).in_set(Decide),

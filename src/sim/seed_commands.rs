@@ -38,7 +38,7 @@ pub(super) struct NewSeed {
 impl SeedCommands<'_, '_> {
     /// The starting weights of a slot's seed number `count`.
     fn fresh_weights(&self, env: usize, key: SeedKey, count: usize) -> Weights {
-        let stream = self.clock.key(env).stream(Purpose::SeedWeights { slot: key.slot, count });
+        let stream = self.clock.weights_key(env).stream(Purpose::SeedWeights { slot: key.slot, count });
         Weights::new(self.task.catalog.seed(key), stream)
     }
 

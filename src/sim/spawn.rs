@@ -10,7 +10,7 @@ use super::govern::DivergenceMonitor;
 use super::resources::{ActiveTask, Feed, Inheritance, Rollout, Settings};
 use super::seed_commands::{NewSeed, SeedCommands};
 use super::validate::EarlierSignals;
-use crate::control::{ActionFeedback, Signals, Standing};
+use crate::control::{ActionFeedback, Probes, Signals, Standing};
 use crate::data::{Batches, Part};
 use crate::lifecycle::{Curve, SeedStage, Tempo};
 use crate::network::Weights;
@@ -37,10 +37,11 @@ pub(super) fn spawn_round(
         &scene,
     )));
     for env in 0..scene.envs {
-        let weights = Weights::new(&task.catalog.host, clock.key(env).stream(Purpose::HostWeights));
+        let weights = Weights::new(&task.catalog.host, clock.weights_key(env).stream(Purpose::HostWeights));
         let host = (Environment { index: env }, Snapshot(weights.clone()), weights);
         let progress = (
             TrainLoss::default(),
+            Probes::default(),
             Signals::default(),
             EarlierSignals::default(),
             DivergenceMonitor::default(),

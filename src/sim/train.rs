@@ -11,6 +11,7 @@ use super::networks::assemble;
 use super::resources::{ActiveTask, Clock, Feed, Settings};
 use super::transcript::Transcript;
 use crate::backend::{Epoch, StepRule};
+use crate::control::Probes;
 use crate::error::Result;
 use crate::lifecycle::GradientHealth;
 use crate::network::{Graph, SeedKey, TensorSpec, Weights, is_link};
@@ -25,7 +26,7 @@ pub(super) fn train_networks(
     mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Weights)>,
     mut seeds: Query<(Form, &mut Weights), Without<Environment>>,
-    mut losses: Query<(&Environment, &mut TrainLoss)>,
+    mut losses: Query<(&Environment, &mut TrainLoss, &mut Probes)>,
     mut healths: Query<(&Place, &mut GradientHealth, &mut GradientHealthPrev)>,
 ) -> Result<()> {
     let networks = assemble(
@@ -42,8 +43,9 @@ pub(super) fn train_networks(
     let reports =
         transcript.recall_or(|| task.trainer.train(networks, &Epoch { picks: &picks, rule, noise }))?;
 
-    for (env, mut loss) in &mut losses {
+    for (env, mut loss, mut probes) in &mut losses {
         loss.0 = reports[env.index].loss;
+        probes.gradient_norms.clone_from(&reports[env.index].host_norms);
     }
     let catalog = &task.catalog;
     for (place, mut health, mut previous) in &mut healths {

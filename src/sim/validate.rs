@@ -27,7 +27,9 @@ pub(super) fn validate_networks(
 ) -> Result<()> {
     // By environment, the slots whose seeds are measured.
     let mut measured = vec![Vec::new(); scene.envs];
-    if clock.epoch.is_multiple_of(scene.counterfactual_every) {
+    // No decision follows the last epoch, and there every pass would read all that `interim_validation` spares.
+    let is_spared = clock.is_last_epoch() && scene.interim_validation.is_some();
+    if clock.epoch.is_multiple_of(scene.counterfactual_every) && !is_spared {
         for (form, _) in
             networks.seeds.iter().filter(|(form, _)| form.stage.is_live() && form.alpha.value > 0.0)
         {
@@ -36,7 +38,9 @@ pub(super) fn validate_networks(
         measured.iter_mut().for_each(|slots| slots.sort_unstable());
     }
     let jobs = networks.blended().into_iter().zip(measured.iter().map(|slots| passes_for(slots)));
-    let results = transcript.recall_or(|| task.trainer.evaluate(jobs.collect(), Part::Validation))?;
+    let examples = clock.validation_examples(&scene);
+    let results =
+        transcript.recall_or(|| task.trainer.evaluate_first(examples, jobs.collect(), Part::Validation))?;
 
     for (env, mut signals, mut earlier) in &mut hosts {
         let whole = results[env.index][0];

@@ -2,18 +2,17 @@
 
 use super::comparison::{Cost, Grown, Row};
 use super::episode::Contestant;
+use super::grounds::Grounds;
 use super::ledger::Ledger;
 use crate::error::Result;
 use crate::network::{Graph, SeedKey};
-use crate::scene::{ControllerKind, Scene};
+use crate::scene::ControllerKind;
 use crate::sim::Simulation;
-use crate::task::Task;
 
 pub(super) const STATIC: Contestant = Contestant::Rule(ControllerKind::Static);
 
 pub(super) struct Arena<'a> {
-    pub scene: Scene,
-    pub task: Task,
+    pub grounds: &'a Grounds,
     pub episodes: usize,
     pub ledger: Ledger<Row>,
     /// Hears of each episode that ends, and whether it was played now.
@@ -23,16 +22,17 @@ pub(super) struct Arena<'a> {
 impl Arena<'_> {
     pub fn play(&self, contestant: &Contestant) -> Result<Vec<Row>> {
         self.play_each(&contestant.identity(), self.episodes, |episode| {
-            played(contestant.episode(&self.scene, &self.task, episode)?, episode, None)
+            let (scene, task) = self.grounds.of(episode)?;
+            played(contestant.episode(scene, &task, episode)?, episode, None)
         })
     }
 
     /// Trains each of the `grown` networks again, with its seeds in place from the start.
     pub fn play_scratch(&self, identity: &str, grown: &[Row]) -> Result<Vec<Row>> {
         self.play_each(&format!("scratch of {identity}"), self.episodes, |episode| {
-            let (mut simulation, row) =
-                (STATIC.episode(&self.scene, &self.task, episode)?, &grown[episode - 1]);
-            let menu = &self.task.catalog.menu;
+            let (scene, task) = self.grounds.of(episode)?;
+            let (mut simulation, row) = (STATIC.episode(scene, &task, episode)?, &grown[episode - 1]);
+            let menu = &task.catalog.menu;
             let key = |seed: &Grown| Some(SeedKey::new(seed.slot, menu.find(&seed.blueprint)?, seed.blend));
             simulation.inherit(row.seeds.iter().filter_map(key).collect());
             // Inherited seeds are fossils, which would pay less than the network that they copy did.

@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use super::arena::Arena;
 use super::comparison::{Beforehand, Comparison, FILE, Played, training_cost};
 use super::episode::Contestant;
+use super::grounds::Grounds;
 use super::ledger::Ledger;
-use super::plans::{random_plans, uniform_plans};
+use super::plans::{Plan, random_plans, uniform_plans};
+use super::task_plans::{SinglePlan, trials};
 use super::{PolicySource, Reporter, progress};
+use crate::control::policy_kind;
 use crate::error::Result;
 use crate::notes;
 use crate::run::{Folder, REPORT, check_report, refuse_other_data, refuse_other_scene, write_json};
-use crate::scene::{ControllerKind, EventLevel, Scene};
+use crate::scene::{ControllerKind, EventLevel, PolicyKind, Scene};
 use crate::task::Options;
 
 /// A control that can be left out to save time.
@@ -32,6 +35,21 @@ pub(crate) struct Contest<'a> {
     pub skip: &'a [Control],
     /// The plans that `search` tries.
     pub plans: usize,
+}
+
+/// What `schedule` chooses from, and what `search` tries.
+enum Plans {
+    ForOneTask(usize, Vec<Plan>),
+    ForEachTask(Vec<SinglePlan>, Vec<(usize, Plan)>),
+}
+
+impl Plans {
+    fn counts(&self) -> (usize, usize) {
+        match self {
+            Self::ForOneTask(schedules, random) => (*schedules, random.len()),
+            Self::ForEachTask(single, trials) => (single.len(), trials.len()),
+        }
+    }
 }
 
 /// What `scratch` and `widened` need first: the network that `grower` grew, and all that led to that.
@@ -67,17 +85,29 @@ pub(crate) fn compare(
     report: Reporter,
 ) -> Result<PathBuf> {
     earlier_comparison(scene, out)?;
-    let learned = contest.policies.iter().map(|source| Ok((source, source.load(scene)?)));
-    let learned = learned.collect::<Result<Vec<_>>>()?;
-    let task = options.task(scene)?;
-    let (folder, data_hash) = (Folder::lock(out)?, task.data.hash());
+    let (mut quiet, mut is_for_flat) = (scene.clone(), false);
+    quiet.telemetry.events = EventLevel::Anomalies;
+    // Only a policy that needs them has its networks probed.
+    quiet.ppo.policy = PolicyKind::Flat;
+    for source in contest.policies {
+        is_for_flat |= policy_kind(&source.0)?.is_flat();
+    }
+    let load = |scene: &Scene| {
+        contest.policies.iter().map(|source| Ok((source, source.load(scene)?))).collect::<Result<Vec<_>>>()
+    };
+    // Before the data, which may be slow, unless it takes a task to tell a policy's shape.
+    let early = (!scene.has_variety()).then(|| load(scene)).transpose()?;
+    let grounds = &Grounds::open(&quiet, options, contest.episodes, true, is_for_flat)?;
+    let (example, task) = grounds.of(1)?;
+    let learned = early.map_or_else(|| load(example), Ok)?;
+    let (folder, data_hash) = (Folder::lock(out)?, &grounds.data_hash);
     let earlier = earlier_comparison(scene, out)?;
     if let Some(earlier) =
         earlier.as_ref().filter(|earlier| earlier.scene.input_files() != scene.input_files())
     {
-        refuse_other_data(out, &earlier.data_hash, &data_hash)?;
+        refuse_other_data(out, &earlier.data_hash, data_hash)?;
     }
-    let ledger = Ledger::open(progress::file(out, "compare", &progress::fingerprint(scene, &[&data_hash])?));
+    let ledger = Ledger::open(progress::file(out, "compare", &progress::fingerprint(scene, &[data_hash])?));
 
     let wanted = |control| !contest.skip.contains(&control);
     let mut rules = vec![("static", ControllerKind::Static)];
@@ -86,19 +116,29 @@ pub(crate) fn compare(
     rules.extend(
         matches!(scene.controller, ControllerKind::Schedule(_)).then(|| ("scene", scene.controller.clone())),
     );
-    let schedules = if wanted(Control::Schedule) { uniform_plans(&task.catalog).len() } else { 0 };
-    let plans = random_plans(scene, &task.catalog, if wanted(Control::Search) { contest.plans } else { 0 });
+    let searched = if wanted(Control::Search) { contest.plans } else { 0 };
+    let plans = if scene.has_variety() {
+        Plans::ForEachTask(SinglePlan::all_for(grounds), trials(grounds, searched)?)
+    } else {
+        Plans::ForOneTask(uniform_plans(&task.catalog).len(), random_plans(scene, &task.catalog, searched))
+    };
+    let (schedules, trials) = plans.counts();
+    let schedules = if wanted(Control::Schedule) { schedules } else { 0 };
     let growers = learned.len().max(usize::from(rules.iter().any(|(name, _)| *name == "scene")));
-    let widens = wanted(Control::Widened) && scene.host.scaled(1.0).is_some();
+    let widens = wanted(Control::Widened)
+        && grounds
+            .variants()
+            .map(|variant| &variant.scene)
+            .chain([example])
+            .all(|scene| scene.host.scaled(1.0).is_some());
     if wanted(Control::Widened) && !widens && growers > 0 {
         notes::inform("widened is left out, since an imported host cannot be scaled".to_owned());
     }
     let of_policies = learned.len() * (1 + usize::from(wanted(Control::Scratch)));
-    let others = growers * usize::from(widens) + usize::from(!plans.is_empty());
-    let total = contest.episodes * (rules.len() + schedules + of_policies + others) + plans.len();
+    let others = growers * usize::from(widens) + usize::from(trials > 0);
+    let total = contest.episodes * (rules.len() + schedules + of_policies + others) + trials;
     let progress = &|is_new| progress(is_new, total);
-    let mut arena = Arena { scene: scene.clone(), task, episodes: contest.episodes, ledger, progress };
-    arena.scene.telemetry.events = EventLevel::Anomalies;
+    let arena = Arena { grounds, episodes: contest.episodes, ledger, progress };
 
     let mut played = Vec::new();
     // The identities of those whose size `widened` matches, and their places in `played`.
@@ -110,9 +150,12 @@ pub(crate) fn compare(
         }
         played.push(Played { name, detail: None, rows: arena.play(&contestant)?, beforehand: None });
     }
-    if wanted(Control::Schedule) {
-        played.extend(arena.best_schedule()?);
-    }
+    let (schedule, plan_scores) = match &plans {
+        _ if !wanted(Control::Schedule) => (None, Vec::new()),
+        Plans::ForOneTask(..) => (arena.best_schedule()?, Vec::new()),
+        Plans::ForEachTask(single, _) => arena.best_single_plan(single, &played[0].rows)?,
+    };
+    played.extend(schedule);
     for (source, contestant) in learned {
         let (identity, detail) = (contestant.identity(), Some(source.0.display().to_string()));
         let rows = arena.play(&contestant)?;
@@ -135,9 +178,12 @@ pub(crate) fn compare(
             beforehand: after(grower),
         });
     }
-    played.extend(arena.search(&plans)?);
+    played.extend(match &plans {
+        Plans::ForOneTask(_, random) => arena.search(random)?,
+        Plans::ForEachTask(_, trials) => arena.search_each_task(trials, &played[0].rows)?,
+    });
 
-    let comparison = Comparison::new(scene, &arena.task, &played);
+    let comparison = Comparison::new(scene, grounds, &played, plan_scores)?;
     show(&comparison);
     // A kill may have come between writing it and closing the ledger.
     if !(arena.ledger.resumed && serde_json::json!(earlier) == serde_json::json!(comparison)) {

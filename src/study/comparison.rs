@@ -6,12 +6,12 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Interval;
+use super::grounds::Grounds;
 use crate::data::Part;
 use crate::error::Result;
 use crate::lifecycle::Blend;
 use crate::run::read_json;
-use crate::scene::Scene;
-use crate::task::Task;
+use crate::scene::{Scene, Variant};
 
 pub(crate) const FILE: &str = "compare.json";
 const FORMAT: u32 = 1;
@@ -111,6 +111,33 @@ pub(crate) struct Comparison {
     /// What it all comes to, in sentences.
     #[serde(default)]
     pub(super) verdict: Vec<String>,
+    /// With a variety, each episode's. The host's parameters and the test examples above are then the first's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tasks: Vec<TaskRecord>,
+    /// With a variety, all that `schedule` chose from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    single_plans: Vec<PlanScores>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct TaskRecord {
+    pub(super) settings: serde_json::Map<String, serde_json::Value>,
+    pub host_parameters: usize,
+}
+
+/// One plan's results, by episode.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct PlanScores {
+    name: String,
+    scores: Vec<f64>,
+    val_scores: Vec<f64>,
+}
+
+impl PlanScores {
+    pub fn new(name: &str, rows: &[Row]) -> Self {
+        let (scores, val_scores) = rows.iter().map(|row| (row.score, row.val_score)).unzip();
+        Self { name: name.to_owned(), scores, val_scores }
+    }
 }
 
 impl Entry {
@@ -162,18 +189,30 @@ impl Entry {
 }
 
 impl Comparison {
-    pub(super) fn new(scene: &Scene, task: &Task, played: &[Played]) -> Self {
+    pub(super) fn new(
+        scene: &Scene,
+        grounds: &Grounds,
+        played: &[Played],
+        single_plans: Vec<PlanScores>,
+    ) -> Result<Self> {
+        let task = grounds.of(1)?.1;
+        let record = |(variant, unchanged): (&Variant, &Row)| TaskRecord {
+            settings: variant.settings_as_json(),
+            host_parameters: unchanged.cost.map_or(0, |cost| cost.parameters),
+        };
         let controllers: Vec<Entry> = played.iter().map(|own| Entry::new(own, played)).collect();
-        Self {
+        Ok(Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             scene: scene.clone(),
-            data_hash: task.data.hash(),
+            data_hash: grounds.data_hash.clone(),
             test_examples: task.data.part(Part::Test).len(),
             host_parameters: task.catalog.host.parameters(),
             verdict: super::verdict::sentences(&controllers),
             controllers,
-        }
+            tasks: grounds.variants().zip(&played[0].rows).map(record).collect(),
+            single_plans,
+        })
     }
 
     pub(crate) fn read(folder: &Path) -> Result<Self> {

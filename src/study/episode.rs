@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use super::comparison::Beforehand;
 use crate::backend::Cohorts;
-use crate::control::{Controller, Learned, POLICY, controller_for, load_policy, policy_file};
+use crate::control::{
+    Controller, Learned, POLICY, TrainingCost, controller_for, is_general, load_policy, policy_file,
+    stored_training,
+};
 use crate::error::{Result, refuse};
 use crate::ppo::Policy;
 use crate::run::{SCENE, Summary};
@@ -13,12 +16,15 @@ use crate::scene::{ControllerKind, Scene};
 use crate::sim::Simulation;
 use crate::task::Task;
 
-/// The files behind `--policy`, which names a run's folder or a policy file.
+/// The files behind `--policy`, which names a run's folder, a policy file or `general`.
 pub(crate) struct PolicySource(pub PathBuf);
 
 impl PolicySource {
-    /// The scene that the policy was trained on.
+    /// The scene that the policy was trained on, or `quick` for the one that is built in.
     pub fn scene(&self) -> Result<Scene> {
+        if is_general(&self.0) {
+            return Scene::built_in("quick");
+        }
         let path = policy_file(&self.0)?.parent().unwrap_or(Path::new("")).join(SCENE);
         if !path.is_file() {
             refuse!("--policy: there is no {} beside the policy; give --scene", path.display());
@@ -26,8 +32,11 @@ impl PolicySource {
         Scene::load(path)
     }
 
-    /// What the policy's own training cost, by the summary of the run that holds it.
+    /// What the policy's own training cost, by its own account or that of the run that holds it.
     pub(super) fn training(&self) -> Beforehand {
+        if let Some(TrainingCost { episodes, multiply_adds }) = stored_training(&self.0) {
+            return Beforehand { what: format!("the policy's training, {episodes} episodes"), multiply_adds };
+        }
         let file = policy_file(&self.0).ok().filter(|file| file.ends_with(POLICY));
         let summary = file.and_then(|file| Summary::read(file.parent()?).ok());
         let episodes = |summary: &Summary| Some(summary.env_steps / self.scene().ok()?.epochs.max(1));
@@ -56,7 +65,7 @@ impl Contestant {
         match (policy, &scene.controller) {
             (Some(policy), _) => policy.load(scene),
             (None, ControllerKind::Ppo) => refuse!(
-                "the scene's controller is Ppo, which must be trained first; give --policy RUN, or --set controller=Heuristic"
+                "the scene's controller is Ppo, which must be trained first; give --policy general or --policy RUN, or --set controller=Heuristic"
             ),
             (None, kind) => Ok(Self::Rule(kind.clone())),
         }
@@ -75,7 +84,10 @@ impl Contestant {
         let mut scene = scene.clone();
         scene.envs = 1;
         let controller: Box<dyn Controller> = match self {
-            Self::Learned(policy) => Box::new(Learned::new(Arc::clone(policy))),
+            Self::Learned(policy) => {
+                scene.ppo.policy = policy.spec.kind();
+                Box::new(Learned::new(Arc::clone(policy)))
+            }
             Self::Rule(kind) => {
                 scene = scene.played_by(kind.clone());
                 controller_for(&scene)?

@@ -1,7 +1,7 @@
 //! A comparison as tables, for the terminal and the report.
 
 use super::Table;
-use super::comparison::{Comparison, Entry};
+use super::comparison::{Comparison, Entry, Row, TaskRecord};
 
 /// The order of a policy's rivals.
 const RIVALS: [&str; 8] =
@@ -44,7 +44,6 @@ impl Comparison {
                 entry.test_loss_over_static.map_or("not finite".to_owned(), |loss| format!("{loss:+.3}")),
             ]
         };
-        let episodes = self.controllers.first().map_or(0, |entry| entry.episodes.len());
         Table {
             header: [
                 "Controller",
@@ -57,18 +56,68 @@ impl Comparison {
             .map(String::from)
             .into(),
             rows: self.controllers.iter().map(row).collect(),
-            notes: vec![
-                format!(
-                    "Means over the same {episodes} unseen episodes, on {} test examples.",
-                    self.test_examples
-                ),
-                "Intervals are 95% bootstrap over episodes, paired for differences.".to_owned(),
-                format!(
-                    "Score is accuracy less rent ({}) on added parameters; the host has {}.",
-                    self.scene.reward.rent, self.host_parameters
-                ),
-            ],
+            notes: self.method(),
         }
+    }
+
+    fn method(&self) -> Vec<String> {
+        let episodes = self.controllers.first().map_or(0, |entry| entry.episodes.len());
+        if !self.tasks.is_empty() {
+            return vec![
+                format!(
+                    "Means over the same {episodes} drawn tasks, with one unseen episode of each, on test data."
+                ),
+                "Intervals are 95% bootstrap over tasks, paired for differences.".to_owned(),
+                "Score is accuracy less the task's rent on added parameters. The report has each task's."
+                    .to_owned(),
+            ];
+        }
+        vec![
+            format!(
+                "Means over the same {episodes} unseen episodes, on {} test examples.",
+                self.test_examples
+            ),
+            "Intervals are 95% bootstrap over episodes, paired for differences.".to_owned(),
+            format!(
+                "Score is accuracy less rent ({}) on added parameters; the host has {}.",
+                self.scene.reward.rent, self.host_parameters
+            ),
+        ]
+    }
+
+    /// With a variety, each task's settings, its static score and every other controller's lead over that.
+    pub fn by_task(&self) -> Option<Table> {
+        let (unchanged, others) = self.controllers.split_first().filter(|_| !self.tasks.is_empty())?;
+        let row = |(index, (task, base)): (usize, (&TaskRecord, &Row))| {
+            let lead = |entry: &Entry| {
+                entry
+                    .episodes
+                    .get(index)
+                    .map_or(String::new(), |row| format!("{:+.1}", row.score - base.score))
+            };
+            let settings = task
+                .settings
+                .iter()
+                .map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default()));
+            let first = [(index + 1).to_string(), format!("{:.1}", base.score)];
+            first
+                .into_iter()
+                .chain(others.iter().map(lead))
+                .chain([settings.collect::<Vec<_>>().join(" ")])
+                .collect()
+        };
+        let leads = others.iter().map(|entry| entry.label());
+        Some(Table {
+            header: ["Task".to_owned(), "static".to_owned()]
+                .into_iter()
+                .chain(leads)
+                .chain(["Settings".to_owned()])
+                .collect(),
+            rows: self.tasks.iter().zip(&unchanged.episodes).enumerate().map(row).collect(),
+            notes: vec![
+                "Each task's static score, and the others' leads over it, from one episode each.".to_owned(),
+            ],
+        })
     }
 
     fn leads(&self) -> Option<Table> {

@@ -33,6 +33,11 @@ pub(crate) fn grow(
     let contestant = Contestant::choose(scene, policy)?;
     let mut scene = scene.clone();
     (scene.rounds, scene.envs) = (1, 1);
+    // One episode has no peers to be measured against.
+    scene.ppo.relative_returns = false;
+    if let Contestant::Learned(policy) = &contestant {
+        scene.ppo.policy = policy.spec.kind();
+    }
     // The story is told from the events.
     scene.telemetry.events = scene.telemetry.events.max(EventLevel::Seeds);
     check_report(out)?;

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use serde::de::DeserializeOwned;
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::progress;
 use crate::error::Result;
 use crate::notes;
+use crate::tensor::one_on_each_thread;
 
 const FORMAT: u32 = 1;
 
@@ -57,25 +57,15 @@ impl<T: Serialize + DeserializeOwned + Send> Ledger<T> {
         play: impl Fn(usize) -> Result<T> + Sync,
         ended: impl Fn(bool) + Sync,
     ) -> Result<Vec<T>> {
-        let next = AtomicUsize::new(1);
-        // One at a time on each thread. With a parallel iterator, a thread that waits would start another.
-        let shares = rayon::broadcast(|_| {
-            let episodes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let result_of = |episode| {
-                let earlier = self.lock().remove(&(contestant.to_owned(), episode));
-                let is_new = earlier.is_none();
-                let result = earlier
-                    .map_or_else(|| play(episode).map(|result| self.write(contestant, episode, result)), Ok);
-                let result = result.inspect_err(|_| next.store(count + 1, Ordering::Relaxed))?;
-                ended(is_new);
-                Ok((episode, result))
-            };
-            episodes.take_while(|&episode| episode <= count).map(result_of).collect::<Result<Vec<_>>>()
-        });
-        let mut results: Vec<_> =
-            shares.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-        results.sort_by_key(|&(episode, _)| episode);
-        Ok(results.into_iter().map(|(_, result)| result).collect())
+        one_on_each_thread(count, |index| {
+            let episode = index + 1;
+            let earlier = self.lock().remove(&(contestant.to_owned(), episode));
+            let is_new = earlier.is_none();
+            let result = earlier
+                .map_or_else(|| play(episode).map(|result| self.write(contestant, episode, result)), Ok)?;
+            ended(is_new);
+            Ok(result)
+        })
     }
 
     fn lock(&self) -> std::sync::MutexGuard<'_, HashMap<(String, usize), T>> {

@@ -6,6 +6,7 @@ mod compare;
 mod comparison;
 mod episode;
 mod findings;
+mod grounds;
 mod grow;
 mod ledger;
 mod plans;
@@ -16,6 +17,7 @@ mod slurm;
 mod statistics;
 mod sweep;
 mod table;
+mod task_plans;
 mod verdict;
 mod widened;
 

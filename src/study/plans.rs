@@ -13,16 +13,16 @@ use crate::random::{Key, Purpose};
 use crate::scene::{Blueprint, ControllerKind, Planting, Scene};
 
 /// The episode on which a search tries its plans. No comparison has so many.
-const TRIAL_EPISODE: usize = 1 << 20;
+pub(super) const TRIAL_EPISODE: usize = 1 << 20;
 /// The chance that a random plan leaves a slot empty.
 const EMPTY_SLOT: f64 = 1.0 / 3.0;
 /// A small scene has few plans, so the draws for each must end.
 const DRAWS_PER_PLAN: usize = 100;
 
 /// Slots and their blueprints, in the order that they germinate.
-type Plan = Vec<(usize, Blueprint)>;
+pub(super) type Plan = Vec<(usize, Blueprint)>;
 
-fn follower(plan: &Plan, catalog: &Catalog) -> Contestant {
+pub(super) fn follower(plan: &Plan, catalog: &Catalog) -> Contestant {
     let plantings = plan.iter().map(|&(slot, blueprint)| Planting::new(&catalog.slots[slot], blueprint));
     Contestant::Rule(ControllerKind::Schedule(plantings.collect()))
 }
@@ -68,27 +68,30 @@ pub(super) fn random_plans(scene: &Scene, catalog: &Catalog, count: usize) -> Ve
 impl Arena<'_> {
     /// Of "one blueprint in every slot", the best over all the episodes.
     pub fn best_schedule(&self) -> Result<Option<Played>> {
-        let catalog = &self.task.catalog;
-        let play =
-            |(blueprint, plan): (Blueprint, Plan)| Ok((blueprint, self.play(&follower(&plan, catalog))?));
-        let tried = uniform_plans(catalog).into_iter().map(play).collect::<Result<Vec<_>>>()?;
+        let catalog = &self.grounds.of(1)?.1.catalog;
+        let play = |(blueprint, plan): (Blueprint, Plan)| {
+            Ok((catalog.menu.name(blueprint).to_owned(), self.play(&follower(&plan, catalog))?))
+        };
+        Ok(self.best_of(uniform_plans(catalog).into_iter().map(play).collect::<Result<_>>()?))
+    }
+
+    /// The control `schedule`, from the name and the rows of each plan that was `tried`.
+    pub fn best_of(&self, tried: Vec<(String, Vec<Row>)>) -> Option<Played> {
         let beforehand = Beforehand {
             what: format!("{} plans, {} episodes each", tried.len(), self.episodes),
             multiply_adds: tried.iter().map(|(_, rows)| training_cost(rows)).sum(),
         };
         let total = |rows: &[Row]| rows.iter().map(|row| row.val_score).sum::<f64>();
-        Ok(tried.into_iter().max_by(|a, b| total(&a.1).total_cmp(&total(&b.1))).map(|(blueprint, rows)| {
-            let detail = Some(catalog.menu.name(blueprint).to_owned());
-            Played { name: "schedule", detail, rows, beforehand: Some(beforehand) }
-        }))
+        let (name, rows) = tried.into_iter().max_by(|a, b| total(&a.1).total_cmp(&total(&b.1)))?;
+        Some(Played { name: "schedule", detail: Some(name), rows, beforehand: Some(beforehand) })
     }
 
     /// Trains each of `plans` once, from the same weights and batches, and plays the best afresh.
     pub fn search(&self, plans: &[Plan]) -> Result<Option<Played>> {
-        let catalog = &self.task.catalog;
+        let (scene, task) = self.grounds.of(1)?;
+        let catalog = &task.catalog;
         let trials = self.play_each("search", plans.len(), |number| {
-            let trial =
-                follower(&plans[number - 1], catalog).episode(&self.scene, &self.task, TRIAL_EPISODE)?;
+            let trial = follower(&plans[number - 1], catalog).episode(scene, &task, TRIAL_EPISODE)?;
             played(trial, number, None)
         })?;
         let best = plans.iter().zip(&trials).max_by(|a, b| a.1.val_score.total_cmp(&b.1.val_score));

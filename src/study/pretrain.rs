@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{progress, record};
 use crate::control::{POLICY, Recording, policy_spec, save_policy, starting_policy};
 use crate::error::{Error, Result, refuse};
-use crate::lifecycle::{ActionSpace, Op};
+use crate::lifecycle::Op;
 use crate::memory::Budget;
 use crate::notes;
 use crate::ppo::{
@@ -53,9 +53,25 @@ impl Library {
     }
 
     fn episodes_for(self, scene: &Scene) -> Result<Vec<Episode>> {
-        let pay = |scene: &Scene| (scene.reward.clone(), scene.ppo.gamma, scene.ppo.episode_end);
+        let pay = |scene: &Scene| {
+            // A PerSlot policy is told the rent.
+            let mut reward = scene.reward.clone();
+            reward.rent *= f64::from(scene.ppo.policy.is_flat());
+            (reward, scene.ppo.gamma, scene.ppo.episode_end)
+        };
+        let (kind, is_flat) = (scene.ppo.policy, scene.ppo.policy.is_flat());
+        if let Some((file, other)) = self.0.iter().find(|(_, other)| other.scene.ppo.policy != kind) {
+            let theirs = other.scene.ppo.policy;
+            let cause = format!(
+                "this holds what a {theirs:?} policy observes; record again with --set ppo.policy={kind:?}"
+            );
+            return Err(Error::in_file(file, cause));
+        }
+        if is_flat && scene.has_variety() {
+            refuse!("only a PerSlot policy can be pretrained for a variety");
+        }
         if let Some((file, other)) =
-            self.0.iter().find(|(_, other)| other.scene.slots.len() != scene.slots.len())
+            self.0.iter().find(|(_, other)| is_flat && other.scene.slots.len() != scene.slots.len())
         {
             let (theirs, ours) = (other.scene.slots.len(), scene.slots.len());
             return Err(Error::in_file(
@@ -64,7 +80,7 @@ impl Library {
             ));
         }
         if let Some((file, _)) =
-            self.0.iter().find(|(_, other)| other.scene.menu().names != scene.menu().names)
+            self.0.iter().find(|(_, other)| is_flat && other.scene.menu().names != scene.menu().names)
         {
             return Err(Error::in_file(
                 file,
@@ -127,7 +143,7 @@ fn save_progress(path: &Path, learner: &Learner, losses: &[Losses]) -> Result<()
 
 fn load_progress(path: &Path, scene: &Scene) -> Result<(Learner, Vec<Losses>), String> {
     let archive = Archive::read(path, PROGRESS)?;
-    Ok((Learner::load(policy_spec(ActionSpace::of(scene)), &archive)?, archive.long_field("losses")?))
+    Ok((Learner::load(policy_spec(scene), &archive)?, archive.long_field("losses")?))
 }
 
 /// Only an attempt that was cut short may be replaced. The policy is written last, and then `progress` goes.
@@ -211,6 +227,6 @@ pub(crate) fn pretrain(
     };
     write_json(&out.join(FILE), &pretraining)?;
     write_atomically(&out.join(SCENE), scene.to_ron()?.as_bytes())?;
-    save_policy(&policy, scene, &out.join(POLICY))?;
+    save_policy(&policy, scene, None, &out.join(POLICY))?;
     progress::remove(&saved).map(|()| pretraining)
 }

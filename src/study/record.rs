@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::episode::Contestant;
+use super::grounds::Grounds;
 use super::ledger::Ledger;
 use super::{Interval, PolicySource, progress};
-use crate::control::{Recording, save_recording};
-use crate::error::{Error, Result};
+use crate::control::{Recording, policy_kind, save_recording};
+use crate::error::{Error, Result, refuse};
 use crate::ppo::Episode;
 use crate::run::Folder;
-use crate::scene::{ControllerKind, EventLevel, Scene};
+use crate::scene::{ControllerKind, EventLevel, PolicyKind, Scene};
 use crate::task::Options;
 use crate::task::check_rollout;
 
@@ -24,16 +25,30 @@ pub(crate) fn record(
     out: &Path,
     progress: &(dyn Fn(bool) + Sync),
 ) -> Result<(PathBuf, Interval)> {
-    let contestant = Contestant::choose(scene, policy)?;
-    check_rollout(scene, episodes, options.budget())?;
-    let task = options.task(scene)?;
+    let mut scene = scene.clone();
+    // A policy's episodes hold what it saw, and only PerSlot's observations suit any task.
+    match policy {
+        Some(policy) => scene.ppo.policy = policy_kind(&policy.0)?,
+        None if scene.has_variety() => scene.ppo.policy = PolicyKind::PerSlot,
+        None => {}
+    }
+    if scene.has_variety() && scene.ppo.policy.is_flat() {
+        refuse!("a variety's episodes can be recorded only from a rule or a PerSlot policy");
+    }
+    let contestant = Contestant::choose(&scene, policy)?;
+    check_rollout(&scene, episodes, options.budget())?;
+    let mut quiet = scene.clone();
+    quiet.telemetry.events = EventLevel::Anomalies;
+    let grounds = Grounds::open(&quiet, options, episodes, false, false)?;
     let named = out.extension().is_some_and(|extension| extension == "safetensors");
     let file = if named { out.to_owned() } else { out.join(FILE) };
-    let (name, inputs) =
-        (file.file_name().unwrap_or_default().to_string_lossy(), [task.data.hash(), contestant.identity()]);
+    let (name, inputs) = (
+        file.file_name().unwrap_or_default().to_string_lossy(),
+        [grounds.data_hash.clone(), contestant.identity()],
+    );
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let ledger =
-        progress::file(folder, "record", &progress::fingerprint(scene, &[&name, &inputs[0], &inputs[1]])?);
+        progress::file(folder, "record", &progress::fingerprint(&scene, &[&name, &inputs[0], &inputs[1]])?);
     let exists = || Error::Input(format!("{} exists already; choose another --out", file.display()));
     // With a ledger beside it, a kill may have come just after it was written.
     let is_taken = || file.exists() && !ledger.exists();
@@ -52,14 +67,12 @@ pub(crate) fn record(
     })?;
     let ledger = Ledger::open(ledger);
 
-    let mut scene = scene.clone();
     if policy.is_some() {
         scene.controller = ControllerKind::Ppo;
     }
-    let mut quiet = scene.clone();
-    quiet.telemetry.events = EventLevel::Anomalies;
     let play = |number: usize| {
-        let mut simulation = contestant.episode(&quiet, &task, number)?;
+        let (scene, task) = grounds.of(number)?;
+        let mut simulation = contestant.episode(scene, &task, number)?;
         // What is learnt from these must still be new to the episodes of a comparison.
         simulation.skip_to(number, false);
         let score = f64::from(simulation.run_round()?[0].score);

@@ -15,8 +15,8 @@ use crate::run::{
     self, Ending, Folder, SCENE, Status, Summary, check_report, read_json, refuse_other_data, stored_scene,
     write_json,
 };
-use crate::scene::{Host, Scene};
-use crate::task::{Options, with_slots};
+use crate::scene::Scene;
+use crate::task::{Options, data_settings, with_slots};
 
 pub(crate) const FILE: &str = "sweep.json";
 const FORMAT: u32 = 1;
@@ -57,12 +57,6 @@ fn folder_name(keys: &[String], values: &[String], seed: u64) -> String {
         name += &format!("{}_", hex::encode(&Sha256::digest(&plain)[..4]));
     }
     format!("{name}seed={seed}")
-}
-
-/// Is the same for two scenes whose data must be.
-fn data_settings(scene: &Scene) -> String {
-    let imported = matches!(scene.host, Host::Onnx { .. }).then_some(&scene.host);
-    format!("{:?} {:?} {imported:?}", scene.data, scene.host.context())
 }
 
 impl Sweep {
@@ -150,14 +144,19 @@ impl Sweep {
             let has_moved =
                 stored_scene(&folder)?.is_some_and(|stored| stored.input_files() != scene.input_files());
             if !scene.input_files().is_empty() && (has_work || has_moved) {
-                let hash = match hashes.entry(data_settings(&scene)) {
+                let hash = match hashes.entry(self.data_of(run, &scene)) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(unknown) => unknown.insert(options.data(&scene)?.hash()),
+                    Entry::Vacant(unknown) => unknown.insert(options.data_hash(&scene)?),
                 };
                 refuse_other_data(&folder, &summary.data_hash, hash)?;
             }
         }
         Ok(())
+    }
+
+    /// Is the same for two runs whose data must be. A variety's may depend on any setting.
+    fn data_of(&self, run: &Point, scene: &Scene) -> String {
+        if scene.has_variety() { self.label(run) } else { data_settings(scene) }
     }
 
     /// The threads of each run here, and how many go side by side: one for each GPU or each core.
@@ -257,7 +256,8 @@ impl Sweep {
 
     /// Whether runs that should have had the same data did not.
     fn has_mixed_data(&self) -> bool {
-        let with_hash = |run| Some((data_settings(&self.scene_of(run).ok()?), self.finished(run)?.data_hash));
+        let with_hash =
+            |run| Some((self.data_of(run, &self.scene_of(run).ok()?), self.finished(run)?.data_hash));
         let pairs: BTreeSet<_> = self.runs.iter().filter_map(with_hash).collect();
         pairs.iter().zip(pairs.iter().skip(1)).any(|(first, second)| first.0 == second.0)
     }

@@ -32,9 +32,9 @@ pub(super) fn host_of_size(scene: &Scene, data: &Outline, target: usize) -> Host
 impl Arena<'_> {
     /// Trains a host of each `grown` network's size from scratch. It pays rent on what it gained.
     pub fn play_widened(&self, identity: &str, grown: &[Row], options: &Options) -> Result<Vec<Row>> {
-        let own = self.task.catalog.host.parameters();
         self.play_each(&format!("widened as {identity}"), self.episodes, |episode| {
-            let (mut scene, mut task) = (self.scene.clone(), self.task.clone());
+            let (scene, mut task) = self.grounds.of(episode)?;
+            let (mut scene, own, prices) = (scene.clone(), task.catalog.host.parameters(), task.prices);
             let target = grown[episode - 1].cost.map_or(own, |cost| cost.parameters);
             let host = host_of_size(&scene, &task.data.outline(), target);
             if host != scene.host {
@@ -42,7 +42,7 @@ impl Arena<'_> {
                 task = task.with_catalog(&scene, options.catalog(&scene, &task.data)?)?;
             }
             let added_parameters = task.catalog.host.parameters() - own;
-            let rent = self.task.prices.rent_on(added_parameters as f32);
+            let rent = prices.rent_on(added_parameters as f32);
             let row = played(STATIC.episode(&scene, &task, episode)?, episode, Some(rent))?;
             Ok(Row { added_parameters, ..row })
         })

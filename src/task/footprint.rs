@@ -23,13 +23,23 @@ pub(crate) enum Work {
 }
 
 fn step_bytes(scene: &Scene) -> f64 {
-    512.0 + 256.0 * scene.slots.len() as f64
+    // A PerSlot policy's observation may have a row for each blueprint in each slot.
+    let per_slot =
+        if scene.ppo.policy.is_flat() { 256.0 } else { 512.0 + 80.0 * scene.menu().offered.len() as f64 };
+    512.0 + per_slot * scene.slots.len() as f64
 }
 
 /// Refuses more episodes than can be held, and copied to be stored.
 pub(crate) fn check_rollout(scene: &Scene, episodes: usize, budget: Budget) -> Result<()> {
     let needed = 3.0 * episodes as f64 * scene.epochs as f64 * step_bytes(scene);
     budget.check(&[("the recording (--episodes, epochs)", needed)]).map(drop)
+}
+
+/// Refuses a round of this many `envs` that cannot be held, should they all draw a task like `scene`.
+pub(super) fn check_round(scene: &Scene, envs: usize, budget: Budget) -> Result<()> {
+    budget
+        .check(&[("the rollout (envs, epochs)", 2.0 * (envs * scene.epochs) as f64 * step_bytes(scene))])
+        .map(drop)
 }
 
 /// Refuses recordings of `bytes` in all that cannot be held, or replayed `episodes` at a time.

@@ -18,7 +18,7 @@ pub(crate) enum HostSource {
 /// `scene`, checked, and with slots that suit its host if it names none.
 pub(crate) fn with_slots(mut scene: Scene) -> Result<Scene> {
     scene.check()?;
-    if scene.lacks_slots() {
+    if scene.lacks_slots() && !scene.has_variety() {
         let blocks = match HostSource::open(&scene)? {
             HostSource::Written(_) => scene.host.blocks().unwrap_or_default(),
             HostSource::Imported(file) => {

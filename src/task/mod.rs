@@ -3,6 +3,7 @@
 mod footprint;
 mod host;
 mod options;
+mod variety;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ pub(crate) use self::footprint::{check_replay, check_rollout};
 pub(crate) use self::host::HostSource;
 pub(crate) use self::host::with_slots;
 pub use self::options::Options;
+pub(crate) use self::variety::{DrawnTask, Tasks, data_settings, one_task};
 use crate::backend::{Trainer, Workload};
 use crate::data::Dataset;
 use crate::error::Result;
@@ -50,9 +52,14 @@ impl Prices {
         }
     }
 
+    /// `parameters` as a share of the host's, as rent sees them.
+    pub fn share_of_host(self, parameters: f32) -> f32 {
+        parameters / self.host_parameters as f32
+    }
+
     /// The points that this many added parameters cost.
     pub fn rent_on(self, parameters: f32) -> f32 {
-        self.rent * (parameters / self.host_parameters as f32).ln_1p()
+        self.rent * self.share_of_host(parameters).ln_1p()
     }
 }
 

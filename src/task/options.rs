@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::Task;
-use super::footprint::{Work, check_fit};
-use super::host::HostSource;
+use super::footprint::{Work, check_fit, check_round};
+use super::host::{HostSource, with_slots};
+use super::{Task, Tasks};
 use crate::data::{Dataset, Outline, Store};
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::memory::Budget;
 use crate::network::Catalog;
 use crate::scene::Scene;
@@ -81,6 +81,13 @@ impl Options {
     /// Everything that can be checked without reading data. Returns the graphs, if they need none.
     pub(crate) fn check(&self, scene: &Scene) -> Result<Option<Catalog>> {
         scene.check()?;
+        if scene.has_variety() {
+            let envs = if matches!(self.work, Work::Rounds) { scene.envs } else { 1 };
+            let tasks = scene.survey(|variant| {
+                with_slots(variant.scene).and_then(|task| self.check(&task).map(|_| task))
+            })?;
+            return tasks.iter().try_for_each(|task| check_round(task, envs, self.budget())).map(|()| None);
+        }
         let host = HostSource::open(scene)?;
         match Outline::of_settings(&scene.data) {
             Some(outline) => self.fitted(scene, &host, &outline, None).map(Some),
@@ -96,12 +103,24 @@ impl Options {
         host.adapt(&mut data, scene).map(|()| data)
     }
 
+    /// What tells the scene's data from any other.
+    pub(crate) fn data_hash(&self, scene: &Scene) -> Result<String> {
+        Ok(if scene.has_variety() {
+            Tasks::open(scene, self, false)?.data_hash
+        } else {
+            self.data(scene)?.hash()
+        })
+    }
+
     /// The scene's graphs for `data`.
     pub(crate) fn catalog(&self, scene: &Scene, data: &Dataset) -> Result<Catalog> {
         self.fitted(scene, &HostSource::open(scene)?, &data.outline(), Some(&data.classes))
     }
 
     pub(crate) fn task(&self, scene: &Scene) -> Result<Task> {
+        if scene.has_variety() {
+            refuse!("a Simulation plays one task, and this scene has a variety; set that to {{}}");
+        }
         self.check(scene)?;
         let data = self.data(scene)?;
         Task::new(scene, self.catalog(scene, &data)?, data, self.devices.clone(), self.stop.clone())

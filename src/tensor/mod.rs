@@ -4,6 +4,7 @@ mod device;
 mod ffi;
 mod libtorch;
 mod store;
+mod threads;
 mod unit;
 pub(crate) mod vector;
 
@@ -18,6 +19,7 @@ pub use ffi::count_operations;
 pub(crate) use ffi::keep_freed_memory;
 pub(crate) use libtorch::Libtorch;
 pub(crate) use store::{Archive, Format, write_atomically};
+pub(crate) use threads::one_on_each_thread;
 pub(crate) use unit::{AnyUnit, Portable, Unit, on_unit};
 
 use tch::{TchError, Tensor};

@@ -161,7 +161,7 @@ impl Archive {
         Self::decode(&fs::read(path).map_err(|cause| cause.to_string())?, format)
     }
 
-    fn decode(bytes: &[u8], format: Format) -> Result<Self, String> {
+    pub fn decode(bytes: &[u8], format: Format) -> Result<Self, String> {
         let (kind, newest) = (format.kind, format.newest());
         let damaged =
             |cause: &dyn std::fmt::Display| format!("the file is truncated, damaged or no {kind} ({cause})");

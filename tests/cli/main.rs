@@ -2,6 +2,7 @@
 
 mod api;
 mod faults;
+mod general;
 mod images;
 mod input;
 mod install;
@@ -17,6 +18,7 @@ mod resume;
 mod stops;
 mod studies;
 mod sweeps;
+mod variety;
 mod widening;
 
 use std::collections::BTreeMap;

@@ -131,6 +131,21 @@ impl Activations {
         turned
     }
 
+    /// The share of its channels that are 0 for every example and pixel.
+    pub fn dead_share(&self) -> f32 {
+        let channels = self.shape.channels;
+        let is_dead = |&channel: &usize| {
+            self.blocks().enumerate().all(|(block, values)| {
+                let used = (self.examples - block * LANES).min(LANES);
+                values[channel..]
+                    .iter()
+                    .step_by(channels)
+                    .all(|lanes| lanes.0[..used].iter().all(|&value| value == 0.0))
+            })
+        };
+        (0..channels).filter(is_dead).count() as f32 / channels as f32
+    }
+
     /// About the cycles that one pass over it takes.
     pub fn cycles(&self) -> usize {
         8 * self.len()

@@ -28,7 +28,8 @@ use self::cpu::Instructions;
 use self::fixed::{Fixed, Wide};
 use super::counterfactual::run_passes;
 use super::{
-    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, TrainingJob, Workload, spread, working_bytes,
+    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, ProbeJob, TrainingJob, Workload, probe, spread,
+    working_bytes,
 };
 use crate::data::{Part, Pick};
 use crate::error::Result;
@@ -74,11 +75,29 @@ impl<S: Simd> Backend for Kernels<S> {
         Ok(())
     }
 
-    fn evaluate(&self, jobs: &mut [EvaluationJob], part: Part, cohorts: Cohorts) -> Result<()> {
-        let picks: Vec<Pick> = (0..self.workload.data.part(part).len()).map(Pick::plain).collect();
+    fn evaluate(
+        &self,
+        jobs: &mut [EvaluationJob],
+        part: Part,
+        examples: usize,
+        cohorts: Cohorts,
+    ) -> Result<()> {
+        let picks: Vec<Pick> = (0..examples).map(Pick::plain).collect();
         self.windows(part, &picks, LANES).try_for_each(|batches| {
             cohorts.for_each(jobs, |cohort| {
                 cohort.iter_mut().try_for_each(|job| self.evaluate_on(job, &batches))
+            })
+        })
+    }
+
+    fn dead_shares(&self, jobs: &mut [ProbeJob], examples: usize, cohorts: Cohorts) -> Result<()> {
+        let picks: Vec<Pick> = (0..examples).map(Pick::plain).collect();
+        let batches = lay_out(self.instructions.cpu, &self.workload.data, Part::Validation, &picks, examples);
+        cohorts.for_each(jobs, |cohort| {
+            cohort.iter_mut().try_for_each(|(network, shares)| {
+                let fixed = Fixed::new(self.instructions, &self.workload.catalog, network, None);
+                *shares = probe::at_slots(&fixed, &batches[0].inputs, &|features| Ok(features.dead_share()))?;
+                Ok(())
             })
         })
     }

@@ -17,7 +17,8 @@ use self::resident::{Order, Resident};
 use self::stack::StackOptimizer;
 use super::counterfactual::run_passes;
 use super::{
-    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, Trained, TrainingJob, Workload, working_bytes,
+    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, ProbeJob, Trained, TrainingJob, Workload,
+    probe, working_bytes,
 };
 use crate::data::{Form, Outline, Part};
 use crate::error::Result;
@@ -76,9 +77,21 @@ impl Backend for Stacked {
         })
     }
 
-    fn evaluate(&self, jobs: &mut [EvaluationJob], part: Part, cohorts: Cohorts) -> Result<()> {
+    fn evaluate(
+        &self,
+        jobs: &mut [EvaluationJob],
+        part: Part,
+        examples: usize,
+        cohorts: Cohorts,
+    ) -> Result<()> {
         cohorts.for_each(jobs, |cohort| {
-            self.evaluate_cohort(self.resident(cohorts, cohort[0].0.env), cohort, part)
+            self.evaluate_cohort(self.resident(cohorts, cohort[0].0.env), cohort, part, examples)
+        })
+    }
+
+    fn dead_shares(&self, jobs: &mut [ProbeJob], examples: usize, cohorts: Cohorts) -> Result<()> {
+        cohorts.for_each(jobs, |cohort| {
+            self.probe_cohort(self.resident(cohorts, cohort[0].0.env), cohort, examples)
         })
     }
 
@@ -167,8 +180,32 @@ impl Stacked {
         Ok(())
     }
 
-    /// Fills in each network's evaluations on `part`. The cohort runs every pass that any member wants.
-    fn evaluate_cohort(&self, resident: &Resident, jobs: &mut [EvaluationJob], part: Part) -> Result<()> {
+    fn probe_cohort(&self, resident: &Resident, jobs: &mut [ProbeJob], examples: usize) -> Result<()> {
+        tensor::enter(resident.device)?;
+        let (cohort, networks) = (Cohort::gather(&self.workload.catalog, jobs, resident.device)?, jobs.len());
+        let (inputs, _) = resident.part(Part::Validation).run(0, examples)?;
+        let by_slot = probe::at_slots(&cohort.ready(None)?, &inputs, &|features| {
+            let largest =
+                layers::for_each_network(features, networks as i64)?.f_abs()?.f_amax([0, 1, 2], false)?;
+            Ok(largest.f_eq(0.0)?.f_mean_dim(1, false, Kind::Float)?)
+        })?;
+        if !by_slot.is_empty() {
+            let shares = tensor::read_back(&Tensor::f_stack(&by_slot, 1)?)?;
+            jobs.iter_mut()
+                .zip(shares.chunks(by_slot.len()))
+                .for_each(|((_, own), shares)| *own = shares.to_vec());
+        }
+        Ok(())
+    }
+
+    /// Fills in each network's evaluations on `length` examples of `part`. The cohort runs every pass that any member wants.
+    fn evaluate_cohort(
+        &self,
+        resident: &Resident,
+        jobs: &mut [EvaluationJob],
+        part: Part,
+        length: usize,
+    ) -> Result<()> {
         let device = resident.device;
         tensor::enter(device)?;
         let cohort = Cohort::gather(&self.workload.catalog, jobs, device)?;
@@ -179,8 +216,7 @@ impl Stacked {
         passes.dedup();
         // [passes, loss and right answers, networks]
         let mut totals = Tensor::f_zeros([passes.len() as i64, 2, jobs.len() as i64], (Kind::Float, device))?;
-        let (length, chunk, mut count) =
-            (self.workload.data.part(part).len(), evaluation_chunk(device).max(self.workload.batch_size), 0);
+        let (chunk, mut count) = (evaluation_chunk(device).max(self.workload.batch_size), 0);
         for start in (0..length).step_by(chunk) {
             self.workload.stop.check()?;
             let (inputs, labels) = examples.run(start, chunk.min(length - start))?;

@@ -122,7 +122,7 @@ fn the_expected_value_weighs_each_op_by_its_probability() {
     let policy = ragged().0.policy;
     let streams = (0..64).map(|env| Key { env, ..Key::default() }.stream(Purpose::Actions)).collect();
     let inputs =
-        Inputs { observations: &[0.5; 128], tokens: &[], mask: &|_, head, _| (head == 0).then_some(0b11) };
+        Inputs { observed: &[(&[0.5; 2][..], &[][..]); 64], mask: &|_, head, _| (head == 0).then_some(0b11) };
     let draws = Actor::new(streams, false).act(&policy, &inputs).unwrap();
     let [first, second] =
         [0, 1].map(|op| draws.iter().find(|draw| draw.choices[0] == op).unwrap().estimate.value);
@@ -135,6 +135,6 @@ fn the_expected_value_weighs_each_op_by_its_probability() {
 fn an_episode_is_no_part_of_its_own_baseline() {
     let alone = &ragged().1[..1];
     let [with, without] =
-        [true, false].map(|peer_baseline| targets(alone, &Ppo { peer_baseline, ..settings() }));
+        [true, false].map(|peer_baseline| targets(alone, 1, &Ppo { peer_baseline, ..settings() }));
     assert_eq!(with, without);
 }

@@ -12,8 +12,7 @@ use crate::testing::assert_close;
 
 /// A policy with no size that fills a block, and episodes of several lengths in which anything may happen.
 fn random_round() -> (Policy, Vec<Episode>) {
-    let mut spec = Spec { tokens: 2, vocabulary: 5, embedding: 3, width: 37, ..spec(7, &[6, 3, 19]) };
-    spec.heads[2].hidden = vec![21, 9];
+    let mut spec = odd_spec();
     spec.heads[1].prior = vec![1.0, 0.0, -0.5];
     spec.heads[1].entropy_weight = 0.4;
     let (mut policy, mut stream) = (learner(spec, 1).policy, Key::of_run(3).stream(Purpose::Batches));
@@ -41,22 +40,25 @@ struct Replayed<'a> {
     network: Reference,
     steps: Vec<&'a Step>,
     states: Tensor,
+    /// By head.
+    logits: Vec<Tensor>,
 }
 
 impl<'a> Replayed<'a> {
     fn new(policy: &Policy, episodes: &'a [Episode]) -> Self {
         let network = Reference::new(policy);
-        let states = |Episode { steps, .. }: &Episode| {
-            let observations: Vec<f32> = steps.iter().flat_map(|step| step.observation.clone()).collect();
-            let tokens: Vec<i64> = steps.iter().flat_map(|step| step.tokens.clone()).collect();
-            let (observations, shape) = (policy.normalizer.apply(&observations), [steps.len() as i64, 1, -1]);
-            network.unroll(
-                &Tensor::from_slice(&observations).view(shape),
-                &Tensor::from_slice(&tokens).view(shape),
-            )
+        let replay = |Episode { steps, .. }: &Episode| match policy.spec.body {
+            BodySpec::Flat(_) => network.replay_flat(policy, steps),
+            BodySpec::PerSlot(_) => network.replay_per_slot(policy, steps),
         };
-        let states = Tensor::cat(&episodes.iter().map(states).collect::<Vec<_>>(), 0);
-        Self { network, steps: episodes.iter().flat_map(|episode| &episode.steps).collect(), states }
+        let (states, logits): (Vec<_>, Vec<_>) = episodes.iter().map(replay).unzip();
+        let of_head = |head: usize| Tensor::cat(&logits.iter().map(|all| &all[head]).collect::<Vec<_>>(), 0);
+        Self {
+            steps: episodes.iter().flat_map(|episode| &episode.steps).collect(),
+            states: Tensor::cat(&states, 0),
+            logits: (0..policy.spec.heads.len()).map(of_head).collect(),
+            network,
+        }
     }
 
     fn column(&self, of: impl Fn(&Step) -> f32) -> Tensor {
@@ -71,12 +73,12 @@ impl<'a> Replayed<'a> {
 
     /// Each row's log-probabilities, and 1 for each row that had a real choice.
     fn logs(&self, head: usize) -> (Tensor, Tensor) {
-        let logits = self.network.logits(head, &self.states, self.steps.iter().map(|step| &step.choices[..]));
+        let logits = &self.logits[head];
         let closed = |step: &&Step| {
             (0..logits.size()[1]).map(|choice| step.masks[head] >> choice & 1 == 0).collect::<Vec<_>>()
         };
         let closed =
-            Tensor::from_slice(&self.steps.iter().flat_map(closed).collect::<Vec<_>>()).view_as(&logits);
+            Tensor::from_slice(&self.steps.iter().flat_map(closed).collect::<Vec<_>>()).view_as(logits);
         (
             logits.masked_fill(&closed, -1e4).log_softmax(1, Kind::Float),
             self.column(|step| f32::from(step.chose(head))),
@@ -85,17 +87,18 @@ impl<'a> Replayed<'a> {
 
     fn assert_gradient(&self, loss: &Tensor, policy: &Policy, ours: &[f32]) {
         loss.backward();
-        for ((tensor, place), entry) in
-            self.network.tensors.iter().zip(policy.layout.places()).zip(&policy.layout.entries)
-        {
-            assert_close(&ours[place], &read_back(&tensor.grad()).unwrap(), 1e-4, &entry.name);
+        for (tensor, entry) in self.network.tensors.iter().zip(&policy.layout.entries.0) {
+            assert_close(&ours[entry.place.clone()], &read_back(&tensor.grad()).unwrap(), 1e-4, &entry.name);
         }
     }
 }
 
 #[test]
 fn ppos_gradient_matches_libtorchs() {
-    let (policy, episodes) = random_round();
+    [random_round(), per_slot::random_round()].into_iter().for_each(check_ppo);
+}
+
+fn check_ppo((policy, episodes): (Policy, Vec<Episode>)) {
     let settings = Ppo { value_clip: Some(0.5), prior: Some(2.0), ..settings() };
     let target = |step: &Step| {
         let [value, op_advantage, advantage, ..] = step.observation[..] else { unreachable!() };
@@ -133,7 +136,11 @@ fn ppos_gradient_matches_libtorchs() {
 
 #[test]
 fn implicit_q_learnings_gradient_matches_libtorchs() {
-    let ((policy, episodes), settings) = (random_round(), settings());
+    [random_round(), per_slot::random_round()].into_iter().for_each(check_implicit_q_learning);
+}
+
+fn check_implicit_q_learning((policy, episodes): (Policy, Vec<Episode>)) {
+    let settings = settings();
     let training = OfflineTraining {
         episodes: &episodes,
         method: Method::Iql,
@@ -152,7 +159,7 @@ fn implicit_q_learnings_gradient_matches_libtorchs() {
     let errors =
         (&q - &backups).square() * 0.5 + gaps.square() * (gaps.gt(0.0).to_kind(Kind::Float) * 0.4 + 0.3);
     let mut loss = errors.mean(None) * settings.value_weight;
-    for head in 0..3 {
+    for head in 0..policy.spec.heads.len() {
         let (logs, counts) = all.logs(head);
         let weights = ((if head == 0 { &q } else { &backups } - &v).detach() * 3.0).exp().clamp_max(100.0);
         loss -= (all.chosen(head, &logs) * weights * counts).mean(None);

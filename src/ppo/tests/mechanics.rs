@@ -45,17 +45,13 @@ pub(super) fn values(learner: &Learner) -> Vec<f32> {
 
 #[test]
 fn the_policy_has_its_documented_size() {
-    assert_eq!(
-        crate::control::policy_spec(crate::lifecycle::ActionSpace::of(&crate::scene::Scene::default()))
-            .parameters(),
-        929_762
-    );
+    assert_eq!(crate::control::policy_spec(&crate::scene::Scene::default()).parameters(), 929_762);
 }
 
 #[test]
 fn the_first_ratios_are_one_and_the_stored_value_is_the_stored_ops() {
     let ((learner, episodes), settings) = (ragged(), settings());
-    let mut targets = targets(&episodes, &settings);
+    let mut targets = targets(&episodes, 24, &settings);
     for (target, step) in targets.iter_mut().flatten().zip(episodes.iter().flat_map(|episode| &episode.steps))
     {
         target.value = step.estimate.value;
@@ -84,7 +80,7 @@ fn a_head_without_a_choice_gets_no_gradient_and_padding_no_weight() {
     let ((learner, episodes), settings) = (ragged(), settings());
     let objective = Objective {
         episodes: &episodes,
-        targets: targets(&episodes, &settings),
+        targets: targets(&episodes, 24, &settings),
         settings: &settings,
         entropy_weight: 0.1,
         stop: &Stop::default(),
@@ -94,10 +90,9 @@ fn a_head_without_a_choice_gets_no_gradient_and_padding_no_weight() {
     let (short, long) = (0, (0..24).max_by_key(|&episode| episodes[episode].steps.len()).unwrap());
     let lengths = [short, long].map(|episode| episodes[episode].steps.len() as f32);
     assert!(lengths[0] < lengths[1]);
-    let (both, alone, mut start) = (gradient(&[short, long]), [gradient(&[short]), gradient(&[long])], 0);
-    for entry in &learner.policy.layout.entries {
-        let range = start..start + entry.len();
-        start = range.end;
+    let (both, alone) = (gradient(&[short, long]), [gradient(&[short]), gradient(&[long])]);
+    for entry in &learner.policy.layout.entries.0 {
+        let range = entry.place.clone();
         let idle = ["heads.h2", "heads.h3", "embedding"].iter().any(|name| entry.name.starts_with(name));
         assert_eq!(both[range.clone()].iter().all(|&value| value == 0.0), idle, "{}", entry.name);
         if entry.name.starts_with("critic") || entry.name.starts_with("heads.h0") {
@@ -125,7 +120,7 @@ fn returns_and_advantages_follow_their_formulas() {
         ..Ppo::default()
     };
     let figures = |settings: &Ppo| {
-        raw_targets(&episode, settings)
+        raw_targets(&episode, |time| episode.steps[time].reward, settings)
             .iter()
             .map(|target| [target.value, target.op_advantage, target.advantage])
             .collect::<Vec<_>>()
@@ -133,7 +128,7 @@ fn returns_and_advantages_follow_their_formulas() {
     assert_eq!(figures(&settings), [[3.75, 0.75, 1.75], [6.0, 5.0, 2.0]]);
     assert_eq!(figures(&Ppo { op_baseline: OpBaseline::Sampled, ..settings.clone() })[1], [6.0, 2.0, 2.0]);
     // The op advantages have mean 2.875 and deviation 2.125, and a second episode adds no trace to the first.
-    let both = targets(&[episode.clone(), episode.clone()], &settings);
+    let both = targets(&[episode.clone(), episode.clone()], 2, &settings);
     assert_close(
         &[both[0][0].op_advantage, both[0][1].op_advantage, both[0][1].advantage],
         &[-1.0, 1.0, -0.875 / 2.125],
@@ -146,7 +141,7 @@ fn returns_and_advantages_follow_their_formulas() {
             .map(|own| Episode { steps: vec![step(own, 0.0, 0.0), step(luck, 0.0, 0.0)], bootstrap: 0.0 })
     };
     let advantages = |luck| {
-        targets(&round(luck), &Ppo { peer_baseline: true, ..settings.clone() })
+        targets(&round(luck), 3, &Ppo { peer_baseline: true, ..settings.clone() })
             .concat()
             .iter()
             .map(|target| target.advantage)
@@ -203,9 +198,8 @@ fn a_wild_ratio_names_its_step_and_a_collapse_is_reported_once() {
 fn an_empty_mask_is_an_error() {
     let policy = learner(spec(1, &[2]), 1).policy;
     let mut actor = Actor::new(vec![Key::default().stream(Purpose::Actions)], false);
-    let error = actor
-        .act(&policy, &Inputs { observations: &[0.0], tokens: &[], mask: &|_, _, _| Some(0) })
-        .unwrap_err();
+    let error =
+        actor.act(&policy, &Inputs { observed: &[(&[0.0], &[])], mask: &|_, _, _| Some(0) }).unwrap_err();
     assert!(error.to_string().contains("no legal choice"));
 }
 
@@ -215,6 +209,6 @@ fn a_saved_policy_plays_with_its_own_normaliser() {
     learner.policy.save(&mut archive);
     let mut loaded = Policy::load(learner.policy.spec.clone(), &archive).unwrap();
     assert_eq!(play::<Ragged>(&loaded, Key::of_run(2), 24, false), episodes);
-    loaded.normalizer = super::super::normalizer::Normalizer::new(2);
+    loaded.normalizers[0] = super::super::normalizer::Normalizer::new(2);
     assert_ne!(play::<Ragged>(&loaded, Key::of_run(2), 24, false), episodes);
 }

@@ -5,9 +5,11 @@ mod formulas;
 mod gradients;
 mod mechanics;
 mod offline;
+mod per_slot;
 mod player;
 mod probes;
 mod reference;
+mod tasks;
 
 use super::*;
 use crate::random::{Key, Purpose, Stream};
@@ -38,16 +40,21 @@ fn spec(observation: usize, heads: &[usize]) -> Spec {
         entropy_weight: 1.0,
         prior: Vec::new(),
     };
+    let sizes = FlatSizes { observation, tokens: 0, vocabulary: 0, embedding: 1, leading_heads: 2 };
     Spec {
-        observation,
-        tokens: 0,
-        vocabulary: 0,
-        embedding: 1,
+        body: BodySpec::Flat(sizes),
         width: 64,
         critic_hidden: 64,
-        leading_heads: 2,
         heads: heads.iter().enumerate().map(head).collect(),
     }
+}
+
+/// With tokens, and no size that fills a block.
+fn odd_spec() -> Spec {
+    let sizes = FlatSizes { observation: 7, tokens: 2, vocabulary: 5, embedding: 3, leading_heads: 2 };
+    let mut spec = Spec { body: BodySpec::Flat(sizes), width: 37, ..spec(7, &[6, 3, 19]) };
+    spec.heads[2].hidden = vec![21, 9];
+    spec
 }
 
 fn learner(spec: Spec, seed: u64) -> Learner {
@@ -70,8 +77,7 @@ fn play<T: Task>(policy: &Policy, key: Key, count: usize, greedy: bool) -> Vec<E
             .act(
                 policy,
                 &Inputs {
-                    observations: &observations.concat(),
-                    tokens: &[],
+                    observed: &observations.iter().map(|row| (&row[..], &[][..])).collect::<Vec<_>>(),
                     mask: &|_, head, choices| T::mask(head, usize::from(choices[0])),
                 },
             )
@@ -101,7 +107,15 @@ fn play<T: Task>(policy: &Policy, key: Key, count: usize, greedy: bool) -> Vec<E
 }
 
 fn update(learner: &mut Learner, episodes: &[Episode], settings: &Ppo) -> Report {
-    learner.update(episodes, settings, Key::default().stream(Purpose::Minibatches), &Stop::default()).unwrap()
+    learner
+        .update(
+            episodes,
+            episodes.len(),
+            settings,
+            Key::default().stream(Purpose::Minibatches),
+            &Stop::default(),
+        )
+        .unwrap()
 }
 
 /// Trains for `rounds` rounds of 32 episodes, and returns the greedy policy's episodes.

@@ -9,10 +9,8 @@ use crate::testing::assert_close;
 
 #[test]
 fn playing_step_by_step_matches_libtorch_on_whole_episodes() {
-    // No size is a multiple of a block, and 67 episodes make two jobs and a short tile.
-    let mut spec = Spec { tokens: 2, vocabulary: 5, embedding: 3, width: 37, ..spec(7, &[6, 3, 19]) };
-    spec.heads[2].hidden = vec![21, 9];
-    let mut policy = learner(spec, 1).policy;
+    // 67 episodes make two jobs and a short tile.
+    let mut policy = learner(odd_spec(), 1).policy;
     let mut stream = Key::of_run(3).stream(Purpose::Batches);
     let mut noise = |count: usize| (0..count).map(|_| stream.random_range(-0.5..0.5)).collect::<Vec<f32>>();
     policy.values = noise(policy.spec.parameters());
@@ -30,11 +28,13 @@ fn playing_step_by_step_matches_libtorch_on_whole_episodes() {
         let (mut player, mut played) = (Player::new(&policy, episodes), vec![Vec::new(); 4]);
         let inputs = observations.chunks(episodes * 7).zip(tokens.chunks(episodes * 2));
         for ((observations, tokens), choices) in inputs.zip(choices.chunks(episodes)) {
-            let states = player.step(observations, tokens);
+            let mut turn = player.step(&observations.chunks(7).zip(tokens.chunks(2)).collect::<Vec<_>>());
             for (head, played) in played[..3].iter_mut().enumerate() {
-                played.extend(player.logits(head, &states, choices.iter().map(|row| &row[..]).enumerate()));
+                played.extend(
+                    turn.logits(head, &choices.iter().map(|row| &row[..]).enumerate().collect::<Vec<_>>()),
+                );
             }
-            played[3].extend(player.values(&states));
+            played[3].extend(turn.values());
         }
         for (output, (played, expected)) in played.iter().zip(&expected).enumerate() {
             assert_close(played, &read_back(expected).unwrap(), 1e-5, (episodes, output));

@@ -2,10 +2,11 @@
 
 use tch::Tensor;
 
+use super::super::flat::{VARIANCE_FLOOR, patterns};
 use super::super::layers::NORM_EPSILON;
-use super::super::network::patterns;
-use super::super::policy::{Entry, Layout};
-use super::Policy;
+use super::super::parameters::Entry;
+use super::super::policy::Layout;
+use super::{BodySpec, Policy, Step};
 
 pub(super) struct Reference {
     /// In the order of the layout.
@@ -25,7 +26,7 @@ impl Reference {
             tensors: policy.split().map(shaped).collect(),
             layout: policy.layout.clone(),
             ops: policy.spec.ops() as i64,
-            leading_heads: policy.spec.leading_heads,
+            leading_heads: if let BodySpec::Flat(sizes) = policy.spec.body { sizes.leading_heads } else { 0 },
         }
     }
 
@@ -43,21 +44,36 @@ impl Reference {
         )
     }
 
-    /// [.., observation] and [.., tokens] to [.., width]. Token -1 takes the embedding's last row.
-    fn encode(&self, observations: &Tensor, tokens: &Tensor) -> Tensor {
-        let table = &self.tensors[self.layout.embedding];
+    /// On `parts` side by side.
+    pub fn mlp(&self, layers: &[usize], parts: &[&Tensor]) -> Tensor {
+        layers[1..]
+            .iter()
+            .fold(self.linear(layers[0], &Tensor::cat(parts, -1)), |x, &at| self.linear(at, &x.relu()))
+    }
+
+    /// An episode's states, and each head's logits.
+    pub fn replay_flat(&self, policy: &Policy, steps: &[Step]) -> (Tensor, Vec<Tensor>) {
+        let observations: Vec<f32> = steps.iter().flat_map(|step| step.observation.clone()).collect();
+        let tokens: Vec<i64> = steps.iter().flat_map(|step| step.tokens.clone()).collect();
+        let (observations, shape) =
+            (policy.normalizers[0].apply(&observations, VARIANCE_FLOOR), [steps.len() as i64, 1, -1]);
+        let states = self
+            .unroll(&Tensor::from_slice(&observations).view(shape), &Tensor::from_slice(&tokens).view(shape));
+        let logits = |head| self.logits(head, &states, steps.iter().map(|step| &step.choices[..]));
+        (states.shallow_clone(), (0..policy.spec.heads.len()).map(logits).collect())
+    }
+
+    /// Of a flat policy. Token -1 takes the embedding's last row.
+    pub fn unroll(&self, observations: &Tensor, tokens: &Tensor) -> Tensor {
+        let table = &self.tensors[self.layout.readers[0][0]];
         let embedded =
             Tensor::embedding(table, &tokens.remainder(table.size()[0]), -1, false, false).flatten(-2, -1);
-        self.norm(
-            self.layout.encoder_norm,
-            &self.linear(self.layout.encoder, &Tensor::cat(&[observations, &embedded], -1)),
-        )
-        .relu()
+        self.unroll_inputs(&Tensor::cat(&[observations, &embedded], -1))
     }
 
     /// Whole episodes from zeroed memory: [steps, episodes, ..] to the states, [steps x episodes, width].
-    pub fn unroll(&self, observations: &Tensor, tokens: &Tensor) -> Tensor {
-        let x = self.encode(observations, tokens);
+    pub fn unroll_inputs(&self, inputs: &Tensor) -> Tensor {
+        let x = self.norm(self.layout.encoder_norm, &self.linear(self.layout.encoder, inputs)).relu();
         let start = x.narrow(0, 0, 1).zeros_like();
         let weights: Vec<&Tensor> = self.tensors[self.layout.lstm..][..4].iter().collect();
         let (hidden, _, _) = x.lstm(&[&start, &start], &weights, true, 1, 0.0, true, false, false);
@@ -72,9 +88,7 @@ impl Reference {
         choices: impl Iterator<Item = &'a [u8]>,
     ) -> Tensor {
         let patterns = patterns(states.size()[1] as usize, self.leading_heads, head, choices);
-        let inputs = states + Tensor::from_slice(&patterns).view_as(states);
-        let layers = &self.layout.heads[head];
-        layers[1..].iter().fold(self.linear(layers[0], &inputs), |x, &at| self.linear(at, &x.relu()))
+        self.mlp(&self.layout.heads[head], &[&(states + Tensor::from_slice(&patterns).view_as(states))])
     }
 
     /// Q(s, op) of every op: [rows, ops]. A one-hot op only adds a column of the first layer, so
@@ -89,7 +103,7 @@ impl Reference {
     }
 
     fn critic(&self, states: &Tensor, show_ops: impl Fn(Tensor, &Tensor) -> Tensor) -> Tensor {
-        let at = self.layout.critic;
+        let at = self.layout.critic[0];
         let parts = self.tensors[at].split_with_sizes([states.size()[1], self.ops], 1);
         let hidden = show_ops(states.linear(&parts[0], Some(&self.tensors[at + 1])), &parts[1]);
         self.linear(at + 2, &hidden.relu()).squeeze_dim(-1)

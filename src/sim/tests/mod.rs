@@ -2,6 +2,7 @@
 
 mod governor;
 mod lifecycle;
+mod probes;
 mod runs;
 mod stepping;
 mod widening;

@@ -62,14 +62,14 @@ fn a_policy_finds_its_blueprints_by_name_in_a_scene_that_lists_others() {
         scene(&[&format!("blueprints=[ConvLight, {offers}]")])
     };
     let (file, trained) = (tempfile::NamedTempFile::new().unwrap(), custom(&["a", "b"]));
-    save_policy(&starting_policy(&trained).unwrap(), &trained, file.path()).unwrap();
+    save_policy(&starting_policy(&trained).unwrap(), &trained, None, file.path()).unwrap();
     // The odds of each blueprint against ConvLight, while slot 0 holds the one of this index.
     let odds = |scene: &Scene, held: i64| {
         let (policy, count) = (load_policy(file.path(), scene).unwrap(), scene.menu().names.len());
         let mask = |_, head: usize, _: &[u8]| {
             Some(if head == Head::Blueprint as usize { (1 << count) - 1 } else { 2 })
         };
-        let inputs = crate::ppo::Inputs { observations: &[0.5; 121], tokens: &[held, -1, 1], mask: &mask };
+        let inputs = crate::ppo::Inputs { observed: &[(&[0.5; 121], &[held, -1, 1])], mask: &mask };
         let streams = vec![crate::random::Key::default().stream(crate::random::Purpose::Actions)];
         let chances = &crate::ppo::Actor::new(streams, true).act(&policy, &inputs).unwrap()[0].probabilities
             [Head::Blueprint as usize];

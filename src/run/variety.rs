@@ -1,0 +1,123 @@
+//! A round of a scene with `variety`: several tasks, each in a world of its own, and one update from them all.
+
+use std::sync::Mutex;
+use std::time::Instant;
+
+use super::Watcher;
+use super::metrics::{Figures, Metrics, TaskMetrics};
+use crate::control::{Controller, SharedLearner, Trainee, controller_for};
+use crate::error::Result;
+use crate::ppo::Episode;
+use crate::random::{Key, Purpose};
+use crate::scene::{ControllerKind, PolicyKind, Scene};
+use crate::sim::{Event, Simulation};
+use crate::task::{DrawnTask, Options, Task, Tasks};
+use crate::tensor::one_on_each_thread;
+
+/// What came of a round.
+pub(super) struct PlayedRound {
+    pub metrics: Metrics,
+    pub events: Vec<Event>,
+    pub episodes: Vec<Episode>,
+}
+
+/// What came of one task.
+struct PlayedTask {
+    metrics: TaskMetrics,
+    events: Vec<Event>,
+    episodes: Vec<Episode>,
+    seconds_by_set: Vec<f64>,
+}
+
+fn start(scene: &Scene, task: &Task, controller: Box<dyn Controller>, round: usize) -> Simulation {
+    let mut simulation = Simulation::assemble(scene.clone(), task.clone(), controller);
+    simulation.skip_to(round, false);
+    simulation
+}
+
+/// The score of the first environment's host, left as it is. Tasks differ too much for a score to say anything alone.
+fn static_score(scene: &Scene, task: &Task, round: usize) -> Result<f32> {
+    let mut scene = scene.played_by(ControllerKind::Static);
+    // Nothing needs probing.
+    (scene.envs, scene.ppo.policy) = (1, PolicyKind::Flat);
+    Ok(start(&scene, task, controller_for(&scene)?, round).run_round()?[0].score)
+}
+
+/// Plays task number `index` of a round of `run`.
+fn play_task(
+    (run, round, index): (&Scene, usize, usize),
+    drawn: &DrawnTask,
+    options: &Options,
+    learner: Option<&SharedLearner>,
+) -> Result<PlayedTask> {
+    let (mut scene, mut task, first_env) =
+        (drawn.variant.scene.clone(), drawn.compile(options)?, index * run.group_size());
+    scene.envs = scene.envs.min(run.envs - first_env);
+    task.trainer.cohorts.first_turn = index;
+    let controller = match learner {
+        Some(learner) => Box::new(Trainee::among_others(learner.clone())),
+        None => controller_for(&scene)?,
+    };
+    let (mut simulation, mut events) = (start(&scene, &task, controller, round), Vec::new());
+    if learner.is_some() {
+        simulation.make_twins();
+    }
+    for _ in 0..scene.epochs {
+        simulation.run_epoch()?;
+        let renumbered = |event: &Event| Event { env: event.env.map(|env| first_env + env), ..event.clone() };
+        events.extend(simulation.events().iter().map(renumbered));
+    }
+    let metrics = TaskMetrics {
+        settings: drawn.variant.settings_as_json(),
+        first_env,
+        envs: scene.envs,
+        epochs: scene.epochs,
+        slots: scene.slot_names(),
+        host_parameters: task.catalog.host.parameters(),
+        static_val_score: static_score(&scene, &task, round)?,
+        figures: Figures::of(&mut simulation)?,
+    };
+    Ok(PlayedTask {
+        metrics,
+        events,
+        episodes: simulation.episodes().to_vec(),
+        seconds_by_set: simulation.seconds(),
+    })
+}
+
+/// Plays `round`, after `env_steps` in earlier ones.
+pub(super) fn play_round(
+    scene: &Scene,
+    tasks: &mut Tasks,
+    learner: Option<&SharedLearner>,
+    (round, env_steps): (usize, usize),
+    watcher: &mut dyn Watcher,
+) -> Result<PlayedRound> {
+    let (began, count) = (Instant::now(), scene.envs.div_ceil(scene.group_size()));
+    let drawn = (0..count).map(|index| tasks.draw(round, index, false)).collect::<Result<Vec<_>>>()?;
+    let (options, watcher) = (&tasks.options, Mutex::new(watcher));
+    let played = one_on_each_thread(count, |index| {
+        let played = play_task((scene, round, index), &drawn[index], options, learner)?;
+        watcher.lock().into_iter().for_each(|mut watcher| watcher.advanced(played.metrics.envs));
+        Ok(played)
+    })?;
+    let (mut by_task, mut events, mut episodes, mut seconds) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for task in played {
+        by_task.push(task.metrics);
+        events.extend(task.events);
+        episodes.extend(task.episodes);
+        seconds.push(task.seconds_by_set);
+    }
+    let playing = began.elapsed();
+    let stream = Key { round, ..Key::of_run(scene.seed) }.stream(Purpose::Minibatches);
+    let learn = |learner: &SharedLearner| {
+        learner.write().update(&episodes, scene.group_size(), &scene.ppo, stream, &options.stop)
+    };
+    let update = learner.map(learn).transpose()?;
+    let last_epoch = by_task.iter().map(|task| task.epochs).max().unwrap_or(0);
+    events.extend(update.iter().flat_map(|update| Event::of_anomalies(update, round, last_epoch)));
+    let metrics =
+        Metrics::of_tasks((round, env_steps), by_task, update, &seconds, [playing, began.elapsed()]);
+    Ok(PlayedRound { metrics, events, episodes })
+}

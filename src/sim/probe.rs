@@ -1,0 +1,69 @@
+//! Observe, for a `PerSlot` policy: measurements inside the networks, and the descriptions that hold them.
+
+use bevy_ecs::prelude::*;
+
+use super::components::{Environment, TrainLoss};
+use super::networks::Networks;
+use super::resources::ActiveTask;
+use super::transcript::Transcript;
+use crate::backend::Pass;
+use crate::control::{Describer, Observations, Probes};
+use crate::data::Part;
+use crate::error::Result;
+use crate::network::{Network, Role, Weights};
+
+/// The alpha at which a seed in Training is tried, and the validation examples that it is tried on.
+const TRIAL_ALPHA: f32 = 0.1;
+const TRIAL_EXAMPLES: usize = 64;
+
+/// `network` with its isolated seeds blended a little, and their slots; `None` if it has none.
+fn on_trial(mut network: Network<&Weights>) -> Option<(Network<&Weights>, Vec<usize>)> {
+    let mut slots = Vec::new();
+    for seed in network.seeds.iter_mut().filter(|seed| seed.role == Role::Isolated) {
+        (seed.role, seed.alpha) = (Role::Blended, TRIAL_ALPHA);
+        slots.push(seed.key.slot);
+    }
+    (!slots.is_empty()).then_some((network, slots))
+}
+
+/// With all of `slots` off, and then with each on alone.
+fn trial_passes(slots: &[usize]) -> Vec<Pass> {
+    let all: Pass = slots.iter().map(|slot| 1 << slot).sum();
+    [all].into_iter().chain(slots.iter().map(|slot| all & !(1 << slot))).collect()
+}
+
+pub(super) fn probe_networks(
+    task: Res<ActiveTask>,
+    networks: Networks,
+    mut transcript: ResMut<Transcript>,
+    mut hosts: Query<(&Environment, &mut Probes)>,
+) -> Result<()> {
+    let dead_shares = transcript.recall_or(|| task.trainer.dead_shares(networks.blended()))?;
+    let trials: Vec<_> = networks.running().into_iter().filter_map(on_trial).collect();
+    let tried: Vec<_> = trials.iter().map(|(network, slots)| (network.env, slots.clone())).collect();
+    let jobs = trials.into_iter().map(|(network, slots)| (network, trial_passes(&slots))).collect();
+    let results =
+        transcript.recall_or(|| task.trainer.evaluate_first(TRIAL_EXAMPLES, jobs, Part::Validation))?;
+
+    let mut slopes = vec![vec![0.0; task.catalog.slots.len()]; dead_shares.len()];
+    for ((env, slots), results) in tried.into_iter().zip(results) {
+        for (slot, with_seed) in slots.into_iter().zip(&results[1..]) {
+            slopes[env][slot] = (with_seed.loss() - results[0].loss()) / TRIAL_ALPHA;
+        }
+    }
+    for ((_, mut probes), measured) in
+        hosts.iter_mut().sort::<&Environment>().zip(dead_shares.into_iter().zip(slopes))
+    {
+        (probes.dead_shares, probes.slopes) = measured;
+    }
+    Ok(())
+}
+
+pub(super) fn describe(
+    describer: Res<Describer>,
+    hosts: Query<(&Environment, &TrainLoss, &Probes)>,
+    mut observations: ResMut<Observations>,
+) {
+    observations
+        .describe(&describer, hosts.iter().sort::<&Environment>().map(|(_, loss, probes)| (loss.0, probes)));
+}

@@ -1,0 +1,90 @@
+//! The built-in policy.
+
+use super::*;
+
+#[test]
+fn it_grows_on_any_host_with_no_run_folder() {
+    assert!(fs::metadata("src/control/general.safetensors").unwrap().len() <= 1_000_000);
+    let dir = tempdir().unwrap();
+    fs::copy("LICENSE", dir.path().join("text.txt")).unwrap();
+    let slots: Vec<String> =
+        (0..16).map(|slot| format!(r#"(name: "s{slot}", block: {})"#, slot % 3)).collect();
+    let [one, sixteen] = [1, 16].map(|count| format!("--set=slots=[{}]", slots[..count].join(", ")));
+    let hosts: [&[&str]; 4] = [
+        &[&one],
+        &[
+            &sixteen,
+            "--set=blueprints=[Norm, Widen, WidenSmall, Custom(\"own\", [Conv(), Tanh])]",
+            "--set=engine.kernels=Libtorch",
+        ],
+        &["--set=host=ResNet(widths: [2, 3], blocks: 1)", "--set=gates=Strict"],
+        &[
+            "--set=data=(source: Text(\"text.txt\"), validation: 8)",
+            "--set=host=Transformer(dim: 8, context: 8)",
+            "--set=training.batch_size=8",
+        ],
+    ];
+    for (index, host) in hosts.into_iter().enumerate() {
+        succeed(&mut small(&dir, &[&["grow", "--policy=general", &format!("--out={index}")], host].concat()));
+        let events = lines(dir.path().join(format!("{index}/events.jsonl")));
+        let decisions: Vec<_> = events.iter().filter(|event| event["kind"] == "decision").collect();
+        assert!(
+            decisions.len() == 7
+                && decisions.iter().all(|event| event["reason"].as_str().unwrap().starts_with("p(op)"))
+        );
+    }
+}
+
+#[test]
+fn it_widens_the_narrow_layer_unless_the_rent_is_too_high() {
+    let dir = tempdir().unwrap();
+    let compare = |rent: &str| {
+        let scene = [
+            "--set=host=Cnn(widths: [6, 1, 10], kernel: 3)",
+            "--set=blueprints=[Norm, ConvLight, Widen]",
+            "--set=epochs=14",
+            "--set=training=(batch_size: 32, batches_per_epoch: 16, optimizer: AdamW, lr: 0.01, lr_schedule: Cosine)",
+        ];
+        let flags = [
+            "compare",
+            "--policy=general",
+            "--episodes=4",
+            "--skip=random,heuristic,schedule,scratch,widened,search",
+        ];
+        succeed(
+            esper(&dir, &flags)
+                .args(scene)
+                .args([format!("--set=reward.rent={rent}"), format!("--out={rent}")]),
+        );
+        json(dir.path().join(rent).join("compare.json"))["controllers"][1].clone()
+    };
+    let (cheap, dear) = (compare("1"), compare("200"));
+    assert!(cheap["score_over_static"]["low"].as_f64().unwrap() > 3.0, "{cheap}");
+    for episode in cheap["episodes"].as_array().unwrap() {
+        assert!(
+            episode["seeds"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|seed| seed["slot"] == 1 && seed["blueprint"] == "Widen")
+        );
+    }
+    assert_eq!(dear["added_parameters"]["high"], 0.0);
+}
+
+#[test]
+fn it_starts_a_run_and_gives_way_to_a_run_of_its_name() {
+    let dir = tempdir().unwrap();
+    succeed(&mut small(&dir, &["--init-policy=general", "--out=whole"]));
+    succeed(&mut small(&dir, &["--init-policy=general", "--set=rounds=1", "--out=parts"]));
+    succeed(&mut esper(&dir, &["--scene=parts/scene.ron", "--set=rounds=3", "--out=parts"]));
+    assert_same_run(dir.path().join("whole"), dir.path().join("parts"));
+    assert!(fs::read_to_string(dir.path().join("whole/scene.ron")).unwrap().contains("policy: PerSlot"));
+
+    succeed(&mut small(&dir, &["--set=rounds=1", "--out=general"]));
+    fails(
+        &mut esper(&dir, &["grow", "--policy=general", r#"--set=slots=[(name: "a", block: 0)]"#]),
+        2,
+        &["for 3 slots"],
+    );
+}
