@@ -34,7 +34,7 @@ use crate::error::{Result, refuse};
 use crate::memory::Budget;
 use crate::notes;
 
-use crate::scene::{DATA_FOLDER, Data, Source};
+use crate::scene::{DATA_FOLDER, Data, GENERAL, Source};
 use crate::stop::Stop;
 
 /// The most bytes that a data set may take once decoded.
@@ -168,9 +168,15 @@ impl Dataset {
             notes::warn("data.reader is 1, which can misread split folders, transparent, 16-bit or cut images, and EMNIST; a new run can set data.reader=2".to_owned());
         }
         let mut source = settings.source.clone();
-        if let Some(path) = source.path_mut() {
-            *path =
-                path.strip_prefix(DATA_FOLDER).map_or_else(|_| path.clone(), |rest| store.folder.join(rest));
+        if let Some(path) = source.path_mut()
+            && let Ok(rest) = path.strip_prefix(DATA_FOLDER)
+        {
+            let found = store.folder.join(rest);
+            if rest.starts_with(GENERAL) && !found.exists() {
+                let (found, folder) = (found.display(), store.folder.display());
+                refuse!("{found} is missing; `tools/make-general-data {folder}` prepares it");
+            }
+            *path = found;
         }
         let mut raw = match &source {
             Source::Demo => demo::read()?,

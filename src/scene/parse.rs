@@ -153,10 +153,14 @@ pub(super) fn from_ron(text: &str) -> Parsed {
     // where the parser finds a value and wants a name, it is given that variant's next one.
     let (mut named, mut names, mut reread) = (text.to_owned(), BTreeMap::new(), 0);
     let scene = loop {
-        let (error, variant) = match from_named_ron(&named) {
+        let (error, path) = match from_named_ron(&named) {
             Ok(scene) => break Ok(scene),
             Err(failure) => failure,
         };
+        let steps = path.iter().rposition(|step| matches!(step, Segment::Enum { .. }));
+        let variant: Vec<String> =
+            path.iter().take(steps.map_or(0, |last| last + 1)).map(Segment::to_string).collect();
+        let in_variety = matches!(path.first(), Some(Segment::Map { key }) if key == "variety");
         let ron::error::Position { line, col } = error.span.end;
         let wants_name =
             matches!(error.code, ron::Error::ExpectedIdentifier | ron::Error::SuggestRawIdentifier(_));
@@ -176,6 +180,9 @@ pub(super) fn from_ron(text: &str) -> Parsed {
         let quoted: String = text.lines().nth(line - 1).unwrap_or("").trim().chars().take(120).collect();
         let cause = match error.code {
             ron::Error::ExceededRecursionLimit => format!("a scene may nest at most {MAX_NESTING} deep"),
+            ron::Error::ExpectedComma if in_variety => format!(
+                "Expected comma, in `{quoted}`; a variety's value goes in quotes if it gives fields both by position and by name"
+            ),
             other => misspelling(&other).unwrap_or_else(|| format!("{other}, in `{quoted}`")),
         };
         break Err((line, cause));
@@ -183,18 +190,13 @@ pub(super) fn from_ron(text: &str) -> Parsed {
     Parsed { scene, written: options().from_str(&named).unwrap_or_default() }
 }
 
-/// A failure comes with the path to the innermost variant that it lies in.
-fn from_named_ron(text: &str) -> Result<Scene, (Box<ron::error::SpannedError>, Vec<String>)> {
+/// A failure comes with the path to where it lies.
+fn from_named_ron(text: &str) -> Result<Scene, (Box<ron::error::SpannedError>, Vec<Segment>)> {
     let mut parser = ron::Deserializer::from_str_with_options(text, &options())
         .map_err(|error| (error.into(), Vec::new()))?;
     let scene = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
-        let steps = error
-            .path()
-            .iter()
-            .rposition(|step| matches!(step, Segment::Enum { .. }))
-            .map_or(0, |last| last + 1);
-        let variant = error.path().iter().take(steps).map(Segment::to_string).collect();
-        (parser.span_error(error.into_inner()).into(), variant)
+        let path = error.path().iter().cloned().collect();
+        (parser.span_error(error.into_inner()).into(), path)
     })?;
     parser.end().map(|()| scene).map_err(|error| (parser.span_error(error).into(), Vec::new()))
 }

@@ -144,6 +144,9 @@ impl Variety {
                     "variety: {key} belongs to the whole run, so tasks cannot differ in it; `sweep --vary` can"
                 );
             }
+            if key == "scene" {
+                refuse!("variety: unknown key `scene`; did you mean `{SCENES}`?");
+            }
             if values.is_empty() {
                 refuse!("variety: {key} has no value; list at least one");
             }

@@ -114,6 +114,7 @@ fn values_that_do_not_go_together_are_drawn_again_and_one_that_never_runs_is_nam
         (r#""epochs": [3, many]"#, "epochs=many"),
         (r#""max_parameters": [5000, 10]"#, "the host alone has"),
         (r#""scenes": [(), (epochs: 1)]"#, "no task with scene 2 can run"),
+        (r#""scene": ["quick"]"#, "did you mean `scenes`"),
         (r#""epochs": []"#, "epochs has no value"),
         (r#""ppo.lr": [0.1]"#, "whole run"),
         (r#""host.widths": [[1]], "host": [Mlp()]"#, "would replace"),
@@ -122,6 +123,9 @@ fn values_that_do_not_go_together_are_drawn_again_and_one_that_never_runs_is_nam
         let said = refusal(crate::Options::default().check(&parse(&format!("(variety: {{{entries}}})"))));
         assert!(said.contains(cause), "{entries}: {said}");
     }
+    let mixed = r#"(variety: {"host": [Layers([Conv(8, bias: false)])]})"#;
+    assert!(refusal(Scene::parse(mixed, "scene")).contains("goes in quotes"));
+    assert!(!refusal(Scene::parse("(epochs: 3 envs: 2)", "scene")).contains("goes in quotes"));
     let vast = parse(r#"(envs: 65536, variety: {"epochs": [5, 100000]})"#);
     assert!(refusal(crate::Options::default().check(&vast)).contains("the rollout"));
     assert!(refusal(parse("(envs_per_task: 2)").check()).contains("needs a variety"));

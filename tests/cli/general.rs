@@ -88,3 +88,10 @@ fn it_starts_a_run_and_gives_way_to_a_run_of_its_name() {
         &["for 3 slots"],
     );
 }
+
+#[test]
+fn its_scenes_say_how_to_get_their_data() {
+    let dir = tempdir().unwrap();
+    let mut compare = esper(&dir, &["compare", "--scene=unseen", "--policy=general"]);
+    fails(compare.env("ESPER_DATA_DIR", dir.path()), 2, &["tools/make-general-data"]);
+}
