@@ -123,7 +123,7 @@ impl Variety {
         if self.folder.is_some() || self.keys.iter().any(may_hold_paths) {
             let joined = folder.join(self.folder.as_deref().unwrap_or(Path::new(".")));
             let absolute =
-                std::path::absolute(&joined).map_err(|cause| crate::Error::in_file(&joined, cause))?;
+                std::path::absolute(&joined).map_err(|cause| crate::error::Error::in_file(&joined, cause))?;
             self.folder = Some(absolute);
         }
         Ok(())
