@@ -72,9 +72,7 @@ pub(super) fn targets(episodes: &[Episode], per_task: usize, settings: &Ppo) -> 
     let spreads: Vec<_> =
         tasks.iter().map(|task| moments(task.iter().flatten().map(|target| target.op_advantage))).collect();
     // A task in which nothing makes a difference would otherwise have its noise blown up.
-    let mut variances: Vec<f32> = spreads.iter().map(|&(_, variance)| variance).collect();
-    variances.sort_by(f32::total_cmp);
-    let typical = variances.get(variances.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+    let typical = typical_variance(spreads.iter().map(|&(_, variance)| variance).collect());
     for (task, (mean, variance)) in tasks.iter_mut().zip(spreads) {
         let deviation = if variance < typical { typical } else { variance }.sqrt();
         for target in task.iter_mut().flatten() {
@@ -84,6 +82,15 @@ pub(super) fn targets(episodes: &[Episode], per_task: usize, settings: &Ppo) -> 
         }
     }
     tasks.concat()
+}
+
+/// The median. That is 0 once a policy is sure enough to play most tasks' episodes all alike, so a share of
+/// the mean bounds it.
+fn typical_variance(mut variances: Vec<f32>) -> f32 {
+    const LEAST_SHARE_OF_MEAN: f32 = 0.01;
+    variances.sort_by(f32::total_cmp);
+    let median = variances.get(variances.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+    median.max(LEAST_SHARE_OF_MEAN * moments(variances.into_iter()).0)
 }
 
 fn unscaled_targets(peers: &[Episode], settings: &Ppo) -> Vec<Vec<StepTarget>> {

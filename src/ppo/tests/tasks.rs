@@ -23,6 +23,16 @@ fn each_task_has_its_own_baseline_and_scale_but_faint_ones_are_not_blown_up() {
 }
 
 #[test]
+fn tasks_that_were_played_all_alike_teach_nothing_even_when_they_are_most() {
+    let mut alike = episode(&[1.0]);
+    alike.steps[0].estimate.expected_value = 1e-4;
+    let round = [vec![alike; 6], vec![episode(&[0.0]), episode(&[1.0])]].concat();
+    let advantages: Vec<f32> =
+        targets(&round, 2, &settings()).concat().iter().map(|target| target.advantage).collect();
+    assert_close(&advantages, &[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -1.0, 1.0], 0.01, "two to a task");
+}
+
+#[test]
 fn relative_returns_pay_an_episodes_lead_over_its_task_at_its_end() {
     let round =
         [episode(&[5.0, 1.0]), episode(&[-3.0, 5.0]), episode(&[1.0, 1.0, 1.0]), episode(&[0.0, 0.0, 9.0])];
