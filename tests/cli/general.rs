@@ -95,3 +95,37 @@ fn its_scenes_say_how_to_get_their_data() {
     let mut compare = esper(&dir, &["compare", "--scene=unseen", "--policy=general"]);
     fails(compare.env("ESPER_DATA_DIR", dir.path()), 2, &["tools/make-general-data"]);
 }
+
+#[test]
+fn it_gives_its_pinned_probabilities() {
+    // Logarithms, of the open ops, slots and blueprints of each decision.
+    const PINNED: [&[f64]; 5] = [
+        &[-2.975, -0.052, -5.034, -3.107, -0.053, -20.522, -0.004, -5.47],
+        &[-16.702, -17.938, 0.0, 0.0],
+        &[-17.158, -18.294, 0.0, 0.0],
+        &[-0.435, -1.043],
+        &[-0.537, -0.879],
+    ];
+    let dir = tempdir().unwrap();
+    let scene = [
+        "--set=host=Cnn(widths: [6, 4, 10], kernel: 3)",
+        "--set=blueprints=[Norm, ConvLight, Widen]",
+        "--set=epochs=8",
+        "--set=training.batches_per_epoch=2",
+        "--set=telemetry.events=Debug",
+    ];
+    succeed(esper(&dir, &["grow", "--policy=general", "--out=grown"]).args(scene));
+    let events = lines(dir.path().join("grown/events.jsonl"));
+    let decisions: Vec<_> = events.iter().filter(|event| event["kind"] == "policy").collect();
+    for (epoch, pinned) in PINNED.into_iter().enumerate() {
+        let heads =
+            ["op", "slot", "blueprint"].map(|head| decisions[epoch]["probabilities"][head].as_array());
+        let chances = heads.into_iter().flatten().flatten().map(|chance| chance.as_f64().unwrap());
+        let now: Vec<f64> = chances.filter(|&chance| chance > 0.0).map(f64::ln).collect();
+        assert!(
+            now.len() == pinned.len() && now.iter().zip(pinned).all(|(now, then)| (now - then).abs() < 0.05),
+            "decision {epoch} gives {now:?}. What a stored PerSlot policy sees may not change; \
+             pin these only if `general` has new weights"
+        );
+    }
+}

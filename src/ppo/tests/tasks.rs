@@ -14,7 +14,7 @@ fn episode(rewards: &[f32]) -> Episode {
 #[test]
 fn each_task_has_its_own_baseline_and_scale_but_faint_ones_are_not_blown_up() {
     let task = |offset: f32, scale: f32| [-1.0, 0.0, 1.0].map(|own| episode(&[offset + scale * own]));
-    let round = [task(0.0, 1.0), task(50.0, 1.0), task(-7.0, 30.0), task(3.0, 0.01), task(0.0, 1.0)].concat();
+    let round = [task(0.0, 1.0), task(50.0, 1.0), task(-7.0, 10.0), task(3.0, 0.01), task(0.0, 1.0)].concat();
     let advantages: Vec<f32> =
         targets(&round, 3, &settings()).concat().iter().map(|target| target.advantage).collect();
     let expected =
