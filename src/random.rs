@@ -28,6 +28,8 @@ pub(crate) enum Purpose {
     Plans,
     /// Those of a variety.
     Tasks,
+    /// Those of `fit`.
+    Candidates,
 }
 
 /// Names one episode. Streams that belong to a whole round or run leave the rest at 0.
@@ -58,6 +60,7 @@ impl Key {
             Purpose::Dropout { epoch } => (8, 0, epoch),
             Purpose::Plans => (9, 0, 0),
             Purpose::Tasks => (10, 0, 0),
+            Purpose::Candidates => (11, 0, 0),
         };
         let mut bytes = [0; 32];
         bytes[..8].copy_from_slice(&self.seed.to_le_bytes());

@@ -65,9 +65,8 @@ trait Backend: Send + Sync {
     /// Finds the share of each slot's channels that are 0 on all of the first `examples` of the validation part.
     fn dead_shares(&self, jobs: &mut [ProbeJob], examples: usize, cohorts: Cohorts) -> Result<()>;
 
-    /// A network's logits on the validation data, flat.
-    #[cfg(test)]
-    fn logits(&self, network: Network<&Weights>) -> Vec<f32>;
+    /// A network's logits on all of `part`, flat.
+    fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>>;
 }
 
 /// What a back end works on.

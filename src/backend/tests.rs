@@ -44,12 +44,9 @@ pub(crate) fn network(task: &Task, env: usize, seeds: &[(usize, Blueprint, Blend
 }
 
 pub(crate) fn train(task: &Task, scene: &Scene, networks: &mut [Owned]) -> Vec<Trained> {
-    train_on(
-        task,
-        scene,
-        networks,
-        &Batches::new(Key::of_run(7), task.data.part(Part::Train).len(), scene).next_epoch(),
-    )
+    let labels = &task.data.part(Part::Train).labels;
+    let examples = scene.training.batch_size * scene.training.batches(1, labels.len());
+    train_on(task, scene, networks, &Batches::new(Key::of_run(7), labels, scene).take(examples))
 }
 
 pub(crate) fn train_on(task: &Task, scene: &Scene, networks: &mut [Owned], picks: &[Pick]) -> Vec<Trained> {

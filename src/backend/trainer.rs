@@ -124,6 +124,11 @@ impl Trainer {
             .collect())
     }
 
+    /// A network's logits on all of `part`, an example after another. Isolated seeds must be left out.
+    pub fn logits_on(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
+        self.backend.logits(network, part)
+    }
+
     /// For each network and slot, the share of its channels that some validation examples all leave at 0.
     pub fn dead_shares(&self, networks: Vec<Network<&Weights>>) -> Result<Vec<Vec<f32>>> {
         let mut jobs: Vec<_> = networks.into_iter().map(|network| (network, Vec::new())).collect();
@@ -140,6 +145,6 @@ impl Trainer {
     }
 
     pub fn logits(&self, network: Network<&Weights>) -> Vec<f32> {
-        self.backend.logits(network)
+        self.logits_on(network, Part::Validation).unwrap()
     }
 }

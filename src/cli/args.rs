@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Arg, Args, Parser, Subcommand};
 
 use super::common::Common;
 use crate::ppo::Method;
@@ -10,6 +10,8 @@ use crate::study::Control;
 
 const EXAMPLES: &str = "\
 Examples:
+  esper-sim fit pets/ --out runs/pets             the best small network for a folder of images
+  esper-sim predict runs/pets new.jpg             classify with it
   esper-sim --out runs/quick                      train on the built-in scene; run it again to resume
   esper-sim --scene cifar3slot --set envs=32      train on CIFAR-10
   esper-sim check --layers --scene resnet8        show a host's layers, and where seeds can grow
@@ -37,6 +39,16 @@ pub(super) struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
+    /// Find and train the best small network for your data
+    #[command(mut_args(for_fit))]
+    Fit {
+        #[command(flatten)]
+        fit: FitArgs,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Classify images or a table's rows with a fitted or grown network
+    Predict(PredictArgs),
     /// Print the resolved scene; run nothing
     Check {
         #[command(flatten)]
@@ -116,6 +128,49 @@ pub(super) enum Command {
     },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+/// `fit` writes its own scene, so the flags for one are out of its help.
+fn for_fit(flag: Arg) -> Arg {
+    match flag.get_id().as_str() {
+        "scene" | "reward_family" | "init_policy" | "record" => flag.hide(true),
+        "set" => flag.help("Set a scene's data.* or engine.* field, such as data.size=48; repeatable"),
+        "seed" => flag.help("The root of every random stream [default: 42]"),
+        "threads" => flag.help("Worker threads [default: SLURM_CPUS_PER_TASK, or every core]"),
+        _ => flag,
+    }
+}
+
+#[derive(Debug, Args)]
+pub(super) struct FitArgs {
+    /// A folder of class folders, IDX files, CIFAR-10, an .npz or a table; or `cifar10`, or `demo`
+    #[arg(value_name = "DATA")]
+    pub data: PathBuf,
+    /// A table's column of classes
+    #[arg(long, value_name = "COLUMN")]
+    pub label: Option<String>,
+    /// The most parameters that the network may have
+    #[arg(long, value_name = "N", default_value_t = 100_000)]
+    pub max_parameters: usize,
+    /// How long to take, reading the data included
+    #[arg(long, value_name = "M", default_value_t = 5.0, allow_negative_numbers = true)]
+    pub minutes: f64,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct PredictArgs {
+    /// The folder that fit or grow wrote
+    #[arg(value_name = "RUN")]
+    pub run: PathBuf,
+    /// Images and folders of them, or one table, or one .npz
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+    /// Print JSON, with every class's probability
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Debug, Args)]

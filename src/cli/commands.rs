@@ -21,7 +21,11 @@ const GROWS_NOTHING: &str = "this run ended growing nothing. `esper-sim compare`
     the unchanged network; if one does, raise rounds or ppo.prior, or lower reward.rent";
 
 /// Runs `work` on the workers with the output folder.
-fn in_folder(common: &Common, what: &str, work: impl FnOnce(&Path) -> Result<()> + Send) -> Result<()> {
+pub(super) fn in_folder(
+    common: &Common,
+    what: &str,
+    work: impl FnOnce(&Path) -> Result<()> + Send,
+) -> Result<()> {
     let (threads, out) = (common.threads()?, common.out(what)?);
     let result = with_threads(threads, || work(&out));
     if result.is_err() && common.out.is_none() {
@@ -193,7 +197,7 @@ pub(super) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<()> {
     crate::report::report(folders, out).map(|page| say_report(&page))
 }
 
-fn say_report(page: &Path) {
+pub(super) fn say_report(page: &Path) {
     say(format_args!("the report is {}", page.display()));
 }
 

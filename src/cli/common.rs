@@ -98,6 +98,24 @@ impl Common {
         policy.map_or_else(|| self.scene(), |policy| self.scene_or(|| policy.scene()))
     }
 
+    /// What `fit` starts from: the `usual` scene for its data, with the settings that it leaves to users.
+    pub fn scene_to_fit(&self, usual: Scene) -> Result<Scene> {
+        if self.scene.is_some() || self.init_policy.is_some() || self.record || self.reward_family.is_some() {
+            refuse!(
+                "fit writes its own scene, so it takes no --scene, --init-policy, --record or --reward-family"
+            );
+        }
+        for key in self.set.iter().filter_map(|assignment| Some(assignment.split_once('=')?.0.trim())) {
+            let is_chosen = ["data.source", "data.source.path", "data.source.size"].contains(&key);
+            if is_chosen || !(key.starts_with("data.") || key.starts_with("engine.")) {
+                refuse!(
+                    "--set {key}: fit chooses that; it takes data.* and engine.* fields, such as data.size"
+                );
+            }
+        }
+        self.written_scene_or(|| Ok(usual))
+    }
+
     pub fn scene_or(&self, default: impl FnOnce() -> Result<Scene>) -> Result<Scene> {
         with_slots(self.written_scene_or(default)?)
     }

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod common;
+mod fitting;
 mod layers;
 mod progress;
 
@@ -16,6 +17,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
 use self::args::{Cli, Command};
 use self::commands::{check, compare, grow, pretrain, record, report, sweep, train};
+use self::fitting::{fit, predict};
 use self::progress::say;
 use crate::error::{Error, Result};
 use crate::stop::Stop;
@@ -65,6 +67,8 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, stop: &Stop) -> Resu
     }
     match command {
         None => train(&earlier, stop),
+        Some(Command::Fit { fit: arguments, common }) => fit(&common.over(earlier), &arguments, stop),
+        Some(Command::Predict(arguments)) => predict(&earlier, &arguments, stop),
         Some(Command::Check { common, json, layers }) => check(&common.over(earlier), json, layers, stop),
         Some(Command::Compare { common, policy, episodes, skip, search }) => {
             let policies: Vec<_> = policy.into_iter().map(PolicySource).collect();

@@ -62,6 +62,17 @@ impl Progress {
                 HumanDuration(self.time_left())
             )
         };
+        self.show(status);
+    }
+
+    /// For work that is measured by the clock.
+    pub fn at_second(&self, second: f64, total: f64) {
+        self.bar.set_length((1e3 * total) as u64);
+        self.bar.set_position((1e3 * second) as u64);
+        self.show(|| format!("{:.0} {} left", (total - second).max(0.0), self.unit));
+    }
+
+    fn show(&self, status: impl Fn() -> String) {
         if !self.bar.is_hidden() {
             self.bar.set_message(status());
         } else if self.last_line.lock().is_ok_and(|last| last.elapsed() > HEARTBEAT) {

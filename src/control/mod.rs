@@ -27,8 +27,8 @@ pub(crate) use learned::{Learned, SharedLearner, Trainee};
 pub(crate) use observation::observation_size;
 pub use observation::{Observations, Situation};
 pub(crate) use policy_file::{
-    TrainingCost, is_general, is_same_policy, load_policy, policy_file, policy_kind, save_policy,
-    starting_policy, stored_training,
+    TrainingCost, general_policy, is_general, is_same_policy, load_policy, policy_file, policy_kind,
+    save_policy, starting_policy, stored_training,
 };
 pub(crate) use policy_shape::policy_spec;
 pub(crate) use recording::{Recording, save_recording};

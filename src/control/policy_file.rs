@@ -16,6 +16,8 @@ use crate::tensor::{Archive, Format};
 const FORMAT: Format = Format { kind: "policy", migrations: &[] };
 /// The policy file of a run of the scene `general`.
 const BUILT_IN: &[u8] = include_bytes!("general.safetensors");
+/// The built-in policy is so sure of its blueprints that, as it is, a run would never try another.
+const GENERAL_TEMPERATURE: f64 = 10.0;
 
 /// What a `PerSlot` policy's own run spent on it. Such a policy travels without that run.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -76,6 +78,13 @@ fn read<T>(source: &Path, unpack: impl FnOnce(&Archive, &Path) -> Result<T, Stri
     archive.and_then(|archive| unpack(&archive, &path)).map_err(|cause| Error::in_file(&path, cause))
 }
 
+/// The built-in policy, whatever else has its name.
+pub(crate) fn general_policy() -> Result<Policy> {
+    let policy =
+        Archive::decode(BUILT_IN, FORMAT).and_then(|archive| Policy::load(per_slot_spec(), &archive));
+    policy.map_err(|cause| Error::Failure(format!("the built-in policy: {cause}")))
+}
+
 pub(crate) fn policy_kind(source: &Path) -> Result<PolicyKind> {
     read(source, |archive, _| stored_kind(archive))
 }
@@ -107,7 +116,10 @@ pub(crate) fn starting_policy(scene: &Scene) -> Result<Policy> {
     if kind != scene.ppo.policy {
         refuse!("ppo.init_policy: {} is a {kind:?} policy; set ppo.policy={kind:?}", source.display());
     }
-    load_policy(source, scene)
+    let mut policy = load_policy(source, scene)?;
+    let usual = if is_general(source) { GENERAL_TEMPERATURE } else { 1.0 };
+    policy.soften(scene.ppo.init_temperature.unwrap_or(usual) as f32);
+    Ok(policy)
 }
 
 /// Reads the policy that `source` names. A `Flat` one is fitted to this scene's slots and blueprints.

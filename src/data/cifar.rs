@@ -52,6 +52,11 @@ pub(super) fn read(store: &Store, stop: &Stop) -> Result<Raw> {
     read_at(&archive, IMAGES_PER_FILE, stop)
 }
 
+pub(super) fn read_copy(given: &Path, stop: &Stop) -> Result<Raw> {
+    let place = locate(given).ok_or_else(|| Error::in_file(given, "there is no copy of CIFAR-10 here"))?;
+    read_at(&place, IMAGES_PER_FILE, stop)
+}
+
 /// The folder of batch files, or the archive, that `given` is or holds.
 pub(super) fn locate(given: &Path) -> Option<PathBuf> {
     let folders = ["", "cifar-10-batches-bin", "cifar-10-batches-py"].map(|name| given.join(name));

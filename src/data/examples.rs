@@ -1,5 +1,7 @@
 //! Labelled examples, and moving them about.
 
+use std::collections::BTreeMap;
+
 use rand::seq::SliceRandom;
 
 use crate::random::{Key, Purpose};
@@ -22,7 +24,8 @@ impl Examples {
     }
 
     /// Shuffles them, and takes out a tenth of each class to test on: at least one, unless that is all.
-    pub(super) fn hold_out_test(&mut self, classes: usize) -> Self {
+    /// Also returns where each of those was.
+    pub(super) fn hold_out_test(&mut self, classes: usize) -> (Self, Vec<usize>) {
         let mut wanted = vec![0_usize; classes];
         self.labels.iter().for_each(|&label| wanted[label as usize] += 1);
         wanted.iter_mut().for_each(|count| *count = (*count / 10).max(1).min(count.saturating_sub(1)));
@@ -34,7 +37,24 @@ impl Examples {
             });
         rest.reverse();
         self.rearrange(&[&rest[..], &test].concat());
-        self.split_off(rest.len())
+        (self.split_off(rest.len()), test)
+    }
+
+    /// Spreads each class evenly over the examples, so that any run of them has its share.
+    pub(super) fn stratify(&mut self) {
+        let mut places = Vec::new();
+        for class in by_class(&self.labels) {
+            let place = |rank: usize| (rank as f64 + 0.5) / class.len() as f64;
+            places.extend(class.iter().enumerate().map(|(rank, &index)| (place(rank), index)));
+        }
+        places.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        self.rearrange(&places.into_iter().map(|(_, index)| index).collect::<Vec<_>>());
+    }
+
+    /// The bytes of one example.
+    pub fn input(&self, index: usize) -> &[u8] {
+        let size = self.inputs.len() / self.len();
+        &self.inputs[index * size..][..size]
     }
 
     pub fn len(&self) -> usize {
@@ -73,6 +93,13 @@ impl Examples {
         self.inputs.truncate(order.len() * size);
         self.labels = order.iter().map(|&example| self.labels[example]).collect();
     }
+}
+
+/// The indices of each class that has any.
+pub(super) fn by_class(labels: &[u32]) -> Vec<Vec<usize>> {
+    let mut classes = BTreeMap::<u32, Vec<usize>>::new();
+    labels.iter().enumerate().for_each(|(index, &label)| classes.entry(label).or_default().push(index));
+    classes.into_values().collect()
 }
 
 /// An order that is the same for every seed. Validation is the first examples, and users' files are

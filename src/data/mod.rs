@@ -12,29 +12,37 @@ mod idx;
 mod images;
 mod npz;
 mod pickle;
+mod recognition;
 mod shape;
 mod subset;
 mod table;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
+mod unlabelled;
+mod unsplit;
+mod views;
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub(crate) use batches::{Batches, PAD, Pick};
+pub(crate) use batches::{Batches, PAD, Pick, least_of_a_class};
 
 pub(crate) use self::examples::Examples;
 use self::examples::fixed_order;
-use self::images::Preparation;
+pub(crate) use self::images::{Preparation, Survey};
+pub(crate) use self::recognition::source_at;
 pub(crate) use self::shape::{Form, Shape};
 pub(crate) use self::table::{BLANKS, Column};
+pub(crate) use self::unlabelled::{Reception, Unlabelled};
+pub(crate) use self::unsplit::Unsplit;
 use crate::error::{Result, refuse};
 use crate::memory::Budget;
 use crate::notes;
 
-use crate::scene::{DATA_FOLDER, Data, GENERAL, Source};
+use crate::scene::{Data, Source};
 use crate::stop::Stop;
 
 /// The most bytes that a data set may take once decoded.
@@ -48,9 +56,34 @@ struct Raw {
     classes: Vec<String>,
     train: Examples,
     test: Examples,
+    /// Of each test example; none if they are in the order of their file.
+    origins: Vec<Origin>,
     preparation: Option<Preparation>,
     /// If these are given, each example has a value for each, which has yet to become features.
     columns: Vec<Column>,
+}
+
+/// Where an example came from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Origin {
+    File(String),
+    /// From 1, in an array or below a table's header.
+    Row(usize),
+}
+
+impl Origin {
+    fn row(index: usize) -> Self {
+        Self::Row(index + 1)
+    }
+
+    /// What it is, and which.
+    pub fn cells(&self) -> (&'static str, String) {
+        match self {
+            Self::File(path) => ("file", path.clone()),
+            Self::Row(number) => ("row", number.to_string()),
+        }
+    }
 }
 
 /// One of the three disjoint parts of a data set.
@@ -137,13 +170,15 @@ impl Default for Store {
 }
 
 /// A data set in memory.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Dataset {
     pub shape: Shape,
     pub classes: Vec<String>,
     pub form: Form,
     /// Indexed by [`Part`].
     pub parts: [Examples; 3],
+    /// Of each test example.
+    pub origins: Vec<Origin>,
     /// What standardises each channel: the training part's, unless the host expects others. Bytes count as 0 to 1.
     pub mean: Vec<f32>,
     pub deviation: Vec<f32>,
@@ -164,55 +199,10 @@ impl Dataset {
         budget: Budget,
         stop: &Stop,
     ) -> Result<Self> {
-        if settings.reader == 1 {
-            notes::warn("data.reader is 1, which can misread split folders, transparent, 16-bit or cut images, and EMNIST; a new run can set data.reader=2".to_owned());
-        }
-        let mut source = settings.source.clone();
-        if let Some(path) = source.path_mut()
-            && let Ok(rest) = path.strip_prefix(DATA_FOLDER)
-        {
-            let found = store.folder.join(rest);
-            if rest.starts_with(GENERAL) && !found.exists() {
-                let (found, folder) = (found.display(), store.folder.display());
-                refuse!("{found} is missing; `tools/make-general-data {folder}` prepares it");
-            }
-            *path = found;
-        }
-        let mut raw = match &source {
-            Source::Demo => demo::read()?,
-            Source::Cifar10 => cifar::read(store, stop)?,
-            Source::Idx { path } => idx::read(path, settings, budget)?,
-            Source::ImageFolder { path, size } => {
-                images::read(path, settings.size.unwrap_or(*size), settings, budget, stop)?
-            }
-            Source::Text { path } => text::read(path, context.unwrap_or(1), budget, stop)?,
-            Source::Table { path, label, categories, ignore } => {
-                table::read(path, label, categories, ignore, budget)?
-            }
-            Source::Npz { path } => npz::read(path, budget)?,
-        };
-        subset::apply(&mut raw, settings, budget)?;
-        let Raw { shape, form, classes, train: mut validation, test, preparation, columns } = raw;
-        if classes.len() < 2 {
-            refuse!("data.source has {} class; at least 2 are needed", classes.len());
-        }
-        let outline = Outline { shape, form, classes: classes.len(), examples: validation.len() };
-        let train = validation.split_off(outline.held_out(settings)?);
-        let (mean, deviation, parts) = (Vec::new(), Vec::new(), [train, validation, test]);
-        let mut data =
-            Self { shape, classes, form, parts, mean, deviation, preparation, columns, host_checksum: None };
-        if data.columns.is_empty() {
-            (data.mean, data.deviation) = (0..shape.channels).map(|channel| data.moments(channel)).unzip();
-        } else {
-            table::encode(&mut data, budget)?;
-        }
-        if let Some(path) = settings.source.path() {
-            notes::inform(format!("{}: {}", path.display(), data.describe()));
-        }
-        Ok(data)
+        Unsplit::read(settings, context, store, budget, stop)?.split(settings, budget)
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let ([train, validation, test], shape) = (self.parts.each_ref().map(Examples::len), self.shape);
         let counts = format!("{train} training, {validation} validation and {test} test");
         let examples = match self.form {

@@ -7,7 +7,7 @@ use std::path::Path;
 use npyz::{DType, NpyFile, Order, TypeChar};
 use zip::ZipArchive;
 
-use super::{Examples, Form, MAX_BYTES, Raw, Shape, fixed_order};
+use super::{Examples, Form, MAX_BYTES, Origin, Raw, Shape, fixed_order};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::notes::{self, some_of};
@@ -43,16 +43,7 @@ struct Labelled {
 }
 
 pub(super) fn read(path: &Path, budget: Budget) -> Result<Raw> {
-    let file = File::open(path).map_err(|cause| Error::in_file(path, cause))?;
-    let archive = ZipArchive::new(BufReader::new(file)).map_err(|cause| {
-        Error::in_file(
-            path,
-            format!("this is no .npz file, or it is cut short ({cause}); write it with numpy.savez"),
-        )
-    })?;
-    let unread = archive.file_names().flatten().map(String::from).collect();
-    // A share is left for the copies that reordering and holding out make.
-    let mut arrays = Arrays { archive, unread, room: (budget.check(&[])? / 3.0).min(MAX_BYTES as f64) };
+    let mut arrays = Arrays::in_file(path, budget)?;
     let raw = arrays.gather().map_err(|cause| Error::in_file(path, cause))?;
     if !arrays.unread.is_empty() {
         notes::warn(format!("{}: passing over {}", path.display(), some_of(&arrays.unread)));
@@ -60,7 +51,38 @@ pub(super) fn read(path: &Path, budget: Budget) -> Result<Raw> {
     Ok(raw)
 }
 
+/// The archive's only array, or else its test inputs or `x`, without labels.
+pub(super) fn read_inputs(path: &Path, budget: Budget) -> Result<(Shape, Form, Vec<u8>)> {
+    let mut arrays = Arrays::in_file(path, budget)?;
+    let named = TEST.iter().map(|[inputs, _]| *inputs).chain(["x"]).find_map(|name| arrays.find(name));
+    let name = match (&arrays.unread[..], named) {
+        ([only], _) => Ok(only.clone()),
+        (_, Some(name)) => Ok(name),
+        (all, None) => {
+            Err(format!("it needs one array, or x_test, test_images or x; it has {}", some_of(all)))
+        }
+    };
+    name.and_then(|name| arrays.open(&name, inputs)).map_err(|cause| Error::in_file(path, cause))
+}
+
 impl Arrays {
+    fn in_file(path: &Path, budget: Budget) -> Result<Self> {
+        let file = File::open(path).map_err(|cause| Error::in_file(path, cause))?;
+        let archive = ZipArchive::new(BufReader::new(file)).map_err(|cause| {
+            Error::in_file(
+                path,
+                format!("this is no .npz file, or it is cut short ({cause}); write it with numpy.savez"),
+            )
+        })?;
+        let unread = archive.file_names().flatten().map(String::from).collect();
+        // A share is left for the copies that reordering and holding out make.
+        Ok(Self { archive, unread, room: (budget.check(&[])? / 3.0).min(MAX_BYTES as f64) })
+    }
+
+    fn find(&self, name: &str) -> Option<String> {
+        self.unread.iter().find(|file| file.eq_ignore_ascii_case(&format!("{name}.npy"))).cloned()
+    }
+
     fn gather(&mut self) -> Result<Raw, String> {
         let Some(mut training) = self.part(TRAINING)? else {
             return Err(format!(
@@ -101,25 +123,25 @@ impl Arrays {
             Ok::<_, String>(Examples { inputs, labels: labels.iter().map(index).collect::<Result<_, _>>()? })
         };
         let mut train = indexed(training)?;
-        let test = match testing {
-            Some(testing) => indexed(testing).inspect(|_| train.rearrange(&fixed_order(train.len())))?,
+        let (test, places) = match testing {
+            Some(testing) => {
+                train.rearrange(&fixed_order(train.len()));
+                (indexed(testing)?, Vec::new())
+            }
             None => train.hold_out_test(known.len()),
         };
         if test.len() == 0 {
             return Err("no example is left to test on; a class needs at least 2".to_owned());
         }
-        Ok(Raw { shape, form, classes: known.iter().map(name).collect(), train, test, ..Raw::default() })
+        let (classes, origins) =
+            (known.iter().map(name).collect(), places.into_iter().map(Origin::row).collect());
+        Ok(Raw { shape, form, classes, train, test, origins, ..Raw::default() })
     }
 
     /// The first of these pairs of arrays that the archive has.
     fn part(&mut self, names: &[[&str; 2]]) -> Result<Option<Labelled>, String> {
-        let find = |name: &str| {
-            self.unread.iter().find(|file| file.eq_ignore_ascii_case(&format!("{name}.npy"))).cloned()
-        };
-        let Some(files) = names.iter().find_map(|[inputs, labels]| Some([find(inputs)?, find(labels)?]))
-        else {
-            return Ok(None);
-        };
+        let pair = |[inputs, labels]: &[&str; 2]| Some([self.find(inputs)?, self.find(labels)?]);
+        let Some(files) = names.iter().find_map(pair) else { return Ok(None) };
         self.unread.retain(|file| !files.contains(file));
         let (shape, form, inputs) = self.open(&files[0], inputs)?;
         let labels = self.open(&files[1], labels)?;

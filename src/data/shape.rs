@@ -46,7 +46,7 @@ impl fmt::Display for Shape {
 }
 
 /// What an example's values are, and how they are stored.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Form {
     /// Bytes that stand for 0 to 1.

@@ -12,18 +12,17 @@ use crate::error::{Result, refuse};
 use crate::memory::Budget;
 use crate::scene::{Data, Resize, unknown};
 
-pub(super) fn apply(raw: &mut Raw, settings: &Data, budget: Budget) -> Result<()> {
+pub(super) fn apply_size(raw: &mut Raw, settings: &Data, budget: Budget) -> Result<()> {
     if !raw.form.is_image() && (settings.augment || settings.size.is_some()) {
         refuse!("data.augment and data.size are for images, and data.source holds rows of features");
     }
-    settings.classes.as_ref().map_or(Ok(()), |names| keep_classes(raw, names))?;
     match settings.size {
         Some(size) if raw.shape.sides() != [size; 2] => scale(raw, size, settings.reader, budget),
         _ => Ok(()),
     }
 }
 
-fn keep_classes(raw: &mut Raw, names: &[String]) -> Result<()> {
+pub(super) fn keep_classes(raw: &mut Raw, names: &[String]) -> Result<()> {
     let old_labels: HashMap<&String, usize> = raw.classes.iter().zip(0..).collect();
     let mut new_labels = vec![None; raw.classes.len()];
     for (name, label) in names.iter().zip(0_u32..) {
@@ -34,6 +33,8 @@ fn keep_classes(raw: &mut Raw, names: &[String]) -> Result<()> {
             }
         }
     }
+    let mut is_kept = raw.test.labels.iter().map(|&label| new_labels[label as usize].is_some());
+    raw.origins.retain(|_| is_kept.next() == Some(true));
     for part in [&mut raw.train, &mut raw.test] {
         let relabelled = |index: usize| Some((index, new_labels[part.labels[index] as usize]?));
         let (kept, labels): (Vec<usize>, Vec<u32>) = (0..part.len()).filter_map(relabelled).unzip();
@@ -47,7 +48,7 @@ fn keep_classes(raw: &mut Raw, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn scale(raw: &mut Raw, size: usize, reader: u32, budget: Budget) -> Result<()> {
+pub(super) fn scale(raw: &mut Raw, size: usize, reader: u32, budget: Budget) -> Result<()> {
     let (from, to, form) = (raw.shape, Shape { height: size, width: size, ..raw.shape }, raw.form);
     let bytes = (raw.train.len() + raw.test.len()) * to.len() * form.value_bytes();
     if bytes > MAX_BYTES {

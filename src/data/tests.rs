@@ -55,8 +55,8 @@ fn the_parts_are_disjoint_and_training_sets_the_scale() {
 #[test]
 fn an_epoch_is_one_shuffled_pass_unless_told_otherwise() {
     let scene = testing::scene(&["training.batches_per_epoch=None", "data.augment=true"]);
-    let mut batches = Batches::new(Key::of_run(1), 1_600, &scene);
-    let (first, second) = (batches.next_epoch(), batches.next_epoch());
+    let mut batches = Batches::new(Key::of_run(1), &[0; 1_600], &scene);
+    let [first, second] = [1, 2].map(|epoch| batches.take(16 * scene.training.batches(epoch, 1_600)));
     let mut seen: Vec<u32> = first.iter().map(|pick| pick.index).collect();
     assert!(!seen.is_sorted() && first != second);
     seen.sort_unstable();

@@ -2,12 +2,14 @@
 
 mod onnx;
 mod pytorch;
+mod reopening;
 #[cfg(test)]
 mod tests;
 
 use std::path::Path;
 
 pub(crate) use self::onnx::{OnnxFile, OnnxInput};
+pub(crate) use self::reopening::Exported;
 use crate::data::Dataset;
 use crate::error::{Error, Result};
 use crate::network::{Catalog, Graft, Graph, Network, Node, Weights};

@@ -63,6 +63,18 @@ pub(crate) struct Network<W> {
     pub seeds: SmallVec<[Graft<W>; 4]>,
 }
 
+impl Network<Weights> {
+    pub fn borrowed(&self) -> Network<&Weights> {
+        let seeds = self.seeds.iter().map(|&Graft { key, role, alpha, ref weights }| Graft {
+            key,
+            role,
+            alpha,
+            weights,
+        });
+        Network { env: self.env, host: &self.host, seeds: seeds.collect() }
+    }
+}
+
 impl<W: Deref<Target = Weights>> Network<W> {
     /// Some `numbers` of the host, and then of each seed.
     pub fn parts(&self, numbers: fn(&Weights) -> &[f32]) -> Vec<&[f32]> {

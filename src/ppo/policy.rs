@@ -203,6 +203,15 @@ pub(crate) struct Policy {
 const NORMALIZERS: [&str; 3] = ["normalizer", "slot_normalizer", "candidate_normalizer"];
 
 impl Policy {
+    /// Divides the last layer of every head by `temperature`.
+    pub fn soften(&mut self, temperature: f32) {
+        for &weight in self.layout.heads.iter().filter_map(|layers| layers.last()) {
+            for entry in &self.layout.entries.0[weight..=weight + 1] {
+                self.values[entry.place.clone()].iter_mut().for_each(|value| *value /= temperature);
+            }
+        }
+    }
+
     /// Random weights, with which each head plays its prior at this `strength`.
     pub fn new(spec: Spec, strength: f64, mut stream: Stream) -> Result<Self> {
         tensor::enter_cpu();

@@ -175,6 +175,19 @@ pub(super) fn scatter(title: &str, labels: (&str, &str), series: &[Series]) -> R
     })
 }
 
+/// A dot for each point. Later series get larger ones.
+pub(super) fn dots(title: &str, labels: (&str, &str), series: &[Series]) -> Result<Figure> {
+    Figure::draw(title, SIZE, legend(series), |area| {
+        let mut chart = plane(area, labels, series.iter().flat_map(|series| series.points.iter().copied()))?;
+        for (Series { colour, points, .. }, radius) in series.iter().zip(2..) {
+            chart.draw_series(
+                points.iter().map(|&point| Circle::new(point, radius, colour.mix(0.7).filled())),
+            )?;
+        }
+        Ok(())
+    })
+}
+
 /// A named row for each value: its interval, or a bar from 0 if `bars`.
 pub(super) fn rows(title: &str, unit: &str, rows: &[(String, Interval)], bars: bool) -> Result<Figure> {
     Figure::draw(title, (SIZE.0, SIZE.1.max(60 + 18 * rows.len() as u32)), Vec::new(), |area| {

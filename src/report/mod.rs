@@ -2,6 +2,7 @@
 
 mod by_setting;
 mod charts;
+mod fitting;
 mod records;
 mod sections;
 mod timeline;
@@ -14,7 +15,7 @@ use self::charts::Figure;
 use self::records::RunRecord;
 use crate::error::{Error, Result, refuse};
 use crate::run::{REPORT, REPORT_MARK, Summary, refuse_foreign};
-use crate::study::{COMPARISON, Comparison, SWEEP, Sweep, Table};
+use crate::study::{COMPARISON, Comparison, FIT, FitRecord, SWEEP, Sweep, Table};
 use crate::tensor::write_atomically;
 
 #[derive(Debug, Default, Serialize)]
@@ -23,6 +24,7 @@ struct Section {
     text: Option<String>,
     tables: Vec<Table>,
     figures: Vec<Figure>,
+    pictures: Vec<fitting::Picture>,
     scene: Option<String>,
 }
 
@@ -49,6 +51,9 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
         if swept {
             sections.push(sections::sweep(&Sweep::read(folder)?)?);
         }
+        if folder.join(FIT).is_file() && Summary::exists_in(folder) {
+            sections.extend(fitting::sections(folder, &FitRecord::read(folder)?)?);
+        }
         if Summary::exists_in(folder) {
             runs.push(RunRecord::read(folder)?);
         } else if !compared && !swept {
@@ -64,7 +69,7 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
     for run in &runs {
         sections.extend(sections::of_run(run)?);
     }
-    sections.retain(|section| !section.figures.is_empty() || !section.tables.is_empty());
+    sections.retain(|section| section.figures.len() + section.tables.len() + section.pictures.len() > 0);
 
     let title = folders.iter().map(|folder| folder.display().to_string()).collect::<Vec<_>>().join(", ");
     let context = minijinja::context! { title, sections => minijinja::value::Serde(&sections), version => env!("CARGO_PKG_VERSION") };

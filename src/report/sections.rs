@@ -146,6 +146,7 @@ pub(super) fn of_run(run: &RunRecord) -> Result<Vec<Section>> {
             text: quiet,
             tables: [facts(run)].into_iter().chain(by_setting::table(&run.rounds)).collect(),
             figures,
+            pictures: Vec::new(),
             scene: std::fs::read_to_string(run.folder.join(SCENE)).ok(),
         },
         Section::of_figures(format!("An episode: {name}"), episode.into_iter().collect()),

@@ -65,16 +65,33 @@ impl Folder {
 
     /// Locks a folder that passes [`Folder::check`].
     pub fn claim(path: &Path, scene: &Scene, command: Command) -> Result<Self> {
+        Self::claim_if(path, || Self::check(path, scene, command))
+    }
+
+    /// Locks a folder that passes `check`.
+    pub fn claim_if(path: &Path, check: impl Fn() -> Result<()>) -> Result<Self> {
         // First, so that a refusal leaves no lock file among others' files.
         if !path.join(LOCK).exists() {
-            Self::check(path, scene, command)?;
+            check()?;
         }
         let folder = Self::lock(path)?;
-        Self::check(path, scene, command).map(|()| folder)
+        check().map(|()| folder)
     }
 
     /// Accepts a folder that holds no run, or this command's run of this scene with any `rounds`.
     pub fn check(path: &Path, scene: &Scene, command: Command) -> Result<()> {
+        Self::check_command(path, command)?;
+        match stored_scene(path)? {
+            Some(mut stored) => {
+                stored.rounds = scene.rounds;
+                refuse_other_scene(path, &stored, scene)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Accepts a folder that holds no run, or any of this command's.
+    pub fn check_command(path: &Path, command: Command) -> Result<()> {
         let (holds, place) = (|name: &str| path.join(name).exists(), path.display());
         let has_checkpoints = Checkpoints::in_folder(path).exist()?;
         // Checkpoints hold a summary of their own, so a lost or damaged one does not lose the run.
@@ -92,13 +109,7 @@ impl Folder {
         if earlier != command {
             refuse!("{place} holds the output of {earlier:?}, not of {command:?}; choose another --out");
         }
-        match stored_scene(path)? {
-            Some(mut stored) => {
-                stored.rounds = scene.rounds;
-                refuse_other_scene(path, &stored, scene)
-            }
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// Moves those of `moved` that exist into a new `earlier-N`, with a copy of each of `copied`. If it is

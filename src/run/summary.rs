@@ -19,6 +19,7 @@ pub(crate) const SUMMARY: &str = "summary.json";
 pub(crate) enum Command {
     Train,
     Grow,
+    Fit,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +52,7 @@ pub(crate) struct Summary {
     pub val_score: Option<f32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test_accuracy: Option<f32>,
-    /// Of the network that `grow` exported, seeds included.
+    /// Of the network that was exported, seeds included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parameters: Option<usize>,
     /// In its forward pass on one example.

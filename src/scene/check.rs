@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use super::data::READER;
+use super::data::{MAX_SHIFT, READER};
 use super::spelling::unknown;
 use super::{
     Blueprint, ControllerKind, Entry, EpisodeEnd, FORMAT, Host, LrSchedule, SEED_HEADS, Scene, Source,
@@ -14,6 +14,8 @@ use crate::error::{Result, refuse};
 const MAX_SLOTS: usize = 64;
 const MAX_ENVS: usize = 65_536;
 const MAX_EPOCHS: usize = 100_000;
+/// In an epoch.
+pub(crate) const MAX_BATCHES: usize = 1_000_000;
 const MAX_COUNT: usize = 1_000_000_000;
 /// The least that a setting which must be positive may be.
 const TINY: f64 = 1e-12;
@@ -39,6 +41,7 @@ impl Scene {
     /// Refuses any value that is impossible whatever the data, naming the field and what it allows.
     pub fn check(&self) -> Result<()> {
         let (training, ppo) = (&self.training, &self.ppo);
+        let listed = training.batches_by_epoch.as_ref();
         let counts = [
             ("format", Some(self.format as usize), 1..=FORMAT as usize),
             ("rounds", Some(self.rounds), 1..=MAX_COUNT),
@@ -52,10 +55,12 @@ impl Scene {
             ("data.validation", self.data.validation, 1..=MAX_COUNT),
             ("data.size", self.data.size, 1..=1_024),
             ("the length of data.classes", self.data.classes.as_ref().map(Vec::len), 2..=MAX_COUNT),
+            ("data.shift", self.data.shift, 0..=MAX_SHIFT),
             ("data.reader", Some(self.data.reader as usize), 1..=READER as usize),
             // BatchNorm has no variance to learn from in a batch of one.
             ("training.batch_size", Some(training.batch_size), 2..=65_536),
-            ("training.batches_per_epoch", training.batches_per_epoch, 1..=1_000_000),
+            ("training.batches_per_epoch", training.batches_per_epoch, 1..=MAX_BATCHES),
+            ("the length of training.batches_by_epoch", listed.map(Vec::len), 0..=self.epochs),
             ("ppo.passes", Some(ppo.passes), 1..=1_000),
             ("ppo.minibatches", Some(ppo.minibatches), 1..=MAX_ENVS),
             ("ppo.entropy_anneal_updates", ppo.entropy_anneal_updates, 1..=MAX_COUNT),
@@ -64,9 +69,15 @@ impl Scene {
         for (field, value, range) in counts {
             value.map_or(Ok(()), |value| within(field, value, range))?;
         }
+        for &batches in listed.into_iter().flatten() {
+            within("a count in training.batches_by_epoch", batches, 1..=MAX_BATCHES)?;
+        }
         self.check_reals(|value, range| range.contains(&value))?;
         if training.lr_drops.is_some() && training.lr_schedule != LrSchedule::Step {
             refuse!("training.lr_drops needs training.lr_schedule=Step; set that, or training.lr_drops=None");
+        }
+        if ppo.init_temperature.is_some() && ppo.init_policy.is_none() {
+            refuse!("ppo.init_temperature needs a policy to start from; give --init-policy, or leave it out");
         }
         if ppo.relative_returns && (self.group_size() < 2 || ppo.episode_end != EpisodeEnd::Terminal) {
             refuse!(
@@ -93,6 +104,7 @@ impl Scene {
     fn check_reals(&self, allowed: impl Fn(f64, &RangeInclusive<f64>) -> bool) -> Result<()> {
         let (training, reward, ppo) = (&self.training, &self.reward, &self.ppo);
         let mut reals = vec![
+            ("data.balance", self.data.balance.unwrap_or(1.0), TINY..=1.0),
             ("training.lr", training.lr, TINY..=1e30),
             ("training.momentum", training.momentum, 0.0..=0.9999),
             ("training.weight_decay", training.weight_decay, 0.0..=1.0),
@@ -108,6 +120,7 @@ impl Scene {
             ("ppo.entropy", ppo.entropy, 0.0..=100.0),
             ("ppo.entropy_floor", ppo.entropy_floor, 0.0..=100.0),
             ("ppo.prior", ppo.prior_strength(), 0.0..=20.0),
+            ("ppo.init_temperature", ppo.init_temperature.unwrap_or(1.0), 1.0..=1e3),
             ("ppo.value_weight", ppo.value_weight, 0.0..=100.0),
             ("ppo.value_clip", ppo.value_clip.unwrap_or(1.0), TINY..=1e6),
             ("ppo.max_grad_norm", ppo.max_grad_norm, TINY..=1e30),
@@ -142,6 +155,12 @@ impl Scene {
         let has_images = !matches!(data.source, Source::Text { .. } | Source::Table { .. });
         if data.augment && !has_images {
             refuse!("data.augment must be false for Text and Table; it shifts and flips images");
+        }
+        if (data.shift.is_some() || data.flip.is_some()) && !data.augment {
+            refuse!("data.shift and data.flip need data.augment=true; set that, or leave them out");
+        }
+        if (data.stratify || data.balance.is_some()) && matches!(data.source, Source::Text { .. }) {
+            refuse!("data.stratify and data.balance are not for Text, whose examples have no one class");
         }
         if data.size.is_some() && !has_images {
             refuse!("data.size is only for images; leave it out");

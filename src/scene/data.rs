@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 /// The newest value of [`Data::reader`].
 pub(super) const READER: u32 = 2;
+/// The most pixels that augmentation can shift an image by.
+pub(crate) const MAX_SHIFT: usize = 4;
 
 /// The data set and its handling.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -31,6 +33,14 @@ pub struct Data {
     pub size: Option<usize>,
     /// The classes to keep, in the order of the network's outputs; `None` is all.
     pub classes: Option<Vec<String>>,
+    /// The most pixels that `augment` shifts an image by; `None` is 4.
+    pub(crate) shift: Option<usize>,
+    /// Whether `augment` flips images; `None` is true.
+    pub(crate) flip: Option<bool>,
+    /// Gives each class the same share of validation as of training.
+    pub(crate) stratify: bool,
+    /// Repeats a rare class's training examples until it has this much of an even share.
+    pub(crate) balance: Option<f64>,
 }
 
 impl Default for Data {
@@ -45,6 +55,10 @@ impl Default for Data {
             skip_unreadable: false,
             size: None,
             classes: None,
+            shift: None,
+            flip: None,
+            stratify: false,
+            balance: None,
         }
     }
 }
@@ -60,19 +74,26 @@ impl Data {
         changed.into_iter().find_map(|(name, changed)| changed.then_some(name))
     }
 
+    /// Shifts training images by up to `shift` pixels, and flips them if `flip`.
+    pub(crate) fn augment_by(&mut self, shift: usize, flip: bool) {
+        self.augment = shift > 0 || flip;
+        (self.shift, self.flip) = self.augment.then_some((shift, flip)).unzip();
+    }
+
     pub(super) fn takes_folder_settings(&self) -> bool {
         matches!(self.source, Source::ImageFolder { .. }) && self.reader > 1
     }
 }
 
-/// Leaves out the settings that mean nothing to the source, and those of a subset that is not asked for.
+/// Leaves out the settings that mean nothing to the source, and the optional ones that are not set.
 impl Serialize for Data {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let reader = self.source.has_readers() || self.reader != READER;
         let folder = self.takes_folder_settings() || self.changed_folder_setting().is_some();
-        let optional = [reader, folder, folder, folder, self.size.is_some(), self.classes.is_some()];
-        let mut fields =
-            serializer.serialize_struct("Data", 3 + optional.map(usize::from).iter().sum::<usize>())?;
+        let subset = [self.size.is_some(), self.classes.is_some()];
+        let drawing = [self.shift.is_some(), self.flip.is_some(), self.stratify, self.balance.is_some()];
+        let optional = [reader, folder, folder, folder].into_iter().chain(subset).chain(drawing);
+        let mut fields = serializer.serialize_struct("Data", 3 + optional.filter(|&set| set).count())?;
         fields.serialize_field("source", &self.source)?;
         fields.serialize_field("validation", &self.validation)?;
         fields.serialize_field("augment", &self.augment)?;
@@ -86,6 +107,10 @@ impl Serialize for Data {
         }
         self.size.map(|size| fields.serialize_field("size", &Some(size))).transpose()?;
         self.classes.as_ref().map(|classes| fields.serialize_field("classes", &Some(classes))).transpose()?;
+        self.shift.map(|shift| fields.serialize_field("shift", &Some(shift))).transpose()?;
+        self.flip.map(|flip| fields.serialize_field("flip", &Some(flip))).transpose()?;
+        self.stratify.then(|| fields.serialize_field("stratify", &true)).transpose()?;
+        self.balance.map(|share| fields.serialize_field("balance", &Some(share))).transpose()?;
         fields.end()
     }
 }
@@ -164,6 +189,12 @@ pub enum Source {
         /// The `.npz` file.
         path: PathBuf,
     },
+    /// A copy of CIFAR-10 outside the data folder.
+    #[non_exhaustive]
+    Cifar10At {
+        /// Its folder, that folder's parent, or its archive.
+        path: PathBuf,
+    },
 }
 
 /// A source's path, by whichever kind of reference the source is given.
@@ -175,7 +206,8 @@ macro_rules! path_of {
             | Source::ImageFolder { path, .. }
             | Source::Text { path }
             | Source::Table { path, .. }
-            | Source::Npz { path } => Some(path),
+            | Source::Npz { path }
+            | Source::Cifar10At { path } => Some(path),
         }
     };
 }

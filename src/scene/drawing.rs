@@ -90,7 +90,8 @@ impl<'a> Drawing<'a> {
             let value = values[self.pick(&route, Some(index), values.len())].text_for(key);
             task.set_varied(key, &value, variety.folder.as_deref().unwrap_or(Path::new("")))?;
             self.settings.retain(|(earlier, _)| !is_within(earlier, key));
-            let on_one_line = || value.split_whitespace().collect::<Vec<_>>().join(" ");
+            let lines = value.lines().filter(|line| !line.trim_start().starts_with("//"));
+            let on_one_line = || lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ");
             self.settings.extend((values.len() > 1).then(|| (key.clone(), on_one_line())));
         }
         Ok(task)

@@ -26,6 +26,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use blueprint::Menu;
 pub use blueprint::{Blueprint, Planting};
+pub(crate) use check::MAX_BATCHES;
+pub(crate) use data::MAX_SHIFT;
 pub use data::{Data, Layout, Resize, Source};
 pub(crate) use drawing::Variant;
 pub use host::Host;
@@ -144,6 +146,10 @@ settings! {
         max_grad_norm: f64 = 1.0,
         /// The momentum of BatchNorm's running statistics.
         norm_momentum: f64 = 0.1,
+        ;
+        /// The batches of each of the first epochs. Any later one has `batches_per_epoch`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        batches_by_epoch: Option<Vec<usize>>,
     }
 }
 
@@ -214,6 +220,11 @@ settings! {
         normalize_observations: bool = true,
         /// A run's folder, a policy file or `general` to start from, instead of random weights.
         init_policy: Option<PathBuf> = None,
+        ;
+        /// What that policy's logits are divided by at the start, so that it explores again; `None` is 10
+        /// for `general`, and 1 for any other.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        init_temperature: Option<f64>,
     }
 }
 
@@ -379,6 +390,12 @@ impl Ppo {
 }
 
 impl Training {
+    /// The batches of `epoch` (from 1), with this many training `examples`.
+    pub(crate) fn batches(&self, epoch: usize, examples: usize) -> usize {
+        let listed = self.batches_by_epoch.as_ref().and_then(|list| list.get(epoch - 1).copied());
+        listed.or(self.batches_per_epoch).unwrap_or(examples / self.batch_size)
+    }
+
     /// The learning rate in `epoch` (from 1) of `epochs`.
     pub(crate) fn rate(&self, epoch: usize, epochs: usize) -> f64 {
         let progress = (epoch - 1) as f64 / epochs as f64;

@@ -191,6 +191,7 @@ impl Scene {
         tree["ppo"]["lr_anneal_updates"] = json!(self.ppo.lr_anneal_updates);
         tree["ppo"]["relative_returns"] = json!(self.ppo.relative_returns);
         tree["ppo"]["prior"] = json!(self.ppo.prior);
+        tree["ppo"]["init_temperature"] = json!(self.ppo.init_temperature);
         tree["blueprints"] = json!(self.blueprints);
         tree["training"]["lr_drops"] = json!(self.training.lr_drops);
         let data = &mut tree["data"];
@@ -198,8 +199,13 @@ impl Scene {
         data["resize"] = json!(resize);
         data["layout"] = json!(layout);
         data["size"] = json!(size);
+        data["shift"] = json!(self.data.shift);
+        data["flip"] = json!(self.data.flip);
+        data["stratify"] = json!(self.data.stratify);
+        data["balance"] = json!(self.data.balance);
         data["classes"] = json!(classes);
         data["skip_unreadable"] = json!(skip_unreadable);
+        tree["training"]["batches_by_epoch"] = json!(self.training.batches_by_epoch);
         Ok(tree)
     }
 

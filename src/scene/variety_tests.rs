@@ -150,3 +150,10 @@ fn unseen_shares_no_class_host_or_blueprint_of_its_own_with_general_and_is_mostl
         tasks(&unseen, 90).iter().filter(|task| matches!(task.host, Host::Cnn { kernel: 1, .. })).count();
     assert!((1..30).contains(&crippled), "{crippled}");
 }
+
+#[test]
+fn a_line_of_comment_is_no_part_of_a_label() {
+    let scene = parse("(variety: {\"epochs\": [\n// Short.\n7,\n  // Long.\n9]})");
+    let label = scene.draw(Key::of_run(1), |variant| Ok(variant.label())).unwrap();
+    assert!(["epochs=7", "epochs=9"].contains(&&label[..]), "{label}");
+}

@@ -227,6 +227,19 @@ impl Simulation {
         *clock = Clock { round: round - 1, epoch: clock.epochs, unseen, ..*clock };
     }
 
+    /// The scene, with any epochs that have been listed since.
+    pub(crate) fn scene(&self) -> &Scene {
+        self.world.resource::<Settings>()
+    }
+
+    /// Adds to `training.batches_by_epoch`, for epochs that have yet to run.
+    pub(crate) fn list_epochs(&mut self, batches: &[usize]) {
+        if !batches.is_empty() {
+            let training = &mut self.world.resource_mut::<Settings>().into_inner().0.training;
+            training.batches_by_epoch.get_or_insert_default().extend(batches);
+        }
+    }
+
     /// Gives all environments the same starting weights, so that only their actions set them apart.
     pub(crate) fn make_twins(&mut self) {
         self.world.resource_mut::<Clock>().has_twins = true;

@@ -33,7 +33,7 @@ pub(super) fn spawn_round(
         .insert_resource(Rollout { episodes: vec![Episode::default(); scene.envs], ..Rollout::default() });
     seed_commands.commands.insert_resource(Feed(Batches::new(
         clock.key(0),
-        task.data.part(Part::Train).len(),
+        &task.data.part(Part::Train).labels,
         &scene,
     )));
     for env in 0..scene.envs {

@@ -12,6 +12,7 @@ use super::resources::{ActiveTask, Clock, Feed, Settings};
 use super::transcript::Transcript;
 use crate::backend::{Epoch, StepRule};
 use crate::control::Probes;
+use crate::data::Part;
 use crate::error::Result;
 use crate::lifecycle::GradientHealth;
 use crate::network::{Graph, SeedKey, TensorSpec, Weights, is_link};
@@ -36,7 +37,8 @@ pub(super) fn train_networks(
     let keys: Vec<Vec<SeedKey>> =
         networks.iter().map(|network| network.seeds.iter().map(|seed| seed.key).collect()).collect();
     let rule = StepRule::new(&scene.training, scene.training.rate(clock.epoch, scene.epochs));
-    let picks = feed.0.next_epoch();
+    let batches = scene.training.batches(clock.epoch, task.data.part(Part::Train).len());
+    let picks = feed.0.take(batches * scene.training.batch_size);
     let forward = networks.iter().map(|network| task.catalog.total(network, Graph::multiply_adds) as f64);
     journal.training_multiply_adds += PASSES_IN_A_STEP * picks.len() as f64 * forward.sum::<f64>();
     let noise = clock.key(0).stream(Purpose::Dropout { epoch: clock.epoch }).random();

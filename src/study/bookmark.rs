@@ -1,4 +1,4 @@
-//! `grow`'s progress file: how far its episode has come, and the weights there.
+//! The progress file of one network's training: how far its episode has come, and the weights there.
 
 use std::path::Path;
 
@@ -26,6 +26,11 @@ fn checksum(events: &[Event]) -> u32 {
     crc32c::crc32c(serde_json::json!(events).to_string().as_bytes())
 }
 
+/// The batches of each epoch that has been given a length of its own.
+pub(super) fn listed_epochs(simulation: &Simulation) -> &[usize] {
+    simulation.scene().training.batches_by_epoch.as_deref().unwrap_or_default()
+}
+
 impl Bookmark {
     pub fn new(fingerprint: &str) -> Self {
         Self { fingerprint: fingerprint.to_owned(), ..Self::default() }
@@ -39,6 +44,7 @@ impl Bookmark {
         let mut archive = Archive::default();
         archive.put_field("bookmark", self);
         archive.put_long_field("transcript", &simulation.transcript());
+        archive.put_long_field("batches_by_epoch", &listed_epochs(simulation));
         simulation.save_weights(&mut archive);
         archive.write(&folder.join(FILE), FORMAT)
     }
@@ -57,6 +63,9 @@ impl Bookmark {
             if bookmark.fingerprint != fingerprint {
                 return Err("the data or the policy has changed".to_owned());
             }
+            // A file without them is from a scene that lists none.
+            let listed: Vec<usize> = archive.long_field("batches_by_epoch").unwrap_or_default();
+            simulation.list_epochs(listed.get(listed_epochs(simulation).len()..).unwrap_or_default());
             simulation.transcribe(archive.long_field("transcript")?);
             let mut epochs = Vec::new();
             for &expected in &bookmark.checksums {

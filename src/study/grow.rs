@@ -1,24 +1,21 @@
 //! `grow`: one network, its story, and its export.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use super::bookmark::{self, Bookmark};
 use super::episode::Contestant;
-use super::{PolicySource, Reporter, progress};
+use super::growth::Growth;
+use super::{PolicySource, Reporter, bookmark, progress};
 use crate::control::is_same_policy;
 use crate::error::{Result, refuse};
-use crate::exchange::{self, Export};
+use crate::exchange;
 use crate::lifecycle::{Action, SeedStage};
-use crate::network::{Catalog, Graph};
-use crate::notes;
+use crate::network::Catalog;
 use crate::run::{
-    self, Cadence, Command, Folder, Logs, Metrics, Summary, check_report, refuse_foreign, refuse_other_data,
-    stored_scene,
+    self, Command, Folder, Summary, check_report, refuse_foreign, refuse_other_data, stored_scene,
 };
 use crate::scene::{EventLevel, Scene};
-use crate::sim::{Event, Kind, Simulation};
-use crate::task::{Options, Task};
+use crate::sim::{Event, Kind};
+use crate::task::Options;
 
 /// Grows one network on an unseen episode and exports it to `out`. `tell` hears each epoch's lines, and
 /// whether the epoch ran now. Returns the summary and the report's path.
@@ -51,8 +48,7 @@ pub(crate) fn grow(
     refuse_other_growth(out, &scene, &summary)?;
 
     let fingerprint = progress::fingerprint(&scene, &[&summary.data_hash, &contestant.identity()])?;
-    let mut simulation = contestant.episode(&scene, &task, 1)?;
-    let (bookmark, replayed) = match Bookmark::resume(out, &fingerprint, &mut simulation) {
+    let mut growth = match Growth::resume(out, &fingerprint, contestant.episode(&scene, &task, 1)?) {
         Some(resumed) => resumed,
         None => {
             let mut outputs = exchange::FILES.map(|(name, _)| name).to_vec();
@@ -61,14 +57,16 @@ pub(crate) fn grow(
                 outputs.extend([run::METRICS, run::EVENTS, run::TENSORBOARD, run::REPORT, bookmark::FILE]);
             }
             folder.set_aside(&outputs, &[run::SCENE, run::SUMMARY])?;
-            simulation = contestant.episode(&scene, &task, 1)?;
-            simulation.transcribe(Vec::new());
-            let bookmark = Bookmark::new(&fingerprint);
-            bookmark.save(out, &mut simulation).map(|()| (bookmark, Vec::new()))?
+            Growth::begin(out, &fingerprint, contestant.episode(&scene, &task, 1)?)?
         }
     };
     folder.begin(&scene, &summary)?;
-    let result = Growth { scene: &scene, simulation, bookmark, out, tell }.play(&replayed, &mut summary);
+    let trained =
+        growth.train(&mut summary, &mut |_| {}, &|events, is_new| tell(story(events, &task.catalog), is_new));
+    let result = trained.and_then(|()| {
+        summary.test_accuracy = Some(growth.simulation.test()?[0].accuracy());
+        growth.export(&mut summary).map(|lines| tell(lines, true))
+    });
     summary.conclude(&result);
     let written = folder.write_summary(&summary);
     let page = result.and(written).and_then(|()| report(out))?;
@@ -93,56 +91,6 @@ fn refuse_other_growth(out: &Path, scene: &Scene, summary: &Summary) -> Result<(
             refuse_other_data(out, &earlier.data_hash, &summary.data_hash)
         }
         _ => Ok(()),
-    }
-}
-
-struct Growth<'a> {
-    scene: &'a Scene,
-    simulation: Simulation,
-    bookmark: Bookmark,
-    out: &'a Path,
-    tell: &'a dyn Fn(Vec<String>, bool),
-}
-
-impl Growth<'_> {
-    /// Plays the epochs after those that were `replayed`, and writes the logs of all.
-    fn play(self, replayed: &[Vec<Event>], summary: &mut Summary) -> Result<()> {
-        let Self { scene, mut simulation, mut bookmark, out, tell } = self;
-        let Task { catalog, data, .. } = simulation.task().clone();
-        let mut logs = Logs::open(out, Default::default())?;
-        for events in replayed {
-            logs.write_events(events)?;
-            tell(story(events, &catalog), false);
-        }
-        if !replayed.is_empty() {
-            notes::inform(format!("resuming after epoch {}", replayed.len()));
-        }
-        // The clocks are set back by the time that earlier processes spent.
-        let (began, earlier) = (Instant::now(), Duration::from_secs_f64(bookmark.seconds));
-        let mut timed = simulation.seconds();
-        timed.iter_mut().zip(&bookmark.seconds_by_set).for_each(|(start, spent)| *start -= spent);
-        let mut cadence = Cadence::default();
-        for _ in replayed.len()..scene.epochs {
-            simulation.run_epoch()?;
-            logs.write_events(simulation.events())?;
-            bookmark.add_epoch(simulation.events());
-            bookmark.seconds = (earlier + began.elapsed()).as_secs_f64();
-            bookmark.seconds_by_set =
-                simulation.seconds().iter().zip(&timed).map(|(now, start)| now - start).collect();
-            cadence.save_if_due(|| bookmark.save(out, &mut simulation))?;
-            tell(story(simulation.events(), &catalog), true);
-        }
-        let metrics = Metrics::of(&mut simulation, scene, earlier + began.elapsed(), &mut timed)?;
-        logs.finish_round(&metrics)?;
-        summary.add_round(&metrics);
-        summary.test_accuracy = Some(simulation.test()?[0].accuracy());
-        let network = simulation.networks()?.remove(0);
-        summary.parameters = Some(catalog.total(&network, Graph::parameters));
-        summary.multiply_adds = Some(catalog.total(&network, Graph::multiply_adds));
-        let export = Export { scene, catalog: &catalog, data: &data, network: &network };
-        export.write(out)?;
-        tell(export.describe(), true);
-        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! What is done with runs: comparing controllers, growing a network, recordings and sweeps.
+//! What is done with runs: comparing controllers, growing, fitting and using a network, recordings and sweeps.
 
 mod arena;
 mod bookmark;
@@ -6,10 +6,14 @@ mod compare;
 mod comparison;
 mod episode;
 mod findings;
+mod fit;
 mod grounds;
 mod grow;
+mod growth;
 mod ledger;
 mod plans;
+mod predict;
+mod predictions;
 mod pretrain;
 mod progress;
 mod record;
@@ -24,7 +28,11 @@ mod widened;
 pub(crate) use compare::{Contest, Control, compare};
 pub(crate) use comparison::{Comparison, FILE as COMPARISON};
 pub(crate) use episode::PolicySource;
+pub(crate) use fit::{
+    CandidateRecord, FIT, FitRecord, FitWatcher, Mistake, Request, TestRecord, fit, scene_for,
+};
 pub(crate) use grow::grow;
+pub(crate) use predict::predict;
 pub(crate) use pretrain::{Library, pretrain};
 pub(crate) use record::record;
 pub(crate) use statistics::Interval;

@@ -76,7 +76,8 @@ pub(super) fn check_fit(
     // A large minibatch is differentiated in sixteenths, one to a thread, but never less than an episode.
     let replayed =
         (steps / (16 * scene.ppo.minibatches) as f64).max(scene.epochs as f64) * threads.min(16) as f64;
-    let picks = scene.training.batches_per_epoch.map_or(training, |batches| batch * batches);
+    let longest = (1..=scene.epochs).map(|epoch| scene.training.batches(epoch, training)).max();
+    let picks = batch * longest.unwrap_or_default();
     let parts = [
         ("weights (envs, host)", PARAMETER_BYTES * hosts * catalog.fully_grown(Graph::parameters)),
         ("activations (training.batch_size, host, --threads)", activations),

@@ -73,7 +73,7 @@ impl Task {
         Self::sharing(scene, catalog, self.data.clone(), self.trainer.devices.clone(), self.stop.clone())
     }
 
-    fn sharing(
+    pub fn sharing(
         scene: &Scene,
         catalog: Catalog,
         data: Arc<Dataset>,

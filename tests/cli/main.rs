@@ -2,6 +2,7 @@
 
 mod api;
 mod faults;
+mod fit;
 mod general;
 mod images;
 mod input;
@@ -12,6 +13,7 @@ mod networks;
 mod outside;
 mod overwriting;
 mod pins;
+mod predict;
 mod recordings;
 mod released;
 mod resume;

@@ -22,6 +22,7 @@ mod windows;
 
 use fearless_simd::prelude::*;
 
+use self::activations::Activations;
 use self::batches::{Batch, lay_out};
 pub(super) use self::cpu::Cpu;
 use self::cpu::Instructions;
@@ -33,7 +34,7 @@ use super::{
 };
 use crate::data::{Part, Pick};
 use crate::error::Result;
-use crate::network::{Catalog, Graph};
+use crate::network::{Catalog, Graph, Network, Weights};
 use crate::tensor::vector::LANES;
 
 /// Batches are laid out this many bytes at a time, and shared by all cohorts.
@@ -102,22 +103,30 @@ impl<S: Simd> Backend for Kernels<S> {
         })
     }
 
-    #[cfg(test)]
-    fn logits(&self, network: crate::network::Network<&crate::network::Weights>) -> Vec<f32> {
-        let picks: Vec<Pick> =
-            (0..self.workload.data.part(Part::Validation).len()).map(Pick::plain).collect();
-        let (wide, mut values) = (Wide::new(&self.workload.catalog, &network, &[0]), Vec::new());
-        let fixed = Fixed::new(self.instructions, &self.workload.catalog, &network, wide.as_ref());
-        for batch in self.windows(Part::Validation, &picks, LANES).flatten() {
-            let mut keep = |_, logits: &activations::Activations| {
-                values.extend(
-                    (0..logits.examples).flat_map(|lane| logits.iter().map(move |lanes| lanes.0[lane])),
-                );
-                Ok(())
-            };
-            run_passes(&fixed, &batch.inputs, &[0], &mut keep).unwrap();
+    fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
+        let Workload { catalog, data, stop, .. } = &self.workload;
+        let picks: Vec<Pick> = (0..data.part(part).len()).map(Pick::plain).collect();
+        let (wide, mut values) = (Wide::new(catalog, &network, &[0]), Vec::new());
+        let fixed = Fixed::new(self.instructions, catalog, &network, wide.as_ref());
+        for batches in self.windows(part, &picks, LANES) {
+            let mut results: Vec<Result<Vec<f32>>> = batches.iter().map(|_| Ok(Vec::new())).collect();
+            let cycles = batches.len() * catalog.total(&network, Graph::multiply_adds);
+            spread::each(batches.iter().zip(&mut results), cycles, |(batch, result)| {
+                let mut by_example = Vec::new();
+                let mut keep = |_, logits: &Activations| {
+                    for lane in 0..logits.examples {
+                        by_example.extend(logits.iter().map(|lanes| lanes.0[lane]));
+                    }
+                    Ok(())
+                };
+                let ran = stop.check().and_then(|()| run_passes(&fixed, &batch.inputs, &[0], &mut keep));
+                *result = ran.map(|()| by_example);
+            });
+            for result in results {
+                values.extend(result?);
+            }
         }
-        values
+        Ok(values)
     }
 }
 

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::data::{Form, Outline, Part};
 use crate::error::Result;
-use crate::network::{Catalog, Role};
+use crate::network::{Catalog, Network, Role, Weights};
 use crate::tensor::{self, Devices};
 
 /// What an automatic cohort may hold at once: on a CPU, about its last-level cache's worth of live
@@ -95,9 +95,21 @@ impl Backend for Stacked {
         })
     }
 
-    #[cfg(test)]
-    fn logits(&self, network: crate::network::Network<&crate::network::Weights>) -> Vec<f32> {
-        tests::logits(self, network)
+    fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
+        let (resident, length) = (&self.residents[0], self.workload.data.part(part).len());
+        tensor::enter(resident.device)?;
+        let cohort = Cohort::gather(&self.workload.catalog, &[(network, ())], resident.device)?;
+        let (ready, examples) = (cohort.ready(None)?, resident.part(part));
+        let (chunk, mut values) = (evaluation_chunk(resident.device), Vec::new());
+        for start in (0..length).step_by(chunk) {
+            self.workload.stop.check()?;
+            let (inputs, _) = examples.run(start, chunk.min(length - start))?;
+            run_passes(&ready, &inputs, &[0], &mut |_, logits| {
+                values.extend(tensor::read_back(logits)?);
+                Ok(())
+            })?;
+        }
+        Ok(values)
     }
 }
 

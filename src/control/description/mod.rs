@@ -76,7 +76,8 @@ fn compressed(value: f32) -> f32 {
 impl Describer {
     pub fn new(scene: &Scene, Task { catalog, data, prices, .. }: &Task) -> Self {
         let (training, examples, host) = (&scene.training, data.part(Part::Train).len(), &catalog.host);
-        let steps_per_epoch = training.batches_per_epoch.unwrap_or(examples / training.batch_size) as f32;
+        let steps: usize = (1..=scene.epochs).map(|epoch| training.batches(epoch, examples)).sum();
+        let steps_per_epoch = (steps as f64 / scene.epochs as f64) as f32;
         let passes = steps_per_epoch * (scene.epochs * training.batch_size) as f32 / examples as f32;
         let places = anatomy::places(host, data.classes.len());
         let mut kinds = BTreeMap::new();

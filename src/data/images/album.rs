@@ -18,7 +18,9 @@ const BYTES_PER_PIXEL: f64 = 20.0;
 pub(super) struct Album<'a> {
     files: &'a [&'a Path],
     pub preparation: Preparation,
-    /// [files, size, size, 3]
+    /// The height and the width that images get.
+    sides: [usize; 2],
+    /// [files, height, width, 3]
     pub pixels: Vec<u8>,
     /// Each file's traits, or why it cannot be read.
     pub results: Vec<Result<Traits, String>>,
@@ -30,10 +32,11 @@ impl<'a> Album<'a> {
     pub fn decode(
         files: &'a [&'a Path],
         preparation: Preparation,
+        sides: [usize; 2],
         budget: Budget,
         stop: &Stop,
     ) -> Result<Self> {
-        let (count, bytes) = (files.len(), files.len() * 3 * preparation.size.pow(2));
+        let (count, bytes) = (files.len(), files.len() * 3 * sides[0] * sides[1]);
         if bytes > MAX_BYTES {
             refuse!(
                 "{count} images would take {} GB, past the limit of {}; lower data.source.size",
@@ -44,7 +47,7 @@ impl<'a> Album<'a> {
         // Splitting the parts copies the smaller.
         let spare = budget.check(&[("the decoded images (data.source.size)", 1.5 * bytes as f64)])?;
         let results = vec![Ok(Traits::default()); count];
-        let mut album = Self { files, preparation, pixels: vec![0; bytes], results, spare };
+        let mut album = Self { files, preparation, sides, pixels: vec![0; bytes], results, spare };
         album.fill(|_| true, stop).map(|()| album)
     }
 
@@ -52,6 +55,7 @@ impl<'a> Album<'a> {
     fn fill(&mut self, wanted: fn(&Traits) -> bool, stop: &Stop) -> Result<()> {
         let (how, spare, bar) =
             (self.preparation, self.spare, progress("Decoding", "{pos}/{len} images", self.files.len()));
+        let sides = self.sides;
         // An image that needs more than a thread's share of memory is decoded alone.
         let (turns, share) = (RwLock::new(()), spare / rayon::current_num_threads() as f64);
         let load = |path: &Path| -> Result<Result<(Vec<u8>, Traits), String>> {
@@ -69,9 +73,9 @@ impl<'a> Album<'a> {
             }
             let _turn = if needed > share { (Some(turns.write()), None) } else { (None, Some(turns.read())) };
             let file = fs::read(path).map_err(|cause| cause.to_string());
-            Ok(file.and_then(|file| decode(&file, how).map_err(str::to_owned)))
+            Ok(file.and_then(|file| decode(&file, how, sides).map_err(str::to_owned)))
         };
-        let places = self.pixels.par_chunks_mut(3 * how.size.pow(2)).zip(&mut self.results);
+        let places = self.pixels.par_chunks_mut(3 * sides[0] * sides[1]).zip(&mut self.results);
         places.zip(self.files).try_for_each(|((place, result), path)| {
             stop.check()?;
             if result.as_ref().is_ok_and(wanted) {

@@ -1,20 +1,20 @@
-//! One image file as a square of 8-bit RGB.
+//! One image file as 8-bit RGB of a network's size.
 
 use std::io::Cursor;
 
 use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageError, RgbImage};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::scene::Resize;
+use crate::scene::{Data, Resize};
 
 /// The `image` crate's limit on one decoded image.
 pub(super) const MAX_IMAGE_BYTES: usize = 512 << 20;
 pub(super) const TOO_LARGE: &str = "past the limit of 512 MiB once decoded; scale it down";
 
 /// The values of a 16-bit image that become black and white.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Levels {
     /// 0 and 65,535.
     Full,
@@ -24,13 +24,21 @@ pub(crate) enum Levels {
 }
 
 /// What is done to an image before a network sees it.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Preparation {
     pub size: usize,
     pub resize: Resize,
     /// `data.reader`. The first ignores transparency, and takes a JPEG that is cut short.
     pub reader: u32,
     pub levels: Levels,
+}
+
+impl Preparation {
+    /// That of a folder with no settings.
+    pub fn usual(size: usize) -> Self {
+        let Data { resize, reader, .. } = Data::default();
+        Self { size, resize, reader, levels: Levels::Full }
+    }
 }
 
 /// What decoding showed of an image.
@@ -42,8 +50,12 @@ pub(super) struct Traits {
     pub is_long: bool,
 }
 
-/// Fails with a cause and its remedy.
-pub(super) fn decode(file: &[u8], how: Preparation) -> Result<(Vec<u8>, Traits), &'static str> {
+/// Fails with a cause and its remedy. Only a network of arrays asks for sides that are not `how.size`.
+pub(super) fn decode(
+    file: &[u8],
+    how: Preparation,
+    [height, width]: [usize; 2],
+) -> Result<(Vec<u8>, Traits), &'static str> {
     if file.is_empty() {
         return Err("empty; restore or remove it");
     }
@@ -69,7 +81,12 @@ pub(super) fn decode(file: &[u8], how: Preparation) -> Result<(Vec<u8>, Traits),
         image = stretched(image, black, white);
     }
     let flat = if how.reader > 1 && image.color().has_alpha() { on_canvas(image) } else { image.into_rgb8() };
-    Ok((squared(flat, how.size as u32, how.resize).into_raw(), traits))
+    let sized = if height == width {
+        squared(flat, how.size as u32, how.resize)
+    } else {
+        imageops::resize(&flat, width as u32, height as u32, FilterType::Triangle)
+    };
+    Ok((sized.into_raw(), traits))
 }
 
 /// The decoder fills in the missing part without complaint, so the segments are followed to the end marker.

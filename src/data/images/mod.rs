@@ -5,18 +5,23 @@ mod decode;
 mod first_layout;
 mod layout;
 mod roles;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod unlabelled;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 
 use self::album::Album;
 pub(super) use self::decode::Levels;
 pub(crate) use self::decode::Preparation;
+pub(crate) use self::survey::Survey;
+pub(super) use self::tree::is_image;
 use self::tree::{Listing, Splits, Tree};
-use super::{Examples, Raw, Shape, fixed_order};
+pub(super) use self::unlabelled::pictures;
+use super::{Examples, Origin, Raw, Shape, fixed_order};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::notes::{self, some_of};
@@ -32,10 +37,10 @@ pub(super) fn read(root: &Path, size: usize, settings: &Data, budget: Budget, st
     };
     splits.check(root)?;
     let files = splits.renumber(&tree);
-    note_passed_over(&tree, files.len());
+    tree.note_passed_over(files.len());
     let preparation =
         Preparation { size, resize: settings.resize, reader: settings.reader, levels: Levels::Full };
-    let mut album = Album::decode(&files, preparation, budget, stop)?;
+    let mut album = Album::decode(&files, preparation, [size; 2], budget, stop)?;
     if let Some(list) = list_unreadable(&tree, &files, &album) {
         if !settings.skip_unreadable {
             return Err(Error::in_file(
@@ -68,12 +73,14 @@ pub(super) fn read(root: &Path, size: usize, settings: &Data, budget: Budget, st
     }
     note_preparation(root, &album);
 
+    let origins = test_files.iter().map(|&file| Origin::File(tree.shown(files[file]))).collect();
     let mut train = Examples { inputs: album.pixels, labels: vec![0; files.len()] };
     train.rearrange(&[train_files, test_files].concat());
     train.labels = [&train_labels[..], &test_labels].concat();
     let test = train.split_off(train_labels.len());
     let shape = Shape { height: size, width: size, channels: 3 };
-    let mut raw = Raw { shape, classes, train, test, preparation: Some(album.preparation), ..Raw::default() };
+    let preparation = Some(album.preparation);
+    let mut raw = Raw { shape, classes, train, test, origins, preparation, ..Raw::default() };
     make_grey_if_all_are(&mut raw);
     check_pictures(root, &raw, settings).map(|()| raw)
 }
@@ -137,24 +144,6 @@ fn list_unreadable(tree: &Tree, files: &[&Path], album: &Album) -> Option<String
         .then(|| format!("{} unreadable of {} images:{}", lines.len(), files.len(), lines.concat()))
 }
 
-fn note_passed_over(tree: &Tree, used: usize) {
-    let mut counts = BTreeMap::<String, usize>::new();
-    for file in &tree.other_files {
-        let kind = file.extension().map_or("without an extension".to_owned(), |ending| {
-            format!(".{}", ending.to_string_lossy().to_lowercase())
-        });
-        *counts.entry(kind).or_default() += 1;
-    }
-    if used < tree.images.len() {
-        counts.insert("images outside the classes that are read".to_owned(), tree.images.len() - used);
-    }
-    if !counts.is_empty() {
-        let (total, kinds) =
-            (counts.values().sum::<usize>(), counts.iter().map(|(kind, count)| format!("{count} {kind}")));
-        notes::warn(format!("{}: passing over {total} files: {}", tree.root.display(), some_of(kinds)));
-    }
-}
-
 fn note_preparation(root: &Path, album: &Album) {
     let (root, count) = (root.display(), album.results.len());
     let long = album.results.iter().flatten().filter(|traits| traits.is_long).count();
@@ -176,15 +165,16 @@ fn note_preparation(root: &Path, album: &Album) {
 fn make_grey_if_all_are(raw: &mut Raw) {
     if raw.train.inputs.as_chunks().0.iter().all(|&[red, green, blue]| red == green && green == blue) {
         raw.shape.channels = 1;
-        for Examples { inputs, .. } in [&mut raw.train, &mut raw.test] {
-            for at in 0..inputs.len() / 3 {
-                inputs[at] =
-                    (inputs[3 * at..][..3].iter().map(|&value| u16::from(value)).sum::<u16>() / 3) as u8;
-            }
-            inputs.truncate(inputs.len() / 3);
-            inputs.shrink_to_fit();
-        }
+        [&mut raw.train.inputs, &mut raw.test.inputs].into_iter().for_each(make_grey);
     }
+}
+
+fn make_grey(pixels: &mut Vec<u8>) {
+    for at in 0..pixels.len() / 3 {
+        pixels[at] = (pixels[3 * at..][..3].iter().map(|&value| u16::from(value)).sum::<u16>() / 3) as u8;
+    }
+    pixels.truncate(pixels.len() / 3);
+    pixels.shrink_to_fit();
 }
 
 /// Refuses blanks, and warns of test images that training has too.

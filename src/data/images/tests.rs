@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 use image::{DynamicImage, GrayImage, ImageBuffer, ImageFormat, Luma, Rgba};
 use proptest::prelude::*;
 
-use super::decode::decode;
 use super::*;
 use crate::data::demo;
 use crate::data::tests::{assert_refused, write};
@@ -15,6 +14,10 @@ static PICTURES: LazyLock<Vec<u8>> = LazyLock::new(|| demo::read().unwrap().test
 
 fn plain(size: usize) -> Preparation {
     Preparation { size, resize: Resize::Crop, reader: 2, levels: Levels::Full }
+}
+
+fn decode(file: &[u8], how: Preparation) -> Result<(Vec<u8>, decode::Traits), &'static str> {
+    decode::decode(file, how, [how.size; 2])
 }
 
 fn read_with(root: &Path, settings: Data) -> Result<Raw> {

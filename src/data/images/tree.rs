@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::data::files::{Contents, has_extension, name_of};
 use crate::error::{Error, Result};
+use crate::notes::{self, some_of};
 
 /// HEIC and AVIF cannot be decoded, and are listed so that they are refused with a remedy.
 const EXTENSIONS: &[&str] =
@@ -28,6 +29,10 @@ pub(super) struct Tree {
     folders: Vec<PathBuf>,
 }
 
+pub(in crate::data) fn is_image(path: &Path) -> bool {
+    has_extension(path, EXTENSIONS)
+}
+
 fn run_under(sorted: &[PathBuf], folder: &Path) -> std::ops::Range<usize> {
     let start = sorted.partition_point(|path| path.as_path() <= folder);
     start..start + sorted[start..].partition_point(|path| path.starts_with(folder))
@@ -36,7 +41,7 @@ fn run_under(sorted: &[PathBuf], folder: &Path) -> std::ops::Range<usize> {
 impl Tree {
     pub fn scan(root: &Path) -> Result<Self> {
         let Contents { folders, files } = Contents::of(root)?;
-        let (images, other_files) = files.into_iter().partition(|path| has_extension(path, EXTENSIONS));
+        let (images, other_files) = files.into_iter().partition(|path| is_image(path));
         Ok(Self { root: root.to_owned(), images, other_files, folders })
     }
 
@@ -70,6 +75,27 @@ impl Tree {
             return Err(Error::in_file(folder, cause));
         }
         Ok(self.listing(&self.children(folder)))
+    }
+
+    /// Tells of all files but the `used` images.
+    pub fn note_passed_over(&self, used: usize) {
+        let mut counts = BTreeMap::<String, usize>::new();
+        for file in &self.other_files {
+            let kind = file.extension().map_or("without an extension".to_owned(), |ending| {
+                format!(".{}", ending.to_string_lossy().to_lowercase())
+            });
+            *counts.entry(kind).or_default() += 1;
+        }
+        if used < self.images.len() {
+            counts.insert("images outside the classes that are read".to_owned(), self.images.len() - used);
+        }
+        if !counts.is_empty() {
+            let (total, kinds) = (
+                counts.values().sum::<usize>(),
+                counts.iter().map(|(kind, count)| format!("{count} {kind}")),
+            );
+            notes::warn(format!("{}: passing over {total} files: {}", self.root.display(), some_of(kinds)));
+        }
     }
 
     /// `path` as users know it, from the root.

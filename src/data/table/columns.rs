@@ -27,6 +27,10 @@ pub(super) fn is_blank(cell: &str) -> bool {
     is_among(cell, &BLANKS)
 }
 
+pub(super) fn is_blank_number(cell: &str) -> bool {
+    is_blank(cell) || is_among(cell, &BLANK_NUMBERS)
+}
+
 /// With `is_categorical`, the scene has said what the column is.
 pub(super) fn read(
     grid: &Grid,
@@ -35,7 +39,7 @@ pub(super) fn read(
     is_categorical: bool,
 ) -> Result<Reading, String> {
     let (name, cells) = (&grid.names[column], grid.cells(column));
-    let is_given = |cell: &&str| !is_blank(cell) && !is_among(cell, &BLANK_NUMBERS);
+    let is_given = |cell: &&str| !is_blank_number(cell);
     let given = cells.clone().filter(is_given).count();
     let distinct: BTreeSet<&str> = cells.clone().filter(|cell| !is_blank(cell)).collect();
     let is_varied = distinct.len() > FEW_VALUES;

@@ -24,6 +24,12 @@ impl Column {
     pub fn features(&self) -> usize {
         self.categories.as_ref().map_or(1, Vec::len)
     }
+
+    /// Its `features` in one row, as a cell. A category that has no feature is blank.
+    pub fn shown(&self, features: &[f32]) -> String {
+        let Some(categories) = &self.categories else { return features[0].to_string() };
+        features.iter().position(|&feature| feature == 1.0).map_or(String::new(), |at| categories[at].clone())
+    }
 }
 
 /// A column as the training part shows it.

@@ -60,8 +60,9 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
 }
 
 impl Grid {
-    /// The header is the widest of the first rows that has a cell `label`, which also tells the delimiter.
-    pub fn read(path: &Path, label: &str, budget: Budget) -> Result<Self> {
+    /// The header is the widest of the first rows that has `least` cells, and among them one of any `known`
+    /// names. It also tells the delimiter.
+    pub fn read(path: &Path, known: &[&str], least: usize, budget: Budget) -> Result<Self> {
         let text = text_of(path, budget)?;
         let first_rows = |delimiter| {
             rows(&text, delimiter)
@@ -69,14 +70,19 @@ impl Grid {
                 .enumerate()
                 .map(move |(above, row)| (delimiter, above, row))
         };
-        let mut candidates: Vec<_> =
-            DELIMITERS.into_iter().flat_map(first_rows).filter(|(.., row)| filled(row).count() > 1).collect();
+        let mut candidates: Vec<_> = DELIMITERS
+            .into_iter()
+            .flat_map(first_rows)
+            .filter(|(.., row)| filled(row).count() >= least)
+            .collect();
         candidates.sort_by_key(|(_, above, row)| (std::cmp::Reverse(row.len()), *above));
-        let has_label =
-            |row: &StringRecord| filled(row).any(|column| folded(cell(row, column)) == folded(label));
-        let Some((delimiter, above, header)) = candidates.iter().find(|(.., row)| has_label(row)) else {
+        let sought: BTreeSet<String> = known.iter().map(|name| folded(name)).collect();
+        let is_header = |row: &StringRecord| {
+            known.is_empty() || filled(row).any(|column| sought.contains(&folded(cell(row, column))))
+        };
+        let Some((delimiter, above, header)) = candidates.iter().find(|(.., row)| is_header(row)) else {
             let cause = match candidates.first() {
-                Some((.., row)) => unknown("column", label, filled(row).map(|column| cell(row, column))),
+                Some((.., row)) => unknown("column", known[0], filled(row).map(|column| cell(row, column))),
                 None => {
                     "it needs a header and columns that commas, semicolons, tabs or bars divide".to_owned()
                 }

@@ -6,6 +6,7 @@ mod grid;
 mod numbers;
 #[cfg(test)]
 mod tests;
+mod unlabelled;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -16,7 +17,8 @@ pub(crate) use self::encoding::Column;
 pub(super) use self::encoding::encode;
 use self::grid::Grid;
 use self::numbers::DecimalMark;
-use super::{Examples, Form, Raw, Shape};
+pub(super) use self::unlabelled::features;
+use super::{Examples, Form, Origin, Raw, Shape};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::notes::{self, some_of};
@@ -33,13 +35,15 @@ pub(super) fn read(
 ) -> Result<Raw> {
     let blame = |cause: String| Error::in_file(path, cause);
     let warn = |note: String| notes::warn(format!("{}: {note}", path.display()));
-    let mut grid = Grid::read(path, label.trim(), budget)?;
+    let mut grid = Grid::read(path, &[label.trim()], 2, budget)?;
     let indices = |names: &[String]| {
         names.iter().map(|name| grid.column(name)).collect::<Result<BTreeSet<_>, _>>().map_err(blame)
     };
     let (categories, ignored, label) =
         (indices(categories)?, indices(ignore)?, grid.column(label).map_err(blame)?);
     let rows = grid.rows.len();
+    let labelled: Vec<usize> =
+        (0..rows).filter(|&row| !is_blank(grid::cell(&grid.rows[row], label))).collect();
     grid.rows.retain(|row| !is_blank(grid::cell(row, label)));
     if grid.rows.len() < rows {
         warn(format!("passing over {} rows that have no `{}`", rows - grid.rows.len(), grid.names[label]));
@@ -67,7 +71,7 @@ pub(super) fn read(
     }
     let by_row = (0..labels.len()).flat_map(|row| values.iter().map(move |column: &Vec<f32>| column[row]));
     let mut train = Examples::of_floats(by_row, labels);
-    let test = train.hold_out_test(classes.len());
+    let (test, places) = train.hold_out_test(classes.len());
     if test.len() == 0 {
         return Err(blame("no row is left to test on; a class needs at least 2".to_owned()));
     }
@@ -94,9 +98,15 @@ pub(super) fn read(
         classes,
         train,
         test,
+        origins: places.into_iter().map(|place| Origin::row(labelled[place])).collect(),
         columns,
         ..Raw::default()
     })
+}
+
+/// The names in a table's header.
+pub(super) fn column_names(path: &Path, budget: Budget) -> Result<Vec<String>> {
+    Grid::read(path, &[], 2, budget).map(|grid| grid.names)
 }
 
 /// The classes, and each row's index among them. If all are numbers, they go by value, so 1 and 1.0 are one.

@@ -51,7 +51,7 @@ fn controllers_meet_the_same_hosts_and_batches_whatever_they_grow() {
     assert_ne!(still.observations().row(0), still.observations().row(1));
     let next_batches = |simulation: &mut Simulation, epochs| {
         simulation.run_epochs(epochs);
-        simulation.world.resource_mut::<Feed>().0.next_epoch()
+        simulation.world.resource_mut::<Feed>().0.take(16)
     };
     let batches = next_batches(&mut growing, 8);
     assert_eq!(batches, next_batches(&mut still, 8));

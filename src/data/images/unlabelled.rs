@@ -1,0 +1,54 @@
+//! Image files that are to be classified.
+
+use std::path::{Path, PathBuf};
+
+use super::album::Album;
+use super::tree::Tree;
+use super::{Preparation, make_grey};
+use crate::data::{Origin, Shape, Unlabelled};
+use crate::error::{Error, Result};
+use crate::memory::Budget;
+use crate::stop::Stop;
+
+/// The images that `paths` are or hold, in this `shape` of 1 or 3 channels. A network that learnt from
+/// arrays has no `preparation`, and gets a folder's default.
+pub(in crate::data) fn pictures(
+    paths: &[PathBuf],
+    shape: Shape,
+    preparation: Option<Preparation>,
+    budget: Budget,
+    stop: &Stop,
+) -> Result<Unlabelled> {
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let tree = Tree::scan(path)?;
+        tree.note_passed_over(tree.images.len());
+        if tree.images.is_empty() {
+            return Err(Error::in_file(path, "there are no images here"));
+        }
+        files.extend(tree.images);
+    }
+    let preparation = preparation.unwrap_or(Preparation::usual(shape.width));
+    let files: Vec<&Path> = files.iter().map(PathBuf::as_path).collect();
+    let album = Album::decode(&files, preparation, shape.sides(), budget, stop)?;
+    let mut read = Unlabelled::default();
+    for ((file, result), pixels) in
+        files.iter().zip(&album.results).zip(album.pixels.chunks(3 * shape.pixels()))
+    {
+        match result {
+            Ok(_) => {
+                read.origins.push(Origin::File(file.display().to_string()));
+                read.inputs.extend(pixels);
+            }
+            Err(cause) => read.unreadable.push(format!("{}: {cause}", file.display())),
+        }
+    }
+    if shape.channels == 1 {
+        make_grey(&mut read.inputs);
+    }
+    Ok(read)
+}

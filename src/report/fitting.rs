@@ -1,0 +1,181 @@
+//! What the report says about a fit.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::Section;
+use super::charts::{self, Series};
+use crate::error::Result;
+use crate::study::{CandidateRecord, FitRecord, Mistake, Table, TestRecord};
+
+const LISTED_CANDIDATES: usize = 20;
+/// Of more classes, the commonest confusions are listed.
+const MAX_MATRIX: usize = 50;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Picture {
+    /// In Base64.
+    png: String,
+    verdict: String,
+    origin: String,
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>, note: &str) -> Table {
+    Table {
+        header: header.map(String::from).into(),
+        rows: rows.map(Vec::from).collect(),
+        notes: vec![note.to_owned()],
+    }
+}
+
+pub(super) fn sections(folder: &Path, record: &FitRecord) -> Result<Vec<Section>> {
+    let of_tables = |title: &str, tables| Section { title: title.to_owned(), tables, ..Section::default() };
+    let exported = candidates([&record.exported].into_iter(), "The network that was exported.");
+    Ok(vec![
+        Section {
+            text: Some(format!("After {:.0} seconds: {}.", record.seconds, record.verdict())),
+            ..of_tables(&format!("Fit: {}", folder.display()), vec![exported])
+        },
+        race(record)?,
+        of_tables("Accuracy by class", vec![by_class(&record.test)]),
+        of_tables("Confusion matrix", vec![confusion(&record.test)]),
+        mistakes(&record.test),
+    ])
+}
+
+fn candidates<'a>(listed: impl Iterator<Item = &'a CandidateRecord>, note: &str) -> Table {
+    let row = |candidate: &CandidateRecord| {
+        [
+            candidate.network.clone(),
+            candidate.recipe.clone(),
+            candidate.parameters.to_string(),
+            candidate.multiply_adds.to_string(),
+            candidate.trials.to_string(),
+            format!("{:.1}", candidate.passes),
+            format!("{:.1}", candidate.val_accuracy),
+            format!("{:.3}", candidate.val_brier),
+        ]
+    };
+    let header = [
+        "Network",
+        "Recipe",
+        "Parameters",
+        "Multiply-adds",
+        "Runs",
+        "Passes",
+        "Validation accuracy (%)",
+        "Brier's score",
+    ];
+    table(header, listed.map(row), note)
+}
+
+fn race(record: &FitRecord) -> Result<Section> {
+    let (all, exported) = (&record.candidates, std::slice::from_ref(&record.exported));
+    let by = |title, unit, size: fn(&CandidateRecord) -> usize| {
+        let dots = |among: &[CandidateRecord], passed: bool| {
+            let chosen = among.iter().filter(|candidate| candidate.passed_heat == passed);
+            chosen.map(|candidate| (size(candidate) as f64, candidate.val_accuracy)).collect()
+        };
+        let series = [
+            Series::new("ran only in a heat", 4, dots(all, false)),
+            Series::new("ran longer or on more folds", 0, dots(all, true)),
+            Series::new("exported", 5, dots(exported, record.exported.passed_heat)),
+        ];
+        charts::dots(title, (unit, "validation accuracy (%)"), &series)
+    };
+    let figures = vec![
+        by("Accuracy against size", "parameters", |candidate| candidate.parameters)?,
+        by("Accuracy against work", "multiply-adds", |candidate| candidate.multiply_adds)?,
+    ];
+    let mut best: Vec<&CandidateRecord> = all.iter().collect();
+    best.sort_by(|a, b| {
+        (b.passed_heat, b.trials).cmp(&(a.passed_heat, a.trials)).then(a.val_brier.total_cmp(&b.val_brier))
+    });
+    let leads: Vec<f64> =
+        all.iter().flat_map(|candidate| &candidate.growth).map(|run| run.from_scratch - run.grown).collect();
+    let growth = (!leads.is_empty()).then(|| {
+        let (count, lead) = (leads.len(), leads.iter().sum::<f64>() / leads.len() as f64);
+        format!("The built-in policy found the widths of {count}. Starting at those widths scored {lead:+.1} points against growing them.")
+    });
+    let note = "Those that went furthest; fit.json has all. The lower Brier's score wins.";
+    Ok(Section {
+        text: growth,
+        tables: vec![candidates(best.into_iter().take(LISTED_CANDIDATES), note)],
+        ..Section::of_figures(format!("{} candidates", all.len()), figures)
+    })
+}
+
+fn by_class(test: &TestRecord) -> Table {
+    let share = |part: usize, whole: usize| {
+        if whole == 0 { "-".to_owned() } else { format!("{:.1}", 100.0 * part as f64 / whole as f64) }
+    };
+    let rows = test.classes.iter().map(|class| {
+        let counts = [class.training_examples, class.test_examples].map(|count| count.to_string());
+        let [trained, tested] = counts;
+        [
+            class.name.clone(),
+            trained,
+            tested,
+            share(class.right, class.test_examples),
+            share(class.right, class.answered),
+        ]
+    });
+    let header = ["Class", "Training examples", "Test examples", "Accuracy (%)", "Precision (%)"];
+    table(header, rows, "Precision is how often the network is right when it gives that class.")
+}
+
+fn confusion(test: &TestRecord) -> Table {
+    let name = |class: usize| test.classes.get(class).map_or(String::new(), |class| class.name.clone());
+    if test.classes.len() > MAX_MATRIX {
+        let mut wrong: Vec<_> = test.confusion.iter().filter(|(truth, answer, _)| truth != answer).collect();
+        wrong.sort_by_key(|&&(.., count)| std::cmp::Reverse(count));
+        let rows = wrong
+            .iter()
+            .take(MAX_MATRIX)
+            .map(|&&(truth, answer, count)| [name(truth), name(answer), count.to_string()]);
+        return table(
+            ["True class", "Taken for", "Test examples"],
+            rows,
+            "The commonest confusions; fit.json has the whole matrix.",
+        );
+    }
+    let counts: BTreeMap<_, _> =
+        test.confusion.iter().map(|&(truth, answer, count)| ((truth, answer), count)).collect();
+    let classes = || 0..test.classes.len();
+    let row = |truth: usize| {
+        let cells = classes()
+            .map(|answer| counts.get(&(truth, answer)).map_or("\u{b7}".to_owned(), usize::to_string));
+        [name(truth)].into_iter().chain(cells).collect()
+    };
+    Table {
+        header: ["True class".to_owned()].into_iter().chain(classes().map(name)).collect(),
+        rows: classes().map(row).collect(),
+        notes: vec!["Test examples, by the class that the network gave.".to_owned()],
+    }
+}
+
+fn mistakes(test: &TestRecord) -> Section {
+    let picture = |Mistake { origin, truth, class, probability, png, .. }: &Mistake| {
+        let (verdict, (kind, place)) =
+            (format!("{truth}, taken for {class} ({probability:.2})"), origin.cells());
+        Some(Picture { png: png.clone()?, verdict, origin: format!("{kind} {place}") })
+    };
+    let row = |Mistake { origin, truth, class, probability, cells, .. }: &Mistake| {
+        [&[origin.cells().1, truth.clone(), class.clone(), format!("{probability:.2}")][..], cells].concat()
+    };
+    let rows = (!test.columns.is_empty() && !test.mistakes.is_empty()).then(|| Table {
+        header: [&["Row", "True class", "Taken for", "Probability"].map(String::from)[..], &test.columns]
+            .concat(),
+        rows: test.mistakes.iter().map(row).collect(),
+        notes: Vec::new(),
+    });
+    Section {
+        title: "The worst mistakes".to_owned(),
+        text: Some("Test examples as the network gets them. Their true class got the least probability, so check their labels.".to_owned()),
+        tables: rows.into_iter().collect(),
+        pictures: test.mistakes.iter().filter_map(picture).collect(),
+        ..Section::default()
+    }
+}

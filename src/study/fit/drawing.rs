@@ -1,0 +1,218 @@
+//! Which candidates are tried: a usual one, and random ones around it.
+
+use rand::RngExt;
+
+use super::allowance::{Allowance, cost};
+use super::candidate::{Candidate, Recipe};
+use super::design::{Design, Family, Mixing};
+use super::request::Request;
+use crate::data::{Dataset, Outline, Part};
+use crate::error::{Result, refuse};
+use crate::random::{Key, Purpose, Stream};
+use crate::scene::{Data, MAX_SHIFT};
+
+/// Convolutional networks pool until the longer side is at most this.
+const LAST_SIDE: usize = 8;
+/// Smaller images are taken for rows of features.
+const LEAST_SIDE: usize = 4;
+
+/// Each choice of a candidate. Without a stream, every list gives its first value.
+struct Dice(Option<Stream>);
+
+impl Dice {
+    fn pick<T: Copy>(&mut self, values: &[T]) -> T {
+        values[self.0.as_mut().map_or(0, |stream| stream.random_range(0..values.len()))]
+    }
+
+    fn one_in(&mut self, times: u32) -> bool {
+        self.0.as_mut().is_some_and(|stream| stream.random_ratio(1, times))
+    }
+}
+
+pub(super) struct Drawer {
+    data: Outline,
+    training_examples: usize,
+    /// What the user has said of augmentation.
+    settings: Data,
+    cap: usize,
+    seed: u64,
+    allowance: Allowance,
+    /// The network that is fastest to train, among those of the fewest parameters.
+    least: Design,
+}
+
+fn dense(widths: Vec<usize>) -> Design {
+    Design {
+        family: Family::Dense { normalises: false, is_smooth: false, input_dropout: 0.0 },
+        widths,
+        dropout: 0.0,
+    }
+}
+
+impl Drawer {
+    /// Refuses a cap that no network fits.
+    pub fn new(request: &Request, settings: &Data, data: &Dataset, threads: usize) -> Result<Self> {
+        let (training_examples, data, cap) = (data.part(Part::Train).len(), data.outline(), request.cap());
+        if training_examples < 2 {
+            refuse!("data.validation leaves {training_examples} example to train on; at least 2 are needed");
+        }
+        let mut smallest = vec![dense(Vec::new()), dense(vec![1])];
+        if has_pixels(&data) {
+            let (family, proportions) = convolutional(&mut Dice(None), &data, true);
+            smallest.insert(0, Design { family, widths: vec![1; proportions.len()], dropout: 0.0 });
+        }
+        let parameters = |design: &Design| design.graph(&data).map_or(usize::MAX, |graph| graph.parameters());
+        let Some(least) = smallest.iter().find(|design| parameters(design) <= cap).cloned() else {
+            let least = smallest.iter().map(parameters).min().unwrap_or_default();
+            refuse!(
+                "--max-parameters is {cap}, too few for any network on this data; give at least --max-parameters {least}"
+            );
+        };
+        let (allowance, seed) =
+            (Allowance::nominal(request.seconds(), threads, training_examples), request.scene.seed);
+        Ok(Self { data, training_examples, settings: settings.clone(), cap, seed, allowance, least })
+    }
+
+    pub fn nominal_rate(&self) -> f64 {
+        self.allowance.rate
+    }
+
+    pub fn least(&self) -> Candidate {
+        self.with_recipe(&mut Dice(None), self.least.clone(), self.allowance)
+    }
+
+    /// What is best on most data. `rate` is the cost that a thread trains through in a second.
+    pub fn usual(&self, rate: f64) -> Candidate {
+        self.candidate(&mut Dice(None), rate, false)
+    }
+
+    /// Candidate `number`. Some share their network or their recipe with the `leader`.
+    pub fn draw(
+        &self,
+        number: usize,
+        rate: f64,
+        leader: Option<&Candidate>,
+        is_for_growth: bool,
+    ) -> Candidate {
+        if number == 0 {
+            return self.usual(rate);
+        }
+        let mut dice =
+            Dice(Some(Key { round: number, ..Key::of_run(self.seed) }.stream(Purpose::Candidates)));
+        let Candidate { design, recipe } = self.candidate(&mut dice, rate, is_for_growth);
+        match leader.filter(|_| !is_for_growth).map(|leader| (leader.clone(), dice.pick(&[0, 1, 2]))) {
+            Some((leader, 1)) => Candidate { design, ..leader },
+            Some((leader, 2)) => Candidate { recipe, ..leader },
+            _ => Candidate { design, recipe },
+        }
+    }
+
+    /// With `is_plain`, seeds can widen its network.
+    fn candidate(&self, dice: &mut Dice, rate: f64, is_plain: bool) -> Candidate {
+        let allowance = Allowance { rate, ..self.allowance };
+        let most_cost = allowance.cost_at(dice.pick(&[0.5, 0.0, 0.5, 0.75, 1.0]));
+        // Such data is soon learnt by heart, so smaller networks and dropout may do better.
+        let is_scarce =
+            allowance.passes_at(most_cost) * self.cap as f64 > 100.0 * self.training_examples as f64;
+        let (family, proportions, share, dropout) = if has_pixels(&self.data)
+            && !(is_scarce && dice.one_in(8))
+        {
+            let (family, proportions) = convolutional(dice, &self.data, is_plain);
+            let (share, dropout) = if is_scarce {
+                (dice.pick(&[1.0, 1.0, 0.5, 0.2]), dice.pick(&[0.2, 0.0, 0.4]))
+            } else {
+                (1.0, 0.0)
+            };
+            (family, proportions, share, dropout)
+        } else {
+            let input_dropout = if is_plain { 0.0 } else { dice.pick(&[0.0, 0.0, 0.0, 0.05, 0.1, 0.2, 0.3]) };
+            let family = Family::Dense {
+                normalises: dice.pick(&[true, false]),
+                is_smooth: dice.pick(&[true, false]),
+                input_dropout,
+            };
+            let depth = dice.pick(&[2, 2, 2, 3, 3, 1, 1, 4, 0]).max(usize::from(is_plain));
+            (
+                family,
+                vec![1.0; depth],
+                dice.pick(&[0.3, 1.0, 1.0, 0.3, 0.1, 0.03, 0.01]),
+                dice.pick(&[0.1, 0.0, 0.0, 0.2, 0.4]),
+            )
+        };
+        let dropout = if is_plain || proportions.is_empty() { 0.0 } else { dropout };
+        let design = Design { family, widths: Vec::new(), dropout };
+        // A small cap is used in full.
+        let cap = ((share * self.cap as f64) as usize)
+            .max(self.cap.min(20 * (self.data.shape.channels + self.data.classes)));
+        let design = design.sized(&proportions, &self.data, (cap, most_cost));
+        self.with_recipe(dice, design.unwrap_or_else(|| self.least.clone()), allowance)
+    }
+
+    fn with_recipe(&self, dice: &mut Dice, design: Design, allowance: Allowance) -> Candidate {
+        let examples = self.training_examples;
+        let (parameters, cost) =
+            design.graph(&self.data).map_or((0, 1.0), |graph| (graph.parameters(), cost(&graph)));
+        let convolves = matches!(design.family, Family::Convolutional { .. });
+        let usual_batch = match examples {
+            ..2_000 => 32,
+            2_000..20_000 => 64,
+            _ if convolves => 64,
+            _ => 128,
+        };
+        let batch_size = (usual_batch * if convolves { 1 } else { dice.pick(&[1, 1, 2]) }).min(examples);
+        let (lr, weight_decay, passes) = if convolves {
+            (dice.pick(&[0.01, 0.01, 0.005, 0.02]), dice.pick(&[0.05, 0.02, 0.1]), dice.pick(&[300.0, 100.0]))
+        } else {
+            let passes = dice.pick(&[100.0, 8.0, 20.0, 50.0, 100.0, 300.0]);
+            (dice.pick(&[0.005, 0.001, 0.003, 0.01, 0.02]), dice.pick(&[0.05, 0.001, 0.01, 0.2, 1.0]), passes)
+        };
+        // The more of its examples a network could learn by heart, the further they are shifted.
+        let pressure = allowance.passes_at(cost) * parameters as f64 / examples as f64;
+        let side = self.data.shape.height.min(self.data.shape.width);
+        let shift = match pressure {
+            ..2.0 => 0,
+            2.0..12.0 => side / 24,
+            12.0..100.0 => side / 14,
+            _ => side / dice.pick(&[8, 8, 14, usize::MAX]),
+        };
+        let Data { augment, shift: given_shift, flip, .. } = self.settings;
+        let shift = given_shift.unwrap_or(if augment && convolves { shift.min(MAX_SHIFT) } else { 0 });
+        Candidate {
+            design,
+            recipe: Recipe { batch_size, lr, weight_decay, passes, shift, flips: flip == Some(true) },
+        }
+    }
+}
+
+fn has_pixels(data: &Outline) -> bool {
+    data.form.is_image() && data.shape.height.min(data.shape.width) >= LEAST_SIDE
+}
+
+/// A network in stages, each at half the resolution of the last, and the proportions of its widths.
+fn convolutional(dice: &mut Dice, data: &Outline, is_plain: bool) -> (Family, Vec<f64>) {
+    let side = data.shape.height.max(data.shape.width);
+    let is_strided = if side > 40 { !dice.one_in(4) } else { side > 20 && dice.one_in(8) };
+    let halvings = (0..).take_while(|&halvings| side.div_ceil(1 << halvings) > LAST_SIDE).count();
+    let stages = (1 + halvings - usize::from(is_strided)).max(2);
+    let (ratio, flattens) = (dice.pick(&[1.6, 1.4, 2.0_f64]), dice.pick(&[false, false, true]));
+    let separable_from = if is_plain { stages } else { stages - dice.pick(&[1, 0, 1, 2]).min(stages - 1) };
+    let (mut layers, mut proportions) = (Vec::new(), Vec::new());
+    for stage in 0..stages {
+        let depth = match stages - stage {
+            _ if stage == 0 => 1,
+            1 => dice.pick(&[2, 2, 3]) + usize::from(stage >= separable_from) - usize::from(flattens),
+            2 => dice.pick(&[2, 1]),
+            _ => 1,
+        };
+        for layer in 1..=depth {
+            let mixing = match stage {
+                0 if is_strided => Mixing::Strided,
+                _ if stage >= separable_from => Mixing::Separable,
+                _ => Mixing::Full,
+            };
+            layers.push((mixing, layer == depth && (stage + 1 < stages || flattens)));
+            proportions.push(ratio.powi(stage as i32) * if mixing == Mixing::Separable { 1.3 } else { 1.0 });
+        }
+    }
+    (Family::Convolutional { layers, flattens }, proportions)
+}

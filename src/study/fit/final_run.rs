@@ -1,0 +1,135 @@
+//! Giving the rest of the time to the winner, and writing the result.
+
+use std::path::Path;
+
+use super::allowance::{cost, speed_up};
+use super::candidate::Candidate;
+use super::judge::Marks;
+use super::pace::Pace;
+use super::race::{Course, Entrant, Race};
+use super::record::{self, CandidateRecord, FitRecord, TestRecord};
+use super::request::Request;
+use super::trial::answers;
+use crate::data::Part;
+use crate::error::Result;
+use crate::notes::{self, some_of};
+use crate::run::{Folder, Summary, write_json};
+use crate::scene::{ControllerKind, Scene};
+use crate::study::bookmark::listed_epochs;
+use crate::study::episode::Contestant;
+use crate::study::growth::Growth;
+use crate::study::predictions::Predictions;
+use crate::study::progress;
+use crate::tensor::write_atomically;
+
+pub(super) const TEST_PREDICTIONS: &str = "test-predictions.csv";
+/// What that file holds, and another program's would not.
+pub(super) const TEST_PREDICTIONS_MARK: &str = ",class,probability,truth\n";
+/// A long run gets a finer schedule than a trial.
+const LONG_EPOCHS: usize = 48;
+/// Writing the export and the report.
+pub(super) const WRITING_SECONDS: f64 = 0.1;
+
+/// The training that is exported.
+pub(super) struct FinalRun {
+    pub candidate: Candidate,
+    scene: Scene,
+    /// The most batches.
+    wanted: usize,
+}
+
+impl FinalRun {
+    /// The `winner` for as long as it can use, and with flips if they do it no harm.
+    pub fn of(winner: &Entrant, course: &Course) -> Self {
+        let (track, mut candidate) = (course.track, winner.candidate.clone());
+        candidate.recipe.flips |= winner.allows_flips();
+        let mut scene = candidate.scene(&track.scene);
+        if !winner.is_hungry() {
+            return Self { wanted: track.batches(&scene, candidate.recipe.passes), scene, candidate };
+        }
+        scene.epochs = LONG_EPOCHS;
+        Self { candidate, scene, wanted: usize::MAX }
+    }
+
+    /// The `winner`'s first trial, bit for bit.
+    pub fn again(winner: &Entrant, course: &Course) -> Self {
+        let mut scene = winner.candidate.scene(&course.track.scene);
+        scene.training.batches_by_epoch = Some(winner.trials[0].batches.clone());
+        Self { candidate: winner.candidate.clone(), scene, wanted: 0 }
+    }
+
+    /// Takes up the run where it stopped in `out`, or else begins it.
+    pub fn open<'a>(&self, course: &Course, out: &'a Path, data_hash: &str) -> Result<Growth<'a>> {
+        let (task, fingerprint) =
+            (course.track.task(&self.scene)?, progress::fingerprint(&self.scene, &[data_hash])?);
+        let episode = || Contestant::Rule(ControllerKind::Static).episode(&self.scene, &task, 1);
+        Growth::resume(out, &fingerprint, episode()?)
+            .map_or_else(|| Growth::begin(out, &fingerprint, episode()?), Ok)
+    }
+
+    /// Trains until the time is up, and returns the marks on validation data.
+    pub fn train(
+        &self,
+        growth: &mut Growth,
+        course: &Course,
+        rate: f64,
+        summary: &mut Summary,
+    ) -> Result<Marks> {
+        let track = course.track;
+        let closing = 2 * track.examples(Part::Validation) + track.examples(Part::Test);
+        let batch_cost = self.scene.training.batch_size as f64 * cost(&growth.simulation.task().catalog.host);
+        let batch_seconds = batch_cost / rate / speed_up(course.threads);
+        let mut pace = Pace::new(course.watch.left() - WRITING_SECONDS, self.wanted, closing, batch_seconds);
+        growth.train(summary, &mut |simulation| pace.before_epoch(simulation), &|_, _| (track.tick)())?;
+        let (_, probabilities) = answers(&mut growth.simulation, Part::Validation)?;
+        Ok(track.judge.marks(&probabilities, &track.data.part(Part::Validation).labels))
+    }
+
+    /// Tests the trained network, and writes all but the report.
+    pub fn write(
+        &self,
+        (mut growth, marks): (Growth, Marks),
+        (course, race, request): (&Course, &Race, &Request),
+        folder: &Folder,
+        summary: &mut Summary,
+    ) -> Result<FitRecord> {
+        let (data, outline) = (&course.track.data, course.track.data.outline());
+        let (_, probabilities) = answers(&mut growth.simulation, Part::Test)?;
+        let predictions =
+            Predictions { classes: data.classes.clone(), origins: data.origins.clone(), probabilities };
+        let test = TestRecord::of(&predictions, data);
+        let missed: Vec<_> = test.classes.iter().filter(|class| class.accuracy() == Some(0.0)).collect();
+        if !missed.is_empty() {
+            let names = some_of(
+                missed.iter().map(|class| format!("{} ({} of them)", class.name, class.test_examples)),
+            );
+            notes::warn(format!("the network gets no test example right of {names}"));
+        }
+        summary.test_accuracy = Some(test.accuracy as f32);
+        growth.export(summary)?;
+        folder.begin(growth.simulation.scene(), summary)?;
+        let listing = predictions.csv(Some(&data.part(Part::Test).labels));
+        write_atomically(&folder.path.join(TEST_PREDICTIONS), listing.as_bytes())?;
+
+        let examples =
+            listed_epochs(&growth.simulation).iter().sum::<usize>() * self.scene.training.batch_size;
+        let exported = CandidateRecord {
+            recipe: self.candidate.recipe.describe(),
+            trials: 1,
+            passes: examples as f64 / course.track.examples(Part::Train) as f64,
+            val_accuracy: marks.accuracy,
+            val_brier: marks.loss,
+            ..CandidateRecord::of(&race.entrants[race.leader], &outline)
+        };
+        let record = FitRecord {
+            format: record::FORMAT,
+            seconds: course.watch.now(),
+            winner: race.leader,
+            exported,
+            test,
+            candidates: race.entrants.iter().map(|entrant| CandidateRecord::of(entrant, &outline)).collect(),
+            request: request.clone(),
+        };
+        write_json(&folder.path.join(record::FILE), &record).map(|()| record)
+    }
+}

@@ -1,0 +1,266 @@
+//! Finding the best candidate in the time: a heat of many, and rounds that keep the best third.
+//!
+//! A trial ends with its recipe's passes or its slice of time, whichever comes first. So on much data a
+//! round trains the same candidates for longer, and on little data it validates them on more folds. If the
+//! winner then has no use for the time that is left, new candidates challenge it.
+
+use serde::{Deserialize, Serialize};
+
+use super::allowance::{FINAL_SHARE, MAX_PASSES, cost, speed_up};
+use super::candidate::Candidate;
+use super::drawing::Drawer;
+use super::judge::{Marks, MirrorTest};
+use super::stopwatch::Stopwatch;
+use super::trial::{Heat, Track, Trial};
+use crate::data::Part;
+use crate::error::Result;
+use crate::network::Graph;
+use crate::tensor::one_on_each_thread;
+
+/// The share of a contest that its heat takes, and the slices in that.
+const HEAT: (f64, f64) = (0.55, 5.0);
+/// One in this many goes on from the heat, and from a round.
+const KEPT: (usize, usize) = (5, 3);
+/// A candidate is judged on enough folds for this many examples, and at most on this many at first.
+const FIRST_FOLDS: (usize, usize) = (150, 5);
+/// This share of the time left is kept from a contest, for a winner that needs more than the leader.
+const LEAST_RESERVE: f64 = 0.25;
+/// No contest is held in less than this share of the whole time.
+const LEAST_CONTEST: f64 = 0.03;
+/// One in this many candidates is grown, if its network can be.
+const GROWN_EVERY: usize = 8;
+/// A trial that took this share of its slice has not shown that a longer one would be no better.
+const HUNGRY_FROM: f64 = 0.4;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Entrant {
+    pub candidate: Candidate,
+    /// By repeat.
+    pub trials: Vec<Trial>,
+    /// If `general` found its widths, the run in which it grew them, and the first from scratch.
+    pub growth: Option<[Marks; 2]>,
+    pub has_passed_heat: bool,
+}
+
+impl Entrant {
+    /// The mean of a `figure` over the first `repeats`.
+    pub fn mean(&self, repeats: usize, figure: fn(&Trial) -> f64) -> f64 {
+        let trials = &self.trials[..repeats.min(self.trials.len())];
+        trials.iter().map(figure).sum::<f64>() / trials.len() as f64
+    }
+
+    /// Whether it may gain from more time than it has had.
+    pub fn is_hungry(&self) -> bool {
+        self.trials[0].is_cut || self.trials[0].seconds > HUNGRY_FROM * self.trials[0].slice
+    }
+
+    pub fn allows_flips(&self) -> bool {
+        MirrorTest::pooled(self.trials.iter().flat_map(|trial| &trial.mirror)).allows_flips()
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+enum Phase {
+    /// For the entrants from number `first` on.
+    Heat { first: usize, end: f64, slice: f64 },
+    /// Each of the `field` has run this many `repeats`.
+    Round { field: Vec<usize>, end: f64, slice: f64, repeats: usize },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Contest {
+    end: f64,
+    /// No trial may take longer than the winner could.
+    longest_slice: f64,
+    phase: Phase,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Race {
+    pub entrants: Vec<Entrant>,
+    /// The winner of the last contest; before the first, the first entrant.
+    pub leader: usize,
+    /// The repeats that it won on, and that a challenger must run too.
+    proof: usize,
+    drawn: usize,
+    /// The cost that a thread trains through in a second.
+    pub rate: f64,
+    contest: Option<Contest>,
+}
+
+/// What a race is run with.
+pub(super) struct Course<'a> {
+    pub track: &'a Track<'a>,
+    pub drawer: Drawer,
+    pub watch: &'a Stopwatch,
+    pub threads: usize,
+}
+
+impl Course<'_> {
+    fn first_repeats(&self) -> usize {
+        let wanted = FIRST_FOLDS.0.div_ceil(self.track.examples(Part::Validation));
+        wanted.min(FIRST_FOLDS.1).min(self.track.folds())
+    }
+
+    fn is_last(&self, field: usize) -> bool {
+        field <= self.threads.max(2)
+    }
+}
+
+impl Race {
+    /// Its first entrant shows how fast the machine is.
+    pub fn new(candidate: Candidate, trial: Trial, graph: &Graph, track: &Track) -> Self {
+        let rate = cost(graph) * trial.passes * track.examples(Part::Train) as f64 / trial.training_seconds;
+        let entrants = vec![Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: false }];
+        Self { entrants, leader: 0, proof: 0, drawn: 0, rate, contest: None }
+    }
+
+    pub fn is_between_contests(&self) -> bool {
+        self.contest.is_none()
+    }
+
+    /// Runs a wave of trials, or begins or ends a phase. Returns false once the rest of the time is the leader's.
+    pub fn advance(&mut self, course: &Course) -> Result<bool> {
+        match self.contest.clone() {
+            None => return Ok(self.begin_contest(course)),
+            Some(Contest { phase: Phase::Heat { first, end, slice }, .. }) => {
+                self.heat(course, first, end, slice)?
+            }
+            Some(Contest { phase: Phase::Round { field, end, slice, repeats }, .. }) => {
+                self.round(course, field, (end, slice), repeats)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn begin_contest(&mut self, course: &Course) -> bool {
+        let (watch, leader) = (course.watch, &self.entrants[self.leader]);
+        let trial = &leader.trials[0];
+        let wanted = if leader.is_hungry() || self.proof == 0 {
+            trial.training_seconds * MAX_PASSES / trial.passes / speed_up(course.threads)
+        } else {
+            trial.seconds
+        };
+        let reserve = wanted.min(FINAL_SHARE * watch.total).max(LEAST_RESERVE * watch.left());
+        let span = watch.left() - reserve;
+        if span < LEAST_CONTEST * watch.total {
+            return false;
+        }
+        let slice = (HEAT.0 * span / HEAT.1 / course.first_repeats() as f64).min(reserve);
+        let phase = Phase::Heat { first: self.entrants.len(), end: watch.now() + HEAT.0 * span, slice };
+        self.contest = Some(Contest { end: watch.now() + span, longest_slice: reserve, phase });
+        true
+    }
+
+    fn heat(&mut self, course: &Course, first: usize, end: f64, slice: f64) -> Result<()> {
+        let (repeats, is_empty) = (course.first_repeats(), self.entrants.len() == first);
+        let leader = (self.proof > 0).then(|| &self.entrants[self.leader].candidate);
+        let is_over = |slices: usize| course.watch.now() + 0.5 * slice * slices as f64 > end;
+        let wave = 4 * course.threads;
+        let entrants = one_on_each_thread(wave, |index| {
+            if is_over(repeats) && !(is_empty && index == 0) {
+                return Ok(None);
+            }
+            let (number, heat) =
+                (self.drawn + index, |repeat| Heat { repeat, slice, rate: self.rate, tests_flips: false });
+            let grows = number % GROWN_EVERY == 1;
+            let (mut candidate, mut grown) = (course.drawer.draw(number, self.rate, leader, grows), None);
+            if grows && candidate.design.can_grow() {
+                let (trial, widened) = course.track.grow(&candidate, heat(0))?;
+                (candidate, grown) = (widened, Some(trial.marks));
+            }
+            let trials = (0..repeats)
+                .map(|repeat| course.track.run(&candidate, heat(repeat)))
+                .collect::<Result<Vec<_>>>()?;
+            let growth = grown.map(|grown| [grown, trials[0].marks]);
+            Ok(Some(Entrant { candidate, trials, growth, has_passed_heat: false }))
+        })?;
+        self.drawn += wave;
+        self.entrants.extend(entrants.into_iter().flatten());
+        if is_over(repeats) {
+            let mut field = self.ranked((first..self.entrants.len()).collect(), repeats);
+            field.truncate((field.len() / KEPT.0).max(2));
+            if self.proof > 0 {
+                // The leader takes a place, so that the threads are no fuller than without it.
+                field.truncate(field.len().max(2) - 1);
+                field.push(self.leader);
+            }
+            self.begin_round(course, field);
+        }
+        Ok(())
+    }
+
+    fn begin_round(&mut self, course: &Course, field: Vec<usize>) {
+        field.iter().for_each(|&index| self.entrants[index].has_passed_heat = true);
+        let Some(contest) = &mut self.contest else { return };
+        let sizes = std::iter::successors(Some(field.len()), |&size| {
+            (!course.is_last(size)).then(|| (size / KEPT.1).max(2))
+        });
+        let span = (contest.end - course.watch.now()).max(0.0) / sizes.count() as f64;
+        let turns = (field.len() * course.first_repeats()).div_ceil(course.threads);
+        let slice = (span / turns as f64).min(contest.longest_slice);
+        contest.phase = Phase::Round { field, end: course.watch.now() + span, slice, repeats: 0 };
+    }
+
+    fn round(
+        &mut self,
+        course: &Course,
+        field: Vec<usize>,
+        (end, slice): (f64, f64),
+        done: usize,
+    ) -> Result<()> {
+        let more = if done == 0 { course.first_repeats() } else { course.threads.div_ceil(field.len()) };
+        let seconds = field.iter().map(|&index| self.entrants[index].mean(done, |trial| trial.seconds));
+        if done > 0 && course.watch.now() + seconds.sum::<f64>() * more as f64 / course.threads as f64 > end {
+            self.end_round(course, field, done);
+            return Ok(());
+        }
+        let may_flip = course.track.scene.data.augment && course.track.scene.data.flip.is_none();
+        let tests_flips = |repeat| may_flip && repeat < course.track.folds();
+        let is_due = |&(index, repeat): &(usize, usize)| {
+            self.entrants[index].trials.get(repeat).is_none_or(|trial| {
+                let is_short = trial.is_cut && slice > 1.5 * trial.slice;
+                is_short || (tests_flips(repeat) && trial.mirror.is_none() && slice >= trial.seconds)
+            })
+        };
+        let wave = (done..done + more).flat_map(|repeat| field.iter().map(move |&index| (index, repeat)));
+        let due: Vec<(usize, usize)> = wave.filter(is_due).collect();
+        let trials = one_on_each_thread(due.len(), |job| {
+            let (index, repeat) = due[job];
+            let heat = Heat { repeat, slice, rate: self.rate, tests_flips: tests_flips(repeat) };
+            course.track.run(&self.entrants[index].candidate, heat)
+        })?;
+        for ((index, repeat), trial) in due.into_iter().zip(trials) {
+            let own = &mut self.entrants[index].trials;
+            if repeat < own.len() { own[repeat] = trial } else { own.push(trial) }
+        }
+        if let Some(contest) = &mut self.contest {
+            contest.phase = Phase::Round { field, end, slice, repeats: done + more };
+        }
+        Ok(())
+    }
+
+    fn end_round(&mut self, course: &Course, field: Vec<usize>, repeats: usize) {
+        let mut field = self.ranked(field, repeats);
+        if !course.is_last(field.len()) {
+            let kept = (field.len() / KEPT.1).max(2);
+            // The leader goes on to the last round, where alone it can be beaten.
+            if self.proof > 0 && !field[..kept].contains(&self.leader) {
+                field[kept - 1] = self.leader;
+            }
+            field.truncate(kept);
+            return self.begin_round(course, field);
+        }
+        if repeats >= self.proof.min(course.track.folds()) {
+            (self.leader, self.proof) = (field[0], repeats);
+        }
+        self.contest = None;
+    }
+
+    /// The best first.
+    fn ranked(&self, mut field: Vec<usize>, repeats: usize) -> Vec<usize> {
+        let loss = |&index: &usize| self.entrants[index].mean(repeats, |trial| trial.marks.loss);
+        field.sort_by(|a, b| loss(a).total_cmp(&loss(b)));
+        field
+    }
+}

@@ -1,0 +1,127 @@
+//! What `fit` is asked for, and how it reads the data.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::allowance::Allowance;
+use crate::data::{Dataset, Outline, Part, Survey, Unsplit, least_of_a_class, source_at};
+use crate::error::{Result, refuse};
+use crate::notes::{self, some_of};
+use crate::run::refuse_other_scene;
+use crate::scene::{Data, Host, Resize, Scene, Source};
+use crate::task::Options;
+
+/// A year.
+const MAX_MINUTES: f64 = 525_600.0;
+/// A rare class is repeated until it has this much of an even share.
+const BALANCE: f64 = 0.5;
+/// More validation examples than this would tell little more, and are better trained on.
+const MAX_VALIDATION: usize = 3_000;
+/// The sides that larger images are scaled to.
+const SIDES: [usize; 5] = [16, 24, 32, 48, 64];
+/// The least cost of a network that can use a pixel.
+const COST_OF_A_PIXEL: f64 = 2_000.0;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Request {
+    /// Its data, seed, engine and cap count. What it leaves open there is chosen.
+    #[serde(deserialize_with = "Scene::stored")]
+    pub(super) scene: Scene,
+    pub(super) minutes: f64,
+}
+
+/// The scene that a request for the data at `path` starts from.
+pub(crate) fn scene_for(path: &Path, label: Option<&str>, options: &Options) -> Result<Scene> {
+    let mut scene = Scene::default().without_growth(Host::Mlp { widths: vec![1] });
+    (scene.rounds, scene.envs) = (1, 1);
+    scene.data.source = source_at(path, label, options.budget())?;
+    (scene.data.stratify, scene.data.balance) = (true, Some(BALANCE));
+    scene.data.augment = !matches!(scene.data.source, Source::Table { .. });
+    if matches!(scene.data.source, Source::ImageFolder { .. }) && Survey::of(path)?.are_long {
+        scene.data.resize = Resize::Stretch;
+    }
+    scene.anchor_paths(Path::new("")).map(|()| scene)
+}
+
+impl Request {
+    pub fn new(mut scene: Scene, max_parameters: usize, minutes: f64) -> Result<Self> {
+        if !(0.0..=MAX_MINUTES).contains(&minutes) {
+            refuse!("--minutes is {minutes}; it must be above 0, and at most {MAX_MINUTES}");
+        }
+        scene.check()?;
+        scene.max_parameters = Some(max_parameters);
+        Ok(Self { scene, minutes })
+    }
+
+    pub fn seconds(&self) -> f64 {
+        60.0 * self.minutes
+    }
+
+    pub(super) fn cap(&self) -> usize {
+        self.scene.max_parameters.unwrap_or(usize::MAX)
+    }
+
+    /// Refuses to carry on the fit in `folder`, which began with `earlier`, for any other request.
+    pub(super) fn refuse_other(&self, earlier: &Self, folder: &Path) -> Result<()> {
+        if self.minutes != earlier.minutes {
+            let (folder, minutes) = (folder.display(), earlier.minutes);
+            refuse!(
+                "{folder} holds a fit of {minutes} minutes; give --minutes {minutes}, or choose another --out"
+            );
+        }
+        refuse_other_scene(folder, &earlier.scene, &self.scene)
+    }
+
+    /// The data, and the settings that read it. A fit that carries on has the `size` that it chose before.
+    pub(super) fn read(&self, options: &Options, size: Option<Option<usize>>) -> Result<(Data, Dataset)> {
+        let mut settings = self.scene.data.clone();
+        let affordable = |examples: usize| {
+            let cost = Allowance::nominal(self.seconds(), options.budget().threads, examples).usual_cost();
+            SIDES
+                .into_iter()
+                .rfind(|&side| (side * side) as f64 * COST_OF_A_PIXEL <= cost)
+                .unwrap_or(SIDES[0])
+        };
+        settings.size = size.unwrap_or(settings.size);
+        if let Source::ImageFolder { path, size } = &mut settings.source {
+            if settings.size.is_none() {
+                let Survey { images, side, .. } = Survey::of(path)?;
+                settings.size = Some(affordable(images).min(side.unwrap_or(usize::MAX)));
+            }
+            *size = settings.size.unwrap_or(*size);
+        }
+        let read = Unsplit::read(&settings, None, &options.store, options.budget(), &options.stop)?;
+        let Outline { shape, form, examples, .. } = read.outline();
+        if examples < 3 {
+            refuse!("only {examples} examples are left once the test set is held out; at least 3 are needed");
+        }
+        let side = affordable(examples);
+        // Scaling by less than a third would blur them and save little.
+        if size.is_none() && form.is_image() && 2 * shape.height.min(shape.width) >= 3 * side {
+            settings.size = settings.size.or(Some(side));
+        }
+        settings.validation = settings.validation.or(Some((examples / 10).clamp(1, MAX_VALIDATION)));
+        settings.augment &= form.is_image() || settings.shift.is_some() || settings.flip.is_some();
+        let data = read.split(&settings, options.budget())?;
+        note_choices(&settings, &data);
+        Ok((settings, data))
+    }
+}
+
+/// Adds to what the readers have said.
+fn note_choices(settings: &Data, data: &Dataset) {
+    if settings.source.path().is_none() {
+        notes::inform(format!("{:?}: {}", settings.source, data.describe()));
+    }
+    if settings.resize == Resize::Stretch {
+        notes::inform("images are stretched to a square, so that none is cropped".to_owned());
+    }
+    let counts = data.class_counts(&[Part::Train]);
+    let least = least_of_a_class(settings.balance.unwrap_or(0.0), data.part(Part::Train).len(), counts.len());
+    let rare = data.classes.iter().zip(counts).filter(|&(_, count)| count < least);
+    let rare = some_of(rare.map(|(class, count)| format!("{class} ({count})")));
+    if !rare.is_empty() {
+        notes::inform(format!("rare classes are repeated until each has {least} training examples: {rare}"));
+    }
+}

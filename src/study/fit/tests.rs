@@ -1,0 +1,165 @@
+use rand::RngExt;
+
+use super::candidate::Candidate;
+use super::design::{Design, Family, Mixing};
+use super::*;
+use crate::data::{Dataset, Examples, Form, Shape};
+use crate::random::{Key, Purpose};
+use crate::testing::{self, refusal};
+
+/// No trial is cut short by it.
+const AMPLE: Heat = Heat { repeat: 0, slice: 1e6, rate: 1e10, tests_flips: false };
+
+fn request(cap: usize) -> Request {
+    Request::new(scene_for(Path::new("demo"), None, &Options::default()).unwrap(), cap, 5.0).unwrap()
+}
+
+/// `count` examples in each part, of `classes` in turn.
+fn dataset(
+    shape: Shape,
+    form: Form,
+    (classes, count): (u32, u32),
+    mut draw: impl FnMut(u32) -> Vec<u8>,
+) -> Dataset {
+    let mut part = || {
+        let labels: Vec<u32> = (0..count).map(|index| index % classes).collect();
+        Examples { inputs: labels.iter().flat_map(|&label| draw(label)).collect(), labels }
+    };
+    Dataset {
+        shape,
+        form,
+        classes: (0..classes).map(|class| class.to_string()).collect(),
+        parts: [part(), part(), part()],
+        mean: vec![0.2; shape.channels],
+        deviation: vec![0.3; shape.channels],
+        ..Dataset::default()
+    }
+}
+
+fn with_track<T>(data: Dataset, cap: usize, work: impl FnOnce(&Track, &Drawer) -> T) -> T {
+    let mut request = request(cap);
+    request.scene.data.validation = Some(data.part(Part::Validation).len());
+    let drawer = Drawer::new(&request, &request.scene.data, &data, 2).unwrap();
+    let (judge, options) = (Judge::new(&data, None), Options::default().devices(crate::Devices::cpu()));
+    work(
+        &Track { scene: request.scene, data: Arc::new(data), judge, options: &options, tick: &|| {} },
+        &drawer,
+    )
+}
+
+#[test]
+fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
+    let image = |height, width, channels| (Shape { height, width, channels }, Form::Pixels);
+    let features = |count| (Shape::vector(count), Form::Features);
+    for (shape, form) in [image(64, 64, 3), image(5, 41, 1), image(2, 2, 4), features(1), features(700)] {
+        let data = dataset(shape, form, (7, 14), |_| vec![0; shape.len() * form.value_bytes()]);
+        let refused = |cap| Drawer::new(&request(cap), &request(cap).scene.data, &data, 2);
+        let least: usize = refusal(refused(0)).rsplit(' ').next().unwrap().parse().unwrap();
+        assert!(refusal(refused(least - 1)).ends_with(&format!("--max-parameters {least}")));
+        for cap in [least, 3 * least, 100_000] {
+            with_track(data.clone(), cap, |track, drawer| {
+                let drawn = (0..8).map(|number| drawer.draw(number, 1e10, None, number == 1));
+                for candidate in drawn.chain([drawer.least()]) {
+                    let scene = candidate.scene(&track.scene);
+                    scene.check().unwrap();
+                    assert!(track.task(&scene).unwrap().catalog.host.parameters() <= cap, "{candidate:?}");
+                }
+            });
+        }
+    }
+}
+
+/// Whether a network learns to allow flips of these pictures of 8x8, one for each class.
+fn allows_flips(pictures: &[fn(usize, usize) -> bool]) -> bool {
+    let mut stream = Key::default().stream(Purpose::Candidates);
+    let (shape, classes) = (Shape { height: 8, width: 8, channels: 1 }, pictures.len() as u32);
+    let data = dataset(shape, Form::Pixels, (classes, 24 * classes), |class| {
+        (0..64)
+            .map(|at| 150 * u8::from(pictures[class as usize](at % 8, at / 8)) + stream.random_range(0..60))
+            .collect()
+    });
+    with_track(data, 3_000, |track, drawer| {
+        let mut candidate = drawer.usual(1e10);
+        (candidate.recipe.passes, candidate.recipe.shift) = (30.0, 0);
+        track.run(&candidate, Heat { tests_flips: true, ..AMPLE }).unwrap().mirror.unwrap().allows_flips()
+    })
+}
+
+#[test]
+fn images_are_flipped_only_if_a_network_knows_every_class_in_a_mirror() {
+    let symmetric: [fn(usize, usize) -> bool; 4] =
+        [|_, y| y % 2 == 0, |_, y| y / 4 == 0, |x, _| x % 7 == 0, |x, y| x == y || x + y == 7];
+    assert!(allows_flips(&symmetric));
+    let slashes: [fn(usize, usize) -> bool; 2] = [|x, y| x == y, |x, y| x + y == 7];
+    assert!(!allows_flips(&[&symmetric[..3], &slashes].concat()));
+    assert!(!allows_flips(&[|_, _| false, |_, _| false]), "nothing was learnt");
+}
+
+#[test]
+fn one_class_that_a_mirror_changes_forbids_flips_among_many_that_it_does_not() {
+    let labels: Vec<u32> = (0..500).map(|index| index % 50).collect();
+    let answers = |answer: fn(u32) -> u32| -> Vec<f32> {
+        labels.iter().flat_map(|&label| (0..50).map(move |class| f32::from(class == answer(label)))).collect()
+    };
+    let test = |flipped| judge::MirrorTest::new(&answers(|label| label), &answers(flipped), &labels);
+    assert!(test(|label| label).allows_flips() && !test(|label| label.max(1)).allows_flips());
+}
+
+#[test]
+fn the_judge_is_not_fooled_by_a_network_that_ignores_a_rare_class() {
+    let mut data = dataset(Shape::vector(1), Form::Features, (2, 200), |_| vec![0; 4]);
+    data.parts.iter_mut().for_each(|part| part.labels = (0..200).map(|index| u32::from(index < 4)).collect());
+    let prefers_finding = |balance| {
+        let marks = |flagged: usize| {
+            let answers: Vec<f32> =
+                (0..200).flat_map(|index| [index >= flagged, index < flagged].map(f32::from)).collect();
+            Judge::new(&data, balance).marks(&answers, &data.parts[1].labels)
+        };
+        assert_eq!((marks(0).accuracy, marks(10).accuracy), (98.0, 97.0));
+        marks(10).loss < marks(0).loss
+    };
+    assert!(prefers_finding(request(1).scene.data.balance) && !prefers_finding(None));
+}
+
+#[test]
+fn growth_finds_widths_within_the_candidates_size() {
+    let data = testing::data(&testing::scene(&["data.size=7", "data.validation=96"]));
+    with_track(data, 1_000, |track, drawer| {
+        let mut candidate = drawer.usual(1e10);
+        let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
+        let family = Family::Convolutional { layers, flattens: false };
+        (candidate.design, candidate.recipe.passes) =
+            (Design { family, widths: vec![4, 6], dropout: 0.0 }, 4.0);
+        let size =
+            |candidate: &Candidate| candidate.design.graph(&track.data.outline()).unwrap().parameters();
+        let (trial, grown) = track.grow(&candidate, AMPLE).unwrap();
+        assert!(grown.design.widths != [2, 3] && size(&grown) <= size(&candidate), "{grown:?}");
+        assert!(trial.marks.accuracy > 30.0 && !trial.is_cut, "{trial:?}");
+    });
+}
+
+#[test]
+fn stratified_folds_share_no_example_and_leave_a_rare_class_to_train_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let class = |row: usize| if row < 5 { "rare" } else { ["even", "odd"][row % 2] };
+    let rows: String = (0..205).map(|row| format!("{row}.{},{}\n", row % 7, class(row))).collect();
+    std::fs::write(folder.path().join("t.csv"), format!("x,class\n{rows}")).unwrap();
+    let scene = scene_for(&folder.path().join("t.csv"), Some("class"), &Options::default()).unwrap();
+    let (_, data) = Request::new(scene, 100, 1.0).unwrap().read(&Options::default(), None).unwrap();
+    assert_eq!(
+        [Part::Train, Part::Validation, Part::Test].map(|part| data.class_counts(&[part])),
+        [[81, 81, 4], [9, 9, 0], [10, 10, 1]]
+    );
+    let folds = [data.clone()].into_iter().chain((1..data.folds()).map(|fold| data.fold(fold)));
+    let mut seen: Vec<u32> =
+        folds.flat_map(|fold| fold.parts[1].floats().map(f32::to_bits).collect::<Vec<_>>()).collect();
+    seen.sort_unstable();
+    seen.dedup();
+    assert_eq!(seen.len(), 180);
+    for (index, origin) in data.origins.iter().enumerate() {
+        assert_eq!(
+            origin.cells().1,
+            (data.test_row(index)[0].parse::<f32>().unwrap() as usize + 1).to_string()
+        );
+    }
+}
