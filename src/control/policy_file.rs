@@ -16,8 +16,6 @@ use crate::tensor::{Archive, Format};
 const FORMAT: Format = Format { kind: "policy", migrations: &[] };
 /// The policy file of a run of the scene `general`.
 const BUILT_IN: &[u8] = include_bytes!("general.safetensors");
-/// The built-in policy is so sure of its blueprints that, as it is, a run would never try another.
-const GENERAL_TEMPERATURE: f64 = 10.0;
 
 /// What a `PerSlot` policy's own run spent on it. Such a policy travels without that run.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -117,8 +115,7 @@ pub(crate) fn starting_policy(scene: &Scene) -> Result<Policy> {
         refuse!("ppo.init_policy: {} is a {kind:?} policy; set ppo.policy={kind:?}", source.display());
     }
     let mut policy = load_policy(source, scene)?;
-    let usual = if is_general(source) { GENERAL_TEMPERATURE } else { 1.0 };
-    policy.soften(scene.ppo.init_temperature.unwrap_or(usual) as f32);
+    policy.soften(scene.ppo.init_temperature.unwrap_or(1.0) as f32);
     Ok(policy)
 }
 

@@ -221,8 +221,7 @@ settings! {
         /// A run's folder, a policy file or `general` to start from, instead of random weights.
         init_policy: Option<PathBuf> = None,
         ;
-        /// What that policy's logits are divided by at the start, so that it explores again; `None` is 10
-        /// for `general`, and 1 for any other.
+        /// What that policy's logits are divided by at the start, so that it explores again; `None` is 1.
         #[serde(skip_serializing_if = "Option::is_none")]
         init_temperature: Option<f64>,
     }

@@ -81,9 +81,9 @@ fn it_starts_a_run_and_gives_way_to_a_run_of_its_name() {
     assert_same_run(dir.path().join("whole"), dir.path().join("parts"));
     assert!(fs::read_to_string(dir.path().join("whole/scene.ron")).unwrap().contains("policy: PerSlot"));
 
-    let sure = ["--init-policy=general", "--set=ppo.init_temperature=1", "--set=rounds=1", "--out=sure"];
-    succeed(&mut small(&dir, &sure));
-    let [sure, softened] = ["sure", "whole"].map(|run| {
+    let soft = ["--init-policy=general", "--set=ppo.init_temperature=10", "--set=rounds=1", "--out=soft"];
+    succeed(&mut small(&dir, &soft));
+    let [sure, softened] = ["whole", "soft"].map(|run| {
         lines(dir.path().join(run).join("metrics.jsonl"))[0]["entropy"]["blueprint"].as_f64().unwrap()
     });
     assert!(softened > 0.6 && softened > 2.0 * sure, "{softened} against {sure}");
