@@ -68,7 +68,7 @@ fn columns_match_by_name_and_no_class_becomes_a_formula() {
     succeed(small(&dir, &["grow", "--set=controller=Static", "--out=run"]).args(settings));
 
     write("clean.csv", "size,sort\n0.5,b\n10.5,new\n0.5,\n");
-    write("saved.csv", "\u{feff}New rows\r\nid;Sort;SIZE\r\n1;b;0,5\r\n\r\n2;new;\"10,5\"\r\n3;NA;0,5\r\n");
+    write("saved.csv", "\u{feff}New rows\r\nid;Sort;SIZE\r\n1;B;0,5\r\n\r\n2;new;\"10,5\"\r\n3;NA;0,5\r\n");
     let answers = predicted(&dir, &["run", "saved.csv"]);
     assert!(
         answers == predicted(&dir, &["run", "clean.csv"])
