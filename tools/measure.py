@@ -1,15 +1,18 @@
-"""Running the engine and the PyTorch baseline, for tools/bench and tools/gpu-check."""
+"""Running the engine and the PyTorch baseline, and printing results, for the other tools."""
 
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+RESAMPLES = 10_000
 WORKLOADS = ("tiny", "rescue", "cifar")
 # glibc otherwise returns freed tensors to the kernel, which slows PyTorch by up to a third.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_MAX_": "0"}
@@ -54,6 +57,13 @@ def baseline(workload: str, data_dir: Path, device: str) -> Result:
     printed, megabytes = execute([sys.executable, *script, f"--device={device}"], ALLOCATOR)
     figures = json.loads(printed.splitlines()[-1])
     return Result(figures["env_steps_per_s"], figures["mean_accuracy"], megabytes, figures)
+
+
+def interval(values: list[float]) -> str:
+    """Return the mean, with its 95% bootstrap interval."""
+    stream = random.Random(0)
+    means = sorted(mean(stream.choices(values, k=len(values))) for _ in range(RESAMPLES))
+    return f"{mean(values):+.2f} [{means[RESAMPLES // 40]:+.2f}, {means[-RESAMPLES // 40]:+.2f}]"
 
 
 def row(*cells: object) -> None:

@@ -50,8 +50,13 @@ fn dense(widths: Vec<usize>) -> Design {
 }
 
 impl Drawer {
-    /// Refuses a cap that no network fits.
-    pub fn new(request: &Request, settings: &Data, data: &Dataset, threads: usize) -> Result<Self> {
+    /// For a fit that has these `seconds` left. Refuses a cap that no network fits.
+    pub fn new(
+        request: &Request,
+        settings: &Data,
+        data: &Dataset,
+        (seconds, threads): (f64, usize),
+    ) -> Result<Self> {
         let (training_examples, data, cap) = (data.part(Part::Train).len(), data.outline(), request.cap());
         if training_examples < 2 {
             refuse!("data.validation leaves {training_examples} example to train on; at least 2 are needed");
@@ -68,8 +73,7 @@ impl Drawer {
                 "--max-parameters is {cap}, too few for any network on this data; give at least --max-parameters {least}"
             );
         };
-        let (allowance, seed) =
-            (Allowance::nominal(request.seconds(), threads, training_examples), request.scene.seed);
+        let (allowance, seed) = (Allowance::nominal(seconds, threads, training_examples), request.scene.seed);
         Ok(Self { data, training_examples, settings: settings.clone(), cap, seed, allowance, least })
     }
 

@@ -70,6 +70,8 @@ struct Standing {
     size: Option<usize>,
     data_hash: String,
     seconds: f64,
+    /// The seconds that reading left.
+    span: f64,
     stage: Stage,
     race: Race,
 }
@@ -113,9 +115,10 @@ pub(crate) fn fit(
     let (data_hash, threads) = (data.hash(), options.budget().threads);
     stored.iter().try_for_each(|stored| refuse_other_data(out, &stored.data_hash, &data_hash))?;
 
-    let drawer = Drawer::new(request, &settings, &data, threads)?;
     // Reading the data again is not charged to a fit that carries on.
     let watch = Stopwatch::new(if stored.is_some() { Instant::now() } else { began }, request.seconds());
+    let span = stored.as_ref().map_or(watch.left(), |stored| stored.span);
+    let drawer = Drawer::new(request, &settings, &data, (span, threads))?;
     let track = Track {
         judge: Judge::new(&data, settings.balance),
         scene: Scene { data: settings, ..request.scene.clone() },
@@ -123,7 +126,7 @@ pub(crate) fn fit(
         options,
         tick: &|| watcher.at_second(watch.now()),
     };
-    let course = Course { track: &track, drawer, watch: &watch, threads };
+    let course = Course { track: &track, drawer, watch: &watch, span, threads };
     let mut standing = match stored {
         Some(stored) => {
             watch.charge(stored.seconds);
@@ -138,6 +141,7 @@ pub(crate) fn fit(
                 size,
                 data_hash,
                 seconds: 0.0,
+                span,
                 stage: Stage::Racing,
                 race,
             }

@@ -93,6 +93,8 @@ pub(super) struct Course<'a> {
     pub track: &'a Track<'a>,
     pub drawer: Drawer,
     pub watch: &'a Stopwatch,
+    /// The seconds that were left once the data had been read.
+    pub span: f64,
     pub threads: usize,
 }
 
@@ -141,7 +143,7 @@ impl Race {
         } else {
             trial.seconds
         };
-        let reserve = wanted.min(FINAL_SHARE * watch.total).max(LEAST_RESERVE * watch.left());
+        let reserve = wanted.min(FINAL_SHARE * course.span).max(LEAST_RESERVE * watch.left());
         let span = watch.left() - reserve;
         if span < LEAST_CONTEST * watch.total {
             return false;

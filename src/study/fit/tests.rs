@@ -1,7 +1,10 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use rand::RngExt;
 
 use super::candidate::Candidate;
 use super::design::{Design, Family, Mixing};
+use super::race::Entrant;
 use super::*;
 use crate::data::{Dataset, Examples, Form, Shape};
 use crate::random::{Key, Purpose};
@@ -36,14 +39,14 @@ fn dataset(
     }
 }
 
-fn with_track<T>(data: Dataset, cap: usize, work: impl FnOnce(&Track, &Drawer) -> T) -> T {
+fn with_track<T>(data: Dataset, cap: usize, work: impl FnOnce(&Track, Drawer) -> T) -> T {
     let mut request = request(cap);
     request.scene.data.validation = Some(data.part(Part::Validation).len());
-    let drawer = Drawer::new(&request, &request.scene.data, &data, 2).unwrap();
+    let drawer = Drawer::new(&request, &request.scene.data, &data, (300.0, 2)).unwrap();
     let (judge, options) = (Judge::new(&data, None), Options::default().devices(crate::Devices::cpu()));
     work(
         &Track { scene: request.scene, data: Arc::new(data), judge, options: &options, tick: &|| {} },
-        &drawer,
+        drawer,
     )
 }
 
@@ -53,7 +56,7 @@ fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
     let features = |count| (Shape::vector(count), Form::Features);
     for (shape, form) in [image(64, 64, 3), image(5, 41, 1), image(2, 2, 4), features(1), features(700)] {
         let data = dataset(shape, form, (7, 14), |_| vec![0; shape.len() * form.value_bytes()]);
-        let refused = |cap| Drawer::new(&request(cap), &request(cap).scene.data, &data, 2);
+        let refused = |cap| Drawer::new(&request(cap), &request(cap).scene.data, &data, (300.0, 2));
         let least: usize = refusal(refused(0)).rsplit(' ').next().unwrap().parse().unwrap();
         assert!(refusal(refused(least - 1)).ends_with(&format!("--max-parameters {least}")));
         for cap in [least, 3 * least, 100_000] {
@@ -162,4 +165,37 @@ fn stratified_folds_share_no_example_and_leave_a_rare_class_to_train_on() {
             (data.test_row(index)[0].parse::<f32>().unwrap() as usize + 1).to_string()
         );
     }
+}
+
+#[test]
+fn the_final_run_repeats_the_winners_trial_also_across_a_stop() {
+    let data = testing::data(&testing::scene(&["data.size=7"]));
+    with_track(data, 600, |track, drawer| {
+        let mut candidate = drawer.usual(1e10);
+        candidate.recipe.passes = 0.5;
+        let trial = track.run(&candidate, AMPLE).unwrap();
+        let winner = Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: true };
+        let (epochs, signal) = (AtomicUsize::new(0), &track.options.stop.0);
+        let tick =
+            || signal.store(usize::from(epochs.fetch_add(1, Ordering::Relaxed) == 5), Ordering::Relaxed);
+        let (scene, data, judge) = (track.scene.clone(), track.data.clone(), Judge::new(&track.data, None));
+        let (track, watch) =
+            (Track { scene, data, judge, tick: &tick, ..*track }, Stopwatch::new(Instant::now(), 1e6));
+        let course = Course { track: &track, drawer, watch: &watch, span: 1e6, threads: 2 };
+        let train = |run: FinalRun, out: &Path| {
+            let mut growth = run.open(&course, out, "hash").unwrap();
+            let mut summary = Summary::new(Command::Fit, growth.simulation.scene(), growth.simulation.task());
+            let was_resumed = growth.seconds() > 0.0;
+            run.train(&mut growth, &course, 1e10, &mut summary).map(|marks| (marks.loss, was_resumed))
+        };
+        let ([first, second], loss) =
+            ([(); 2].map(|()| tempfile::tempdir().unwrap()), winner.trials[0].marks.loss);
+        assert!(matches!(
+            train(FinalRun::of(&winner, &course), first.path()),
+            Err(crate::Error::Interrupted)
+        ));
+        signal.store(0, Ordering::Relaxed);
+        assert_eq!(train(FinalRun::of(&winner, &course), first.path()).unwrap(), (loss, true));
+        assert_eq!(train(FinalRun::again(&winner, &course), second.path()).unwrap(), (loss, false));
+    });
 }
