@@ -1,7 +1,7 @@
 """What `fit` is held against on images: Optuna over a PyTorch CNN, with the same cap, cores and minutes.
 
-Short trials take a share of the time, and the best is trained again for the rest. Each run follows a cosine by the
-clock, so none is cut off. The clock starts after the imports. The last line printed is JSON.
+Every network fills the cap. Short trials take a share of the time, and the best is trained again for the rest. Each
+follows a cosine by the clock. The clock starts after the imports. The last line printed is JSON.
 """
 
 import argparse
@@ -69,7 +69,7 @@ class Task:
     def train(self, choices: dict[str, Any], seconds: float) -> nn.Module:
         began, (images, labels) = time.monotonic(), self.training
         width, shift, side = 1, choices["shift"], images.shape[1]
-        while size_of(network_of(width + 1, images.shape[1:], choices)) <= choices["size"] * self.cap:
+        while size_of(network_of(width + 1, images.shape[1:], choices)) <= self.cap:
             width += 1
         network = network_of(width, images.shape[1:], choices).to(memory_format=torch.channels_last)
         optimizer = torch.optim.AdamW(network.parameters(), weight_decay=choices["decay"], fused=True)
@@ -98,7 +98,6 @@ def suggested(trial: optuna.Trial) -> dict[str, Any]:
     trial.suggest_int("middle_depth", 1, 2)
     trial.suggest_int("last_depth", 1, 3)
     trial.suggest_float("ratio", 1.3, 2.2)
-    trial.suggest_float("size", 0.6, 1)
     trial.suggest_float("lr", 2e-3, 3e-2, log=True)
     trial.suggest_float("decay", 1e-2, 2e-1, log=True)
     trial.suggest_int("shift", 0, 2)
