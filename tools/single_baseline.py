@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The speed baseline for one network: scenes/bench/single.ron's work in PyTorch, on every core.
+"""The speed baseline for one network: scenes/bench/single.ron's work in PyTorch, on every core or a GPU.
 
 It is in float32, or under autocast, and channels-last, with the fused optimiser. The clock starts after a
 warm-up, which is when torch.compile does its work, and stops before validation. The last line printed is JSON.
@@ -98,34 +98,39 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--amp", action="store_true", help="bfloat16 autocast")
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--steps", type=int, help="in place of the workload's")
     args = parser.parse_args()
+    torch.backends.cudnn.benchmark = True
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.manual_seed(args.seed)
     work = SINGLES[args.work]
-    x, y = map(torch.from_numpy, table() if work.kind == "Mlp" else images(args.data_dir))
+    x, y = (torch.from_numpy(a).to(args.device) for a in (table() if work.kind == "Mlp" else images(args.data_dir)))
     sample = x[:VALIDATION].flatten(0, -2).float()
     mean, deviation = sample.mean(0), sample.std(0)
-    model = network(work)
+    model = network(work).to(args.device)
     parameters, start = list(model.parameters()), copy.deepcopy(model.state_dict())
 
     def logits(examples: Tensor) -> Tensor:
-        with torch.autocast("cpu", torch.bfloat16, enabled=args.amp):
+        with torch.autocast(args.device.type, torch.bfloat16, enabled=args.amp):
             return model(((examples - mean) / deviation).movedim(-1, 1)).float()
 
     def loss(examples: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits(examples), labels)
 
     forward = torch.compile(loss) if args.compile else loss
-    for steps in (WARM_UP, work.steps):
+    for steps in (WARM_UP, args.steps or work.steps):
         model.load_state_dict(start)
         optimizer = torch.optim.SGD(parameters, 0.05, 0.9, weight_decay=5e-4, fused=True)
         order = torch.cat([VALIDATION + torch.randperm(len(x) - VALIDATION) for _ in range(1 + steps // 300)])
+        batches = order[: steps * BATCH].view(steps, BATCH).to(args.device)
         began = time.perf_counter()
-        for picks in order[: steps * BATCH].view(steps, BATCH):
+        for picks in batches:
             forward(x.index_select(0, picks), y.index_select(0, picks)).backward()
             nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             optimizer.step()
             optimizer.zero_grad()
+        parameters[0].cpu()  # Waits for a GPU.
         speed = steps * BATCH / (time.perf_counter() - began)
     model.eval()
     with torch.no_grad():

@@ -1,7 +1,9 @@
+use super::choice::Choice;
 use super::stacked;
 use super::tests::{BACKENDS, assert_agree, figures, mixed, train};
-use crate::tensor::{Devices, gpu_count};
-use crate::testing::{self, HOSTS, TEXT, assert_close, outside, scene};
+use crate::scene::Scene;
+use crate::tensor::{Devices, WORKERS_PER_GPU, gpu_count};
+use crate::testing::{self, GPU_KERNELS, HOSTS, TEXT, assert_close, outside, scene};
 
 #[test]
 fn cohorts_are_dealt_to_the_devices_in_turn() {
@@ -37,19 +39,71 @@ fn amp_rounds_differently_but_stays_close() {
 }
 
 #[test]
-fn a_gpu_matches_the_cpu() {
+fn a_node_of_eight_shares_its_hosts_evenly_within_the_memory_of_its_smallest_card() {
+    let scene = crate::task::with_slots(Scene::built_in("cifar3slot").unwrap()).unwrap();
+    let catalog = testing::catalog(&scene);
+    let cohort = |envs, smallest: usize| {
+        let mut cards = [80 << 30; 8];
+        cards[5] = smallest << 30;
+        stacked::cohort_on_gpus(&catalog, 128, envs, &cards)
+    };
+    assert_eq!([5, 8, 64, 100].map(|envs| cohort(envs, 80)), [1, 1, 8, 13]);
+    let sizes = [80, 16, 4].map(|smallest| cohort(4096, smallest));
+    assert!(sizes[0] > 4 * sizes[1] && sizes[1] > 3 * sizes[2], "{sizes:?}");
+    // Every worker may be evaluating 512 examples.
+    assert!((WORKERS_PER_GPU * sizes[2] * 512 * 4 * catalog.host.activations()) < 4 << 30);
+
+    let mut task = testing::task(&testing::scene(&[]));
+    (task.trainer.devices, task.trainer.cohorts.size) = (Devices::imagined(8), sizes[2]);
+    let on = |card| (0..4096).filter(|&env| task.trainer.device_of(env) == card).count();
+    assert!((0..8).all(|card| on(card).abs_diff(512) <= sizes[2]));
+}
+
+#[test]
+fn a_gpu_runs_our_kernels_unless_the_host_is_wide_or_the_scene_asks_for_libtorch() {
+    let wide = "host=Cnn(widths: [128, 256, 256], kernel: 3)";
+    let cases: [(&[&str], bool); 6] = [
+        (&[], true),
+        (&["host=ResNet(widths: [16, 32, 64], blocks: 3)"], true),
+        (&[wide], false),
+        (&[wide, "engine.kernels=Own"], true),
+        (&["engine.kernels=Libtorch"], false),
+        (&["engine.amp=true"], false),
+    ];
+    for (settings, is_ours) in cases {
+        let scene = scene(settings);
+        let choice = Choice::of(&scene, &testing::catalog(&scene), &Devices::imagined(2));
+        assert_eq!(matches!(choice, Choice::Warps), is_ours, "{settings:?}");
+    }
+}
+
+#[test]
+fn amp_on_a_gpu_rounds_differently_but_stays_close() {
     if gpu_count() < 1 {
         return outside::say_skipped("it needs a GPU");
     }
-    // cuDNN may convolve in TF32, which keeps three digits.
-    assert_agree(
-        &["data.augment=true"],
-        ("engine.cohort=11", "cuda:0".parse().unwrap()),
-        (BACKENDS[0], Devices::cpu()),
-        5e-2,
-    );
-    assert_agree(&TEXT, ("engine.cohort=11", "cuda:0".parse().unwrap()), (BACKENDS[0], Devices::cpu()), 5e-2);
     assert_amp_is_close("cuda:0".parse().unwrap());
+}
+
+#[test]
+fn libtorch_on_a_gpu_repeats_itself_and_keeps_to_its_settings() {
+    if gpu_count() < 1 {
+        return outside::say_skipped("it needs a GPU");
+    }
+    let wide = "host=Cnn(widths: [32, 64, 64], kernel: 3)";
+    let found = |settings: &[&str]| {
+        let scene = scene(&[&[BACKENDS[1], "envs=3", "training.batch_size=64"], settings].concat());
+        let task = testing::task_on(&scene, testing::data(&scene), "cuda:0".parse().unwrap());
+        figures(&task, &scene, mixed(&task, &scene))
+    };
+    let text_in_bfloat16 =
+        [TEXT[0], "host=Transformer(dim: 32, layers: 3, heads: 2, context: 8)", "engine.amp=true"];
+    for settings in [&[wide][..], &TEXT, &text_in_bfloat16] {
+        assert!((0..3).all(|_| found(settings) == found(settings)), "{settings:?}");
+    }
+    let usual = found(&[wide]);
+    assert!(usual != found(&[wide, "engine.tf32=false"]));
+    assert_close(&found(&[wide, "engine.deterministic=false"])[1][0], &usual[1][0], 1e-2, "losses");
 }
 
 #[test]
@@ -57,8 +111,10 @@ fn two_gpus_both_do_work() {
     if gpu_count() < 2 {
         return outside::say_skipped("it needs two GPUs");
     }
-    let scene = scene(&["envs=22"]);
-    let task = testing::task_on(&scene, testing::data(&scene), "cuda:0,cuda:1".parse().unwrap());
+    let both = || "cuda:0,cuda:1".parse().unwrap();
+    assert_agree(&[], (GPU_KERNELS, both()), (GPU_KERNELS, "cuda:0".parse().unwrap()), 1e-4);
+    let scene = scene(&["envs=22", BACKENDS[1]]);
+    let task = testing::task_on(&scene, testing::data(&scene), both());
     let reports = train(&task, &scene, &mut mixed(&task, &scene));
     assert!(reports.iter().all(|report| report.loss > 0.0 && report.loss.is_finite()));
     assert_eq!(stacked::tests::devices_that_trained(), [0, 1].map(tch::Device::Cuda));

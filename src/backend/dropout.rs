@@ -16,9 +16,14 @@ pub(super) fn narrowed(key: u32, part: usize) -> u32 {
     mix(mix(key) ^ part as u32)
 }
 
-/// The key of a host, or of its seed in `slot`, in one batch of an epoch.
+/// The key of a host, or of its seed in `slot`, in an epoch.
+pub(super) fn epoch_key(noise: u32, env: usize, slot: Option<usize>) -> u32 {
+    [env, slot.map_or(0, |slot| slot + 1)].into_iter().fold(noise, narrowed)
+}
+
+/// Likewise in one of its batches.
 pub(super) fn key(noise: u32, env: usize, slot: Option<usize>, batch: usize) -> u32 {
-    [env, slot.map_or(0, |slot| slot + 1), batch].into_iter().fold(noise, narrowed)
+    narrowed(epoch_key(noise, env, slot), batch)
 }
 
 /// A value is kept if `mix(key + its index in the batch)` is at least this.

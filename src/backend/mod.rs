@@ -1,8 +1,9 @@
-//! Training and evaluating networks. Two back ends run the same graphs.
+//! Training and evaluating networks. Three back ends run the same graphs.
 //!
-//! `lanes` is the engine's own CPU kernels; `stacked` is libtorch, which serves GPUs, autocast and every
-//! other CPU, and is the reference that `lanes` is tested against.
+//! `lanes` is the engine's own CPU kernels, and `warps` its own GPU kernels. `stacked` is libtorch, which serves
+//! wide layers on a GPU, autocast and every other CPU, and is the reference that the others are tested against.
 
+mod choice;
 mod counterfactual;
 #[cfg(test)]
 mod device_tests;
@@ -19,6 +20,7 @@ mod stacked;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trainer;
+mod warps;
 #[cfg(test)]
 mod widening_tests;
 

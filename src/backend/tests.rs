@@ -7,15 +7,26 @@ use crate::network::{Graft, Role, SeedKey};
 use crate::random::{Key, Purpose};
 use crate::scene::{Blueprint, HostKind, Scene};
 use crate::task::Task;
-use crate::tensor::Devices;
-use crate::testing::{self, HOSTS, TEXT, assert_close, outside, scene};
+use crate::tensor::{Devices, gpu_count};
+use crate::testing::{self, GPU_KERNELS, HOSTS, LIBTORCH_ON_GPU, TEXT, assert_close, outside, scene};
 
 pub(crate) const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
 
+/// Those, and the back ends of a GPU that can run here.
+pub(crate) fn backends() -> impl Iterator<Item = &'static str> {
+    BACKENDS.into_iter().chain([GPU_KERNELS]).chain((gpu_count() > 0).then_some(LIBTORCH_ON_GPU))
+}
+
+/// Every back end but the reference, which is libtorch on the CPU.
+pub(crate) fn checked_backends() -> impl Iterator<Item = &'static str> {
+    backends().filter(|&backend| backend != BACKENDS[1])
+}
+
 /// A scene for each kind of host on each back end, with its name.
 fn everywhere(settings: &[&str]) -> Vec<(String, Scene)> {
-    let pairs =
-        HOSTS.into_iter().flat_map(|host| BACKENDS.map(|backend| [host, &[backend], settings].concat()));
+    let pairs = HOSTS
+        .into_iter()
+        .flat_map(|host| backends().map(move |backend| [host, &[backend], settings].concat()));
     pairs.map(|settings| (settings.join(" "), scene(&settings))).collect()
 }
 
@@ -136,6 +147,7 @@ pub(super) fn figures(task: &Task, scene: &Scene, mut networks: Vec<Owned>) -> V
 }
 
 pub(super) fn assert_agree(base: &[&str], first: (&str, Devices), second: (&str, Devices), tolerance: f32) {
+    let backend = first.0;
     let [ours, theirs] = [first, second].map(|(setting, devices)| {
         let scene = scene(
             &[&["envs=22", "training.batches_per_epoch=2", "training.lr=0.02"], base, &[setting]].concat(),
@@ -150,11 +162,11 @@ pub(super) fn assert_agree(base: &[&str], first: (&str, Devices), second: (&str,
         for (what, (ours, theirs)) in
             ["losses", "norms", "values", "momentum", "statistics"].iter().zip(ours.iter().zip(theirs))
         {
-            assert_close(ours, theirs, if tolerance > 0.0 { 0.05 } else { 0.0 }, (base, env, what));
+            assert_close(ours, theirs, if tolerance > 0.0 { 0.05 } else { 0.0 }, (base, backend, env, what));
             outliers.extend(testing::first_mismatch(ours, theirs, tolerance).map(|_| env));
         }
     }
-    assert!(outliers.len() <= 1, "{base:?}: hosts {outliers:?} disagree");
+    assert!(outliers.len() <= 1, "{base:?} {backend}: hosts {outliers:?} disagree");
 }
 
 #[test]
@@ -192,7 +204,7 @@ fn outputs_gradients_and_steps_match_pytorch() {
     assert_eq!(cases.len(), 112);
     let wave =
         |count: usize, phase: f64| (0..count).map(move |index| (index as f64 * 1.7 + phase).sin() as f32);
-    for (case, backend) in cases.iter().flat_map(|case| BACKENDS.map(|backend| (case, backend))) {
+    for (case, backend) in cases.iter().flat_map(|case| backends().map(move |backend| (case, backend))) {
         let lr = if case.optimizer == "Sgd" { 0.05 } else { 0.01 };
         let training = format!(
             "training=(batch_size: 19, lr: {lr}, optimizer: {}, weight_decay: 0.05, max_grad_norm: 0.1)",
@@ -274,8 +286,10 @@ const SHAPES: [&[&str]; 6] = [
 
 #[test]
 fn our_kernels_match_libtorch_forward_and_backward() {
-    for shape in SHAPES {
-        assert_agree(shape, (BACKENDS[0], Devices::cpu()), (BACKENDS[1], Devices::cpu()), 2e-4);
+    for (shape, backend) in
+        SHAPES.into_iter().flat_map(|shape| checked_backends().map(move |backend| (shape, backend)))
+    {
+        assert_agree(shape, (backend, Devices::cpu()), (BACKENDS[1], Devices::cpu()), 2e-4);
     }
 }
 
@@ -301,9 +315,8 @@ fn avx512_and_avx2_give_the_same_bits() {
 
 #[test]
 fn a_cohort_gives_each_host_what_it_gets_alone() {
-    for (host, (backend, tolerance)) in
-        HOSTS.into_iter().flat_map(|host| [(BACKENDS[0], 0.0), (BACKENDS[1], 2e-3)].map(|pair| (host, pair)))
-    {
+    for (host, backend) in HOSTS.into_iter().flat_map(|host| backends().map(move |backend| (host, backend))) {
+        let tolerance = if backend.contains("Libtorch") { 2e-3 } else { 0.0 };
         let [together, alone] = ["engine.cohort=22", "engine.cohort=1"].map(|size| (size, Devices::cpu()));
         assert_agree(&[host, &[backend]].concat(), together, alone, tolerance);
     }
@@ -334,7 +347,7 @@ fn seeds_that_are_stacked_together_keep_their_own_alphas() {
 
 #[test]
 fn hosts_of_one_cohort_keep_their_own_adam_step_counts() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let scene =
             scene(&[backend, "engine.cohort=2", "training.optimizer=AdamW", "training.weight_decay=0"]);
         let task = testing::task(&scene);

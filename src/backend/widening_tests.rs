@@ -1,4 +1,4 @@
-use super::tests::{BACKENDS, network, train, validate, without};
+use super::tests::{BACKENDS, backends, network, train, validate, without};
 use crate::lifecycle::Blend::Add;
 use crate::network::{Folded, Graph, Network, Role, Weights};
 use crate::scene::Blueprint::{Norm, Widen, WidenSmall};
@@ -44,7 +44,7 @@ fn folded(task: &Task, grown: &Network<Weights>, numbers: fn(&Weights) -> &[f32]
 #[test]
 fn a_widened_host_computes_and_learns_as_a_wide_one_does() {
     let training = "training=(batch_size: 19, batches_per_epoch: 3, weight_decay: 0, max_grad_norm: 1e30)";
-    for backend in BACKENDS {
+    for backend in backends() {
         let [narrow, wide] = ["[4, 5]", "[8, 10]"].map(|widths| {
             scene(&[backend, training, OFFERS, &format!("host=Cnn(widths: {widths}, kernel: 3)")])
         });
@@ -68,7 +68,7 @@ fn a_widened_host_computes_and_learns_as_a_wide_one_does() {
 
 #[test]
 fn a_widening_in_training_or_at_alpha_0_changes_nothing_else_and_one_in_training_learns() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let scene = scene(&[backend, OFFERS, "host.kernel=3", "training.batches_per_epoch=2"]);
         let task = testing::task(&scene);
         let with = |role, poison: Option<f32>| {

@@ -21,6 +21,7 @@ Examples:
   esper-sim sweep --vary ppo.lr=1e-4,1e-3 --seeds 1,2,3 --out runs/lr
   esper-sim record --set controller=Heuristic --episodes 256 --out runs/heuristic
   esper-sim pretrain runs/heuristic --method clone --out runs/clone
+  esper-sim doctor                                does this machine, and each GPU in it, work?
 
 Exit status: 0 done, 2 bad input, 1 other failure, 128 + the signal when stopped.";
 
@@ -126,6 +127,12 @@ pub(super) enum Command {
         #[command(flatten)]
         sweep: SweepArgs,
     },
+    /// Check this machine's libraries and GPUs, and time them; the output suits a bug report
+    #[command(mut_args(for_doctor))]
+    Doctor {
+        #[command(flatten)]
+        common: Common,
+    },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -139,6 +146,11 @@ fn for_fit(flag: Arg) -> Arg {
         "threads" => flag.help("Worker threads [default: SLURM_CPUS_PER_TASK, or every core]"),
         _ => flag,
     }
+}
+
+fn for_doctor(flag: Arg) -> Arg {
+    let is_for_scenes = !["devices", "threads"].contains(&flag.get_id().as_str());
+    flag.hide(is_for_scenes)
 }
 
 #[derive(Debug, Args)]

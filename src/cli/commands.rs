@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::args::SweepArgs;
 use super::common::Common;
 use super::progress::{Progress, RunDisplay, say};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refuse};
 use crate::memory::Budget;
 use crate::notes;
 use crate::ppo::{Agreement, Method};
@@ -251,4 +251,12 @@ pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> R
             "{failures} of {unfinished} runs failed; the same command tries them again"
         ))),
     }
+}
+
+pub(super) fn doctor(common: &Common, stop: &Stop) -> Result<()> {
+    if common.describes_a_run() {
+        refuse!("doctor runs scenes of its own and writes nothing; it takes --devices and --threads");
+    }
+    let options = common.options(stop)?;
+    with_threads(common.threads()?, || study::doctor(&options, &|line| say(line)))
 }

@@ -8,10 +8,12 @@ use clap::{Args, ValueEnum};
 use crate::control::policy_kind;
 use crate::error::{Error, Result, refuse};
 use crate::memory::Budget;
+use crate::notes;
 use crate::scene::{ControllerKind, PolicyKind, Scene};
 use crate::stop::Stop;
 use crate::study::PolicySource;
 use crate::task::{Options, with_slots};
+use crate::tensor::unusable_gpu;
 
 const MAX_THREADS: usize = 1_024;
 
@@ -154,9 +156,23 @@ impl Common {
         let budget = Some(Budget { threads: self.threads()?, runs: 1 });
         let mut options = Options { stop: stop.clone(), budget, ..Options::default() };
         options.devices = self.devices.as_deref().map_or(Ok(options.devices), str::parse)?;
+        if self.devices.as_deref().map(str::trim) != Some("cpu") {
+            unusable_gpu().into_iter().for_each(notes::warn);
+        }
         options.store.folder = self.data_dir.clone().unwrap_or(options.store.folder);
         options.store.download &= !self.no_download;
         Ok(options)
+    }
+
+    /// Whether any flag is about a scene or its output, and not about the machine.
+    pub fn describes_a_run(&self) -> bool {
+        let has_paths = [&self.scene, &self.init_policy, &self.out].into_iter().any(Option::is_some);
+        has_paths
+            || !self.set.is_empty()
+            || self.seed.is_some()
+            || self.reward_family.is_some()
+            || self.amp
+            || self.record
     }
 
     pub fn threads(&self) -> Result<usize> {

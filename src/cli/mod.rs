@@ -16,7 +16,7 @@ use clap::{CommandFactory, Parser};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
 use self::args::{Cli, Command};
-use self::commands::{check, compare, grow, pretrain, record, report, sweep, train};
+use self::commands::{check, compare, doctor, grow, pretrain, record, report, sweep, train};
 use self::fitting::{fit, predict};
 use self::progress::say;
 use crate::error::{Error, Result};
@@ -94,6 +94,7 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, stop: &Stop) -> Resu
         }
         Some(Command::Report { runs, out }) => report(&runs, out.or(earlier.out).as_deref()),
         Some(Command::Sweep { common, sweep: arguments }) => sweep(common.over(earlier), &arguments, stop),
+        Some(Command::Doctor { common }) => doctor(&common.over(earlier), stop),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "esper-sim", &mut script);

@@ -78,12 +78,20 @@ impl Folder {
         check().map(|()| folder)
     }
 
-    /// Accepts a folder that holds no run, or this command's run of this scene with any `rounds`.
+    /// Accepts a folder that holds no run, or this command's run of this scene with any `rounds` and, for training,
+    /// any `engine`.
     pub fn check(path: &Path, scene: &Scene, command: Command) -> Result<()> {
         Self::check_command(path, command)?;
         match stored_scene(path)? {
             Some(mut stored) => {
                 stored.rounds = scene.rounds;
+                if command == Command::Train && stored.engine != scene.engine {
+                    notes::warn(format!(
+                        "{} began with other engine settings, which may round differently",
+                        path.display()
+                    ));
+                    stored.engine = scene.engine.clone();
+                }
                 refuse_other_scene(path, &stored, scene)
             }
             None => Ok(()),

@@ -78,6 +78,28 @@ fn finished_without_checkpoints(scene: &Scene, out: &Path) -> Result<Option<Summ
     Ok(None)
 }
 
+/// The cohort size with which a run goes on. libtorch's rounding depends on it, so an automatic one is kept
+/// while it suits the devices.
+fn cohort_to_resume(scene: &Scene, then: &Summary, now: &Summary) -> usize {
+    let gpus = |summary: &Summary| summary.devices.iter().filter(|&device| device != "cpu").count();
+    if (&then.kernels, gpus(then)) == (&now.kernels, gpus(now)) {
+        return if scene.engine.cohort.is_some() { now.cohort } else { then.cohort };
+    }
+    if then.kernels != now.kernels {
+        tracing::warn!(
+            "this run began on {} kernels and goes on with {}, which round differently",
+            then.kernels,
+            now.kernels
+        );
+    } else if now.kernels == "libtorch" {
+        let [then, now] = [then, now].map(|summary| summary.devices.join(","));
+        tracing::warn!(
+            "this run began on {then} and goes on with {now}, where libtorch may round differently"
+        );
+    }
+    now.cohort
+}
+
 /// Runs `scene` in the folder `out`, from its last checkpoint if it has one.
 pub(crate) fn train(
     scene: &Scene,
@@ -117,15 +139,7 @@ pub(crate) fn train(
             scene.rounds
         );
     }
-    if position.summary.kernels == fresh.kernels {
-        task.trainer.cohorts.size = position.summary.cohort;
-    } else {
-        tracing::warn!(
-            "this run began on {} kernels and goes on with {}, which round differently",
-            position.summary.kernels,
-            fresh.kernels
-        );
-    }
+    task.trainer.cohorts.size = cohort_to_resume(scene, &position.summary, &fresh);
     let summary = Summary { cohort: task.trainer.cohorts.size, ..fresh.carrying_on(position.summary) };
     let learner = match learner {
         None if scene.controller == ControllerKind::Ppo => Some(Learner::new(starting_policy(&example)?)),

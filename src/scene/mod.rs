@@ -234,8 +234,14 @@ settings! {
         cohort: Option<usize> = None,
         /// Trains and validates hosts with their products in bfloat16.
         amp: bool = false,
-        /// Which code trains hosts on a CPU.
+        /// Which code trains hosts.
         kernels: Kernels = Kernels::Auto,
+        /// Whether libtorch on a GPU keeps to algorithms whose results repeat; `None` is yes.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        deterministic: Option<bool> = None,
+        /// Whether libtorch on a GPU may convolve in TF32, which keeps three digits; `None` is yes.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tf32: Option<bool> = None,
     }
 }
 
@@ -342,10 +348,12 @@ choice! {
 choice! {
     /// Which code trains hosts on a CPU.
     Kernels {
-        /// The engine's vectorised kernels where the CPU and the host allow, else libtorch.
+        /// The engine's own kernels where the device allows, but libtorch for a wide host on a GPU.
         Auto,
-        /// libtorch, as on a GPU.
+        /// libtorch.
         Libtorch,
+        /// The engine's own kernels where the device allows, for a host of any width.
+        Own,
     }
 }
 

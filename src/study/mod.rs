@@ -4,6 +4,7 @@ mod arena;
 mod bookmark;
 mod compare;
 mod comparison;
+mod doctor;
 mod episode;
 mod findings;
 mod fit;
@@ -27,6 +28,7 @@ mod widened;
 
 pub(crate) use compare::{Contest, Control, compare};
 pub(crate) use comparison::{Comparison, FILE as COMPARISON};
+pub(crate) use doctor::doctor;
 pub(crate) use episode::PolicySource;
 pub(crate) use fit::{
     CandidateRecord, FIT, FitRecord, FitWatcher, Mistake, Request, TestRecord, fit, scene_for,

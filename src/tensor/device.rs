@@ -36,6 +36,11 @@ impl Devices {
         &self.0
     }
 
+    /// The index of each GPU.
+    pub(crate) fn gpus(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().filter_map(|device| if let Device::Cuda(index) = *device { Some(index) } else { None })
+    }
+
     pub(crate) fn is_cpu(&self) -> bool {
         self.0 == [Device::Cpu]
     }
@@ -74,6 +79,9 @@ impl FromStr for Devices {
                 refuse!("--devices: `{name}` is not a GPU; give auto, cpu, or a list such as cuda:0,cuda:1");
             };
             if index >= gpu_count() {
+                if let Some(cause) = super::unusable_gpu() {
+                    refuse!("--devices: {cause}");
+                }
                 refuse!(
                     "--devices: there is no {name}, as libtorch sees {} GPUs; check nvidia-smi and \
                      CUDA_VISIBLE_DEVICES, or use --devices cpu",
@@ -101,7 +109,7 @@ pub(crate) fn gpu_count() -> usize {
 
 /// Readies this thread for libtorch work on `device`: one compute thread, which keeps results
 /// independent of the thread count, and on a GPU a stream of its own.
-pub(crate) fn enter(device: Device) -> Result<()> {
+pub(super) fn enter(device: Device) -> Result<()> {
     enter_cpu();
     match device {
         Device::Cuda(gpu) => ffi::use_stream(gpu).map_err(|cause| TchError::Torch(cause).into()),

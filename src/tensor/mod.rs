@@ -1,26 +1,36 @@
 //! What lies under every network: devices, stored tensors, vector arithmetic, and the bridge to libtorch.
 
 mod device;
+mod drivers;
 mod ffi;
 mod libtorch;
+mod machine;
 mod store;
 mod threads;
 mod unit;
 pub(crate) mod vector;
+mod workers;
 
 pub use device::Devices;
-pub(crate) use device::{autocast, enter, enter_cpu, gpu_count, with_threads};
+pub(crate) use device::{autocast, enter_cpu, gpu_count, with_threads};
+pub(crate) use drivers::unusable_gpu;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use ffi::amx::{Amx, Square};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use ffi::avx512::{Avx512Bf16, Avx512F};
 #[cfg(feature = "internals")]
 pub use ffi::count_operations;
+pub(crate) use ffi::cuda::{Card, Gpu, QUEUES};
+#[cfg(test)]
+pub(crate) use ffi::emulator::Emulator;
 pub(crate) use ffi::keep_freed_memory;
+pub(crate) use ffi::nvrtc;
 pub(crate) use libtorch::Libtorch;
+pub(crate) use machine::{Job, Launch, Machine};
 pub(crate) use store::{Archive, Format, write_atomically};
 pub(crate) use threads::one_on_each_thread;
 pub(crate) use unit::{AnyUnit, Portable, Unit, on_unit};
+pub(crate) use workers::{Arithmetic, WORKERS_PER_GPU, work_on};
 
 use tch::{TchError, Tensor};
 

@@ -1,6 +1,7 @@
 // The parts of libtorch that tch does not bind. Streams go through c10's device-independent
 // interface, so this needs no CUDA header and builds against a CPU-only libtorch.
 
+#include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/record_function.h>
 #include <c10/core/AutogradState.h>
@@ -62,6 +63,16 @@ void esper_set_autocast(bool enabled) noexcept {
   }
   // A cached cast would outlive the optimiser step that changes its weight.
   at::autocast::set_autocast_cache_enabled(false);
+}
+
+void esper_set_arithmetic(bool deterministic, bool tf32) noexcept {
+  at::Context& context = at::globalContext();
+  context.setDeterministicAlgorithms(deterministic, false);
+  context.setDeterministicCuDNN(deterministic);
+  context.setDeterministicFillUninitializedMemory(false);
+  // cuDNN then times its algorithms, and may choose another in each process.
+  context.setBenchmarkCuDNN(!deterministic);
+  context.setAllowTF32CuDNN(tf32);
 }
 
 // The operators called, not counting those that they call, since the first call of this.

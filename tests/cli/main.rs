@@ -1,6 +1,7 @@
 //! The real binary, as users run it.
 
 mod api;
+mod doctor;
 mod faults;
 mod fit;
 mod general;

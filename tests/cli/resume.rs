@@ -119,3 +119,21 @@ fn a_stopped_run_resumes_and_a_finished_one_extends() {
         assert_eq!(succeed(check.arg(&run)).trim(), format!("{} rounds match", done + 3));
     }
 }
+
+#[test]
+fn engine_settings_may_change_on_a_resume_and_other_kernels_size_their_cohorts_afresh() {
+    let dir = tempdir().unwrap();
+    let resume = |rounds: usize, settings: &[&str]| {
+        let mut command = small(&dir, &["--out=run", "--set=controller=Static", "--set=epochs=2"]);
+        let output = command.arg(format!("--set=rounds={rounds}")).args(settings).output().unwrap();
+        let (said, summary) =
+            (String::from_utf8(output.stderr).unwrap(), json(dir.path().join("run/summary.json")));
+        assert!(output.status.success() && summary["rounds_done"] == rounds, "{said}");
+        (summary["cohort"].as_u64().unwrap(), said.contains("round differently"))
+    };
+    let libtorch = "--set=engine.kernels=Libtorch";
+    assert_eq!(resume(1, &[libtorch, "--set=engine.cohort=3"]), (3, false));
+    assert_eq!(resume(2, &[libtorch, "--set=engine.cohort=2"]), (2, true));
+    assert_eq!(resume(3, &[libtorch, "--set=engine.cohort=2"]), (2, false));
+    assert_eq!(resume(4, &[]), (1, true));
+}

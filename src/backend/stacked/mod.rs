@@ -23,17 +23,31 @@ use super::{
 use crate::data::{Form, Outline, Part};
 use crate::error::Result;
 use crate::network::{Catalog, Network, Role, Weights};
-use crate::tensor::{self, Devices};
+use crate::scene::Engine;
+use crate::tensor::{self, Arithmetic, Card, Devices, WORKERS_PER_GPU};
 
-/// What an automatic cohort may hold at once: on a CPU, about its last-level cache's worth of live
-/// values; on a GPU, a share of a small card.
+/// What an automatic cohort may hold at once on a CPU: about its last-level cache's worth of live values.
 const CPU_COHORT_BYTES: f64 = 64e6;
-const GPU_COHORT_BYTES: f64 = 4e9;
 const CPU_EVALUATION_CHUNK: usize = 64;
 
 /// The fewest examples in a chunk of evaluation. A GPU wants few launches; a CPU, its cache.
 fn evaluation_chunk(device: Device) -> usize {
     if device == Device::Cpu { CPU_EVALUATION_CHUNK } else { 512 }
+}
+
+/// The size of cohort that gives `workers` even shares of `envs`, with at most `most` hosts in each.
+fn even_cohort(envs: usize, workers: usize, most: f64) -> usize {
+    envs.div_ceil(workers * envs.div_ceil(workers * (most as usize).max(1)))
+}
+
+/// The same for GPUs with this much memory. All of a card's workers may hold a cohort at once, and a quarter
+/// of it is left for data and for cuDNN.
+pub(super) fn cohort_on_gpus(catalog: &Catalog, batch: usize, envs: usize, card_bytes: &[usize]) -> usize {
+    let budget = 0.75 * card_bytes.iter().copied().min().unwrap_or(0) as f64 / WORKERS_PER_GPU as f64;
+    // Training keeps copies and gradients of its values. Evaluation frees its own as it goes, but has more examples.
+    let training = 2.0 * working_bytes(catalog, batch);
+    let evaluation = 0.5 * working_bytes(catalog, batch.max(evaluation_chunk(Device::Cuda(0))));
+    even_cohort(envs, card_bytes.len().max(1), budget / training.max(evaluation))
 }
 
 /// What a thread holds while it trains a cohort on the CPU.
@@ -51,6 +65,9 @@ pub(super) fn resident_bytes(data: &Outline) -> f64 {
 pub(super) struct Stacked {
     workload: Workload,
     amp: bool,
+    arithmetic: Arithmetic,
+    /// The memory of each GPU.
+    card_bytes: Vec<usize>,
     /// The data on each device.
     residents: Vec<Resident>,
 }
@@ -62,19 +79,17 @@ impl Backend for Stacked {
 
     /// Even shares for the cores or the GPUs.
     fn automatic_cohort(&self, envs: usize) -> usize {
-        let (workers, budget) = match self.residents[0].device {
-            Device::Cpu => (std::thread::available_parallelism().map_or(1, usize::from), CPU_COHORT_BYTES),
-            _ => (self.residents.len(), GPU_COHORT_BYTES),
-        };
-        let most =
-            ((budget / working_bytes(&self.workload.catalog, self.workload.batch_size)) as usize).max(1);
-        envs.div_ceil(workers * envs.div_ceil(workers * most))
+        let Workload { catalog, batch_size, .. } = &self.workload;
+        if self.residents[0].device == Device::Cpu {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            even_cohort(envs, cores, CPU_COHORT_BYTES / working_bytes(catalog, *batch_size))
+        } else {
+            cohort_on_gpus(catalog, *batch_size, envs, &self.card_bytes)
+        }
     }
 
     fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()> {
-        cohorts.for_each(jobs, |cohort| {
-            self.train_cohort(self.resident(cohorts, cohort[0].0.env), cohort, epoch)
-        })
+        self.on_devices(jobs, cohorts, |resident, cohort| self.train_cohort(resident, cohort, epoch))
     }
 
     fn evaluate(
@@ -84,20 +99,48 @@ impl Backend for Stacked {
         examples: usize,
         cohorts: Cohorts,
     ) -> Result<()> {
-        cohorts.for_each(jobs, |cohort| {
-            self.evaluate_cohort(self.resident(cohorts, cohort[0].0.env), cohort, part, examples)
+        self.on_devices(jobs, cohorts, |resident, cohort| {
+            self.evaluate_cohort(resident, cohort, part, examples)
         })
     }
 
     fn dead_shares(&self, jobs: &mut [ProbeJob], examples: usize, cohorts: Cohorts) -> Result<()> {
-        cohorts.for_each(jobs, |cohort| {
-            self.probe_cohort(self.resident(cohorts, cohort[0].0.env), cohort, examples)
-        })
+        self.on_devices(jobs, cohorts, |resident, cohort| self.probe_cohort(resident, cohort, examples))
     }
 
     fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
-        let (resident, length) = (&self.residents[0], self.workload.data.part(part).len());
-        tensor::enter(resident.device)?;
+        let resident = &self.residents[0];
+        tensor::work_on(resident.device, self.arithmetic, || self.logits_on(resident, network, part))
+    }
+}
+
+impl Stacked {
+    pub fn new(workload: Workload, devices: &Devices, engine: &Engine) -> Result<Self> {
+        let arithmetic = Arithmetic {
+            deterministic: engine.deterministic.unwrap_or(true),
+            tf32: engine.tf32.unwrap_or(true),
+        };
+        let upload = |&device| tensor::work_on(device, arithmetic, || Resident::new(&workload.data, device));
+        let residents = devices.list().iter().map(upload).collect::<Result<_>>()?;
+        let card_bytes = devices.gpus().filter_map(|gpu| Some(Card::visible().get(gpu)?.bytes)).collect();
+        Ok(Self { workload, amp: engine.amp, arithmetic, card_bytes, residents })
+    }
+
+    /// Hands each cohort of `jobs` to a worker of its device.
+    fn on_devices<W: Send, T: Send>(
+        &self,
+        jobs: &mut [(Network<W>, T)],
+        cohorts: Cohorts,
+        work: impl Fn(&Resident, &mut [(Network<W>, T)]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        cohorts.for_each(jobs, |cohort| {
+            let resident = &self.residents[cohorts.device_of(cohort[0].0.env, self.residents.len())];
+            tensor::work_on(resident.device, self.arithmetic, || work(resident, cohort))
+        })
+    }
+
+    fn logits_on(&self, resident: &Resident, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
+        let length = self.workload.data.part(part).len();
         let cohort = Cohort::gather(&self.workload.catalog, &[(network, ())], resident.device)?;
         let (ready, examples) = (cohort.ready(None)?, resident.part(part));
         let (chunk, mut values) = (evaluation_chunk(resident.device), Vec::new());
@@ -111,27 +154,11 @@ impl Backend for Stacked {
         }
         Ok(values)
     }
-}
-
-impl Stacked {
-    pub fn new(workload: Workload, devices: &Devices, amp: bool) -> Result<Self> {
-        let residents = devices
-            .list()
-            .iter()
-            .map(|&device| Resident::new(&workload.data, device))
-            .collect::<Result<_>>()?;
-        Ok(Self { workload, amp, residents })
-    }
-
-    fn resident(&self, cohorts: Cohorts, env: usize) -> &Resident {
-        &self.residents[cohorts.device_of(env, self.residents.len())]
-    }
 
     /// Steps a cohort through an epoch, and fills each report with its summed loss and last norms.
     fn train_cohort(&self, resident: &Resident, jobs: &mut [TrainingJob], epoch: &Epoch) -> Result<()> {
         let Epoch { picks, rule, .. } = epoch;
         let device = resident.device;
-        tensor::enter(device)?;
         let cohort = Cohort::gather(&self.workload.catalog, jobs, device)?;
         let (examples, batches) = (resident.part(Part::Train), picks.len() / self.workload.batch_size);
         let order = Order::new(picks, self.workload.batch_size, self.workload.data.shape.width, device)?;
@@ -193,7 +220,6 @@ impl Stacked {
     }
 
     fn probe_cohort(&self, resident: &Resident, jobs: &mut [ProbeJob], examples: usize) -> Result<()> {
-        tensor::enter(resident.device)?;
         let (cohort, networks) = (Cohort::gather(&self.workload.catalog, jobs, resident.device)?, jobs.len());
         let (inputs, _) = resident.part(Part::Validation).run(0, examples)?;
         let by_slot = probe::at_slots(&cohort.ready(None)?, &inputs, &|features| {
@@ -219,7 +245,6 @@ impl Stacked {
         length: usize,
     ) -> Result<()> {
         let device = resident.device;
-        tensor::enter(device)?;
         let cohort = Cohort::gather(&self.workload.catalog, jobs, device)?;
         let (ready, examples) = (cohort.ready(None)?, resident.part(part));
         let mut passes: Vec<Pass> =

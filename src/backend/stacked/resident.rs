@@ -6,7 +6,6 @@ use tch::{Device, Kind, Tensor};
 
 use crate::data::{Dataset, PAD, Part, Pick};
 use crate::error::Result;
-use crate::tensor;
 
 /// One part of the data set, and the standardisation.
 pub(super) struct Examples {
@@ -27,7 +26,6 @@ pub(super) struct Resident {
 
 impl Resident {
     pub fn new(data: &Dataset, device: Device) -> Result<Self> {
-        tensor::enter(device)?;
         let has_floats = data.form.has_floats();
         let scaling = if has_floats {
             (data.mean.clone(), data.deviation.clone())

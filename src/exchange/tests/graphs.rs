@@ -1,4 +1,4 @@
-//! Any graph must give the same on both back ends, in both exports, and when it is imported again.
+//! Any graph must give the same on every back end, in both exports, and when it is imported again.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 
 use super::random::{self, BATCH, KINDS};
 use super::*;
-use crate::backend::tests::{BACKENDS, train_on};
+use crate::backend::tests::{BACKENDS, backends, train_on};
 use crate::backend::{Pass, passes_for};
 use crate::data::{Form, Pick, Shape};
 use crate::network::{Draft, INPUT, Layer, Window, written_host};
@@ -23,7 +23,7 @@ fn stream(number: usize) -> Stream {
 }
 
 /// A task on each back end, whose first step leaves the gradient in the momentum.
-fn tasks(draft: &Draft, data: &Dataset, widens: bool) -> [(Scene, Task); 2] {
+fn tasks(draft: &Draft, data: &Dataset, widens: bool) -> Vec<(Scene, Task)> {
     let training = format!("training=(batch_size: {BATCH}, weight_decay: 0, max_grad_norm: 1e30)");
     let offers: &[&str] = match data.form {
         Form::Tokens => &[
@@ -36,14 +36,15 @@ fn tasks(draft: &Draft, data: &Dataset, widens: bool) -> [(Scene, Task); 2] {
             r#"blueprints=[Attention, Depthwise, Custom("own", [Conv(5), BatchNorm, Silu, Conv("1x", 1)]), Custom("drop", [Dropout(0.2), Conv()])]"#,
         ],
     };
-    BACKENDS.map(|backend| {
+    let task = |backend| {
         let mut scene =
             testing::scene(&[offers, &[backend, &training, "envs=3", "engine.cohort=3"]].concat());
         scene.slots = (0..draft.blocks()).map(|block| Slot::new(format!("slot{block}"), block)).collect();
         let catalog = Catalog::new(&scene, draft.clone(), &data.outline()).unwrap();
-        let task = Task::new(&scene, catalog, data.clone(), Devices::cpu(), Default::default()).unwrap();
+        let task = testing::task_with(&scene, catalog, data.clone(), Devices::cpu());
         (scene, task)
-    })
+    };
+    backends().map(task).collect()
 }
 
 /// Three networks with seeds that `number` draws, and no weight at its starting value. The first has only blended seeds.
@@ -93,7 +94,7 @@ fn figures(scene: &Scene, task: &Task, networks: &mut [Network<Weights>]) -> Vec
     networks.iter().enumerate().map(of).collect()
 }
 
-/// Exports the first network into `out`, with what both back ends made of it. Returns where they differ.
+/// Exports the first network into `out`, with what each back end made of it. Returns where they differ.
 fn compare((draft, data): &(Draft, Dataset), widens: bool, number: usize, out: &Path) -> Vec<String> {
     let tasks = tasks(draft, data, widens);
     let (scene, Task { catalog, .. }) = &tasks[0];
@@ -101,8 +102,10 @@ fn compare((draft, data): &(Draft, Dataset), widens: bool, number: usize, out: &
     let export = Export { scene, catalog, data, network: &start };
     std::fs::create_dir(out).unwrap();
     export.write(out).unwrap();
-    let [ours, theirs] =
-        tasks.each_ref().map(|(scene, task)| figures(scene, task, &mut networks(task, number)));
+    let found = tasks.iter().map(|(scene, task)| figures(scene, task, &mut networks(task, number)));
+    let found: BTreeMap<&str, _> = backends().zip(found).collect();
+    let of_first = |kind: usize| found.iter().map(move |(&backend, networks)| (backend, &networks[0][kind]));
+    let imported = imported_logits(&out.join("model.onnx"), data.clone(), BACKENDS[0]);
 
     let modules: Vec<Module> =
         [export.host()].into_iter().chain(export.seeds().map(|(_, module)| module)).collect();
@@ -118,21 +121,26 @@ fn compare((draft, data): &(Draft, Dataset), widens: bool, number: usize, out: &
         "batch": examples(Part::Train),
         "targets": (0..BATCH).flat_map(|index| data.targets(Part::Train, index)).collect::<Vec<_>>(),
         "tensors": names.collect::<Vec<_>>(),
-        "logits": BTreeMap::from([("our kernels", &ours[0][0]), ("libtorch", &theirs[0][0]), ("the import", &imported_logits(&out.join("model.onnx"), data.clone(), BACKENDS[0]))]),
-        "gradients": BTreeMap::from([("our kernels", &ours[0][2]), ("libtorch", &theirs[0][2])]),
+        "logits": BTreeMap::from_iter(of_first(0).chain([("the import", &imported)])),
+        "gradients": BTreeMap::from_iter(of_first(2)),
     });
     write_json(&out.join("expected.json"), &expected).unwrap();
 
     let kinds = [("logits", 2e-4), ("losses", 2e-4), ("gradients", 2e-3), ("statistics", 2e-4)];
-    let pairs =
-        ours.iter().zip(&theirs).enumerate().flat_map(|(env, (ours, theirs))| {
-            (0..4).map(move |kind| (env, kind, &ours[kind], &theirs[kind]))
-        });
-    let differing = pairs.filter_map(|(env, kind, ours, theirs)| {
-        let at = testing::first_mismatch(ours, theirs, kinds[kind].1)?;
-        Some(format!("host {env}: {} {at} is {}, and {} in libtorch", kinds[kind].0, ours[at], theirs[at]))
-    });
-    differing.collect()
+    let mut differences = Vec::new();
+    for (backend, networks) in &found {
+        for (env, (ours, theirs)) in networks.iter().zip(&found[BACKENDS[1]]).enumerate() {
+            for ((kind, tolerance), (ours, theirs)) in kinds.into_iter().zip(ours.iter().zip(theirs)) {
+                differences.extend(testing::first_mismatch(ours, theirs, tolerance).map(|at| {
+                    format!(
+                        "{backend}, host {env}: {kind} {at} is {}, and {} in libtorch",
+                        ours[at], theirs[at]
+                    )
+                }));
+            }
+        }
+    }
+    differences
 }
 
 /// Rounding can tip a ReLU or a pool's near-tie, or be blown up by a variance near 0. So a graph that differs
@@ -218,7 +226,7 @@ fn a_strided_pointwise_convolution_of_few_channels_is_computed_rightly() {
 }
 
 #[test]
-fn widened_hosts_agree_on_both_back_ends_and_in_both_exports() {
+fn widened_hosts_agree_on_every_back_end_and_in_both_exports() {
     let hosts = [
         r#"Conv(3), BatchNorm, Slot("a"), Relu, MaxPool(), Slot("b"), Conv(5, stride: 2), BatchNorm, Relu, Slot("c"), Conv(2, 1), Slot("d"), Mean"#,
         r#"Flatten, Linear(6), LayerNorm, Gelu, Slot("a"), Slot("b"), Dropout(0.2), Linear(5), Slot("c"), Tanh, Slot("d")"#,
@@ -235,7 +243,7 @@ fn widened_hosts_agree_on_both_back_ends_and_in_both_exports() {
 }
 
 #[test]
-fn random_graphs_agree_on_both_back_ends_and_in_both_exports() {
+fn random_graphs_agree_on_every_back_end_and_in_both_exports() {
     let seeds = std::env::var("ESPER_RANDOM_GRAPHS").unwrap_or_else(|_| "0..48".into());
     let (first, end) = seeds.split_once("..").expect("a range, such as 0..1000");
     assert_all_agree(

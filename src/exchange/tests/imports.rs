@@ -5,7 +5,7 @@ use std::fs;
 use proptest::prelude::*;
 
 use super::*;
-use crate::backend::tests::BACKENDS;
+use crate::backend::tests::{BACKENDS, backends};
 use crate::scene::tests::{mangled, seeded};
 use crate::task::with_slots;
 use crate::testing::{assert_close, refusal};
@@ -21,7 +21,7 @@ fn assert_gives_its_logits(folder: &Path) {
     let expected: Vec<f32> = serde_json::from_slice(&fs::read(folder.join("logits.json")).unwrap()).unwrap();
     // As many as the model has, so that its last layer stays.
     data.classes = (0..expected.len() / data.part(Part::Test).len()).map(|class| class.to_string()).collect();
-    for backend in BACKENDS {
+    for backend in backends() {
         let logits = imported_logits(&model, data.clone(), backend);
         let gap = logits
             .iter()

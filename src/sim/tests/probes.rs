@@ -1,7 +1,7 @@
 //! What a `PerSlot` policy is told.
 
 use super::*;
-use crate::backend::tests::{BACKENDS, without};
+use crate::backend::tests::{backends, without};
 use crate::control::{Probes, ROW_SIZES};
 use crate::data::Part;
 use crate::lifecycle::{Style, Target, Tempo};
@@ -38,7 +38,7 @@ fn probing_changes_nothing_and_every_value_is_in_range() {
 
 #[test]
 fn a_channel_that_is_always_zero_is_dead_on_either_back_end() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let mut simulation = simulation(&scene(&[PER_SLOT, backend, "host.kernel=3", "training.lr=1e-9"]));
         simulation.run_epochs(8);
         let (before, host) = (simulation.probes().dead_shares, simulation.task().catalog.host.clone());
@@ -57,7 +57,7 @@ fn a_channel_that_is_always_zero_is_dead_on_either_back_end() {
 
 #[test]
 fn a_seed_in_training_has_the_slope_that_blending_it_a_little_would_show() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let mut simulation = simulation(&scene(&[PER_SLOT, backend, GROW_ALL]));
         simulation.run_epochs(2);
         assert_eq!(simulation.probes().slopes, [0.0; 3]);
@@ -110,7 +110,7 @@ fn twins_differ_only_by_their_actions() {
 
 #[test]
 fn interim_validation_measures_all_but_the_last_epoch_on_the_first_examples() {
-    for backend in BACKENDS {
+    for backend in backends() {
         let accuracies = |settings: &[&str]| {
             let events = simulation(&scene(&[&[backend, "envs=1", "data.validation=40"], settings].concat()))
                 .round_events();

@@ -88,8 +88,8 @@ fn a_policy_finds_its_blueprints_by_name_in_a_scene_that_lists_others() {
 
 #[test]
 fn a_seeds_batch_norm_has_statistics_of_its_own_which_a_frozen_one_keeps() {
-    use crate::backend::tests::{BACKENDS, network, train};
-    for backend in BACKENDS {
+    use crate::backend::tests::{backends, network, train};
+    for backend in backends() {
         let scene = scene(&[
             backend,
             "envs=3",

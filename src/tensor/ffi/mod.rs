@@ -1,21 +1,27 @@
-//! Calls into `shim.cpp`, the C library and the CPU. This is the crate's only unsafe code.
+//! Calls into `shim.cpp`, the C library, the CPU and CUDA. This is the crate's only unsafe code.
 #![expect(unsafe_code, reason = "tch binds no streams, bf16 autocast or operator counts")]
 
 #[cfg(target_arch = "x86_64")]
 pub(super) mod amx;
 #[cfg(target_arch = "x86_64")]
 pub(super) mod avx512;
+pub(super) mod cuda;
+#[cfg(test)]
+pub(super) mod emulator;
+pub(crate) mod nvrtc;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::path::PathBuf;
 
 // SAFETY: the signatures match shim.cpp, whose functions are `noexcept`. Those marked `safe` take
-// and return plain values, and touch only thread-local or atomic state.
+// and return plain values, and touch only thread-local or atomic state, or flags that `workers` sets
+// while no GPU work reads them.
 unsafe extern "C" {
     safe fn esper_use_stream(gpu: c_int) -> *const c_char;
     pub(super) safe fn esper_backward_on_this_thread();
     pub(super) safe fn esper_set_autocast(enabled: bool);
+    pub(super) safe fn esper_set_arithmetic(deterministic: bool, tf32: bool);
     #[cfg(feature = "internals")]
     safe fn esper_count_operations() -> u64;
 }

@@ -1,0 +1,125 @@
+//! Where the numbers of a host or a seed lie on the card, and the optimiser's step on them.
+
+use super::op::{Op, Place, WARP, pad_to_row, word};
+use super::program::Listing;
+use crate::backend::StepRule;
+use crate::data::Shape;
+use crate::network::{Graph, Node, Weights};
+use crate::scene::Optimizer;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Module<'a> {
+    pub graph: &'a Graph,
+    /// BatchNorm's momentum, in a training batch.
+    pub training: Option<f32>,
+    /// Words of the state. The header starts with a seed's alpha.
+    header: usize,
+    values: usize,
+    statistics: usize,
+    learning: Option<Learning>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Learning {
+    rule: StepRule,
+    momentum: usize,
+    variance: Option<usize>,
+    /// A word of the results.
+    gradient: usize,
+}
+
+impl<'a> Module<'a> {
+    /// It learns if there is a `rule`.
+    pub fn new(
+        listing: &mut Listing,
+        graph: &'a Graph,
+        training: Option<f32>,
+        rule: Option<StepRule>,
+    ) -> Self {
+        let length = graph.parameters();
+        Self {
+            graph,
+            training,
+            header: listing.state(WARP),
+            values: listing.state(length),
+            statistics: listing.state(graph.batch_norms().map(|node| node.statistics.len()).sum()),
+            learning: rule.map(|rule| Learning {
+                rule,
+                momentum: listing.state(length),
+                variance: (rule.optimizer == Optimizer::AdamW).then(|| listing.state(length)),
+                gradient: listing.results(length),
+            }),
+        }
+    }
+
+    pub fn header(&self) -> Place {
+        Place::State(self.header)
+    }
+
+    /// Where a node's tensors start, from number `tensor` on.
+    pub fn values(&self, node: &Node, tensor: usize) -> Place {
+        Place::State(self.values + self.graph.tensor(node, tensor).range.start)
+    }
+
+    pub fn gradient(&self, node: &Node, tensor: usize) -> Option<Place> {
+        Some(Place::Results(self.learning?.gradient + self.graph.tensor(node, tensor).range.start))
+    }
+
+    pub fn statistics(&self, node: &Node) -> Place {
+        Place::State(self.statistics + node.statistics.start)
+    }
+
+    /// Adds the ops that clip its gradient and take a step.
+    pub fn step(&self, listing: &mut Listing) {
+        let count = self.graph.parameters().div_ceil(WARP);
+        let Some(Learning { rule, momentum, variance, gradient }) = self.learning.filter(|_| count > 0)
+        else {
+            return;
+        };
+        let op = Op {
+            warps: count.div_ceil(8).min(512),
+            count,
+            numbers: [rule.lr, rule.beta, rule.decay, rule.max_norm],
+            ..Op::over(1, Shape::default())
+        };
+        let (gradient, squares) = (Place::Results(gradient), listing.buffer(op.warps));
+        let [values, momentum] = [self.values, momentum].map(Place::State);
+        let variance = variance.map_or(Place::Absent, Place::State);
+        listing.last[1].push(op.call("squares", &[gradient, squares]));
+        listing.last[2]
+            .push(op.call("step", &[gradient, squares, self.header(), values, momentum, variance]));
+    }
+
+    /// Adds its state. `noise` is its key for dropout.
+    pub fn write(&self, weights: &Weights, alpha: f32, noise: u32, words: &mut Vec<f32>) {
+        let (length, gate) = (self.graph.parameters(), weights.gate);
+        let [steps, missed_steps, noise] = [weights.steps, gate.missed_steps, noise].map(f32::from_bits);
+        let header = [alpha, steps, word(gate.start.unwrap_or(usize::MAX)), missed_steps, noise];
+        let momentum = self.learning.map(|_| &weights.momentum[..length]);
+        let variance =
+            self.learning.and_then(|learning| learning.variance).map(|_| &weights.variance[..length]);
+        for numbers in [&header, &weights.values[..length], &weights.statistics]
+            .into_iter()
+            .chain(momentum)
+            .chain(variance)
+        {
+            words.extend_from_slice(numbers);
+            pad_to_row(words);
+        }
+    }
+
+    /// Takes back what this many `steps` changed, and returns the norms of the last gradient.
+    pub fn read(&self, state: &[f32], results: &[f32], steps: usize, weights: &mut Weights) -> Vec<f32> {
+        let Some(Learning { momentum, variance, gradient, .. }) = self.learning else { return Vec::new() };
+        let length = self.graph.parameters();
+        let take = |start: usize, target: &mut [f32]| target.copy_from_slice(&state[start..][..target.len()]);
+        take(self.values, &mut weights.values[..length]);
+        take(self.statistics, &mut weights.statistics);
+        take(momentum, &mut weights.momentum[..length]);
+        if let Some(variance) = variance {
+            take(variance, &mut weights.variance[..length]);
+        }
+        weights.count_steps(steps as u32, length);
+        self.graph.norms(&results[gradient..])
+    }
+}

@@ -1,0 +1,29 @@
+//! What a bug report needs to say about the machine.
+
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
+
+use crate::tensor::{Card, Libtorch, gpu_count, nvrtc};
+
+pub(super) fn describe() -> Vec<String> {
+    let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    let cpu = system.iter().flat_map(System::cpus).next().map_or("unknown", |cpu| cpu.brand().trim());
+    let cuda = |version: Option<(i32, i32)>| {
+        version.map_or("none".to_owned(), |(major, minor)| format!("CUDA {major}.{minor}"))
+    };
+    let mut lines = vec![
+        format!("esper-sim {}", env!("CARGO_PKG_VERSION")),
+        format!("System: {}, {}", System::long_os_version().unwrap_or_default(), System::cpu_arch()),
+        format!("CPU: {cpu}, {} threads", rayon::current_num_threads()),
+        Libtorch::loaded().to_string(),
+        format!("NVRTC: {}", cuda(nvrtc::version())),
+        format!("Driver: {}", cuda(Card::driver_version())),
+        format!("GPUs: {}", gpu_count()),
+    ];
+    lines.extend(Card::visible().iter().enumerate().map(
+        |(index, Card { name, capability: (major, minor), bytes })| {
+            format!("cuda:{index}: {name}, compute capability {major}.{minor}, {} GiB", bytes >> 30)
+        },
+    ));
+    lines.extend(std::env::var("CUDA_VISIBLE_DEVICES").map(|list| format!("CUDA_VISIBLE_DEVICES: {list:?}")));
+    lines
+}
