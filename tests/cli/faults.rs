@@ -69,6 +69,36 @@ fn a_full_disk_and_a_read_only_one_are_clear_errors_that_lose_no_checkpoint() {
 }
 
 #[test]
+fn a_file_system_without_locks_still_has_one_writer() {
+    let dir = tempdir().unwrap();
+    let no_locks = "#include <errno.h>\nint flock(int file, int how) { errno = ENOLCK; return -1; }\n";
+    fs::write(dir.path().join("no_locks.c"), no_locks).unwrap();
+    succeed(Command::new("cc").current_dir(&dir).args(["-shared", "-fPIC", "-ono_locks.so", "no_locks.c"]));
+    let run = |rounds: &str| {
+        let mut command = small(&dir, &["--set=controller=Static", rounds, "--out=run"]);
+        command.env("LD_PRELOAD", dir.path().join("no_locks.so")).env("SLURM_JOB_ID", "7");
+        command
+    };
+    let kill = |mut child: Child| child.kill().and_then(|()| child.wait()).unwrap();
+    let first = start(&mut run("--set=rounds=1000000"), "(");
+    let second = run("--set=rounds=1").output().unwrap();
+    kill(first);
+    assert!(String::from_utf8_lossy(&second.stderr).contains("is in use by process"), "{second:?}");
+    kill(start(&mut run("--set=rounds=1000000"), "("));
+
+    // An owner on another node may be alive, unless it is an earlier start of the same job.
+    let path = dir.path().join("run/.lock.owner");
+    let mut owner = json(&path);
+    owner["host"] = "elsewhere".into();
+    fs::write(&path, owner.to_string()).unwrap();
+    let done = json(dir.path().join("run/summary.json"))["rounds_done"].as_u64().unwrap();
+    let mut last = run(&format!("--set=rounds={}", done + 20));
+    fails(&mut last, 2, &["on elsewhere", "delete run/.lock.owner"]);
+    succeed(last.env("SLURM_RESTART_COUNT", "1"));
+    assert!(!path.exists());
+}
+
+#[test]
 fn a_closed_stdout_stops_nothing() {
     let dir = tempdir().unwrap();
     assert!(start(&mut small(&dir, &["--out=run"]), "(").wait().unwrap().success());

@@ -1,9 +1,12 @@
 //! Taking charge of an output folder without harming what is in it.
 
+mod owner;
+
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use self::owner::OwnerFile;
 use super::checkpoint::{CHECKPOINTS, Checkpoints};
 use super::summary::SUMMARY;
 use super::{Command, EVENTS, METRICS, Summary, write_json};
@@ -29,6 +32,8 @@ const GATHERING: &str = ".earlier.partial";
 pub(crate) struct Folder {
     pub path: PathBuf,
     _lock: File,
+    /// Only where the file system has no locks.
+    _owner: Option<OwnerFile>,
 }
 
 impl Folder {
@@ -44,8 +49,8 @@ impl Folder {
         let lock = lock.map_err(|cause| {
             Error::Input(format!("cannot write to {}: {cause}; choose another --out", path.display()))
         })?;
-        match lock.try_lock() {
-            Ok(()) => {}
+        let owner = match lock.try_lock() {
+            Ok(()) => None,
             Err(TryLockError::WouldBlock) => {
                 refuse!(
                     "{} is in use: another process holds the lock {}",
@@ -53,14 +58,9 @@ impl Folder {
                     lock_path.display()
                 )
             }
-            Err(TryLockError::Error(cause)) => {
-                tracing::warn!(
-                    "cannot lock {} ({cause}); make sure that only one process writes there",
-                    path.display()
-                );
-            }
-        }
-        Ok(Self { path: path.to_owned(), _lock: lock })
+            Err(TryLockError::Error(_)) => Some(OwnerFile::claim(path, lock_path)?),
+        };
+        Ok(Self { path: path.to_owned(), _lock: lock, _owner: owner })
     }
 
     /// Locks a folder that passes [`Folder::check`].
