@@ -75,11 +75,13 @@ pub(crate) struct Budget {
     /// Of each run.
     pub threads: usize,
     pub runs: usize,
+    /// The work is for another machine, so this one's memory sets it no bound.
+    pub is_elsewhere: bool,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { threads: rayon::current_num_threads(), runs: 1 }
+        Self { threads: rayon::current_num_threads(), runs: 1, is_elsewhere: false }
     }
 }
 
@@ -98,6 +100,9 @@ impl Budget {
 
     /// `parts` has each use of memory, and its bytes. Returns the bytes that are left over.
     pub fn check(self, parts: &[(&str, f64)]) -> Result<f64> {
+        if self.is_elsewhere {
+            return Ok(f64::INFINITY);
+        }
         let (limit, left) = self.tightest();
         let spare = left - parts.iter().map(|(_, bytes)| bytes).sum::<f64>();
         if spare < 0.0 {

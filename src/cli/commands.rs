@@ -206,8 +206,8 @@ pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> R
     let machine_flags = if arguments.slurm { common.take_machine_flags() } else { Vec::new() };
     let (scene, mut options) = (common.written_scene()?, common.options(stop)?);
     if arguments.slurm {
-        // Nor does it run them side by side.
-        options.budget = Some(Budget { threads: 1, runs: 1 });
+        // Nor their memory, which each task checks on its node.
+        options.budget = Some(Budget { threads: 1, runs: 1, is_elsewhere: true });
     }
     let Some(out) = &common.out else {
         return Err(Error::Input(

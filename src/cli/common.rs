@@ -153,7 +153,7 @@ impl Common {
     }
 
     pub fn options(&self, stop: &Stop) -> Result<Options> {
-        let budget = Some(Budget { threads: self.threads()?, runs: 1 });
+        let budget = Some(Budget { threads: self.threads()?, runs: 1, is_elsewhere: false });
         let mut options = Options { stop: stop.clone(), budget, ..Options::default() };
         options.devices = self.devices.as_deref().map_or(Ok(options.devices), str::parse)?;
         if self.devices.as_deref().map(str::trim) != Some("cpu") {

@@ -104,10 +104,13 @@ impl Sweep {
         let out = std::path::absolute(out).map_err(|cause| Error::in_file(out, cause))?;
         let mut sweep = Self { format: FORMAT, scene: scene.clone(), keys, runs, out, older: None };
         sweep.check_folders()?;
-        let options = Options { budget: Some(sweep.budget(options)), ..options.clone() };
+        let budget = sweep.budget(options);
+        let options = Options { budget: Some(budget), ..options.clone() };
         for runs in sweep.settings() {
             options.check(&sweep.runnable_scene_of(&runs[0])?)?;
         }
+        // Wherever the runs go, this reads their data here.
+        let options = Options { budget: Some(Budget { is_elsewhere: false, ..budget }), ..options };
         sweep.check_data(&options).map(|()| sweep)
     }
 
@@ -164,7 +167,7 @@ impl Sweep {
         let threads = options.budget().threads;
         let workers = if options.devices.is_cpu() { threads } else { options.devices.list().len() };
         let runs = workers.min(self.unfinished().len()).max(1);
-        Budget { threads: (threads / runs).max(1), runs }
+        Budget { threads: (threads / runs).max(1), runs, ..options.budget() }
     }
 
     pub(crate) fn read(folder: &Path) -> Result<Self> {

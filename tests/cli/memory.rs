@@ -68,3 +68,15 @@ fn data_is_measured_before_it_is_decoded() {
         &["3000 MB of memory"],
     );
 }
+
+#[test]
+fn a_slurm_task_is_held_to_the_memory_of_its_node_and_not_of_the_login_node() {
+    let dir = tempdir().unwrap();
+    let sweep =
+        ["sweep", "--set=envs=4000", "--set=host.widths=[64,64,64]", "--out=swept", "--slurm", "--dry-run"];
+    let script = succeed(&mut capped(&dir, &esper(&dir, &sweep)));
+    let mut node = bare("/bin/bash", dir.path());
+    node.env("SLURM_ARRAY_TASK_ID", "0").args(["-c", &format!("ulimit -d 1500000\n{script}")]);
+    fails(&mut node, 2, &["an estimated", "1.4 GB is available"]);
+    fails(capped(&dir, &esper(&dir, &sweep)).arg("--vary=training.batch_size=999999"), 2, &["batch_size"]);
+}
