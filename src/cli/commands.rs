@@ -13,7 +13,7 @@ use crate::report::report_on;
 use crate::run::{self, Ending};
 use crate::scene::Scene;
 use crate::stop::Stop;
-use crate::study::{self, Contest, Library, PolicySource, Sweep};
+use crate::study::{self, Contest, Library, PolicySource, SbatchOptions, Submission, Sweep};
 use crate::task::{Options, one_task};
 use crate::tensor::with_threads;
 
@@ -217,12 +217,15 @@ pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> R
     let sweep = Sweep::plan(&scene, &options, &arguments.vary, &arguments.seeds, out)?;
     let unfinished = sweep.unfinished().len();
     if arguments.slurm && unfinished > 0 {
-        let script = sweep.script(&options, &arguments.sbatch_options(), &machine_flags)?;
+        let sbatch = SbatchOptions(arguments.sbatch_options());
+        let submission = Submission { sweep: &sweep, options: &options, sbatch, flags: machine_flags };
+        // Whatever cannot go in a script is refused before anything is written.
+        let script = submission.script(&sweep.unfinished())?;
         if arguments.dry_run {
             say(script.trim_end());
         } else {
             let _folder = sweep.claim()?;
-            say(sweep.submit(&script)?);
+            submission.submit(|said| say(said))?;
             say(format_args!(
                 "{unfinished} runs are queued; when they have ended, run this again for the table"
             ));

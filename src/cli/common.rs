@@ -13,9 +13,11 @@ use crate::scene::{ControllerKind, PolicyKind, Scene};
 use crate::stop::Stop;
 use crate::study::PolicySource;
 use crate::task::{Options, with_slots};
-use crate::tensor::unusable_gpu;
+use crate::tensor::{gpu_count, unusable_gpu};
 
 const MAX_THREADS: usize = 1_024;
+const NO_GPU: &str = "this task asked Slurm for a GPU, and libtorch sees none that it can use on this node. Run \
+    `esper-sim doctor` there, or sweep with --devices cpu";
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Family {
@@ -61,6 +63,9 @@ pub(super) struct Common {
     /// Never download data, as with ESPER_NO_DOWNLOAD=1
     #[arg(long)]
     no_download: bool,
+    /// For the tasks of a sweep that asked Slurm for a GPU: `auto` may not mean the CPU
+    #[arg(long, hide = true)]
+    expect_gpu: bool,
 }
 
 impl Common {
@@ -79,6 +84,7 @@ impl Common {
             threads: self.threads.or(earlier.threads),
             data_dir: self.data_dir.or(earlier.data_dir),
             no_download: self.no_download || earlier.no_download,
+            expect_gpu: self.expect_gpu || earlier.expect_gpu,
         }
     }
 
@@ -158,6 +164,9 @@ impl Common {
         options.devices = self.devices.as_deref().map_or(Ok(options.devices), str::parse)?;
         if self.devices.as_deref().map(str::trim) != Some("cpu") {
             unusable_gpu().into_iter().for_each(notes::warn);
+            if self.expect_gpu && gpu_count() == 0 {
+                return Err(Error::Failure(NO_GPU.to_owned()));
+            }
         }
         options.store.folder = self.data_dir.clone().unwrap_or(options.store.folder);
         options.store.download &= !self.no_download;

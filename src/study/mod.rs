@@ -37,6 +37,7 @@ pub(crate) use grow::grow;
 pub(crate) use predict::predict;
 pub(crate) use pretrain::{Library, pretrain};
 pub(crate) use record::record;
+pub(crate) use slurm::{SbatchOptions, Submission};
 pub(crate) use statistics::Interval;
 pub(crate) use sweep::{FILE as SWEEP, Sweep};
 pub(crate) use table::Table;

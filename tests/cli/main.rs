@@ -18,6 +18,7 @@ mod predict;
 mod recordings;
 mod released;
 mod resume;
+mod slurm;
 mod stops;
 mod studies;
 mod sweeps;
