@@ -47,6 +47,8 @@ def engine(binary: Path, workload: str, flags: list[str]) -> Result:
         _, megabytes = execute([str(binary), f"--scene={scene}", f"--out={folder}", *flags], {})
         summary = json.loads(Path(folder, "summary.json").read_text())
         summary["events"] = [json.loads(line) for line in Path(folder, "events.jsonl").read_text().splitlines()]
+        last_round = json.loads(Path(folder, "metrics.jsonl").read_text().splitlines()[-1])
+        summary["last_round_seconds"] = last_round["time"]["seconds"]
     return Result(summary["env_steps_per_s"], summary["val_accuracy"], megabytes, summary)
 
 

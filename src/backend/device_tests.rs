@@ -78,6 +78,22 @@ fn a_gpu_runs_our_kernels_unless_the_host_is_wide_or_the_scene_asks_for_libtorch
 }
 
 #[test]
+fn a_scene_that_is_too_small_for_a_gpu_is_told_so() {
+    let advice = |settings: &[&str], devices: Devices, hosts: usize| {
+        let scene = scene(settings);
+        super::too_small_for_a_gpu(&scene, &testing::catalog(&scene), &devices, (hosts, 16))
+            .unwrap_or_default()
+    };
+    let (gpu, resnet) = (|| Devices::imagined(1), "host=ResNet(widths: [16, 32, 64], blocks: 3)");
+    assert!(advice(&[], gpu(), 4).contains("--devices cpu"));
+    assert!(!advice(&[BACKENDS[1]], gpu(), 64).is_empty());
+    assert_eq!(
+        [advice(&[], Devices::cpu(), 4), advice(&[], gpu(), 256), advice(&[resnet], gpu(), 1)],
+        [""; 3]
+    );
+}
+
+#[test]
 fn amp_on_a_gpu_rounds_differently_but_stays_close() {
     if gpu_count() < 1 {
         return outside::say_skipped("it needs a GPU");

@@ -4,6 +4,7 @@
 //! wide layers on a GPU, autocast and every other CPU, and is the reference that the others are tested against.
 
 mod choice;
+mod cost;
 mod counterfactual;
 #[cfg(test)]
 mod device_tests;
@@ -29,6 +30,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::choice::too_small_for_a_gpu;
+pub(crate) use self::cost::{NOMINAL_RATE, cost};
 pub(crate) use self::counterfactual::{Effect, effects, passes_for};
 pub(crate) use self::optimizer::StepRule;
 pub(crate) use self::trainer::{Trainer, memory_at_work};

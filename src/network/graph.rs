@@ -94,6 +94,11 @@ impl Graph {
         self.tensors.last().map_or(0, |tensor| tensor.range.end)
     }
 
+    /// The running means and variances that it keeps.
+    pub fn statistics(&self) -> usize {
+        self.nodes.iter().map(|node| node.statistics.len()).sum()
+    }
+
     pub fn multiply_adds(&self) -> usize {
         self.nodes.iter().fold(0, |sum, node| sum.saturating_add(node.multiply_adds))
     }

@@ -112,7 +112,7 @@ pub(crate) enum Layer {
 }
 
 /// Where a seed joins its host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Junction {
     pub slot: usize,
     /// Whether it is for the slot's widening seeds, and not its others.

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use super::footprint::{Work, check_fit, check_round};
 use super::host::{HostSource, with_slots};
 use super::{Task, Tasks};
+use crate::backend::too_small_for_a_gpu;
 use crate::data::{Dataset, Outline, Store};
 use crate::error::{Result, refuse};
 use crate::memory::Budget;
 use crate::network::Catalog;
+use crate::notes;
 use crate::scene::Scene;
 use crate::stop::Stop;
 use crate::tensor::Devices;
@@ -25,6 +27,8 @@ pub struct Options {
     /// `None` is one run on the current rayon pool.
     pub(crate) budget: Option<Budget>,
     pub(crate) work: Work,
+    /// Whether to say so if a scene would be faster on the CPU.
+    pub(crate) advises: bool,
 }
 
 impl Default for Options {
@@ -35,6 +39,7 @@ impl Default for Options {
             stop: Stop::default(),
             budget: None,
             work: Work::Rounds,
+            advises: true,
         }
     }
 }
@@ -123,6 +128,10 @@ impl Options {
         }
         self.check(scene)?;
         let data = self.data(scene)?;
-        Task::new(scene, self.catalog(scene, &data)?, data, self.devices.clone(), self.stop.clone())
+        let (catalog, threads) = (self.catalog(scene, &data)?, self.budget().threads);
+        let hosts = if let Work::Episodes(count) = self.work { count.min(threads) } else { scene.envs };
+        let advice = too_small_for_a_gpu(scene, &catalog, &self.devices, (hosts, threads));
+        advice.filter(|_| self.advises).into_iter().for_each(notes::inform);
+        Task::new(scene, catalog, data, self.devices.clone(), self.stop.clone())
     }
 }

@@ -187,3 +187,28 @@ fn recordings_of_many_tasks_teach_a_policy_that_a_sweep_carries_on() {
     );
     fails(&mut many(&dir, &["--record", "--set=ppo.policy=Flat"]), 2, &["recorded only"]);
 }
+
+#[test]
+fn libtorch_trains_every_task_as_our_kernels_do() {
+    let dir = project();
+    let [ours, theirs] = ["Auto", "Libtorch"].map(|kernels| {
+        let settings =
+            ["--set=controller=Random", "--set=auto_advance=true", "--set=envs=12", "--set=rounds=1"];
+        succeed(
+            many(&dir, &settings)
+                .args([format!("--set=engine.kernels={kernels}"), format!("--out={kernels}")]),
+        );
+        lines(dir.path().join(kernels).join("events.jsonl"))
+    });
+    let log = Value::from(ours.clone()).to_string();
+    let tasks = fs::read_to_string(dir.path().join("Auto/metrics.jsonl")).unwrap();
+    assert!(
+        log.contains("Widen") && tasks.contains("orchard") && ours != theirs && ours.len() == theirs.len()
+    );
+    for (ours, theirs) in ours.iter().zip(&theirs).filter(|(event, _)| event["kind"] == "epoch") {
+        assert!(
+            (number(&ours["val_loss"]) / number(&theirs["val_loss"]) - 1.0).abs() < 2e-3,
+            "{ours} {theirs}"
+        );
+    }
+}

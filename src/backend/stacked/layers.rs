@@ -1,51 +1,16 @@
 //! A graph's layers in libtorch, for many networks at once.
-//!
-//! Features are [batch, height, width, networks, channels]. Merging the last two axes gives a
-//! channels-last image in which each network is one group of a grouped convolution.
 
 use tch::{Kind, TchError, Tensor};
 
+use super::features::{Features, converted};
+use super::module::{Module, Training};
 use crate::backend::dropout;
 use crate::data::Shape;
-use crate::network::{Graph, Layer, Node, Step, Window};
+use crate::network::{Layer, Step, Window};
 
 type Result<T> = std::result::Result<T, TchError>;
 
-/// The axis of features that tells networks apart.
-pub(super) const NETWORKS: i64 = 3;
-
 const SMALL_GROUP: usize = 16;
-
-/// The networks that share a graph, ready to run.
-pub(super) struct Module<'a> {
-    pub graph: &'a Graph,
-    /// For each of the graph's tensors, [networks, length].
-    pub tensors: Vec<Tensor>,
-    /// For each BatchNorm, [2, networks x channels]: the running means and variances.
-    pub statistics: &'a [Tensor],
-    pub training: Option<Training>,
-}
-
-/// What BatchNorm and dropout need to know of a training batch.
-pub(super) struct Training {
-    pub momentum: f32,
-    /// Each network's key for dropout.
-    pub noise: Vec<u32>,
-}
-
-/// [batch, networks x channels, height, width], channels last.
-fn image(x: &Tensor) -> Result<Tensor> {
-    x.f_flatten(NETWORKS, -1)?.f_permute([0, 3, 1, 2])
-}
-
-/// Features with a copy for each of `networks`. The data has one for all, as has what no weight has touched.
-pub(super) fn for_each_network(x: &Tensor, networks: i64) -> Result<Tensor> {
-    if x.size()[NETWORKS as usize] == networks {
-        Ok(x.shallow_clone())
-    } else {
-        x.f_repeat([1, 1, 1, networks, 1])
-    }
-}
 
 fn pair(sizes: [usize; 2]) -> [i64; 2] {
     sizes.map(|size| size as i64)
@@ -73,47 +38,29 @@ fn average_pool(image: Tensor, window: Window) -> Result<Tensor> {
 }
 
 impl Module<'_> {
-    /// The values of a seed's graph. A port that `ports` lacks gives zeros.
-    pub fn forward(&self, input: Tensor, ports: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
-        let mut values = vec![input];
-        for step in &self.graph.steps {
-            let Node { layer, inputs, .. } = &self.graph.nodes[step.node];
-            let output = match layer {
-                &Layer::Port { index, .. } if let Some(given) = &ports[index] => given.shallow_clone(),
-                _ => self.step(step, [&values[inputs[0]], &values[inputs[inputs.len() - 1]]])?,
-            };
-            values.resize_with(step.output, Tensor::new);
-            values.push(output);
-        }
-        Ok(values)
-    }
-
-    pub fn networks(&self) -> i64 {
-        self.tensors[0].size()[0]
-    }
-
-    pub fn step(&self, step: &Step, [x, other]: [&Tensor; 2]) -> Result<Tensor> {
-        let (node, networks) = (&self.graph.nodes[step.node], self.networks());
+    pub fn step(
+        &self,
+        step: &Step,
+        [x, other]: [&Features; 2],
+        training: Option<Training>,
+    ) -> Result<Features> {
+        let (node, networks, tensors) =
+            (&self.graph.nodes[step.node], self.networks, &self.tensors[&step.node]);
         let (input, channels) = (self.graph.shape(node.inputs[0]), node.shape.channels as i64);
-        let tensors = &self.tensors[node.tensors.clone()];
-        let features = |image: Tensor| image.f_permute([0, 2, 3, 1])?.f_unflatten(NETWORKS, [-1, channels]);
-        let rectified = |image: Tensor| features(if step.relu { image.f_relu()? } else { image });
-        // With one channel a network this would be a strided view, which BatchNorm's backward pass misreads.
-        let flat = |tensor: usize| tensors[tensor].f_contiguous()?.f_view([-1]).map(Some);
+        let image = |tensor: Tensor| Ok(Features::Image { tensor, channels });
+        let rectified = |tensor: Tensor| image(if step.relu { tensor.f_relu()? } else { tensor });
+        let split = |tensor: Result<Tensor>| tensor.map(Features::Split);
         match node.layer {
-            Layer::Conv { window, groups, bias, .. } => {
-                let y = self.convolve(node, x, input, window, groups as i64)?;
-                if bias { y.f_add(&tensors[1]) } else { Ok(y) }
+            Layer::Conv { window, groups, .. } => {
+                self.convolve(tensors, x, [input, node.shape], window, groups as i64)
             }
             Layer::BatchNorm { epsilon } => {
-                let earlier =
-                    self.graph.batch_norms().take_while(|other| other.statistics != node.statistics).count();
-                let running = &self.statistics[earlier];
-                let (mean, variance) = (Some(running.f_get(0)?), Some(running.f_get(1)?));
-                let momentum = self.training.as_ref().map(|training| f64::from(training.momentum));
-                let y = image(&for_each_network(x, networks)?)?.f_batch_norm(
-                    flat(0)?,
-                    flat(1)?,
+                // A frozen seed's running statistics move too, and are not read back.
+                let momentum = training.map(|training| f64::from(training.momentum));
+                let [scale, shift, mean, variance] = [0, 1, 2, 3].map(|index| Some(&tensors[index]));
+                let y = x.for_each(networks)?.image()?.f_batch_norm(
+                    scale,
+                    shift,
                     mean,
                     variance,
                     momentum.is_some(),
@@ -125,12 +72,18 @@ impl Module<'_> {
                 rectified(if step.pool { halved(&y)? } else { y })
             }
             Layer::GroupNorm { groups, epsilon } => {
-                let x = image(&for_each_network(x, networks)?.f_to_kind(Kind::Float)?)?;
+                let x = converted(&x.for_each(networks)?.image()?, Kind::Float)?;
                 let normalise = |x: &Tensor| {
-                    x.f_group_norm(networks * groups as i64, flat(0)?, flat(1)?, epsilon.into(), true)
+                    x.f_group_norm(
+                        networks * groups as i64,
+                        Some(&tensors[0]),
+                        Some(&tensors[1]),
+                        epsilon.into(),
+                        true,
+                    )
                 };
                 // libtorch's channels-last backward pass crashes if the input needs no gradient,
-                // as an isolated seed's does not. Three axes keep clear of that kernel.
+                // as the data does not. Three axes keep clear of that kernel.
                 let crashes = tensors[0].requires_grad() && !x.requires_grad();
                 // Its channels-last forward pass also loses the variance of values that are close, as one
                 // channel's or a few pixels' can be.
@@ -141,132 +94,130 @@ impl Module<'_> {
                 })
             }
             Layer::LayerNorm { epsilon } => {
-                let y = x.f_to_kind(Kind::Float)?.f_layer_norm(
+                let y = converted(&x.split()?, Kind::Float)?.f_layer_norm(
                     [channels],
                     None::<Tensor>,
                     None,
                     epsilon.into(),
                     true,
                 )?;
-                tensors[1].f_addcmul(&y, &tensors[0])
+                let by_network = |index: usize| tensors[index].f_view([networks, channels]);
+                split(by_network(1)?.f_addcmul(&y, &by_network(0)?))
             }
-            Layer::Relu => x.f_relu(),
-            Layer::LeakyRelu { slope } => x.f_where_self(&x.f_gt(0.0)?, &x.f_mul_scalar(f64::from(slope))?),
-            Layer::Clip { low, high } => x.f_clamp(f64::from(low), f64::from(high)),
-            Layer::Gelu => x.f_gelu("none"),
-            Layer::Sigmoid => x.f_sigmoid(),
-            Layer::Tanh => x.f_tanh(),
-            Layer::MaxPool { window } if window.halves(input) => features(halved(&image(x)?)?),
+            Layer::Relu => x.map(Tensor::f_relu),
+            Layer::LeakyRelu { slope } => {
+                x.map(|x| x.f_where_self(&x.f_gt(0.0)?, &x.f_mul_scalar(f64::from(slope))?))
+            }
+            Layer::Clip { low, high } => x.map(|x| x.f_clamp(f64::from(low), f64::from(high))),
+            Layer::Gelu => x.map(|x| x.f_gelu("none")),
+            Layer::Sigmoid => x.map(Tensor::f_sigmoid),
+            Layer::Tanh => x.map(Tensor::f_tanh),
+            Layer::MaxPool { window } if window.halves(input) => image(halved(&x.image()?)?),
             Layer::MaxPool { window } => {
-                let image = padded(image(x)?, window, f64::NEG_INFINITY)?;
-                features(image.f_max_pool2d(
-                    pair(window.kernel),
-                    pair(window.stride),
-                    [0, 0],
-                    [1, 1],
-                    false,
-                )?)
+                let x = padded(x.image()?, window, f64::NEG_INFINITY)?;
+                image(x.f_max_pool2d(pair(window.kernel), pair(window.stride), [0, 0], [1, 1], false)?)
             }
-            Layer::AvgPool { window, count_padding: true } => features(average_pool(image(x)?, window)?),
+            Layer::AvgPool { window, count_padding: true } => image(average_pool(x.image()?, window)?),
             Layer::AvgPool { window, count_padding: false } => {
+                let x = x.image()?;
                 let ones = Tensor::f_ones(
                     [1, 1, input.height as i64, input.width as i64],
                     (x.f_kind()?, x.device()),
                 )?;
-                features(average_pool(image(x)?, window)?.f_div(&average_pool(ones, window)?)?)
+                image(average_pool(x, window)?.f_div(&average_pool(ones, window)?)?)
             }
-            Layer::Mean => x.f_mean_dim([1_i64, 2].as_slice(), true, None),
-            Layer::Flatten => x.f_permute([0, 3, 4, 1, 2])?.f_reshape([x.size()[0], 1, 1, -1, channels]),
-            Layer::Add => x.f_add(other),
-            Layer::Sub => x.f_sub(other),
-            Layer::Mul => x.f_mul(other),
+            Layer::Mean => image(x.image()?.f_mean_dim([2_i64, 3].as_slice(), true, None)?),
+            Layer::Flatten => image(x.image()?.f_reshape([x.tensor().size()[0], -1, 1, 1])?),
+            Layer::Add => x.zip(other, Tensor::f_add),
+            Layer::Sub => x.zip(other, Tensor::f_sub),
+            Layer::Mul => x.zip(other, Tensor::f_mul),
             Layer::Rescale { ref scale, ref offset } => match (&scale[..], &offset[..]) {
-                ([1.0], &[offset]) => x.f_add_scalar(f64::from(offset)),
-                (&[scale], &[offset]) => x.f_mul_scalar(f64::from(scale))?.f_add_scalar(f64::from(offset)),
-                _ => {
-                    let upload = |values: &[f32]| Tensor::f_from_slice(values)?.f_to(x.device());
-                    upload(offset)?.f_addcmul(x, &upload(scale)?)
+                ([1.0], &[offset]) => x.map(|x| x.f_add_scalar(f64::from(offset))),
+                (&[scale], &[offset]) => {
+                    x.map(|x| x.f_mul_scalar(f64::from(scale))?.f_add_scalar(f64::from(offset)))
                 }
+                _ => split(tensors[1].f_addcmul(&x.split()?, &tensors[0])),
             },
-            Layer::TanhScale => x.f_mul(&tensors[0].f_tanh()?),
-            Layer::Dropout { rate } => match &self.training {
-                Some(training) => dropped(
-                    x,
-                    input,
-                    rate,
-                    training.noise.iter().map(|&noise| dropout::narrowed(noise, step.node)),
-                ),
-                None => Ok(x.shallow_clone()),
+            Layer::TanhScale => split(x.split()?.f_mul(&tensors[0].f_tanh()?.f_view([-1, 1])?)),
+            Layer::Dropout { rate } => match training {
+                Some(Training { batch, .. }) => {
+                    split(dropped(&x.split()?, input, rate, &tensors[0].f_get(batch as i64)?))
+                }
+                None => x.share(),
             },
             Layer::Embed { .. } => {
                 // [tokens, networks, channels]
-                let rows =
-                    |tensor: usize| tensors[tensor].f_reshape([networks, -1, channels])?.f_transpose(0, 1);
-                let tokens = x.f_to_kind(Kind::Int64)?.f_reshape([-1])?;
+                let rows = |index: usize| tensors[index].f_view([networks, -1, channels])?.f_transpose(0, 1);
+                let tokens = x.tensor().f_to_kind(Kind::Int64)?.f_reshape([-1])?;
                 let shape = [-1, 1, node.shape.width as i64, networks, channels];
-                rows(0)?.f_contiguous()?.f_index_select(0, &tokens)?.f_view(shape)?.f_add(&rows(1)?)
+                split(rows(0)?.f_contiguous()?.f_index_select(0, &tokens)?.f_view(shape)?.f_add(&rows(1)?))
             }
-            Layer::Attend { heads, window } => attend(x, heads as i64, window as i64),
-            Layer::Slot { .. } | Layer::Merge { .. } => Ok(x.shallow_clone()),
+            Layer::Attend { heads, window } => split(attend(&x.split()?, heads as i64, window as i64)),
+            Layer::Slot { .. } | Layer::Merge { .. } => x.share(),
             Layer::Port { shape, .. } => {
+                let x = x.tensor();
                 let sizes = [x.size()[0], shape.height as i64, shape.width as i64, networks, channels];
-                Tensor::f_zeros(sizes, (x.f_kind()?, x.device()))
+                split(Tensor::f_zeros(sizes, (x.f_kind()?, x.device())))
             }
         }
     }
 
-    fn convolve(&self, node: &Node, x: &Tensor, input: Shape, window: Window, groups: i64) -> Result<Tensor> {
-        let (weight, networks) = (&self.tensors[node.tensors.start], self.networks());
-        let (inputs, channels) = (input.channels as i64 / groups, node.shape.channels as i64);
+    fn convolve(
+        &self,
+        tensors: &[Tensor],
+        x: &Features,
+        [input, output]: [Shape; 2],
+        window: Window,
+        groups: i64,
+    ) -> Result<Features> {
+        let (weight, bias, networks, channels) =
+            (&tensors[0], tensors.get(1), self.networks, output.channels as i64);
         // On the CPU libtorch can corrupt the heap when a 1x1 kernel strides over few channels.
         if window.kernel == [1, 1] && window.stride != [1, 1] {
             let [down, across] = pair(window.stride);
-            let read = x.f_slice(1, None, None, down)?.f_slice(2, None, None, across)?.f_contiguous()?;
-            let input = Shape { channels: input.channels, ..node.shape };
-            return self.convolve(node, &read, input, Window::same(1), groups);
+            let read =
+                x.split()?.f_slice(1, None, None, down)?.f_slice(2, None, None, across)?.f_contiguous()?;
+            let shapes = [output.with_channels(input.channels), output];
+            return self.convolve(tensors, &Features::Split(read), shapes, Window::same(1), groups);
         }
         // For a row of tokens a batched product is far faster than a grouped convolution.
         if window == Window::same(1) && groups == 1 && input.height == 1 && input.width > 1 {
-            let weight = weight.f_reshape([networks, channels, inputs])?;
-            return Tensor::f_einsum(
-                "bhwni,noi->bhwno",
-                &[&for_each_network(x, networks)?, &weight],
-                None::<i64>,
-            );
+            let operands = [x.for_each(networks)?.split()?, weight.f_view([networks, channels, -1])?];
+            let y = Tensor::f_einsum("bhwni,noi->bhwno", &operands, None::<i64>)?;
+            return Ok(Features::Split(match bias {
+                Some(bias) => y.f_add(&bias.f_view([networks, channels])?)?,
+                None => y,
+            }));
         }
         // One copy of the data for all networks makes the first layer a plain convolution.
-        let x = if groups == 1 { x.shallow_clone() } else { for_each_network(x, networks)? };
+        let x = if groups == 1 { x.share()? } else { x.for_each(networks)? };
         let (image, padding) = match window.before == window.after {
-            true => (image(&x)?, pair(window.before)),
-            false => (padded(image(&x)?, window, 0.0)?, [0, 0]),
+            true => (x.image()?, pair(window.before)),
+            false => (padded(x.image()?, window, 0.0)?, [0, 0]),
         };
-        let [rows, columns] = pair(window.kernel);
-        let (weight, groups) =
-            (weight.f_reshape([-1, inputs, rows, columns])?, groups * x.size()[NETWORKS as usize]);
-        let convolved =
-            |stride| image.f_conv2d(&weight, None::<Tensor>, pair(stride), padding, [1, 1], groups);
+        let convolved = |stride| {
+            image.f_conv2d(weight, None::<Tensor>, pair(stride), padding, [1, 1], groups * x.networks())
+        };
         // On the CPU libtorch can return garbage for a single column that a stride leaves of one channel.
-        let y = match window.stride {
-            [down, across] if across > 1 && node.shape.width == 1 => {
-                convolved([down, 1])?.f_narrow(3, 0, 1)?
-            }
+        let tensor = match window.stride {
+            [down, across] if across > 1 && output.width == 1 => convolved([down, 1])?.f_narrow(3, 0, 1)?,
             stride => convolved(stride)?,
         };
-        y.f_permute([0, 2, 3, 1])?.f_unflatten(NETWORKS, [networks, channels])
+        // Added apart, it stays in float32 under autocast.
+        let biased = bias.map(|bias| tensor.f_add(&bias.f_view([-1, 1, 1])?)).transpose()?;
+        Ok(Features::Image { tensor: biased.unwrap_or(tensor), channels })
     }
 }
 
 /// `x` times the mask of each network's key, which [`dropout::mix`] gives in 32 of these 64 bits.
-fn dropped(x: &Tensor, shape: Shape, rate: f32, keys: impl Iterator<Item = u32>) -> Result<Tensor> {
-    let keys =
-        Tensor::f_from_slice(&keys.map(i64::from).collect::<Vec<_>>())?.f_view([-1, 1])?.f_to(x.device())?;
+fn dropped(x: &Tensor, shape: Shape, rate: f32, keys: &Tensor) -> Result<Tensor> {
     let indices = Tensor::f_arange(x.size()[0] * shape.len() as i64, (Kind::Int64, x.device()))?;
     let indices = indices.f_view([-1, shape.height as i64, shape.width as i64, 1, shape.channels as i64])?;
     let low_bits = |value: Tensor| value.f_bitwise_and(i64::from(u32::MAX));
     let folded = |value: Tensor| value.f_bitwise_xor_tensor(&value.f_bitwise_right_shift_tensor_scalar(16)?);
     let round = |value: Tensor| low_bits(folded(value)?.f_mul_scalar(i64::from(dropout::MULTIPLIER))?);
-    let kept = folded(round(round(low_bits(indices.f_add(&keys)?)?)?)?)?
-        .f_ge(i64::from(dropout::threshold(rate)))?;
+    let kept =
+        folded(round(round(low_bits(indices.f_add(keys)?)?)?)?)?.f_ge(i64::from(dropout::threshold(rate)))?;
     x.f_mul(&kept)?.f_mul_scalar(f64::from((1.0 - rate).recip()))
 }
 

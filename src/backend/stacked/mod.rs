@@ -1,28 +1,34 @@
 //! The libtorch back end, in which a cohort's networks are stacked into one wide network.
 //!
-//! The number of operations then depends on how many different seeds a cohort holds, and not on how
+//! The number of operations then depends on how many different blueprints each slot holds, and not on how
 //! many hosts. Training and evaluation each gather once and read back once, at their end.
 
 mod cohort;
+mod features;
 mod layers;
+mod module;
+mod optimizer;
 mod resident;
+mod seeds;
 mod stack;
 #[cfg(test)]
 pub(super) mod tests;
 
 use tch::{Device, Kind, Tensor};
 
-use self::cohort::{Cohort, Group, host_weights, seed_weights};
+use self::cohort::Cohort;
+use self::features::{Features, NETWORKS};
+use self::module::Training;
+use self::optimizer::StackOptimizer;
 use self::resident::{Order, Resident};
-use self::stack::StackOptimizer;
 use super::counterfactual::run_passes;
 use super::{
-    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, ProbeJob, Trained, TrainingJob, Workload,
-    probe, working_bytes,
+    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, ProbeJob, TrainingJob, Workload, probe,
+    working_bytes,
 };
 use crate::data::{Form, Outline, Part};
 use crate::error::Result;
-use crate::network::{Catalog, Network, Role, Weights};
+use crate::network::{Catalog, Network, Weights};
 use crate::scene::Engine;
 use crate::tensor::{self, Arithmetic, Card, Devices, WORKERS_PER_GPU};
 
@@ -141,14 +147,14 @@ impl Stacked {
 
     fn logits_on(&self, resident: &Resident, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
         let length = self.workload.data.part(part).len();
-        let cohort = Cohort::gather(&self.workload.catalog, &[(network, ())], resident.device)?;
-        let (ready, examples) = (cohort.ready(None)?, resident.part(part));
-        let (chunk, mut values) = (evaluation_chunk(resident.device), Vec::new());
+        let cohort = Cohort::gather(&self.workload.catalog, &[(network, ())], resident.device, None)?;
+        let (examples, chunk, mut values) =
+            (resident.part(part), evaluation_chunk(resident.device), Vec::new());
         for start in (0..length).step_by(chunk) {
             self.workload.stop.check()?;
             let (inputs, _) = examples.run(start, chunk.min(length - start))?;
-            run_passes(&ready, &inputs, &[0], &mut |_, logits| {
-                values.extend(tensor::read_back(logits)?);
+            run_passes(&cohort, &Features::Split(inputs), &[0], &mut |_, logits| {
+                values.extend(tensor::read_back(&logits.split()?)?);
                 Ok(())
             })?;
         }
@@ -157,74 +163,42 @@ impl Stacked {
 
     /// Steps a cohort through an epoch, and fills each report with its summed loss and last norms.
     fn train_cohort(&self, resident: &Resident, jobs: &mut [TrainingJob], epoch: &Epoch) -> Result<()> {
-        let Epoch { picks, rule, .. } = epoch;
-        let device = resident.device;
-        let cohort = Cohort::gather(&self.workload.catalog, jobs, device)?;
+        let (&Epoch { picks, rule, noise }, device) = (epoch, resident.device);
         let (examples, batches) = (resident.part(Part::Train), picks.len() / self.workload.batch_size);
+        let mut cohort = Cohort::gather(&self.workload.catalog, jobs, device, Some((noise, batches)))?;
         let order = Order::new(picks, self.workload.batch_size, self.workload.data.shape.width, device)?;
-        let learning: Vec<&Group> = cohort.groups.iter().filter(|group| group.role != Role::Frozen).collect();
-        let mut optimizers =
-            vec![(&cohort.hosts, StackOptimizer::new(&cohort.hosts, &host_weights(jobs), *rule, batches)?)];
-        for group in &learning {
-            optimizers.push((
-                &group.stack,
-                StackOptimizer::new(
-                    &group.stack,
-                    &seed_weights(jobs, &group.members),
-                    rule.for_seeds(),
-                    batches,
-                )?,
-            ));
-        }
-        let leaves: Vec<&Tensor> = optimizers.iter().map(|(stack, _)| &stack.values).collect();
+        let mut optimizer = StackOptimizer::new(&cohort.stack, jobs, rule)?;
         let mut loss_sums = Tensor::f_zeros([jobs.len() as i64], (Kind::Float, device))?;
+        // Nothing in this loop copies to or from the device, or waits for it.
         for batch in 0..batches {
             self.workload.stop.check()?;
+            cohort.training = Some(Training { momentum: rule.norm_momentum, batch });
             let (inputs, labels) = examples.batch(&order, batch)?;
             let mut losses = Tensor::new();
             tensor::autocast(self.amp, || {
-                run_passes(&cohort.ready(Some((epoch, batch)))?, &inputs, &[0], &mut |_, logits| {
-                    losses = layers::loss_sums(logits, &labels)?.f_div_scalar(labels.numel() as f64)?;
+                run_passes(&cohort, &Features::Split(inputs), &[0], &mut |_, logits| {
+                    losses =
+                        layers::loss_sums(&logits.split()?, &labels)?.f_div_scalar(labels.numel() as f64)?;
                     Ok(())
                 })
             })?;
             // The gradient of the sum is each network's own, as no network reads another's values.
-            let gradients = Tensor::f_run_backward(&[losses.f_sum(None)?], &leaves, false, false)?;
-            optimizers
-                .iter_mut()
-                .zip(gradients)
-                .try_for_each(|((stack, optimizer), gradient)| optimizer.step(stack, gradient))?;
-            let _ = loss_sums.f_add_(&losses.f_detach()?)?;
+            let gradients =
+                Tensor::f_run_backward(&[losses.f_sum(None)?], &cohort.stack.tensors, false, false)?;
+            optimizer.step(&cohort.stack, &gradients)?;
+            let _ = loss_sums.f_add_(&losses.data())?;
         }
-
         #[cfg(test)]
         tests::note_training(&loss_sums);
-        let mut results = vec![loss_sums];
-        for (stack, optimizer) in &optimizers {
-            results.push(optimizer.results(stack)?);
-        }
-        let results = tensor::read_back(&Tensor::f_cat(&results, 0)?)?;
-        let (losses, mut results) = results.split_at(jobs.len());
-        for ((network, report), &loss) in jobs.iter_mut().zip(losses) {
-            let host_norms = optimizers[0].1.scatter(&cohort.hosts, &mut results, network.host);
-            *report = Trained { loss, host_norms, seed_norms: vec![Vec::new(); network.seeds.len()] };
-        }
-        for (group, (stack, optimizer)) in learning.iter().zip(&optimizers[1..]) {
-            for &(row, index) in &group.members {
-                let (network, report) = &mut jobs[row];
-                report.seed_norms[index] =
-                    optimizer.scatter(stack, &mut results, network.seeds[index].weights);
-            }
-        }
-        Ok(())
+        optimizer.finish(&cohort.stack, loss_sums, jobs)
     }
 
     fn probe_cohort(&self, resident: &Resident, jobs: &mut [ProbeJob], examples: usize) -> Result<()> {
-        let (cohort, networks) = (Cohort::gather(&self.workload.catalog, jobs, resident.device)?, jobs.len());
+        let (cohort, networks) =
+            (Cohort::gather(&self.workload.catalog, jobs, resident.device, None)?, jobs.len());
         let (inputs, _) = resident.part(Part::Validation).run(0, examples)?;
-        let by_slot = probe::at_slots(&cohort.ready(None)?, &inputs, &|features| {
-            let largest =
-                layers::for_each_network(features, networks as i64)?.f_abs()?.f_amax([0, 1, 2], false)?;
+        let by_slot = probe::at_slots(&cohort, &Features::Split(inputs), &|features| {
+            let largest = features.for_each(networks as i64)?.split()?.f_abs()?.f_amax([0, 1, 2], false)?;
             Ok(largest.f_eq(0.0)?.f_mean_dim(1, false, Kind::Float)?)
         })?;
         if !by_slot.is_empty() {
@@ -245,36 +219,37 @@ impl Stacked {
         length: usize,
     ) -> Result<()> {
         let device = resident.device;
-        let cohort = Cohort::gather(&self.workload.catalog, jobs, device)?;
-        let (ready, examples) = (cohort.ready(None)?, resident.part(part));
+        let cohort = Cohort::gather(&self.workload.catalog, jobs, device, None)?;
+        let examples = resident.part(part);
         let mut passes: Vec<Pass> =
             jobs.iter().flat_map(|(_, evaluations)| evaluations).map(|&(pass, _)| pass).collect();
         passes.sort_unstable();
         passes.dedup();
-        // [passes, loss and right answers, networks]
-        let mut totals = Tensor::f_zeros([passes.len() as i64, 2, jobs.len() as i64], (Kind::Float, device))?;
+        // [loss and right answers, passes x networks]
+        let mut totals = Tensor::f_zeros([2, (passes.len() * jobs.len()) as i64], (Kind::Float, device))?;
         let (chunk, mut count) = (evaluation_chunk(device).max(self.workload.batch_size), 0);
         for start in (0..length).step_by(chunk) {
             self.workload.stop.check()?;
             let (inputs, labels) = examples.run(start, chunk.min(length - start))?;
-            let mut sums: Vec<Tensor> = (0..2 * passes.len()).map(|_| Tensor::new()).collect();
+            let mut by_pass: Vec<Tensor> = passes.iter().map(|_| Tensor::new()).collect();
             tensor::autocast(self.amp, || {
-                run_passes(&ready, &inputs, &passes, &mut |index, logits| {
-                    sums[2 * index] = layers::loss_sums(logits, &labels)?;
-                    sums[2 * index + 1] = layers::correct_counts(logits, &labels)?;
+                run_passes(&cohort, &Features::Split(inputs), &passes, &mut |index, logits| {
+                    by_pass[index] = logits.split()?;
                     Ok(())
                 })
             })?;
-            let _ = totals.f_add_(&Tensor::f_stack(&sums, 0)?.f_view_as(&totals)?)?;
+            let logits = Tensor::f_cat(&by_pass, NETWORKS)?;
+            let sums = [layers::loss_sums(&logits, &labels)?, layers::correct_counts(&logits, &labels)?];
+            let _ = totals.f_add_(&Tensor::f_stack(&sums, 0)?)?;
             count += labels.numel();
         }
         let (totals, networks) = (tensor::read_back(&totals)?, jobs.len());
         for (row, (_, evaluations)) in jobs.iter_mut().enumerate() {
             for (pass, evaluation) in evaluations {
-                let at = 2 * networks * passes.partition_point(|earlier| earlier < pass) + row;
+                let at = networks * passes.partition_point(|earlier| earlier < pass) + row;
                 *evaluation = Evaluation {
                     loss_sum: f64::from(totals[at]),
-                    correct: f64::from(totals[at + networks]),
+                    correct: f64::from(totals[at + networks * passes.len()]),
                     count: count as f64,
                 };
             }

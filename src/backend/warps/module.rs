@@ -42,7 +42,7 @@ impl<'a> Module<'a> {
             training,
             header: listing.state(WARP),
             values: listing.state(length),
-            statistics: listing.state(graph.batch_norms().map(|node| node.statistics.len()).sum()),
+            statistics: listing.state(graph.statistics()),
             learning: rule.map(|rule| Learning {
                 rule,
                 momentum: listing.state(length),

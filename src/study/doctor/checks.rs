@@ -75,7 +75,7 @@ impl Examination {
     }
 
     fn on(&self, devices: &Devices) -> Options {
-        self.options.clone().devices(devices.clone())
+        Options { advises: false, ..self.options.clone() }.devices(devices.clone())
     }
 
     /// Each host's validation loss after each epoch, which a rollback cannot hide.

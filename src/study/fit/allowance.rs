@@ -1,6 +1,6 @@
 //! How costly a network the time allows.
 
-use crate::network::Graph;
+use crate::backend::NOMINAL_RATE;
 
 /// The share of the time that the winner gets, if it can use that much.
 pub(super) const FINAL_SHARE: f64 = 0.8;
@@ -10,15 +10,6 @@ pub(super) const MAX_PASSES: f64 = 300.0;
 const PASSES: [f64; 2] = [12.0, 40.0];
 /// Fewer examples than this count as this many, which leaves time to race on little data.
 const FEWEST_EXAMPLES: usize = 25_000;
-/// The cost that one thread trains through in a second, until that has been measured.
-const NOMINAL_RATE: f64 = 4e10;
-/// What each value between layers costs, in multiply-adds. Narrow networks mostly wait for memory.
-const COST_OF_A_VALUE: usize = 120;
-
-/// What training `graph` on an example takes, in multiply-adds of its forward pass.
-pub(super) fn cost(graph: &Graph) -> f64 {
-    (graph.multiply_adds() + COST_OF_A_VALUE * graph.activations()) as f64
-}
 
 /// How much faster than one thread these train one network.
 pub(super) fn speed_up(threads: usize) -> f64 {

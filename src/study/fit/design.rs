@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::allowance::cost;
+use crate::backend::cost;
 use crate::data::Outline;
 use crate::network::{Graph, written_host};
 use crate::scene::{Entry, Host, Layers, Slot, Width};

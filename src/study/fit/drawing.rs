@@ -2,10 +2,11 @@
 
 use rand::RngExt;
 
-use super::allowance::{Allowance, cost};
+use super::allowance::Allowance;
 use super::candidate::{Candidate, Recipe};
 use super::design::{Design, Family, Mixing};
 use super::request::Request;
+use crate::backend::cost;
 use crate::data::{Dataset, Outline, Part};
 use crate::error::{Result, refuse};
 use crate::random::{Key, Purpose, Stream};
@@ -15,6 +16,9 @@ use crate::scene::{Data, MAX_SHIFT};
 const LAST_SIDE: usize = 8;
 /// Smaller images are taken for rows of features.
 const LEAST_SIDE: usize = 4;
+/// Below this pressure, the winner trains many times as long as the race can. Shallow networks and bold recipes
+/// lead early and end lower, so they are not drawn.
+const PLENTIFUL_BELOW: f64 = 30.0;
 
 /// Each choice of a candidate. Without a stream, every list gives its first value.
 struct Dice(Option<Stream>);
@@ -63,7 +67,7 @@ impl Drawer {
         }
         let mut smallest = vec![dense(Vec::new()), dense(vec![1])];
         if has_pixels(&data) {
-            let (family, proportions) = convolutional(&mut Dice(None), &data, true);
+            let (family, proportions) = convolutional(&mut Dice(None), &data, true, false);
             smallest.insert(0, Design { family, widths: vec![1; proportions.len()], dropout: 0.0 });
         }
         let parameters = |design: &Design| design.graph(&data).map_or(usize::MAX, |graph| graph.parameters());
@@ -116,12 +120,12 @@ impl Drawer {
         let allowance = Allowance { rate, ..self.allowance };
         let most_cost = allowance.cost_at(dice.pick(&[0.5, 0.0, 0.5, 0.75, 1.0]));
         // Such data is soon learnt by heart, so smaller networks and dropout may do better.
-        let is_scarce =
-            allowance.passes_at(most_cost) * self.cap as f64 > 100.0 * self.training_examples as f64;
+        let pressure = self.pressure(allowance, most_cost, self.cap);
+        let is_scarce = pressure > 100.0;
         let (family, proportions, share, dropout) = if has_pixels(&self.data)
             && !(is_scarce && dice.one_in(8))
         {
-            let (family, proportions) = convolutional(dice, &self.data, is_plain);
+            let (family, proportions) = convolutional(dice, &self.data, is_plain, pressure < PLENTIFUL_BELOW);
             let (share, dropout) = if is_scarce {
                 (dice.pick(&[1.0, 1.0, 0.5, 0.2]), dice.pick(&[0.2, 0.0, 0.4]))
             } else {
@@ -152,6 +156,11 @@ impl Drawer {
         self.with_recipe(dice, design.unwrap_or_else(|| self.least.clone()), allowance)
     }
 
+    /// How much of its examples a network of this `cost` and size could learn by heart in the time.
+    fn pressure(&self, allowance: Allowance, cost: f64, parameters: usize) -> f64 {
+        allowance.passes_at(cost) * parameters as f64 / self.training_examples as f64
+    }
+
     fn with_recipe(&self, dice: &mut Dice, design: Design, allowance: Allowance) -> Candidate {
         let examples = self.training_examples;
         let (parameters, cost) =
@@ -164,19 +173,20 @@ impl Drawer {
             _ => 128,
         };
         let batch_size = (usual_batch * if convolves { 1 } else { dice.pick(&[1, 1, 2]) }).min(examples);
-        let (lr, weight_decay, passes) = if convolves {
+        let pressure = self.pressure(allowance, cost, parameters);
+        let (lr, weight_decay, passes) = if convolves && pressure < PLENTIFUL_BELOW {
+            (dice.pick(&[0.01, 0.01, 0.005]), dice.pick(&[0.05, 0.02]), 300.0)
+        } else if convolves {
             (dice.pick(&[0.01, 0.01, 0.005, 0.02]), dice.pick(&[0.05, 0.02, 0.1]), dice.pick(&[300.0, 100.0]))
         } else {
             let passes = dice.pick(&[100.0, 8.0, 20.0, 50.0, 100.0, 300.0]);
             (dice.pick(&[0.005, 0.001, 0.003, 0.01, 0.02]), dice.pick(&[0.05, 0.001, 0.01, 0.2, 1.0]), passes)
         };
-        // The more of its examples a network could learn by heart, the further they are shifted.
-        let pressure = allowance.passes_at(cost) * parameters as f64 / examples as f64;
         let side = self.data.shape.height.min(self.data.shape.width);
         let shift = match pressure {
             ..2.0 => 0,
-            2.0..12.0 => side / 24,
-            12.0..100.0 => side / 14,
+            2.0..PLENTIFUL_BELOW => side / 24,
+            PLENTIFUL_BELOW..100.0 => side / 14,
             _ => side / dice.pick(&[8, 8, 14, usize::MAX]),
         };
         let Data { augment, shift: given_shift, flip, .. } = self.settings;
@@ -193,9 +203,9 @@ fn has_pixels(data: &Outline) -> bool {
 }
 
 /// A network in stages, each at half the resolution of the last, and the proportions of its widths.
-fn convolutional(dice: &mut Dice, data: &Outline, is_plain: bool) -> (Family, Vec<f64>) {
+fn convolutional(dice: &mut Dice, data: &Outline, is_plain: bool, is_deep: bool) -> (Family, Vec<f64>) {
     let side = data.shape.height.max(data.shape.width);
-    let is_strided = if side > 40 { !dice.one_in(4) } else { side > 20 && dice.one_in(8) };
+    let is_strided = if side > 40 { !dice.one_in(4) } else { side > 20 && !is_deep && dice.one_in(8) };
     let halvings = (0..).take_while(|&halvings| side.div_ceil(1 << halvings) > LAST_SIDE).count();
     let stages = (1 + halvings - usize::from(is_strided)).max(2);
     let (ratio, flattens) = (dice.pick(&[1.6, 1.4, 2.0_f64]), dice.pick(&[false, false, true]));
@@ -205,6 +215,7 @@ fn convolutional(dice: &mut Dice, data: &Outline, is_plain: bool) -> (Family, Ve
         let depth = match stages - stage {
             _ if stage == 0 => 1,
             1 => dice.pick(&[2, 2, 3]) + usize::from(stage >= separable_from) - usize::from(flattens),
+            2 if is_deep => 2,
             2 => dice.pick(&[2, 1]),
             _ => 1,
         };

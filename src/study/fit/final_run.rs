@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::allowance::{cost, speed_up};
+use super::allowance::speed_up;
 use super::candidate::Candidate;
 use super::judge::Marks;
 use super::pace::Pace;
@@ -10,6 +10,7 @@ use super::race::{Course, Entrant, Race};
 use super::record::{self, CandidateRecord, FitRecord, TestRecord};
 use super::request::Request;
 use super::trial::answers;
+use crate::backend::cost;
 use crate::data::Part;
 use crate::error::Result;
 use crate::notes::{self, some_of};

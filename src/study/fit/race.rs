@@ -6,12 +6,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::allowance::{FINAL_SHARE, MAX_PASSES, cost, speed_up};
+use super::allowance::{FINAL_SHARE, MAX_PASSES, speed_up};
 use super::candidate::Candidate;
 use super::drawing::Drawer;
 use super::judge::{Marks, MirrorTest};
 use super::stopwatch::Stopwatch;
 use super::trial::{Heat, Track, Trial};
+use crate::backend::cost;
 use crate::data::Part;
 use crate::error::Result;
 use crate::network::Graph;

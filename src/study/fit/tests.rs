@@ -8,6 +8,8 @@ use super::race::Entrant;
 use super::*;
 use crate::data::{Dataset, Examples, Form, Shape};
 use crate::random::{Key, Purpose};
+use crate::scene::Kernels;
+use crate::tensor::Devices;
 use crate::testing::{self, refusal};
 
 /// No trial is cut short by it.
@@ -43,7 +45,7 @@ fn with_track<T>(data: Dataset, cap: usize, work: impl FnOnce(&Track, Drawer) ->
     let mut request = request(cap);
     request.scene.data.validation = Some(data.part(Part::Validation).len());
     let drawer = Drawer::new(&request, &request.scene.data, &data, (300.0, 2)).unwrap();
-    let (judge, options) = (Judge::new(&data, None), Options::default().devices(crate::Devices::cpu()));
+    let (judge, options) = (Judge::new(&data, None), Options::default().devices(Devices::cpu()));
     work(
         &Track { scene: request.scene, data: Arc::new(data), judge, options: &options, tick: &|| {} },
         drawer,
@@ -70,6 +72,22 @@ fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
             });
         }
     }
+}
+
+#[test]
+fn on_plentiful_images_no_candidate_is_shallow_or_bold_and_on_few_some_are() {
+    let is_hasty = |Candidate { design, recipe }: Candidate| {
+        design.widths.len() < 4 || recipe.lr > 0.01 || recipe.shift > 1
+    };
+    let hasty = [40_000, 400].map(|examples| {
+        let shape = Shape { height: 28, width: 28, channels: 1 };
+        with_track(
+            dataset(shape, Form::Pixels, (10, examples), |_| vec![0; shape.len()]),
+            20_000,
+            |_, drawer| (0..40).filter(|&number| is_hasty(drawer.draw(number, 2e10, None, false))).count(),
+        )
+    });
+    assert!(hasty[0] == 0 && hasty[1] > 10, "{hasty:?}");
 }
 
 /// Whether a network learns to allow flips of these pictures of 8x8, one for each class.
@@ -122,6 +140,32 @@ fn the_judge_is_not_fooled_by_a_network_that_ignores_a_rare_class() {
         marks(10).loss < marks(0).loss
     };
     assert!(prefers_finding(request(1).scene.data.balance) && !prefers_finding(None));
+}
+
+#[test]
+fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
+    let data = testing::data(&testing::scene(&["data.size=7", "data.validation=96"]));
+    let ways = [
+        (Kernels::Auto, Devices::cpu()),
+        (Kernels::Libtorch, Devices::cpu()),
+        (Kernels::Own, Devices::auto()),
+    ];
+    let [expected, others @ ..] = ways.map(|(kernels, devices)| {
+        let options = Options::default().devices(devices);
+        with_track(data.clone(), 1_000, |track, drawer| {
+            let (mut scene, mut candidate) = (track.scene.clone(), drawer.usual(1e10));
+            (scene.engine.kernels, candidate.recipe.passes) = (kernels, 0.25);
+            let track = Track {
+                scene,
+                data: track.data.clone(),
+                judge: Judge::new(&data, None),
+                options: &options,
+                ..*track
+            };
+            track.run(&candidate, AMPLE).unwrap().marks.loss as f32
+        })
+    });
+    testing::assert_close(&others, &[expected; 2], 2e-3, "Brier scores");
 }
 
 #[test]

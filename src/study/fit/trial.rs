@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::allowance::cost;
 use super::candidate::Candidate;
 use super::judge::{Judge, Marks, MirrorTest};
 use super::pace::Pace;
+use crate::backend::cost;
 use crate::control::general_policy;
 use crate::data::{Dataset, Part};
 use crate::error::Result;

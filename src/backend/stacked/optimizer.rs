@@ -1,0 +1,201 @@
+//! The optimiser's step on all of a cohort's hosts and seeds at once.
+
+use tch::{Kind, Tensor};
+
+use super::resident::upload;
+use super::stack::{Owner, Segment, Stack};
+use crate::backend::optimizer::{ADAM_BETA2, ADAM_EPSILON, CLIP_EPSILON};
+use crate::backend::{StepRule, Trained, TrainingJob};
+use crate::error::Result;
+use crate::network::{Role, Weights};
+use crate::scene::Optimizer;
+use crate::tensor;
+
+/// The optimiser's state during an epoch. A segment is one tensor of one owner.
+pub(super) struct StackOptimizer {
+    rule: StepRule,
+    momentum: Tensor,
+    /// Adam's second moment, and the steps that each segment has taken, as networks differ in age.
+    adam: Option<(Tensor, Tensor)>,
+    /// How many parameters are hosts', which alone decay.
+    decaying: i64,
+    /// Whether each parameter is a frozen seed's, if any is.
+    frozen: Option<Tensor>,
+    segment_lengths: Tensor,
+    segment_of_parameter: Tensor,
+    /// The segments in their owners' order, and how many each owner has.
+    by_owner: [Tensor; 2],
+    owner_of_parameter: Tensor,
+    /// Each segment's sum of squares in the last gradient.
+    squares: Tensor,
+    steps: u32,
+}
+
+fn is_frozen(owner: Owner, jobs: &[TrainingJob]) -> bool {
+    owner.seed.is_some_and(|seed| jobs[owner.row].0.seeds[seed].role == Role::Frozen)
+}
+
+/// The sum of each run of `values`. No run reads another, so a NaN stays in its own.
+fn sums(values: &Tensor, lengths: &Tensor) -> Result<Tensor> {
+    // Checking the lengths would wait for the device.
+    Ok(Tensor::f_segment_reduce(values, "sum", Some(lengths), None, None, 0, true, 0.0)?)
+}
+
+/// The indices of the stack's segments, owner by owner, and each owner's in the order of its tensors.
+fn in_owner_order(segments: &[Segment]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..segments.len()).collect();
+    order.sort_by_key(|&index| (segments[index].owner, segments[index].range.start));
+    order
+}
+
+impl StackOptimizer {
+    pub fn new(stack: &Stack, jobs: &[TrainingJob], rule: StepRule) -> Result<Self> {
+        let (flat, segments) = (&stack.values, &stack.values.segments);
+        let (device, order) = (flat.tensor.device(), in_owner_order(segments));
+        let integers = |values: Vec<usize>| {
+            upload(&values.iter().map(|&value| value as i64).collect::<Vec<_>>(), &[-1], device)
+        };
+        stack.tensors.iter().try_for_each(|tensor| tensor.f_set_requires_grad(true).map(drop))?;
+        let owners: Vec<&[usize]> = order.chunk_by(|&a, &b| segments[a].owner == segments[b].owner).collect();
+        let mut owner_of_segment = vec![0; segments.len()];
+        for (owner, own) in owners.iter().enumerate() {
+            own.iter().for_each(|&segment| owner_of_segment[segment] = owner);
+        }
+        let segment_lengths = integers(segments.iter().map(|segment| segment.range.len()).collect())?;
+        let segment_of_parameter = Tensor::f_repeat_interleave(&segment_lengths, flat.tensor.numel() as i64)?;
+        let frozen: Vec<bool> = segments.iter().map(|segment| is_frozen(segment.owner, jobs)).collect();
+        let frozen = match frozen.contains(&true) {
+            true => Some(upload(&frozen, &[-1], device)?.f_index_select(0, &segment_of_parameter)?),
+            false => None,
+        };
+        let moment = |numbers: fn(&Weights) -> &[f32]| {
+            upload(&flat.gather(|owner| numbers(owner.weights(jobs))), &[-1], device)
+        };
+        let mut momentum = moment(|weights| &weights.momentum)?;
+        if let Some(frozen) = &frozen {
+            momentum = momentum.f_masked_fill(frozen, 0.0)?;
+        }
+        let age = |Segment { owner, range }: &Segment| {
+            let &Weights { steps, gate, .. } = owner.weights(jobs);
+            f64::from(
+                steps - gate.start.filter(|&start| start <= range.start).map_or(0, |_| gate.missed_steps),
+            )
+        };
+        let adam = match rule.optimizer {
+            Optimizer::Sgd => None,
+            Optimizer::AdamW => Some((
+                moment(|weights| &weights.variance)?,
+                upload(&segments.iter().map(age).collect::<Vec<_>>(), &[-1], device)?,
+            )),
+        };
+        let of_hosts = segments.iter().filter(|segment| segment.owner.seed.is_none());
+        Ok(Self {
+            rule,
+            momentum,
+            adam,
+            decaying: of_hosts.map(|segment| segment.range.len() as i64).sum(),
+            frozen,
+            by_owner: [integers(order.clone())?, integers(owners.iter().map(|own| own.len()).collect())?],
+            owner_of_parameter: integers(owner_of_segment)?.f_index_select(0, &segment_of_parameter)?,
+            segment_lengths,
+            segment_of_parameter,
+            squares: Tensor::new(),
+            steps: 0,
+        })
+    }
+
+    /// [`Weights::step`] for every owner, given the gradient of each of the stack's tensors.
+    pub fn step(&mut self, stack: &Stack, gradients: &[Tensor]) -> Result<()> {
+        let StepRule { lr, beta, decay, max_norm, .. } = self.rule;
+        let [lr, beta, decay, max_norm] = [lr, beta, decay, max_norm].map(f64::from);
+        let mut gradient = Tensor::f_flatten_dense_tensors(gradients)?;
+        if let Some(frozen) = &self.frozen {
+            gradient = gradient.f_masked_fill(frozen, 0.0)?;
+        }
+        self.squares = sums(&gradient.f_to_kind(Kind::Double)?.f_square()?, &self.segment_lengths)?;
+        let mut norms =
+            sums(&self.squares.f_index_select(0, &self.by_owner[0])?, &self.by_owner[1])?.f_sqrt_()?;
+        let excess =
+            norms.f_add_scalar_(f64::from(CLIP_EPSILON))?.f_div_scalar_(max_norm)?.f_clamp_min_(1.0)?;
+        let clipped =
+            gradient.f_div(&excess.f_to_kind(Kind::Float)?.f_index_select(0, &self.owner_of_parameter)?)?;
+        let mut values = stack.values.tensor.shallow_clone();
+        let mut decaying = values.f_narrow(0, 0, self.decaying)?;
+        let change = match &mut self.adam {
+            None => {
+                if decay > 0.0 {
+                    let _ = clipped.f_narrow(0, 0, self.decaying)?.f_add_(&decaying.f_mul_scalar(decay)?)?;
+                }
+                self.momentum.f_mul_scalar_(beta)?.f_add_(&clipped)?
+            }
+            Some((variance, ages)) => {
+                let ages = ages.f_add_scalar_(1.0)?;
+                let correction = |beta: f64| {
+                    let by_segment =
+                        Tensor::f_pow_scalar(beta, &ages)?.f_rsub_scalar(1.0)?.f_to_kind(Kind::Float)?;
+                    by_segment.f_index_select(0, &self.segment_of_parameter)
+                };
+                let momentum = self.momentum.f_lerp_(&clipped, 1.0 - beta)?;
+                let variance = variance.f_lerp_(&clipped.f_square()?, f64::from(1.0 - ADAM_BETA2))?;
+                let spread = variance
+                    .f_div(&correction(ADAM_BETA2.into())?)?
+                    .f_sqrt_()?
+                    .f_add_scalar_(f64::from(ADAM_EPSILON))?;
+                let _ = decaying.f_mul_scalar_(1.0 - lr * decay)?;
+                momentum.f_div(&correction(beta)?)?.f_div_(&spread)?
+            }
+        };
+        let _ = values.f_sub_(&change.f_mul_scalar(lr)?)?;
+        self.steps += 1;
+        Ok(())
+    }
+
+    /// Hands the networks all that the epoch changed, and fills their reports. `losses` has a sum for each.
+    pub fn finish(self, stack: &Stack, losses: Tensor, jobs: &mut [TrainingJob]) -> Result<()> {
+        type Numbers = fn(&mut Weights) -> &mut [f32];
+        let mut parts: Vec<(_, _, Numbers)> = vec![
+            (&stack.values, &stack.values.tensor, |weights| &mut weights.values),
+            (&stack.statistics, &stack.statistics.tensor, |weights| &mut weights.statistics),
+            (&stack.values, &self.momentum, |weights| &mut weights.momentum),
+        ];
+        if let Some((variance, _)) = &self.adam {
+            parts.push((&stack.values, variance, |weights| &mut weights.variance));
+        }
+        let norms = self.squares.f_sqrt()?.f_to_kind(Kind::Float)?;
+        let tensors: Vec<&Tensor> =
+            [&losses].into_iter().chain(parts.iter().map(|&(_, tensor, _)| tensor)).chain([&norms]).collect();
+        let results = tensor::read_back(&Tensor::f_cat(&tensors, 0)?)?;
+        let (mut results, norms) = results.split_at(results.len() - stack.values.segments.len());
+        for ((network, report), &loss) in jobs.iter_mut().zip(results) {
+            *report =
+                Trained { loss, host_norms: Vec::new(), seed_norms: vec![Vec::new(); network.seeds.len()] };
+        }
+        results = &results[jobs.len()..];
+        for (flat, _, numbers) in parts {
+            flat.scatter(&mut results, |Segment { owner, range }, part| {
+                if let Some((weights, _)) = learner(*owner, jobs) {
+                    numbers(weights)[range.clone()].copy_from_slice(part);
+                }
+            });
+        }
+        let segments = &stack.values.segments;
+        for own in in_owner_order(segments).chunk_by(|&a, &b| segments[a].owner == segments[b].owner) {
+            let last = &segments[own[own.len() - 1]];
+            if let Some((weights, own_norms)) = learner(last.owner, jobs) {
+                weights.count_steps(self.steps, last.range.end);
+                own_norms.extend(own.iter().map(|&segment| norms[segment]));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An owner's weights and the norms in its report, unless it is frozen.
+fn learner<'a>(owner: Owner, jobs: &'a mut [TrainingJob]) -> Option<(&'a mut Weights, &'a mut Vec<f32>)> {
+    let is_frozen = is_frozen(owner, jobs);
+    let (network, report) = &mut jobs[owner.row];
+    match owner.seed {
+        None => Some((network.host, &mut report.host_norms)),
+        Some(seed) => (!is_frozen).then(|| (&mut *network.seeds[seed].weights, &mut report.seed_norms[seed])),
+    }
+}
