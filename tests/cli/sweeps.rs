@@ -126,7 +126,8 @@ fn only_starts_in_a_row_without_a_round_stop_a_task_from_requeuing() {
         [(0, 138, "requeue 7_0"), (3, 138, "requeue 7_0"), (3, 138, "requeue 7_0"), (3, 1, "--time")]
     {
         let summary = format!(r#"echo '{{"rounds_done": {rounds}}}' >sweep/seed=42/summary.json"#);
-        stand_in(&dir, "run", &format!("trap '' USR1; {summary}; kill -USR1 $PPID; exit 138"));
+        // As a real run does, it takes a moment to stop. If it ends within bash's trap, bash reports 255.
+        stand_in(&dir, "run", &format!("trap '' USR1; {summary}; kill -USR1 $PPID; sleep 0.3; exit 138"));
         let mut bash = bare("/bin/bash", dir.path());
         bash.env("PATH", format!("{}:/bin", dir.path().display()));
         bash.envs([("SLURM_ARRAY_JOB_ID", "7"), ("SLURM_ARRAY_TASK_ID", "0")]);

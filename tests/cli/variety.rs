@@ -203,7 +203,10 @@ fn libtorch_trains_every_task_as_our_kernels_do() {
     let log = Value::from(ours.clone()).to_string();
     let tasks = fs::read_to_string(dir.path().join("Auto/metrics.jsonl")).unwrap();
     assert!(
-        log.contains("Widen") && tasks.contains("orchard") && ours != theirs && ours.len() == theirs.len()
+        log.contains("Widen")
+            && tasks.contains(r#""scenes":"2""#)
+            && ours != theirs
+            && ours.len() == theirs.len()
     );
     for (ours, theirs) in ours.iter().zip(&theirs).filter(|(event, _)| event["kind"] == "epoch") {
         assert!(

@@ -83,7 +83,7 @@ impl Module<'_> {
                     )
                 };
                 // libtorch's channels-last backward pass crashes if the input needs no gradient,
-                // as the data does not. Three axes keep clear of that kernel.
+                // as an isolated seed's may not. Three axes keep clear of that kernel.
                 let crashes = tensors[0].requires_grad() && !x.requires_grad();
                 // Its channels-last forward pass also loses the variance of values that are close, as one
                 // channel's or a few pixels' can be.

@@ -66,6 +66,7 @@ struct Selection {
     rows: Rows,
     /// [seeds, 1]: which are isolated, if any is.
     isolated: Option<Tensor>,
+    are_all_isolated: bool,
     /// [seeds, 1]: alpha, or 1 for an isolated one.
     weights: Tensor,
 }
@@ -81,12 +82,16 @@ impl Selection {
         Ok(Self {
             rows: Rows::new(seeds.iter().map(|seed| seed.owner.row), networks, device)?,
             isolated: isolated.contains(&true).then(|| upload(&isolated, &[-1, 1], device)).transpose()?,
+            are_all_isolated: !isolated.contains(&false),
             weights: upload(&weights, &[-1, 1], device)?,
         })
     }
 
     /// An isolated seed sends no gradient back.
     fn read(&self, features: &Features) -> Result<Features> {
+        if self.are_all_isolated {
+            return self.rows.of(&features.map(Tensor::f_detach)?);
+        }
         let read = self.rows.of(features)?;
         let Some(isolated) = self.isolated.as_ref().filter(|_| read.tensor().requires_grad()) else {
             return Ok(read);
