@@ -1,10 +1,9 @@
 //! What the unit tests share.
 
-use crate::backend::Workload;
 use crate::data::Dataset;
 use crate::lifecycle::{Blend, GradientHealth, SeedStage, SeedView, SlotView};
 use crate::network::Catalog;
-use crate::scene::{Blueprint, Kernels, Scene};
+use crate::scene::{Blueprint, Scene};
 use crate::stop::Stop;
 use crate::task::Task;
 use crate::tensor::Devices;
@@ -53,24 +52,15 @@ pub fn task_on(scene: &Scene, data: Dataset, devices: Devices) -> Task {
     task_with(scene, crate::Options::default().catalog(scene, &data).unwrap(), data, devices)
 }
 
-/// Our GPU kernels: on a card if there is one, and else as the CPU imitates them.
-pub const GPU_KERNELS: &str = "engine.kernels=Own";
 /// libtorch on a card, in full float32.
 pub const LIBTORCH_ON_GPU: &str = "engine.kernels=Libtorch & engine.tf32=false";
 
-/// A scene with [`GPU_KERNELS`] or [`LIBTORCH_ON_GPU`] leaves the CPU.
+/// A scene with [`LIBTORCH_ON_GPU`] leaves the CPU.
 pub fn task_with(scene: &Scene, catalog: Catalog, data: Dataset, mut devices: Devices) -> Task {
-    let has_gpu_kernels = scene.engine.kernels == Kernels::Own;
-    if devices.is_cpu() && (has_gpu_kernels || scene.engine.tf32.is_some()) {
+    if devices.is_cpu() && scene.engine.tf32.is_some() {
         devices = Devices::auto().nth(0);
     }
-    let mut task = Task::new(scene, catalog, data, devices, Stop::default()).unwrap();
-    if has_gpu_kernels && task.trainer.devices.is_cpu() {
-        let Task { catalog, data, stop, .. } = task.clone();
-        task.trainer =
-            task.trainer.emulated(Workload { catalog, data, stop, batch_size: scene.training.batch_size });
-    }
-    task
+    Task::new(scene, catalog, data, devices, Stop::default()).unwrap()
 }
 
 #[track_caller]

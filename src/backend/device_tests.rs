@@ -1,9 +1,8 @@
-use super::choice::Choice;
 use super::stacked;
 use super::tests::{BACKENDS, assert_agree, figures, mixed, train};
 use crate::scene::Scene;
 use crate::tensor::{Devices, WORKERS_PER_GPU, gpu_count};
-use crate::testing::{self, GPU_KERNELS, HOSTS, TEXT, assert_close, outside, scene};
+use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, assert_close, outside, scene};
 
 #[test]
 fn cohorts_are_dealt_to_the_devices_in_turn() {
@@ -60,37 +59,12 @@ fn a_node_of_eight_shares_its_hosts_evenly_within_the_memory_of_its_smallest_car
 }
 
 #[test]
-fn a_gpu_runs_our_kernels_unless_the_host_is_wide_or_the_scene_asks_for_libtorch() {
-    let wide = "host=Cnn(widths: [128, 256, 256], kernel: 3)";
-    let cases: [(&[&str], bool); 6] = [
-        (&[], true),
-        (&["host=ResNet(widths: [16, 32, 64], blocks: 3)"], true),
-        (&[wide], false),
-        (&[wide, "engine.kernels=Own"], true),
-        (&["engine.kernels=Libtorch"], false),
-        (&["engine.amp=true"], false),
-    ];
-    for (settings, is_ours) in cases {
-        let scene = scene(settings);
-        let choice = Choice::of(&scene, &testing::catalog(&scene), &Devices::imagined(2));
-        assert_eq!(matches!(choice, Choice::Warps), is_ours, "{settings:?}");
-    }
-}
-
-#[test]
-fn a_scene_that_is_too_small_for_a_gpu_is_told_so() {
-    let advice = |settings: &[&str], devices: Devices, hosts: usize| {
-        let scene = scene(settings);
-        super::too_small_for_a_gpu(&scene, &testing::catalog(&scene), &devices, (hosts, 16))
-            .unwrap_or_default()
+fn a_few_tiny_hosts_are_too_small_for_a_gpu_and_many_or_one_large_one_are_not() {
+    let is_too_small = |settings: &[&str], hosts: usize| {
+        super::too_small_for_a_gpu(&testing::catalog(&scene(settings)).host, 32, hosts, 16)
     };
-    let (gpu, resnet) = (|| Devices::imagined(1), "host=ResNet(widths: [16, 32, 64], blocks: 3)");
-    assert!(advice(&[], gpu(), 4).contains("--devices cpu"));
-    assert!(!advice(&[BACKENDS[1]], gpu(), 64).is_empty());
-    assert_eq!(
-        [advice(&[], Devices::cpu(), 4), advice(&[], gpu(), 256), advice(&[resnet], gpu(), 1)],
-        [""; 3]
-    );
+    assert!(is_too_small(&[], 16));
+    assert!(!is_too_small(&[], 1024) && !is_too_small(&["host=ResNet(widths: [16, 32, 64], blocks: 3)"], 1));
 }
 
 #[test]
@@ -128,7 +102,7 @@ fn two_gpus_both_do_work() {
         return outside::say_skipped("it needs two GPUs");
     }
     let both = || "cuda:0,cuda:1".parse().unwrap();
-    assert_agree(&[], (GPU_KERNELS, both()), (GPU_KERNELS, "cuda:0".parse().unwrap()), 1e-4);
+    assert_agree(&[], (LIBTORCH_ON_GPU, both()), (BACKENDS[0], Devices::cpu()), 2e-3);
     let scene = scene(&["envs=22", BACKENDS[1]]);
     let task = testing::task_on(&scene, testing::data(&scene), both());
     let reports = train(&task, &scene, &mut mixed(&task, &scene));

@@ -1,9 +1,8 @@
-//! Training and evaluating networks. Three back ends run the same graphs.
+//! Training and evaluating networks. Two back ends run the same graphs.
 //!
-//! `lanes` is the engine's own CPU kernels, and `warps` its own GPU kernels. `stacked` is libtorch, which serves
-//! wide layers on a GPU, autocast and every other CPU, and is the reference that the others are tested against.
+//! `lanes` is the engine's own CPU kernels; `stacked` is libtorch, which serves GPUs, autocast and every
+//! other CPU, and is the reference that `lanes` is tested against.
 
-mod choice;
 mod cost;
 mod counterfactual;
 #[cfg(test)]
@@ -21,7 +20,6 @@ mod stacked;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trainer;
-mod warps;
 #[cfg(test)]
 mod widening_tests;
 
@@ -30,8 +28,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::choice::too_small_for_a_gpu;
-pub(crate) use self::cost::{NOMINAL_RATE, cost};
+pub(crate) use self::cost::{NOMINAL_RATE, cost, too_small_for_a_gpu};
 pub(crate) use self::counterfactual::{Effect, effects, passes_for};
 pub(crate) use self::optimizer::StepRule;
 pub(crate) use self::trainer::{Trainer, memory_at_work};

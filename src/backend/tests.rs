@@ -8,13 +8,13 @@ use crate::random::{Key, Purpose};
 use crate::scene::{Blueprint, HostKind, Scene};
 use crate::task::Task;
 use crate::tensor::{Devices, gpu_count};
-use crate::testing::{self, GPU_KERNELS, HOSTS, LIBTORCH_ON_GPU, TEXT, assert_close, outside, scene};
+use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, assert_close, outside, scene};
 
 pub(crate) const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
 
-/// Those, and the back ends of a GPU that can run here.
+/// Those, and libtorch on a GPU if there is one.
 pub(crate) fn backends() -> impl Iterator<Item = &'static str> {
-    BACKENDS.into_iter().chain([GPU_KERNELS]).chain((gpu_count() > 0).then_some(LIBTORCH_ON_GPU))
+    BACKENDS.into_iter().chain((gpu_count() > 0).then_some(LIBTORCH_ON_GPU))
 }
 
 /// Every back end but the reference, which is libtorch on the CPU.

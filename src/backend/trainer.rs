@@ -2,18 +2,25 @@
 
 use std::sync::Arc;
 
-use super::choice::{Choice, cost_of_amp};
-use super::lanes;
+use super::lanes::{self, Cpu};
 use super::probe::PROBED_EXAMPLES;
 use super::stacked::{self, Stacked};
-use super::warps::{Warps, machines};
 use super::{Backend, Cohorts, Epoch, Evaluation, Pass, Trained, Workload};
 use crate::data::{Dataset, Outline, Part};
 use crate::error::Result;
 use crate::network::{Catalog, Network, Weights};
 use crate::notes;
-use crate::scene::Scene;
+use crate::scene::{Kernels, Scene};
 use crate::tensor::Devices;
+
+const AMP_IS_SLOW: &str =
+    "our kernels find no bfloat16 instructions on this CPU, so --amp trains in libtorch, which is slower";
+
+/// The CPU, if the scene trains there in our own kernels.
+fn own_kernels(scene: &Scene, devices: &Devices) -> Option<Cpu> {
+    let wanted = devices.is_cpu() && scene.engine.kernels == Kernels::Auto;
+    if scene.engine.amp { Cpu::bfloat16().next() } else { Cpu::available().next() }.filter(|_| wanted)
+}
 
 /// Bytes of main memory for activations, and for the data, in each of `simulations` of `envs` hosts that
 /// keep `threads` busy between them.
@@ -23,7 +30,7 @@ pub(crate) fn memory_at_work(
     (simulations, envs, threads): (usize, usize, usize),
 ) -> (f64, f64) {
     let batch = scene.training.batch_size;
-    if let Choice::Lanes(_) = Choice::of(scene, catalog, devices) {
+    if own_kernels(scene, devices).is_some() {
         (
             threads as f64 * lanes::thread_bytes(catalog, batch)
                 + (simulations * 2 * lanes::WINDOW_BYTES) as f64,
@@ -52,15 +59,11 @@ pub(crate) struct Trainer {
 impl Trainer {
     pub fn new(scene: &Scene, workload: Workload, devices: Devices) -> Result<Self> {
         let data = workload.data.clone();
-        let backend = match Choice::of(scene, &workload.catalog, &devices) {
-            Choice::Lanes(cpu) => cpu.backend(workload),
-            Choice::Warps => {
-                let machines = devices.gpus().map(machines::gpu).collect::<Result<_>>()?;
-                Arc::new(Warps { workload, machines })
-            }
-            Choice::Libtorch => {
-                if let Some(cost) = cost_of_amp(scene, &workload.catalog, &devices) {
-                    notes::warn(cost.to_owned());
+        let backend = match own_kernels(scene, &devices) {
+            Some(cpu) => cpu.backend(workload),
+            None => {
+                if scene.engine.amp && devices.is_cpu() && scene.engine.kernels == Kernels::Auto {
+                    notes::warn(AMP_IS_SLOW.to_owned());
                 }
                 Arc::new(Stacked::new(workload, &devices, &scene.engine)?)
             }
@@ -137,13 +140,8 @@ impl Trainer {
 
 #[cfg(test)]
 impl Trainer {
-    pub(super) fn on(self, cpu: lanes::Cpu, workload: Workload) -> Self {
+    pub(super) fn on(self, cpu: Cpu, workload: Workload) -> Self {
         Self { backend: cpu.backend(workload), ..self }
-    }
-
-    /// On our GPU kernels, as the CPU imitates them.
-    pub fn emulated(self, workload: Workload) -> Self {
-        Self { backend: Arc::new(Warps { workload, machines: vec![machines::emulator()] }), ..self }
     }
 
     pub fn logits(&self, network: Network<&Weights>) -> Vec<f32> {

@@ -234,7 +234,7 @@ settings! {
         cohort: Option<usize> = None,
         /// Trains and validates hosts with their products in bfloat16.
         amp: bool = false,
-        /// Which code trains hosts.
+        /// Which code trains hosts on a CPU.
         kernels: Kernels = Kernels::Auto,
         /// Whether libtorch on a GPU keeps to algorithms whose results repeat; `None` is yes.
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -348,12 +348,10 @@ choice! {
 choice! {
     /// Which code trains hosts on a CPU.
     Kernels {
-        /// The engine's own kernels where the device allows, but libtorch for a wide host on a GPU.
+        /// The engine's vectorised kernels where the CPU and the host allow, else libtorch.
         Auto,
-        /// libtorch.
+        /// libtorch, as on a GPU.
         Libtorch,
-        /// The engine's own kernels where the device allows, for a host of any width.
-        Own,
     }
 }
 

@@ -15,6 +15,9 @@ use crate::scene::Scene;
 use crate::stop::Stop;
 use crate::tensor::Devices;
 
+const TOO_SMALL: &str = "this scene is too small to gain from a GPU, which would spend its time on launches: \
+    --devices cpu should be faster. More envs, a larger training.batch_size or a wider host would fill the GPU";
+
 /// The devices and the data folder of a simulation.
 ///
 /// The default is every visible GPU or else the CPU, and the folder and downloading that
@@ -130,8 +133,10 @@ impl Options {
         let data = self.data(scene)?;
         let (catalog, threads) = (self.catalog(scene, &data)?, self.budget().threads);
         let hosts = if let Work::Episodes(count) = self.work { count.min(threads) } else { scene.envs };
-        let advice = too_small_for_a_gpu(scene, &catalog, &self.devices, (hosts, threads));
-        advice.filter(|_| self.advises).into_iter().for_each(notes::inform);
+        let is_wasted = too_small_for_a_gpu(&catalog.host, scene.training.batch_size, hosts, threads);
+        if self.advises && is_wasted && !self.devices.is_cpu() {
+            notes::inform(TOO_SMALL.to_owned());
+        }
         Task::new(scene, catalog, data, self.devices.clone(), self.stop.clone())
     }
 }

@@ -4,7 +4,6 @@ mod device;
 mod drivers;
 mod ffi;
 mod libtorch;
-mod machine;
 mod store;
 mod threads;
 mod unit;
@@ -20,13 +19,10 @@ pub(crate) use ffi::amx::{Amx, Square};
 pub(crate) use ffi::avx512::{Avx512Bf16, Avx512F};
 #[cfg(feature = "internals")]
 pub use ffi::count_operations;
-pub(crate) use ffi::cuda::{Card, Gpu, QUEUES};
-#[cfg(test)]
-pub(crate) use ffi::emulator::Emulator;
+pub(crate) use ffi::cuda::Card;
 pub(crate) use ffi::keep_freed_memory;
 pub(crate) use ffi::nvrtc;
 pub(crate) use libtorch::Libtorch;
-pub(crate) use machine::{Job, Launch, Machine};
 pub(crate) use store::{Archive, Format, write_atomically};
 pub(crate) use threads::one_on_each_thread;
 pub(crate) use unit::{AnyUnit, Portable, Unit, on_unit};

@@ -88,27 +88,24 @@ impl Examination {
         Ok(losses)
     }
 
-    pub fn agreement(&self, host: Host, devices: &Devices, kernels: Kernels) -> Result<String> {
+    pub fn agreement(&self, host: Host, devices: &Devices) -> Result<String> {
         let (mut scene, expected) = self.references[host as usize].clone();
-        scene.engine.kernels = kernels;
+        scene.engine.kernels = Kernels::Libtorch;
         compared(&self.losses(&scene, devices)?, &expected, FLOAT32_GAP)
     }
 
     pub fn amp(&self, host: Host, device: &Devices) -> Result<String> {
         let (mut scene, expected) = self.references[host as usize].clone();
         scene.engine.amp = true;
-        if !device.is_cpu() {
-            scene.engine.kernels = Kernels::Libtorch;
-        }
         compared(&self.losses(&scene, device)?, &expected, BFLOAT16_GAP)
     }
 
     /// Whether a run that stops after a round and is resumed logs what one that does not stop logs.
-    pub fn resume(&self, device: &Devices, kernels: Kernels) -> Result<String> {
+    pub fn resume(&self, device: &Devices) -> Result<String> {
         let mut scene = self.references[Host::Images as usize].0.clone();
-        (scene.engine.kernels, scene.engine.tf32, scene.envs) = (kernels, None, 4);
+        (scene.engine.tf32, scene.envs) = (None, 4);
         let mut events_after = |stops: &[usize]| {
-            let out = self.folder.path().join(format!("{device}-{kernels:?}-{}", stops.len()));
+            let out = self.folder.path().join(format!("{device}-{}", stops.len()));
             for &rounds in stops {
                 scene.rounds = rounds;
                 run::train(&scene, &self.on(device), &out, &mut ())?;

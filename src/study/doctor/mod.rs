@@ -9,7 +9,6 @@ use rayon::prelude::*;
 
 use self::checks::{Examination, Host};
 use crate::error::{Error, Result};
-use crate::scene::Kernels;
 use crate::task::Options;
 use crate::tensor::{self, Devices};
 
@@ -31,24 +30,12 @@ impl fmt::Display for Finding {
     }
 }
 
-const BOTH_KERNELS: [(Kernels, &str); 2] = [(Kernels::Own, "our kernels"), (Kernels::Libtorch, "libtorch")];
-
-/// Whether one device computes what our CPU kernels do.
+/// Whether libtorch on one device computes what our CPU kernels do.
 fn results_on(examination: &Examination, device: &Devices) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let mut note =
-        |check: String, result| findings.push(Finding { device: device.to_string(), check, result });
-    for (kernels, name) in BOTH_KERNELS {
-        // On the CPU, our kernels are the reference.
-        for host in Host::ALL.into_iter().filter(|_| !device.is_cpu() || kernels == Kernels::Libtorch) {
-            note(format!("{host} in {name}"), examination.agreement(host, device, kernels));
-        }
-        note(format!("a resume in {name}"), examination.resume(device, kernels));
-    }
-    for host in Host::ALL {
-        note(format!("{host} under --amp"), examination.amp(host, device));
-    }
-    findings
+    let plain = Host::ALL.map(|host| (format!("{host} in libtorch"), examination.agreement(host, device)));
+    let amp = Host::ALL.map(|host| (format!("{host} under --amp"), examination.amp(host, device)));
+    let checks = plain.into_iter().chain(amp).chain([("a resume".to_owned(), examination.resume(device))]);
+    checks.map(|(check, result)| Finding { device: device.to_string(), check, result }).collect()
 }
 
 /// Checks the CPU and each of the `options`' GPUs, and hands `say` the report a line at a time.
@@ -76,8 +63,8 @@ pub(crate) fn doctor(options: &Options, say: &dyn Fn(&dyn fmt::Display)) -> Resu
     results_on(&examination, &cpu).into_iter().try_for_each(&mut report)?;
     let on_gpus: Vec<_> = gpus.par_iter().flat_map_iter(|gpu| results_on(&examination, gpu)).collect();
     on_gpus.into_iter().try_for_each(&mut report)?;
-    for (kernels, name) in BOTH_KERNELS.into_iter().filter(|_| gpus.len() > 1) {
-        report(finding(all, format!("images in {name}"), examination.agreement(Host::Images, all, kernels)))?;
+    if gpus.len() > 1 {
+        report(finding(all, "images on all at once".to_owned(), examination.agreement(Host::Images, all)))?;
     }
     let on_cpu = examination.speed(&cpu)?;
     report(finding(&cpu, "speed".to_owned(), Ok(format!("{on_cpu:.0} env-steps/s"))))?;

@@ -148,13 +148,13 @@ fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
     let ways = [
         (Kernels::Auto, Devices::cpu()),
         (Kernels::Libtorch, Devices::cpu()),
-        (Kernels::Own, Devices::auto()),
+        (Kernels::Auto, Devices::auto()),
     ];
     let [expected, others @ ..] = ways.map(|(kernels, devices)| {
         let options = Options::default().devices(devices);
         with_track(data.clone(), 1_000, |track, drawer| {
             let (mut scene, mut candidate) = (track.scene.clone(), drawer.usual(1e10));
-            (scene.engine.kernels, candidate.recipe.passes) = (kernels, 0.25);
+            (scene.engine.kernels, scene.engine.tf32, candidate.recipe.passes) = (kernels, Some(false), 0.25);
             let track = Track {
                 scene,
                 data: track.data.clone(),

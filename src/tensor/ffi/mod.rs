@@ -6,8 +6,6 @@ pub(super) mod amx;
 #[cfg(target_arch = "x86_64")]
 pub(super) mod avx512;
 pub(super) mod cuda;
-#[cfg(test)]
-pub(super) mod emulator;
 pub(crate) mod nvrtc;
 
 use std::ffi::{CStr, c_char, c_int, c_void};

@@ -1,4 +1,4 @@
-//! Compiling CUDA C with the NVRTC that comes with libtorch. It needs no GPU.
+//! The NVRTC that comes with libtorch, with which it and cuDNN compile some kernels as they run. It needs no GPU.
 
 use std::ffi::{CStr, CString};
 use std::path::PathBuf;
@@ -25,7 +25,6 @@ fn files() -> Vec<PathBuf> {
 }
 
 /// Loads NVRTC and its built-ins for good. It opens those by name, which finds them only if they are loaded.
-/// libtorch and cuDNN compile with it too.
 pub(crate) fn preload() {
     static LOADED: LazyLock<Vec<Library>> = LazyLock::new(|| {
         // SAFETY: these are NVIDIA's libraries, which libtorch would load itself, and they are never unloaded.
@@ -45,16 +44,11 @@ pub(crate) fn version() -> Option<(i32, i32)> {
 
 /// Machine code for cards of this compute `capability`.
 pub(crate) fn compile(source: &str, capability: (i32, i32)) -> Result<Vec<u8>> {
-    let failure = |cause: &dyn std::fmt::Debug| {
-        Error::Failure(format!(
-            "cannot compile our kernels for this GPU ({cause:?}); `esper-sim doctor` checks the installation, \
-             and --set engine.kernels=Libtorch or --devices cpu does without them"
-        ))
-    };
-    version().ok_or_else(|| failure(&"NVRTC is not beside libtorch"))?;
+    let failure = |cause: &dyn std::fmt::Debug| Error::Failure(format!("NVRTC cannot compile: {cause:?}"));
+    version().ok_or_else(|| failure(&"it is not beside libtorch"))?;
     let source = CString::new(source).map_err(|cause| failure(&cause))?;
     let program = result::create_program(&source, Some(c"kernels.cu")).map_err(|cause| failure(&cause))?;
-    let options = [&format!("-arch=sm_{}{}", capability.0, capability.1), "-default-device", "-std=c++17"];
+    let options = [format!("-arch=sm_{}{}", capability.0, capability.1)];
     // SAFETY: `program` lives until the last line. NVRTC ends its log in NUL, and writes as many bytes of code
     // as it said that it has.
     unsafe {
