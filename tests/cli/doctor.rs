@@ -15,6 +15,9 @@ fn the_doctor_describes_the_machine_and_checks_its_cpu() {
         "ok      cpu: speed",
     ];
     assert!(expected.iter().all(|part| printed.contains(part)) && !printed.contains("FAILED"), "{printed}");
+    // Without its built-ins, which we load for it, NVRTC is there and compiles nothing.
+    let has_nvrtc = Path::new(".libtorch/lib/libtorch_cuda.so").exists();
+    assert!(!has_nvrtc || printed.contains("ok      GPU: NVRTC: it compiles for sm90"), "{printed}");
     assert!(names(dir.path()).is_empty());
     fails(&mut esper(&dir, &["doctor", "--scene=quick"]), 2, &["scenes of its own"]);
     fails(&mut esper(&dir, &["doctor", "--devices=cuda:0"]), 2, &["no cuda:0"]);

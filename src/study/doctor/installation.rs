@@ -2,6 +2,7 @@
 
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
+use crate::error::Result;
 use crate::tensor::{Card, Libtorch, gpu_count, nvrtc};
 
 pub(super) fn describe() -> Vec<String> {
@@ -26,4 +27,13 @@ pub(super) fn describe() -> Vec<String> {
     ));
     lines.extend(std::env::var("CUDA_VISIBLE_DEVICES").map(|list| format!("CUDA_VISIBLE_DEVICES: {list:?}")));
     lines
+}
+
+/// Whether NVRTC, as this process loads it, compiles for the first card, or else for sm90. `None` without one.
+pub(super) fn compiler() -> Option<Result<String>> {
+    nvrtc::version()?;
+    let (major, minor) = Card::visible().first().map_or((9, 0), |card| card.capability);
+    let source =
+        r#"extern "C" __global__ void grow(float* values) { values[threadIdx.x] = expf(values[0]); }"#;
+    Some(nvrtc::compile(source, (major, minor)).map(|_| format!("it compiles for sm{major}{minor}")))
 }

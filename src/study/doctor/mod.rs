@@ -60,6 +60,9 @@ pub(crate) fn doctor(options: &Options, say: &dyn Fn(&dyn fmt::Display)) -> Resu
             result: Err(Error::Failure(cause)),
         })?;
     }
+    if let Some(result) = installation::compiler() {
+        report(Finding { device: "GPU".to_owned(), check: "NVRTC".to_owned(), result })?;
+    }
     results_on(&examination, &cpu).into_iter().try_for_each(&mut report)?;
     let on_gpus: Vec<_> = gpus.par_iter().flat_map_iter(|gpu| results_on(&examination, gpu)).collect();
     on_gpus.into_iter().try_for_each(&mut report)?;
