@@ -113,12 +113,11 @@ impl StackOptimizer {
             gradient = gradient.f_masked_fill(frozen, 0.0)?;
         }
         self.squares = sums(&gradient.f_to_kind(Kind::Double)?.f_square()?, &self.segment_lengths)?;
-        let mut norms =
+        let norms =
             sums(&self.squares.f_index_select(0, &self.by_owner[0])?, &self.by_owner[1])?.f_sqrt_()?;
-        let excess =
-            norms.f_add_scalar_(f64::from(CLIP_EPSILON))?.f_div_scalar_(max_norm)?.f_clamp_min_(1.0)?;
-        let clipped =
-            gradient.f_div(&excess.f_to_kind(Kind::Float)?.f_index_select(0, &self.owner_of_parameter)?)?;
+        let mut norms = norms.f_to_kind(Kind::Float)?.f_add_scalar_(f64::from(CLIP_EPSILON))?;
+        let clip = norms.f_reciprocal_()?.f_mul_scalar_(max_norm)?.f_clamp_max_(1.0)?;
+        let clipped = gradient.f_mul(&clip.f_index_select(0, &self.owner_of_parameter)?)?;
         let mut values = stack.values.tensor.shallow_clone();
         let mut decaying = values.f_narrow(0, 0, self.decaying)?;
         let change = match &mut self.adam {

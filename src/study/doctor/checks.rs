@@ -53,7 +53,7 @@ pub(super) struct Examination {
 fn compared(losses: &[f32], expected: &[f32], limit: f32) -> Result<String> {
     let gaps = losses.iter().zip(expected).map(|(loss, expected)| ((loss - expected) / expected).abs());
     let gap = gaps.max_by(f32::total_cmp).unwrap_or(f32::NAN);
-    let found = format!("losses differ from the CPU's by {gap:.0e}, and may by {limit:.0e}");
+    let found = format!("losses differ from our CPU kernels' by {gap:.0e} (limit {limit:.0e})");
     if gap <= limit { Ok(found) } else { Err(Error::Failure(found)) }
 }
 
@@ -119,9 +119,12 @@ impl Examination {
         }
     }
 
-    /// Env-steps a second, after an epoch to warm up.
+    /// Env-steps a second, after an epoch to warm up. A CPU is at full speed with two hosts for each thread.
     pub fn speed(&self, device: &Devices) -> Result<f64> {
-        let scene = Scene::parse(TIMED, "doctor")?;
+        let mut scene = Scene::parse(TIMED, "doctor")?;
+        if device.is_cpu() {
+            scene.envs = 2 * rayon::current_num_threads();
+        }
         let mut simulation = Simulation::new(&scene, &self.on(device))?;
         simulation.run_epoch()?;
         let began = Instant::now();
