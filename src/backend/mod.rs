@@ -13,6 +13,8 @@ mod optimizer;
 #[cfg(test)]
 mod optimizer_tests;
 mod probe;
+#[cfg(test)]
+mod pytorch_tests;
 mod spread;
 #[cfg(test)]
 mod spread_tests;

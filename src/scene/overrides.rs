@@ -192,6 +192,8 @@ impl Scene {
         tree["ppo"]["relative_returns"] = json!(self.ppo.relative_returns);
         tree["ppo"]["prior"] = json!(self.ppo.prior);
         tree["ppo"]["init_temperature"] = json!(self.ppo.init_temperature);
+        tree["engine"]["deterministic"] = json!(self.engine.deterministic);
+        tree["engine"]["tf32"] = json!(self.engine.tf32);
         tree["blueprints"] = json!(self.blueprints);
         tree["training"]["lr_drops"] = json!(self.training.lr_drops);
         let data = &mut tree["data"];

@@ -135,5 +135,8 @@ fn engine_settings_may_change_on_a_resume_and_other_kernels_size_their_cohorts_a
     assert_eq!(resume(1, &[libtorch, "--set=engine.cohort=3"]), (3, false));
     assert_eq!(resume(2, &[libtorch, "--set=engine.cohort=2"]), (2, true));
     assert_eq!(resume(3, &[libtorch, "--set=engine.cohort=2"]), (2, false));
-    assert_eq!(resume(4, &[]), (1, true));
+    assert_eq!(resume(4, &["--set=engine.tf32=false", "--set=engine.deterministic=false"]), (1, true));
+    let stored = succeed(&mut esper(&dir, &["check", "--json", "--scene=run/scene.ron"]));
+    let engine = &serde_json::from_str::<Value>(&stored).unwrap()["engine"];
+    assert!(engine["tf32"] == false && engine["deterministic"] == false, "{engine}");
 }
