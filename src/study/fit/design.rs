@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::cost;
 use crate::data::Outline;
-use crate::network::{Graph, written_host};
+use crate::network::{Graph, Layer, written_host};
 use crate::scene::{Entry, Host, Layers, Slot, Width};
 
 /// The widest layer, and the halvings that find the widths which fit.
@@ -112,6 +112,13 @@ impl Design {
             && self.dropout == 0.0
             && self.widths.iter().all(|&width| width >= 4)
             && !self.widths.is_empty()
+    }
+
+    /// Adds to a hidden `layer` the channels that a widening `seed` adds there.
+    pub fn widen(&mut self, layer: usize, seed: &Graph) {
+        // Later they may have been flattened, into many times as many.
+        let first = seed.nodes.iter().find(|node| matches!(node.layer, Layer::Conv { .. }));
+        self.widths[layer] += first.map_or(0, |node| node.shape.channels);
     }
 
     fn entries(&self, has_slots: bool) -> Vec<Entry> {

@@ -7,8 +7,10 @@ use super::design::{Design, Family, Mixing};
 use super::race::Entrant;
 use super::*;
 use crate::data::{Dataset, Examples, Form, Shape};
+use crate::lifecycle::Blend;
+use crate::network::SeedKey;
 use crate::random::{Key, Purpose};
-use crate::scene::Kernels;
+use crate::scene::{Blueprint, Kernels};
 use crate::tensor::Devices;
 use crate::testing::{self, refusal};
 
@@ -182,6 +184,34 @@ fn growth_finds_widths_within_the_candidates_size() {
         let (trial, grown) = track.grow(&candidate, AMPLE).unwrap();
         assert!(grown.design.widths != [2, 3] && size(&grown) <= size(&candidate), "{grown:?}");
         assert!(trial.marks.accuracy > 30.0 && !trial.is_cut, "{trial:?}");
+    });
+}
+
+#[test]
+fn a_widened_design_has_the_parameters_of_the_host_and_its_seed_whatever_follows_the_layer() {
+    let data = testing::data(&testing::scene(&["data.size=8"]));
+    with_track(data, 100_000, |track, drawer| {
+        let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
+        let families =
+            [false, true].map(|flattens| Family::Convolutional { layers: layers.clone(), flattens });
+        let dense = Family::Dense { normalises: true, is_smooth: false, input_dropout: 0.0 };
+        for family in families.into_iter().chain([dense]) {
+            let design = Design { family, widths: vec![4, 6], dropout: 0.0 };
+            let mut scene = drawer.usual(1e10).scene(&track.scene);
+            (scene.host, scene.slots) = (design.host_with_slots(), design.slots());
+            scene.set("blueprints", "[Widen]").unwrap();
+            let catalog = track.task(&scene).unwrap().catalog;
+            for (slot, widths) in [[8, 6], [4, 12]].into_iter().enumerate() {
+                let (mut wider, seed) =
+                    (design.clone(), catalog.seed(SeedKey::new(slot, Blueprint::Widen, Blend::Add)));
+                wider.widen(slot, seed);
+                let parameters = wider.graph(&track.data.outline()).unwrap().parameters();
+                assert_eq!(
+                    (wider.widths, parameters),
+                    (widths.into(), catalog.host.parameters() + seed.parameters())
+                );
+            }
+        }
     });
 }
 

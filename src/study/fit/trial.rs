@@ -128,9 +128,7 @@ impl Track<'_> {
         let contestant = Contestant::Learned(Arc::new(general_policy()?));
         let (trial, mut simulation) = self.play(scene, &contestant, grown.recipe.passes, heat)?;
         for seed in simulation.networks()?.remove(0).seeds {
-            let graph = simulation.task().catalog.seed(seed.key);
-            grown.design.widths[seed.key.slot] +=
-                graph.new_channels.map_or(0, |value| graph.shape(value).channels);
+            grown.design.widen(seed.key.slot, simulation.task().catalog.seed(seed.key));
         }
         Ok((trial, grown))
     }
