@@ -3,8 +3,9 @@
 //! A [`Simulation`] trains the hosts of a [`Scene`](scene::Scene) side by side. After each epoch a
 //! [`Controller`] may germinate, blend, fossilize or prune a seed module in one of a host's slots.
 //!
-//! A crate that depends on this one needs `LIBTORCH` set to a libtorch 2.11 when it builds, and
-//! `$LIBTORCH/lib` on `LD_LIBRARY_PATH` when it runs.
+//! The default feature `libtorch` adds GPUs. A crate that keeps it needs `LIBTORCH` set to a libtorch 2.11 when
+//! it builds, and `$LIBTORCH/lib` on `LD_LIBRARY_PATH` (macOS: `DYLD_LIBRARY_PATH`) when it runs.
+//! With `default-features = false` it needs neither.
 //!
 //! # Run a scene
 //!
@@ -76,6 +77,8 @@ mod memory;
 mod network;
 mod notes;
 mod ppo;
+#[cfg(feature = "python")]
+mod python;
 mod random;
 mod report;
 mod run;
@@ -101,7 +104,7 @@ pub use task::Options;
 pub use tensor::Devices;
 
 /// What only the benchmarks need. It may change in any release.
-#[cfg(feature = "internals")]
+#[cfg(all(feature = "internals", feature = "libtorch"))]
 #[doc(hidden)]
 pub mod internals {
     pub use crate::tensor::count_operations;

@@ -5,7 +5,7 @@
 
 mod cost;
 mod counterfactual;
-#[cfg(test)]
+#[cfg(all(test, feature = "libtorch"))]
 mod device_tests;
 mod dropout;
 mod lanes;
@@ -18,6 +18,7 @@ mod pytorch_tests;
 mod spread;
 #[cfg(test)]
 mod spread_tests;
+#[cfg(feature = "libtorch")]
 mod stacked;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -33,7 +34,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::cost::{NOMINAL_RATE, cost, too_small_for_a_gpu};
 pub(crate) use self::counterfactual::{Effect, effects, passes_for};
 pub(crate) use self::optimizer::StepRule;
-pub(crate) use self::trainer::{Trainer, memory_at_work};
+pub(crate) use self::trainer::{Trainer, check_backend, memory_at_work};
 use crate::data::{Dataset, Part, Pick};
 use crate::error::Result;
 use crate::network::{Catalog, Graph, Network, Weights};

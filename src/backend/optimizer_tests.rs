@@ -7,7 +7,7 @@ use crate::testing::{self, assert_close, scene};
 /// Adam's first step moves a weight by the learning rate, whatever its gradient.
 #[test]
 fn a_gate_that_joins_late_takes_adams_first_step() {
-    for backend in ["engine.kernels=Auto", "engine.kernels=Libtorch"] {
+    for backend in super::tests::backends() {
         let scene = scene(&[backend, "engine.cohort=3", "training.optimizer=AdamW", "training.lr=0.001"]);
         let task = testing::task(&scene);
         let with = |env, blend, role| network(&task, env, &[(1, Blueprint::ConvLight, blend, role, 1.0)]);

@@ -28,6 +28,7 @@ fn costly_pieces_reach_every_thread_and_cheap_ones_stay() {
 
 /// Each host is large enough that its layers are cut into pieces.
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn one_network_gives_the_same_bits_on_any_number_of_threads_and_matches_libtorch() {
     let pools = r#"host=Layers([Conv(24), Gelu, Slot("a"), Depthwise(3), MaxPool(3, stride: 1), GroupNorm(2), Slot("b"),
         AvgPool(3, stride: 1), Dropout(0.1), MaxPool(2), Flatten, Linear(40), Slot("c"), Linear("classes")])"#;

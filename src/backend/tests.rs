@@ -5,14 +5,17 @@ use crate::network::{Graft, Role, SeedKey};
 use crate::random::{Key, Purpose};
 use crate::scene::{Blueprint, HostKind, Scene};
 use crate::task::Task;
-use crate::tensor::{Devices, gpu_count};
+use crate::tensor::{Devices, HAS_LIBTORCH, gpu_count};
 use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, assert_close, outside, scene};
 
 pub(crate) const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
 
-/// Those, and libtorch on a GPU if there is one.
+/// Those that this build has, and libtorch on a GPU if there is one.
 pub(crate) fn backends() -> impl Iterator<Item = &'static str> {
-    BACKENDS.into_iter().chain((gpu_count() > 0).then_some(LIBTORCH_ON_GPU))
+    BACKENDS
+        .into_iter()
+        .take(1 + usize::from(HAS_LIBTORCH))
+        .chain((gpu_count() > 0).then_some(LIBTORCH_ON_GPU))
 }
 
 /// Every back end but the reference, which is libtorch on the CPU.
@@ -196,6 +199,7 @@ const SHAPES: [&[&str]; 6] = [
 ];
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn our_kernels_match_libtorch_forward_and_backward() {
     for (shape, backend) in
         SHAPES.into_iter().flat_map(|shape| checked_backends().map(move |backend| (shape, backend)))
@@ -234,6 +238,7 @@ fn a_cohort_gives_each_host_what_it_gets_alone() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn hosts_whose_batch_norm_has_one_channel_keep_their_own_scales_in_a_cohort() {
     let [together, alone] = ["engine.cohort=2", "engine.cohort=1"].map(|cohort| {
         let scene = scene(&[BACKENDS[1], cohort, "host=Cnn(widths: [1, 2, 4], kernel: 3)"]);
@@ -244,6 +249,7 @@ fn hosts_whose_batch_norm_has_one_channel_keep_their_own_scales_in_a_cohort() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn seeds_that_are_stacked_together_keep_their_own_alphas() {
     let [together, alone] = ["engine.cohort=2", "engine.cohort=1"].map(|cohort| {
         let task = testing::task(&scene(&[BACKENDS[1], cohort]));
@@ -377,6 +383,7 @@ fn shared_prefixes_equal_plain_passes_over_every_example() {
 
 /// Our kernels are held to libtorch's results above, so this covers them too.
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn no_token_sees_a_later_one_through_any_blueprint_or_gate() {
     let scene =
         scene(&[&TEXT[..], &[BACKENDS[1], "training.batches_per_epoch=4", "training.lr=0.5"]].concat());

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use super::lanes::{self, Cpu};
 use super::probe::PROBED_EXAMPLES;
+#[cfg(feature = "libtorch")]
 use super::stacked::{self, Stacked};
 use super::{Backend, Cohorts, Epoch, Evaluation, Pass, Trained, Workload};
 use crate::data::{Dataset, Outline, Part};
 use crate::error::Result;
 use crate::network::{Catalog, Network, Weights};
-use crate::notes;
 use crate::scene::{Kernels, Scene};
-use crate::tensor::Devices;
+use crate::tensor::{Devices, require_libtorch};
 
+#[cfg(feature = "libtorch")]
 const AMP_IS_SLOW: &str =
     "our kernels find no bfloat16 instructions on this CPU, so --amp trains in libtorch, which is slower";
 
@@ -22,27 +23,41 @@ fn own_kernels(scene: &Scene, devices: &Devices) -> Option<Cpu> {
     if scene.engine.amp { Cpu::bfloat16().next() } else { Cpu::available().next() }.filter(|_| wanted)
 }
 
+/// Refuses a scene that our own kernels cannot train, in a build that has no others.
+pub(crate) fn check_backend(scene: &Scene, devices: &Devices) -> Result<()> {
+    own_kernels(scene, devices).map_or_else(|| require_libtorch(beyond_own_kernels(scene)), |_| Ok(()))
+}
+
+/// Why a CPU has to train the scene in libtorch.
+fn beyond_own_kernels(scene: &Scene) -> &'static str {
+    match scene.engine.kernels {
+        Kernels::Libtorch => "engine.kernels=Libtorch",
+        Kernels::Auto if scene.engine.amp => "--amp on a CPU without bfloat16 instructions",
+        Kernels::Auto => "a CPU without AVX2 or NEON",
+    }
+}
+
 /// Bytes of main memory for activations, and for the data, in each of `simulations` of `envs` hosts that
 /// keep `threads` busy between them.
+#[cfg_attr(not(feature = "libtorch"), expect(unused_variables, reason = "only libtorch stacks hosts"))]
 pub(crate) fn memory_at_work(
     (scene, catalog, data): (&Scene, &Catalog, &Outline),
     devices: &Devices,
     (simulations, envs, threads): (usize, usize, usize),
 ) -> (f64, f64) {
     let batch = scene.training.batch_size;
-    if own_kernels(scene, devices).is_some() {
-        (
+    match own_kernels(scene, devices) {
+        Some(_) => (
             threads as f64 * lanes::thread_bytes(catalog, batch)
                 + (simulations * 2 * lanes::WINDOW_BYTES) as f64,
             data.bytes(),
-        )
-    } else if devices.is_cpu() {
-        (
+        ),
+        #[cfg(feature = "libtorch")]
+        None if devices.is_cpu() => (
             threads as f64 * stacked::thread_bytes(catalog, batch, scene.engine.cohort, envs),
             data.bytes() + stacked::resident_bytes(data),
-        )
-    } else {
-        (0.0, data.bytes())
+        ),
+        None => (0.0, data.bytes()),
     }
 }
 
@@ -61,9 +76,12 @@ impl Trainer {
         let data = workload.data.clone();
         let backend = match own_kernels(scene, &devices) {
             Some(cpu) => cpu.backend(workload),
+            #[cfg(not(feature = "libtorch"))]
+            None => return Err(crate::tensor::lacks_libtorch(beyond_own_kernels(scene))),
+            #[cfg(feature = "libtorch")]
             None => {
                 if scene.engine.amp && devices.is_cpu() && scene.engine.kernels == Kernels::Auto {
-                    notes::warn(AMP_IS_SLOW.to_owned());
+                    crate::notes::warn(AMP_IS_SLOW.to_owned());
                 }
                 Arc::new(Stacked::new(workload, &devices, &scene.engine)?)
             }
@@ -81,7 +99,7 @@ impl Trainer {
 
     /// The index, among the devices, of the one that trains `env`.
     pub fn device_of(&self, env: usize) -> usize {
-        self.cohorts.device_of(env, self.devices.list().len())
+        self.cohorts.device_of(env, self.devices.count())
     }
 
     pub fn kernels(&self) -> &'static str {

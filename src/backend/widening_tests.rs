@@ -109,6 +109,7 @@ fn a_widening_in_training_or_at_alpha_0_changes_nothing_else_and_one_in_training
 
 /// libtorch never folds, so it is the reference.
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn widenings_fold_into_their_layers_where_that_computes_the_same() {
     let two_at_one_place = r#"slots=[(name: "a", block: 0), (name: "b", block: 0), (name: "c", block: 1)]"#;
     let written = |between: &str| {

@@ -65,18 +65,8 @@ pub(super) enum Command {
     Compare {
         #[command(flatten)]
         common: Common,
-        /// `general`, a trained run or its policy file; repeatable. The first gives the default scene
-        #[arg(long, value_name = "RUN")]
-        policy: Vec<PathBuf>,
-        /// Episodes for each controller; with a variety, each has a task of its own
-        #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(2..=100_000))]
-        episodes: u32,
-        /// Controls to leave out
-        #[arg(long, value_name = "NAMES", value_delimiter = ',')]
-        skip: Vec<Control>,
-        /// Random plans that the search control tries; 0 leaves it out
-        #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(..=1_000))]
-        search: u32,
+        #[command(flatten)]
+        compare: CompareArgs,
     },
     /// Grow one network and export it
     Grow {
@@ -154,7 +144,7 @@ fn for_doctor(flag: Arg) -> Arg {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct FitArgs {
+pub(crate) struct FitArgs {
     /// A folder of class folders, IDX files, CIFAR-10, an .npz or a table; or `cifar10`, or `demo`
     #[arg(value_name = "DATA")]
     pub data: PathBuf,
@@ -183,6 +173,22 @@ pub(super) struct PredictArgs {
     /// Print JSON, with every class's probability
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct CompareArgs {
+    /// `general`, a trained run or its policy file; repeatable. The first gives the default scene
+    #[arg(long, value_name = "RUN")]
+    pub policy: Vec<PathBuf>,
+    /// Episodes for each controller; with a variety, each has a task of its own
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u32).range(2..=100_000))]
+    pub episodes: u32,
+    /// Controls to leave out
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub skip: Vec<Control>,
+    /// Random plans that the search control tries; 0 leaves it out
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(..=1_000))]
+    pub search: u32,
 }
 
 #[derive(Debug, Args)]

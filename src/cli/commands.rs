@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::args::SweepArgs;
+use super::args::{CompareArgs, SweepArgs};
 use super::common::Common;
 use super::progress::{Progress, RunDisplay, say};
 use crate::error::{Error, Result, refuse};
@@ -95,16 +95,32 @@ pub(super) fn check(common: &Common, json: bool, layers: bool, stop: &Stop) -> R
     Ok(())
 }
 
-pub(super) fn compare(common: &Common, contest: &Contest, stop: &Stop) -> Result<()> {
+/// What `compare` plays, where, and with whom.
+pub(crate) fn compare_request<'a>(
+    common: &Common,
+    arguments: &CompareArgs,
+    stop: &Stop,
+) -> Result<(Scene, Options, Contest<'a>)> {
+    let contest = Contest {
+        agent: None,
+        policies: arguments.policy.iter().cloned().map(PolicySource).collect(),
+        episodes: arguments.episodes as usize,
+        skip: arguments.skip.clone(),
+        plans: arguments.search as usize,
+    };
     let scene = common.scene_to_play(contest.policies.first())?;
     let options = common.options(stop)?.for_episodes(contest.episodes);
-    options.check(&scene)?;
+    options.check(&scene).map(|_| (scene, options, contest))
+}
+
+pub(super) fn compare(common: &Common, arguments: &CompareArgs, stop: &Stop) -> Result<()> {
+    let (scene, options, contest) = compare_request(common, arguments, stop)?;
     in_folder(common, "compare", |out| {
         let progress = Progress::new("episodes");
         let page = study::compare(
             &scene,
             &options,
-            contest,
+            &contest,
             out,
             &|is_new, total| progress.step(is_new, total),
             &|comparison| {
@@ -201,7 +217,12 @@ pub(super) fn say_report(page: &Path) {
     say(format_args!("the report is {}", page.display()));
 }
 
-pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> Result<()> {
+pub(super) fn sweep(
+    mut common: Common,
+    arguments: &SweepArgs,
+    launcher: &[PathBuf],
+    stop: &Stop,
+) -> Result<()> {
     // The login node need not have the GPUs that the tasks will.
     let machine_flags = if arguments.slurm { common.take_machine_flags() } else { Vec::new() };
     let (scene, mut options) = (common.written_scene()?, common.options(stop)?);
@@ -218,7 +239,8 @@ pub(super) fn sweep(mut common: Common, arguments: &SweepArgs, stop: &Stop) -> R
     let unfinished = sweep.unfinished().len();
     if arguments.slurm && unfinished > 0 {
         let sbatch = SbatchOptions(arguments.sbatch_options());
-        let submission = Submission { sweep: &sweep, options: &options, sbatch, flags: machine_flags };
+        let submission =
+            Submission { sweep: &sweep, options: &options, sbatch, flags: machine_flags, launcher };
         // Whatever cannot go in a script is refused before anything is written.
         let script = submission.script(&sweep.unfinished())?;
         if arguments.dry_run {

@@ -26,7 +26,7 @@ enum Family {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Common {
+pub(crate) struct Common {
     /// A RON or JSON file, or a built-in scene's name [default: quick]
     #[arg(long, value_name = "FILE|NAME")]
     scene: Option<PathBuf>,

@@ -15,6 +15,7 @@ use crate::notes::printable;
 use crate::report::report_on;
 use crate::stop::Stop;
 use crate::study::{self, FitWatcher, Request};
+use crate::task::Options;
 use crate::tensor::with_threads;
 
 struct FitDisplay {
@@ -32,7 +33,7 @@ impl FitWatcher for FitDisplay {
     }
 }
 
-/// When this process began. Loading libtorch keeps a core busy for the whole time up to `main`.
+/// When this process began. Loading libtorch or Python keeps a core busy for the whole time up to `main`.
 fn process_start() -> Instant {
     let busy = || {
         let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
@@ -43,10 +44,16 @@ fn process_start() -> Instant {
     busy().unwrap_or_else(Instant::now)
 }
 
-pub(super) fn fit(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<()> {
-    let (began, options) = (process_start(), common.options(stop)?.for_episodes(common.threads()?));
+pub(crate) fn fit_request(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<(Request, Options)> {
+    let options = common.options(stop)?.for_episodes(common.threads()?);
     let usual = study::scene_for(&arguments.data, arguments.label.as_deref(), &options)?;
     let request = Request::new(common.scene_to_fit(usual)?, arguments.max_parameters, arguments.minutes)?;
+    Ok((request, options))
+}
+
+pub(super) fn fit(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<()> {
+    let began = process_start();
+    let (request, options) = fit_request(common, arguments, stop)?;
     in_folder(common, "fit", |out| {
         let display = FitDisplay { progress: Progress::new("seconds"), seconds: request.seconds() };
         let (record, page) = study::fit(&request, &options, out, began, &display, &report_on)?;
@@ -75,6 +82,10 @@ pub(super) fn predict(common: &Common, arguments: &PredictArgs, stop: &Stop) -> 
         }
         _ => {}
     }
+    refuse_unreadable(&unreadable)
+}
+
+pub(crate) fn refuse_unreadable(unreadable: &[String]) -> Result<()> {
     if !unreadable.is_empty() {
         refuse!(
             "{} files cannot be read, and have no class:\n  {}",

@@ -7,7 +7,9 @@ mod fitting;
 mod layers;
 mod progress;
 
+use std::ffi::OsString;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -19,23 +21,35 @@ use self::args::{Cli, Command};
 use self::commands::{check, compare, doctor, grow, pretrain, record, report, sweep, train};
 use self::fitting::{fit, predict};
 use self::progress::say;
+#[cfg(feature = "python")]
+pub(crate) use self::{
+    args::{CompareArgs, FitArgs},
+    commands::compare_request,
+    common::Common,
+    fitting::{fit_request, refuse_unreadable},
+};
 use crate::error::{Error, Result};
 use crate::stop::Stop;
-use crate::study::{Contest, PolicySource};
+use crate::study::PolicySource;
 use crate::tensor::{self, Libtorch};
 
 /// Runs the `esper-sim` command with this process's arguments.
 pub fn main() -> ExitCode {
+    ExitCode::from(run(std::env::args_os(), &[]))
+}
+
+/// Returns the exit status. `launcher` is the interpreter and the script that started this process, if any did.
+pub(crate) fn run(arguments: impl IntoIterator<Item = OsString>, launcher: &[PathBuf]) -> u8 {
     let stop = Stop::default();
-    let result = listen(&stop).and_then(|()| dispatch(Cli::parse(), &stop));
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let result = listen(&stop).and_then(|()| dispatch(Cli::parse_from(arguments), launcher, &stop));
+    let Err(error) = result else { return 0 };
     let (status, prefix) = match error {
         Error::Input(_) => (2, "error: "),
         Error::Failure(_) => (1, "error: "),
         Error::Interrupted => (128 + stop.signal().unwrap_or(SIGINT) as u8, ""),
     };
     let _ = writeln!(std::io::stderr(), "{prefix}{}", crate::notes::printable(&error.to_string()));
-    ExitCode::from(status)
+    status
 }
 
 /// Sets up the process: signals, warnings and the allocator.
@@ -57,7 +71,7 @@ fn listen(stop: &Stop) -> Result<()> {
     Ok(())
 }
 
-fn dispatch(Cli { common: earlier, version, command }: Cli, stop: &Stop) -> Result<()> {
+fn dispatch(Cli { common: earlier, version, command }: Cli, launcher: &[PathBuf], stop: &Stop) -> Result<()> {
     let libtorch = Libtorch::loaded();
     libtorch.check()?;
     if version {
@@ -70,18 +84,8 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, stop: &Stop) -> Resu
         Some(Command::Fit { fit: arguments, common }) => fit(&common.over(earlier), &arguments, stop),
         Some(Command::Predict(arguments)) => predict(&earlier, &arguments, stop),
         Some(Command::Check { common, json, layers }) => check(&common.over(earlier), json, layers, stop),
-        Some(Command::Compare { common, policy, episodes, skip, search }) => {
-            let policies: Vec<_> = policy.into_iter().map(PolicySource).collect();
-            compare(
-                &common.over(earlier),
-                &Contest {
-                    policies: &policies,
-                    episodes: episodes as usize,
-                    skip: &skip,
-                    plans: search as usize,
-                },
-                stop,
-            )
+        Some(Command::Compare { common, compare: arguments }) => {
+            compare(&common.over(earlier), &arguments, stop)
         }
         Some(Command::Grow { common, policy }) => {
             grow(&common.over(earlier), policy.map(PolicySource).as_ref(), stop)
@@ -93,7 +97,9 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, stop: &Stop) -> Resu
             pretrain(&common.over(earlier), &recordings, (method, updates as usize), stop)
         }
         Some(Command::Report { runs, out }) => report(&runs, out.or(earlier.out).as_deref()),
-        Some(Command::Sweep { common, sweep: arguments }) => sweep(common.over(earlier), &arguments, stop),
+        Some(Command::Sweep { common, sweep: arguments }) => {
+            sweep(common.over(earlier), &arguments, launcher, stop)
+        }
         Some(Command::Doctor { common }) => doctor(&common.over(earlier), stop),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -108,7 +108,7 @@ pub(crate) fn is_same_policy(then: &Path, now: &Path) -> bool {
 pub(crate) fn starting_policy(scene: &Scene) -> Result<Policy> {
     let Some(source) = &scene.ppo.init_policy else {
         let stream = Key::of_run(scene.seed).stream(Purpose::PolicyWeights);
-        return Policy::new(policy_spec(scene), scene.ppo.prior_strength(), stream);
+        return Ok(Policy::new(policy_spec(scene), scene.ppo.prior_strength(), stream));
     };
     let kind = policy_kind(source)?;
     if kind != scene.ppo.policy {

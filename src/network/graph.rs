@@ -95,6 +95,7 @@ impl Graph {
     }
 
     /// The running means and variances that it keeps.
+    #[cfg(feature = "libtorch")]
     pub fn statistics(&self) -> usize {
         self.nodes.iter().map(|node| node.statistics.len()).sum()
     }

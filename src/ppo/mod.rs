@@ -13,6 +13,7 @@ mod lstm;
 mod network;
 mod normalizer;
 mod offline;
+mod orthogonal;
 mod parameters;
 mod per_slot;
 mod player;

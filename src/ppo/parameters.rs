@@ -5,12 +5,10 @@ use std::ops::Range;
 
 use rand::RngExt;
 use rand_distr::StandardNormal;
-use tch::Tensor;
 
 use super::layers::{Linear, Mlp, Norm};
-use crate::error::Result;
+use super::orthogonal::orthogonal;
 use crate::random::Stream;
-use crate::tensor;
 
 #[derive(Debug, Clone, Copy)]
 enum Init {
@@ -31,24 +29,17 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub fn draw(&self, stream: &mut Stream) -> Result<Vec<f32>> {
+    pub fn draw(&self, stream: &mut Stream) -> Vec<f32> {
         let length = self.place.len();
         let mut normal = |deviation: f32| {
             (0..length).map(|_| deviation * stream.sample::<f32, _>(StandardNormal)).collect::<Vec<_>>()
         };
-        Ok(match self.init {
+        match self.init {
             Init::Normal(deviation) => normal(deviation),
             Init::Constant(value) => vec![value; length],
             Init::ForgetBias => (0..length).map(|index| f32::from(4 * index / length == 1)).collect(),
-            Init::Orthogonal(gain) => {
-                let (rows, columns) = (self.shape[0] as i64, self.shape[1] as i64);
-                let tall = Tensor::from_slice(&normal(1.0)).view([rows.max(columns), rows.min(columns)]);
-                let (q, r) = Tensor::f_linalg_qr(&tall, "reduced")?;
-                // QR alone favours some signs; this makes the draw uniform.
-                let q = q * r.diagonal(0, 0, 1).sign() * gain;
-                tensor::read_back(&if rows < columns { q.tr() } else { q })?
-            }
-        })
+            Init::Orthogonal(gain) => orthogonal(&normal(1.0), self.shape[0], self.shape[1], gain as f32),
+        }
     }
 }
 

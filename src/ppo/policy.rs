@@ -11,7 +11,7 @@ use super::{FlatSizes, Observed, PerSlotSizes};
 use crate::error::Result;
 use crate::random::Stream;
 use crate::scene::PolicyKind;
-use crate::tensor::{self, Archive};
+use crate::tensor::Archive;
 
 #[derive(Debug, Clone)]
 pub(crate) struct HeadSpec {
@@ -213,16 +213,14 @@ impl Policy {
     }
 
     /// Random weights, with which each head plays its prior at this `strength`.
-    pub fn new(spec: Spec, strength: f64, mut stream: Stream) -> Result<Self> {
-        tensor::enter_cpu();
+    pub fn new(spec: Spec, strength: f64, mut stream: Stream) -> Self {
         let layout = spec.layout();
-        let mut values =
-            layout.entries.0.iter().map(|entry| entry.draw(&mut stream)).collect::<Result<Vec<_>>>()?;
+        let mut values: Vec<_> = layout.entries.0.iter().map(|entry| entry.draw(&mut stream)).collect();
         for (head, layers) in spec.heads.iter().zip(&layout.heads) {
             let biases = &mut values[layers[head.hidden.len()] + 1];
             biases.iter_mut().zip(&head.prior).for_each(|(bias, prior)| *bias += strength as f32 * prior);
         }
-        Ok(Self::assemble(spec.row_sizes().into_iter().map(Normalizer::new).collect(), spec, values.concat()))
+        Self::assemble(spec.row_sizes().into_iter().map(Normalizer::new).collect(), spec, values.concat())
     }
 
     fn assemble(normalizers: Vec<Normalizer>, spec: Spec, values: Vec<f32>) -> Self {

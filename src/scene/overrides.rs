@@ -6,13 +6,15 @@
 use std::fmt;
 use std::path::Path;
 
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::data::READER;
+use super::json::Json;
 use super::parse::{Parsed, from_ron, options};
-use super::spelling::unknown;
+use super::spelling::{misspelling, unknown};
 use super::variety::is_within;
 use super::{Data, Scene};
 use crate::error::{Error, Result, refuse};
@@ -41,22 +43,39 @@ impl Scene {
     /// Sets a value that a variety lists, whose paths are relative to `folder`. In a JSON scene it may be JSON.
     pub(super) fn set_varied(&mut self, key: &str, value: &str, folder: &Path) -> Result<()> {
         let Err(error) = self.assign(key, value, folder) else { return Ok(()) };
-        let from_json = || {
-            let mut tree = self.to_full_tree().ok()?;
-            let field = key.split('.').try_fold(&mut tree, |node, name| {
-                let variant = variant_of(node).map(|(variant, _)| variant.clone());
-                if let Some(variant) = variant { node[variant].get_mut(name) } else { node.get_mut(name) }
-            });
-            *field? = serde_json::from_str(value).ok()?;
-            serde_json::from_value(tree).ok()
-        };
+        let from_json = self.tree_with_json(key, value).and_then(|tree| serde_json::from_value(tree).ok());
         let blame = || Error::Input(error.to_string().replacen("--set ", "", 1));
-        self.replace_with(from_json().ok_or_else(blame)?, key, folder).map(drop)
+        self.replace_with(from_json.ok_or_else(blame)?, key, folder).map(drop)
+    }
+
+    /// This scene's tree with `value` at `key`, if that is JSON and there is such a field.
+    fn tree_with_json(&self, key: &str, value: &str) -> Option<Value> {
+        let mut tree = self.to_full_tree().ok()?;
+        let field = key.split('.').try_fold(&mut tree, |node, name| {
+            let variant = variant_of(node).map(|(variant, _)| variant.clone());
+            if let Some(variant) = variant { node[variant].get_mut(name) } else { node.get_mut(name) }
+        });
+        *field? = serde_json::from_str(value).ok()?;
+        Some(tree)
+    }
+
+    /// For a list or an object that RON refuses with this `error`, and that a JSON scene might hold.
+    fn assign_json(&mut self, key: &str, value: &str, error: Error) -> Result<()> {
+        let tree = self.tree_with_json(key, value).filter(|_| value.trim_start().starts_with(['[', '{']));
+        let Some(tree) = tree else { return Err(error) };
+        match Self::deserialize(&tree) {
+            Ok(scene) => self.replace_with(scene, key, Path::new("")).map(drop),
+            Err(_) => {
+                let cause = Self::deserialize(Json(&tree)).err().and_then(|cause| misspelling(&cause));
+                Err(cause.map_or(error, |cause| Error::Input(format!("--set {key}: {cause}"))))
+            }
+        }
     }
 
     /// [`Scene::assign`], in this scene and in every task of its variety.
     fn assign_everywhere(&mut self, key: &str, value: &str) -> Result<Vec<Difference>> {
-        let resets = self.assign(key, value, Path::new(""))?;
+        let resets = (self.assign(key, value, Path::new("")))
+            .or_else(|error| self.assign_json(key, value, error).map(|()| Vec::new()))?;
         self.variety.pin(key, value);
         // A variety's own paths are relative to its file.
         let host = self.host.path_mut().map(|path| &**path);

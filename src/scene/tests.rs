@@ -171,6 +171,22 @@ fn a_transformer_scene_is_refused_what_it_cannot_do() {
 }
 
 #[test]
+fn set_takes_a_list_or_an_object_as_json_too() {
+    let set = |key: &str, value: &str| {
+        let mut scene = Scene::default();
+        scene.set(key, value).map(|()| scene)
+    };
+    for (key, json, ron) in [
+        ("blueprints", r#"["Widen", "Norm"]"#, "[Widen, Norm]"),
+        ("host", r#"{"Mlp": {"widths": [3]}}"#, "Mlp(widths: [3])"),
+        ("slots", r#"[{"name": "a", "block": 1}]"#, r#"[(name: "a", block: 1)]"#),
+    ] {
+        assert_eq!(set(key, json).unwrap(), set(key, ron).unwrap());
+    }
+    assert!(refusal(set("host", r#"{"Mlp": {"width": [3]}}"#)).contains("did you mean `widths`"));
+}
+
+#[test]
 fn set_changes_one_field_and_keeps_its_neighbours() {
     let mut scene = Scene::load("cifar3slot").unwrap();
     let before = scene.clone();

@@ -227,6 +227,13 @@ impl Simulation {
         *clock = Clock { round: round - 1, epoch: clock.epochs, unseen, ..*clock };
     }
 
+    /// Makes `round` of a run with this `seed` the next.
+    #[cfg(feature = "python")]
+    pub(crate) fn reseed(&mut self, seed: u64, round: usize) {
+        self.world.resource_mut::<Clock>().seed = seed;
+        self.skip_to(round, false);
+    }
+
     /// The scene, with any epochs that have been listed since.
     pub(crate) fn scene(&self) -> &Scene {
         self.world.resource::<Settings>()

@@ -11,6 +11,9 @@ use crate::sim::Simulation;
 
 pub(super) const STATIC: Contestant = Contestant::Rule(ControllerKind::Static);
 
+/// A player from outside the engine. It resets a simulation of one host, and steps it to its end.
+pub(super) type Agent<'a> = &'a (dyn Fn(&mut Simulation) -> Result<()> + Sync);
+
 pub(super) struct Arena<'a> {
     pub grounds: &'a Grounds,
     pub episodes: usize,
@@ -25,6 +28,17 @@ impl Arena<'_> {
             let (scene, task) = self.grounds.of(episode)?;
             played(contestant.episode(scene, &task, episode)?, episode, None)
         })
+    }
+
+    /// An episode at a time and in order, since it may have a memory. The ledger keeps none of them.
+    pub fn play_agent(&self, agent: Agent) -> Result<Vec<Row>> {
+        let play = |episode| {
+            let (scene, task) = self.grounds.of(episode)?;
+            let mut simulation = STATIC.episode(scene, &task, episode)?;
+            agent(&mut simulation)?;
+            row_of(simulation, episode, None).inspect(|_| (self.progress)(true))
+        };
+        (1..=self.episodes).map(play).collect()
     }
 
     /// Trains each of the `grown` networks again, with its seeds in place from the start.
@@ -53,7 +67,12 @@ impl Arena<'_> {
 
 /// Runs an episode to its end. It pays `rent`, or else that on its own seeds.
 pub(super) fn played(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<Row> {
-    let (outcome, test) = (simulation.run_round()?[0], simulation.test()?[0]);
+    simulation.run_round()?;
+    row_of(simulation, episode, rent)
+}
+
+fn row_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<Row> {
+    let (outcome, test) = (simulation.outcomes()?[0], simulation.test()?[0]);
     let network = simulation.networks()?.remove(0);
     let (catalog, rent) = (&simulation.task().catalog, rent.unwrap_or(outcome.accuracy - outcome.score));
     let seeds = network.seeds.iter().map(|seed| {

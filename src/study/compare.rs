@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::arena::Arena;
+use super::arena::{Agent, Arena};
 use super::comparison::{Beforehand, Comparison, FILE, Played, training_cost};
 use super::episode::Contestant;
 use super::grounds::Grounds;
@@ -30,9 +30,11 @@ pub(crate) enum Control {
 
 /// What to compare, and on how many episodes.
 pub(crate) struct Contest<'a> {
-    pub policies: &'a [PolicySource],
+    /// With its name.
+    pub agent: Option<(&'a str, Agent<'a>)>,
+    pub policies: Vec<PolicySource>,
     pub episodes: usize,
-    pub skip: &'a [Control],
+    pub skip: Vec<Control>,
     /// The plans that `search` tries.
     pub plans: usize,
 }
@@ -89,7 +91,7 @@ pub(crate) fn compare(
     quiet.telemetry.events = EventLevel::Anomalies;
     // Only a policy that needs them has its networks probed.
     quiet.ppo.policy = PolicyKind::Flat;
-    for source in contest.policies {
+    for source in &contest.policies {
         is_for_flat |= policy_kind(&source.0)?.is_flat();
     }
     let load = |scene: &Scene| {
@@ -124,7 +126,8 @@ pub(crate) fn compare(
     };
     let (schedules, trials) = plans.counts();
     let schedules = if wanted(Control::Schedule) { schedules } else { 0 };
-    let growers = learned.len().max(usize::from(rules.iter().any(|(name, _)| *name == "scene")));
+    let contenders = learned.len() + contest.agent.iter().count();
+    let growers = contenders.max(usize::from(rules.iter().any(|(name, _)| *name == "scene")));
     let widens = wanted(Control::Widened)
         && grounds
             .variants()
@@ -134,9 +137,9 @@ pub(crate) fn compare(
     if wanted(Control::Widened) && !widens && growers > 0 {
         notes::inform("widened is left out, since an imported host cannot be scaled".to_owned());
     }
-    let of_policies = learned.len() * (1 + usize::from(wanted(Control::Scratch)));
+    let of_contenders = contenders * (1 + usize::from(wanted(Control::Scratch)));
     let others = growers * usize::from(widens) + usize::from(trials > 0);
-    let total = contest.episodes * (rules.len() + schedules + of_policies + others) + trials;
+    let total = contest.episodes * (rules.len() + schedules + of_contenders + others) + trials;
     let progress = &|is_new| progress(is_new, total);
     let arena = Arena { grounds, episodes: contest.episodes, ledger, progress };
 
@@ -145,7 +148,7 @@ pub(crate) fn compare(
     let mut growers = Vec::new();
     for (name, kind) in rules {
         let contestant = Contestant::Rule(kind);
-        if name == "scene" && learned.is_empty() {
+        if name == "scene" && contenders == 0 {
             growers.push((contestant.identity(), played.len()));
         }
         played.push(Played { name, detail: None, rows: arena.play(&contestant)?, beforehand: None });
@@ -156,13 +159,26 @@ pub(crate) fn compare(
         Plans::ForEachTask(single, _) => arena.best_single_plan(single, &played[0].rows)?,
     };
     played.extend(schedule);
-    for (source, contestant) in learned {
-        let (identity, detail) = (contestant.identity(), Some(source.0.display().to_string()));
-        let rows = arena.play(&contestant)?;
-        let grower =
-            Played { name: "learned", detail: detail.clone(), rows, beforehand: Some(source.training()) };
+    let of_agent = contest.agent.iter().map(|&(name, agent)| -> Result<_> {
+        let rows = arena.play_agent(agent)?;
+        // All that follows it depends on its results alone, and nothing else tells one agent from another.
+        let identity = progress::fingerprint(scene, &[&serde_json::json!(rows).to_string()])?;
+        let beforehand =
+            Some(Beforehand { what: "any training of the agent".to_owned(), multiply_adds: None });
+        Ok((identity, Played { name: "agent", detail: Some(name.to_owned()), rows, beforehand }))
+    });
+    let of_policies = learned.iter().map(|(source, contestant)| {
+        let (rows, detail) = (arena.play(contestant)?, Some(source.0.display().to_string()));
+        Ok((
+            contestant.identity(),
+            Played { name: "learned", detail, rows, beforehand: Some(source.training()) },
+        ))
+    });
+    for contender in of_agent.chain(of_policies) {
+        let (identity, grower) = contender?;
         let scratch =
             wanted(Control::Scratch).then(|| arena.play_scratch(&identity, &grower.rows)).transpose()?;
+        let detail = grower.detail.clone();
         let scratch =
             scratch.map(|rows| Played { name: "scratch", detail, rows, beforehand: after(&grower) });
         growers.push((identity, played.len()));

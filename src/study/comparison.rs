@@ -79,7 +79,7 @@ pub(super) struct Played {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(super) name: String,
-    /// The policy's path for `learned` and those that follow it; the blueprint for `schedule`; `search`'s plan.
+    /// The policy's path for `learned`, or `agent`'s name, and for those that follow it; the blueprint for `schedule`; `search`'s plan.
     detail: Option<String>,
     pub score: Interval,
     pub test_accuracy: Interval,
@@ -181,6 +181,11 @@ impl Entry {
             score_over: rivals.map(|other| (other.name.to_owned(), over(&other.rows))).collect(),
             episodes: rows.clone(),
         }
+    }
+
+    /// Whether it is a policy or an agent, which the controls are there to judge.
+    pub(super) fn is_contender(&self) -> bool {
+        ["learned", "agent"].contains(&&self.name[..])
     }
 
     pub fn label(&self) -> String {

@@ -121,7 +121,7 @@ impl Comparison {
     }
 
     fn leads(&self) -> Option<Table> {
-        let learned: Vec<&Entry> = self.controllers.iter().filter(|entry| entry.name == "learned").collect();
+        let learned: Vec<&Entry> = self.controllers.iter().filter(|entry| entry.is_contender()).collect();
         let first = learned.first()?;
         let rivals: Vec<&str> =
             RIVALS.into_iter().filter(|name| first.score_over.contains_key(*name)).collect();

@@ -165,7 +165,7 @@ impl Sweep {
     /// The threads of each run here, and how many go side by side: one for each GPU or each core.
     fn budget(&self, options: &Options) -> Budget {
         let threads = options.budget().threads;
-        let workers = if options.devices.is_cpu() { threads } else { options.devices.list().len() };
+        let workers = if options.devices.is_cpu() { threads } else { options.devices.count() };
         let runs = workers.min(self.unfinished().len()).max(1);
         Budget { threads: (threads / runs).max(1), runs, ..options.budget() }
     }

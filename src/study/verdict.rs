@@ -35,9 +35,12 @@ fn sentence(entry: &Entry) -> String {
     format!("Verdict on {}: growth {}.", entry.label(), outcomes.join(", "))
 }
 
-/// A sentence for each policy or, without one, for the most deliberate growth that was played.
+/// A sentence for each policy and agent or, without one, for the most deliberate growth that was played.
 pub(super) fn sentences(entries: &[Entry]) -> Vec<String> {
     let played = |name: &&str| entries.iter().any(|entry| entry.name == *name);
-    let subject = ["learned", "scene", "schedule", "search", "heuristic", "random"].into_iter().find(played);
+    if entries.iter().any(Entry::is_contender) {
+        return entries.iter().filter(|entry| entry.is_contender()).map(sentence).collect();
+    }
+    let subject = ["scene", "schedule", "search", "heuristic", "random"].into_iter().find(played);
     entries.iter().filter(|entry| Some(&entry.name[..]) == subject).map(sentence).collect()
 }

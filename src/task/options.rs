@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::footprint::{Work, check_fit, check_round};
 use super::host::{HostSource, with_slots};
 use super::{Task, Tasks};
-use crate::backend::too_small_for_a_gpu;
+use crate::backend::{check_backend, too_small_for_a_gpu};
 use crate::data::{Dataset, Outline, Store};
 use crate::error::{Result, refuse};
 use crate::memory::Budget;
@@ -89,6 +89,9 @@ impl Options {
     /// Everything that can be checked without reading data. Returns the graphs, if they need none.
     pub(crate) fn check(&self, scene: &Scene) -> Result<Option<Catalog>> {
         scene.check()?;
+        if !self.budget().is_elsewhere {
+            check_backend(scene, &self.devices)?;
+        }
         if scene.has_variety() {
             let envs = if matches!(self.work, Work::Rounds) { scene.envs } else { 1 };
             let tasks = scene.survey(|variant| {

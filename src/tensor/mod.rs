@@ -1,40 +1,48 @@
 //! What lies under every network: devices, stored tensors, vector arithmetic, and the bridge to libtorch.
 
 mod device;
-mod drivers;
 mod ffi;
+#[cfg(feature = "libtorch")]
+mod libtorch;
+#[cfg(not(feature = "libtorch"))]
+#[path = "without_libtorch.rs"]
 mod libtorch;
 mod store;
 mod threads;
 mod unit;
 pub(crate) mod vector;
-mod workers;
+
+use std::fmt::Display;
 
 pub use device::Devices;
-pub(crate) use device::{autocast, enter_cpu, gpu_count, with_threads};
-pub(crate) use drivers::unusable_gpu;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use ffi::amx::{Amx, Square};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use ffi::avx512::{Avx512Bf16, Avx512F};
-#[cfg(feature = "internals")]
-pub use ffi::count_operations;
-pub(crate) use ffi::cuda::Card;
 pub(crate) use ffi::keep_freed_memory;
-pub(crate) use ffi::nvrtc;
-pub(crate) use libtorch::Libtorch;
+#[cfg(all(feature = "internals", feature = "libtorch"))]
+pub use ffi::shim::count_operations;
+pub(crate) use libtorch::*;
 pub(crate) use store::{Archive, Format, write_atomically};
-pub(crate) use threads::one_on_each_thread;
+#[cfg(feature = "python")]
+pub(crate) use threads::thread_pool;
+pub(crate) use threads::{one_on_each_thread, with_threads};
 pub(crate) use unit::{AnyUnit, Portable, Unit, on_unit};
-pub(crate) use workers::{Arithmetic, WORKERS_PER_GPU, work_on};
 
-use tch::{TchError, Tensor};
+use crate::error::{Error, Result};
 
-/// Copies a float32 tensor of any shape, on any device, into a vector.
-pub(crate) fn read_back(tensor: &Tensor) -> Result<Vec<f32>, TchError> {
-    let mut values = vec![0.0; tensor.numel()];
-    tensor.f_copy_data(&mut values, tensor.numel())?;
-    Ok(values)
+pub(crate) const HAS_LIBTORCH: bool = cfg!(feature = "libtorch");
+
+/// In a build without libtorch, refuses `what`.
+pub(crate) fn require_libtorch(what: impl Display) -> Result<()> {
+    if HAS_LIBTORCH { Ok(()) } else { Err(lacks_libtorch(what)) }
+}
+
+pub(crate) fn lacks_libtorch(what: impl Display) -> Error {
+    Error::Input(format!(
+        "{what} needs libtorch, and this esper-sim was built without it. For a command that has it, run `pip install \
+         torch==2.11.0`, and then in esper-sim's source `LIBTORCH_USE_PYTORCH=1 cargo install --locked --path .`"
+    ))
 }
 
 pub(crate) fn squared_norm(values: &[f32]) -> f32 {

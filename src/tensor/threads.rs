@@ -1,8 +1,21 @@
-//! Long jobs on the current pool.
+//! Pools of threads, and long jobs on them.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::error::Result;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::error::{Error, Result};
+
+pub(crate) fn thread_pool(threads: usize) -> Result<ThreadPool> {
+    // A worker that waits inside one episode may take up another, so stacks can run deep.
+    let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(32 << 20).build();
+    pool.map_err(|cause| Error::Failure(format!("cannot start {threads} threads: {cause}; lower --threads")))
+}
+
+/// Runs `work` in a rayon pool of its own.
+pub(crate) fn with_threads<T: Send>(threads: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread_pool(threads)?.install(work)
+}
 
 /// The results of `work` on each index below `count`, in order. After an error no more is begun.
 ///

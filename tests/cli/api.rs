@@ -69,7 +69,9 @@ fn types_keep_their_traits_fields_and_variants() {
     have!([Debug + Clone + PartialEq] Decision);
     have!([Debug + Clone + Default] Options);
     have!([Debug + Clone + Eq + std::fmt::Display + std::str::FromStr<Err = Error>] Devices);
-    have!([Clone + std::error::Error + From<tch::TchError>] Error);
+    have!([Clone + std::error::Error] Error);
+    #[cfg(feature = "libtorch")]
+    have!([From<tch::TchError>] Error);
     have!([Sized] Simulation);
 
     fields!(Scene { format: u32, seed: u64, rounds: usize, envs: usize, epochs: usize, data: Data, host: Host, slots: Vec<Slot>,

@@ -1,7 +1,9 @@
 use super::*;
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn the_doctor_describes_the_machine_and_checks_its_cpu() {
+    use_own_binary();
     let dir = tempdir().unwrap();
     let printed = succeed(&mut esper(&dir, &["doctor", "--threads=2"]));
     let expected = [

@@ -16,7 +16,7 @@ fn short_fit(dir: &TempDir, arguments: &[&'static str]) -> impl Fn() -> Command 
     let (minutes, path, arguments) =
         (least_minutes(dir, arguments), dir.path().to_owned(), arguments.to_vec());
     move || {
-        let mut command = bare(BINARY, &path);
+        let mut command = bare(&program(), &path);
         command
             .args(["fit", "--out=run", &format!("--minutes={}", (3.0 * minutes).max(0.1))])
             .args(&arguments);

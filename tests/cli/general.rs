@@ -10,13 +10,10 @@ fn it_grows_on_any_host_with_no_run_folder() {
     let slots: Vec<String> =
         (0..16).map(|slot| format!(r#"(name: "s{slot}", block: {})"#, slot % 3)).collect();
     let [one, sixteen] = [1, 16].map(|count| format!("--set=slots=[{}]", slots[..count].join(", ")));
+    let kernels = format!("--set=engine.kernels={}", every_kernels().last().unwrap());
     let hosts: [&[&str]; 4] = [
         &[&one],
-        &[
-            &sixteen,
-            "--set=blueprints=[Norm, Widen, WidenSmall, Custom(\"own\", [Conv(), Tanh])]",
-            "--set=engine.kernels=Libtorch",
-        ],
+        &[&sixteen, "--set=blueprints=[Norm, Widen, WidenSmall, Custom(\"own\", [Conv(), Tanh])]", &kernels],
         &["--set=host=ResNet(widths: [2, 3], blocks: 1)", "--set=gates=Strict"],
         &[
             "--set=data=(source: Text(\"text.txt\"), validation: 8)",

@@ -6,7 +6,8 @@ use proc_macro2::{TokenStream, TokenTree};
 
 use super::*;
 
-const DOWNWARD: [&str; 15] = [
+const DOWNWARD: [&str; 16] = [
+    "python",
     "cli",
     "report",
     "study",

@@ -25,6 +25,7 @@ mod sweeps;
 mod variety;
 mod widening;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
@@ -46,6 +47,26 @@ const SMALL: [&str; 6] = [
     "--set=ppo.passes=1",
 ];
 
+thread_local! {
+    static WANTS_OWN_BINARY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// What a test runs: [`BINARY`], or another build that `ESPER_COMMAND` names, such as the wheel's.
+fn program() -> String {
+    std::env::var("ESPER_COMMAND").ok().filter(|_| !WANTS_OWN_BINARY.get()).unwrap_or(BINARY.to_owned())
+}
+
+/// Makes [`program`] be [`BINARY`] for the rest of this test, which needs libtorch or that file.
+fn use_own_binary() {
+    WANTS_OWN_BINARY.set(true);
+}
+
+/// The values of `engine.kernels` that [`BINARY`] trains with. The test then uses that.
+fn every_kernels() -> &'static [&'static str] {
+    use_own_binary();
+    if cfg!(feature = "libtorch") { &["Auto", "Libtorch"] } else { &["Auto"] }
+}
+
 /// `program` in `folder`, with an empty environment.
 fn bare(program: &str, folder: &Path) -> Command {
     let mut command = Command::new(program);
@@ -54,7 +75,7 @@ fn bare(program: &str, folder: &Path) -> Command {
 }
 
 fn esper(folder: &TempDir, arguments: &[&str]) -> Command {
-    let mut command = bare(BINARY, folder.path());
+    let mut command = bare(&program(), folder.path());
     command.args(arguments);
     command
 }

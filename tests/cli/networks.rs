@@ -19,7 +19,7 @@ fn each_kind_of_host_takes_seeds_resumes_and_exports_on_both_back_ends() {
         example("table"),
     ];
     for ((index, host), kernels) in
-        hosts.iter().enumerate().flat_map(|host| [(host, "Auto"), (host, "Libtorch")])
+        hosts.iter().enumerate().flat_map(|host| every_kernels().iter().map(move |kernels| (host, kernels)))
     {
         let out = |what: &str| format!("{index}-{kernels}-{what}");
         let run = |arguments: &[&str], what: &str| {

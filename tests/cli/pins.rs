@@ -31,7 +31,7 @@ impl Pins {
     }
 
     fn command(&self, name: &str) -> Command {
-        let mut command = bare(BINARY, &self.ours(""));
+        let mut command = bare(&program(), &self.ours(""));
         command.args(self.commands[name]["arguments"].as_array().unwrap().iter().filter_map(Value::as_str));
         command
     }
@@ -90,7 +90,7 @@ fn episode_tolerance(key: &str, size: f64) -> f64 {
 
 #[test]
 fn schedule_and_random_follow_the_released_trajectories_on_both_back_ends() {
-    for kernels in ["Auto", "Libtorch"] {
+    for kernels in every_kernels() {
         let pins = Pins::unpack();
         for run in ["blind", "schedule", "random", "text", "text-random"] {
             succeed(pins.command(run).arg(format!("--set=engine.kernels={kernels}")));
@@ -156,7 +156,7 @@ fn runs_that_began_with_the_first_reader_keep_it_in_every_command() {
         let scene = format!("--scene={run}/scene.ron");
         for (out, rounds) in [("before", "--set=rounds=2"), ("after", "--set=rounds=3")] {
             let data = format!("--set=data.source.path={:?}", run.trim_end_matches("-run"));
-            succeed(bare(BINARY, &pins.ours("")).args([
+            succeed(bare(&program(), &pins.ours("")).args([
                 "grow",
                 &scene,
                 &data,

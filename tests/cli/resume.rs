@@ -78,7 +78,7 @@ fn each_signal_stops_a_run_in_the_middle_of_an_endless_epoch() {
     let signals = [
         ("TERM", libc::SIGTERM, "Auto"),
         ("INT", libc::SIGINT, "Auto"),
-        ("USR1", libc::SIGUSR1, "Libtorch"),
+        ("USR1", libc::SIGUSR1, every_kernels().last().unwrap()),
         ("USR2", libc::SIGUSR2, "Auto"),
     ];
     for (name, number, kernels) in signals {
@@ -121,7 +121,9 @@ fn a_stopped_run_resumes_and_a_finished_one_extends() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn engine_settings_may_change_on_a_resume_and_other_kernels_size_their_cohorts_afresh() {
+    use_own_binary();
     let dir = tempdir().unwrap();
     let resume = |rounds: usize, settings: &[&str]| {
         let mut command = small(&dir, &["--out=run", "--set=controller=Static", "--set=epochs=2"]);

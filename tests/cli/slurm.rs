@@ -114,7 +114,9 @@ fn sweeps_keep_their_promises_on_slurm() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             arrays_fit_the_limit_keep_our_options_and_are_not_submitted_twice(&cluster);
-            a_task_without_the_gpu_that_it_asked_for_fails(&cluster);
+            if cfg!(feature = "libtorch") {
+                a_task_without_the_gpu_that_it_asked_for_fails(&cluster);
+            }
             a_task_that_twice_finishes_no_round_fails(&cluster);
         });
         a_warned_task_is_requeued_but_not_a_cancelled_one_and_gets_the_local_results(&cluster);
@@ -226,6 +228,7 @@ fn arrays_fit_the_limit_keep_our_options_and_are_not_submitted_twice(cluster: &C
 }
 
 fn a_task_without_the_gpu_that_it_asked_for_fails(cluster: &Cluster) {
+    use_own_binary();
     let dir = tempdir().unwrap();
     let job = &submitted(&mut cluster.sweep_aside(&dir, &["--gpus=1", "--out=sweep"]))[0];
     cluster.drain("side");

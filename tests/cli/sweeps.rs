@@ -77,7 +77,9 @@ fn a_batch_script_keeps_names_as_text() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn a_task_that_asked_for_a_gpu_does_not_train_on_the_cpu_unless_told_to() {
+    use_own_binary();
     let dir = tempdir().unwrap();
     let script =
         |flags: &[&str]| succeed(small(&dir, &["sweep", "--out=sweep", "--slurm", "--dry-run"]).args(flags));
@@ -117,6 +119,7 @@ fn a_submission_says_what_is_left_when_slurm_fails_it() {
 
 #[test]
 fn only_starts_in_a_row_without_a_round_stop_a_task_from_requeuing() {
+    use_own_binary();
     let dir = tempdir().unwrap();
     let script = succeed(&mut small(&dir, &["sweep", "--out=sweep", "--slurm", "--dry-run"]));
     let script = script.replace(BINARY, dir.path().join("run").to_str().unwrap());

@@ -189,7 +189,9 @@ fn recordings_of_many_tasks_teach_a_policy_that_a_sweep_carries_on() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn libtorch_trains_every_task_as_our_kernels_do() {
+    use_own_binary();
     let dir = project();
     let [ours, theirs] = ["Auto", "Libtorch"].map(|kernels| {
         let settings =

@@ -126,8 +126,8 @@ impl Stacked {
             deterministic: engine.deterministic.unwrap_or(true),
             tf32: engine.tf32.unwrap_or(true),
         };
-        let upload = |&device| tensor::work_on(device, arithmetic, || Resident::new(&workload.data, device));
-        let residents = devices.list().iter().map(upload).collect::<Result<_>>()?;
+        let upload = |device| tensor::work_on(device, arithmetic, || Resident::new(&workload.data, device));
+        let residents = devices.in_libtorch().into_iter().map(upload).collect::<Result<_>>()?;
         let card_bytes = devices.gpus().filter_map(|gpu| Some(Card::visible().get(gpu)?.bytes)).collect();
         Ok(Self { workload, amp: engine.amp, arithmetic, card_bytes, residents })
     }

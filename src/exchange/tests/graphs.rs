@@ -176,6 +176,7 @@ fn assert_all_agree_if(widens: bool, graphs: impl Iterator<Item = (Draft, Datase
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn each_layer_alone_matches_pytorch_forward_and_backward_and_in_both_exports() {
     let graph = |number: usize| {
         let (kind, stream) = (number % KINDS, &mut stream(number));
@@ -204,6 +205,7 @@ fn each_layer_alone_matches_pytorch_forward_and_backward_and_in_both_exports() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn a_stride_that_leaves_one_column_of_a_grey_image_is_computed_rightly() {
     let shape = Shape { height: 5, width: 3, channels: 1 };
     let (data, mut draft) = (random::dataset(Form::Pixels, shape, &mut stream(0)), Draft::new(shape));
@@ -213,6 +215,7 @@ fn a_stride_that_leaves_one_column_of_a_grey_image_is_computed_rightly() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn a_strided_pointwise_convolution_of_few_channels_is_computed_rightly() {
     let graph = |stride: [usize; 2]| {
         let shape = Shape { height: 6, width: 14, channels: 3 };
@@ -226,6 +229,7 @@ fn a_strided_pointwise_convolution_of_few_channels_is_computed_rightly() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn widened_hosts_agree_on_every_back_end_and_in_both_exports() {
     let hosts = [
         r#"Conv(3), BatchNorm, Slot("a"), Relu, MaxPool(), Slot("b"), Conv(5, stride: 2), BatchNorm, Relu, Slot("c"), Conv(2, 1), Slot("d"), Mean"#,
@@ -243,6 +247,7 @@ fn widened_hosts_agree_on_every_back_end_and_in_both_exports() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn random_graphs_agree_on_every_back_end_and_in_both_exports() {
     let seeds = std::env::var("ESPER_RANDOM_GRAPHS").unwrap_or_else(|_| "0..48".into());
     let (first, end) = seeds.split_once("..").expect("a range, such as 0..1000");

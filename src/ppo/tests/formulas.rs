@@ -41,7 +41,7 @@ fn the_entropy_bonus_is_largest_at_the_prior() {
     let pull = |strength: f64| {
         let mut spec = ragged().0.policy.spec;
         spec.heads[0].prior = vec![1.0, -0.5];
-        let policy = Policy::new(spec, strength, Key::of_run(1).stream(Purpose::PolicyWeights)).unwrap();
+        let policy = Policy::new(spec, strength, Key::of_run(1).stream(Purpose::PolicyWeights));
         let settings = Ppo { prior: Some(1.0), value_weight: 0.0, ..settings() };
         differentiate((&policy, &episodes), &settings, |_| StepTarget::default()).1.grad_norm
     };

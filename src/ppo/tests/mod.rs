@@ -2,12 +2,17 @@
 
 mod cartpole;
 mod formulas;
+#[cfg(feature = "libtorch")]
 mod gradients;
 mod mechanics;
 mod offline;
 mod per_slot;
+#[cfg(feature = "libtorch")]
+mod per_slot_reference;
+#[cfg(feature = "libtorch")]
 mod player;
 mod probes;
+#[cfg(feature = "libtorch")]
 mod reference;
 mod tasks;
 
@@ -50,6 +55,7 @@ fn spec(observation: usize, heads: &[usize]) -> Spec {
 }
 
 /// With tokens, and no size that fills a block.
+#[cfg(feature = "libtorch")]
 fn odd_spec() -> Spec {
     let sizes = FlatSizes { observation: 7, tokens: 2, vocabulary: 5, embedding: 3, leading_heads: 2 };
     let mut spec = Spec { body: BodySpec::Flat(sizes), width: 37, ..spec(7, &[6, 3, 19]) };
@@ -58,7 +64,7 @@ fn odd_spec() -> Spec {
 }
 
 fn learner(spec: Spec, seed: u64) -> Learner {
-    Learner::new(Policy::new(spec, 0.0, Key::of_run(seed).stream(Purpose::PolicyWeights)).unwrap())
+    Learner::new(Policy::new(spec, 0.0, Key::of_run(seed).stream(Purpose::PolicyWeights)))
 }
 
 fn settings() -> Ppo {

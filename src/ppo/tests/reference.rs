@@ -18,6 +18,7 @@ pub(super) struct Reference {
 
 impl Reference {
     pub fn new(policy: &Policy) -> Self {
+        crate::tensor::enter_cpu();
         let shaped = |(entry, values): (&Entry, &[f32])| {
             let shape: Vec<i64> = entry.shape.iter().map(|&size| size as i64).collect();
             Tensor::from_slice(values).view(&shape[..]).set_requires_grad(true)

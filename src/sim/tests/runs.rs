@@ -61,6 +61,7 @@ fn controllers_meet_the_same_hosts_and_batches_whatever_they_grow() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn neither_threads_nor_the_order_of_slots_change_anything() {
     let reversed = r#"slots=[(name: "late", block: 2), (name: "early", block: 0), (name: "mid", block: 1)]"#;
     for kernels in ["engine.kernels=Auto", "engine.kernels=Libtorch"] {
@@ -119,6 +120,7 @@ fn fingerprint(scene: &Scene) -> String {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn every_scene_field_has_an_effect() {
     let growing = [GROW_ALL];
     let learning = [

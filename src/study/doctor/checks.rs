@@ -5,6 +5,7 @@ use std::{fmt, fs};
 
 use tempfile::TempDir;
 
+use crate::backend::check_backend;
 use crate::error::{Error, Result};
 use crate::run::{self, EVENTS};
 use crate::scene::{Kernels, Scene, Source};
@@ -47,6 +48,12 @@ pub(super) struct Examination {
     folder: TempDir,
     /// By host: its scene, and the losses that our CPU kernels give it.
     references: Vec<(Scene, Vec<f32>)>,
+}
+
+pub(super) fn has_amp(device: &Devices) -> bool {
+    let mut scene = Scene::default();
+    scene.engine.amp = true;
+    check_backend(&scene, device).is_ok()
 }
 
 /// Says how far `losses` are from `expected`, and fails past `limit`.

@@ -2,38 +2,15 @@
 
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
-use crate::error::Result;
-use crate::tensor::{Card, Libtorch, gpu_count, nvrtc};
+use crate::tensor::Libtorch;
 
 pub(super) fn describe() -> Vec<String> {
     let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
     let cpu = system.iter().flat_map(System::cpus).next().map_or("unknown", |cpu| cpu.brand().trim());
-    let cuda = |version: Option<(i32, i32)>| {
-        version.map_or("none".to_owned(), |(major, minor)| format!("CUDA {major}.{minor}"))
-    };
-    let mut lines = vec![
+    vec![
         format!("esper-sim {}", env!("CARGO_PKG_VERSION")),
         format!("System: {}, {}", System::long_os_version().unwrap_or_default(), System::cpu_arch()),
         format!("CPU: {cpu}, {} threads", rayon::current_num_threads()),
         Libtorch::loaded().to_string(),
-        format!("NVRTC: {}", cuda(nvrtc::version())),
-        format!("Driver: {}", cuda(Card::driver_version())),
-        format!("GPUs: {}", gpu_count()),
-    ];
-    lines.extend(Card::visible().iter().enumerate().map(
-        |(index, Card { name, capability: (major, minor), bytes })| {
-            format!("cuda:{index}: {name}, compute capability {major}.{minor}, {} GiB", bytes >> 30)
-        },
-    ));
-    lines.extend(std::env::var("CUDA_VISIBLE_DEVICES").map(|list| format!("CUDA_VISIBLE_DEVICES: {list:?}")));
-    lines
-}
-
-/// Whether NVRTC, as this process loads it, compiles for the first card, or else for sm90. `None` without one.
-pub(super) fn compiler() -> Option<Result<String>> {
-    nvrtc::version()?;
-    let (major, minor) = Card::visible().first().map_or((9, 0), |card| card.capability);
-    let source =
-        r#"extern "C" __global__ void grow(float* values) { values[threadIdx.x] = expf(values[0]); }"#;
-    Some(nvrtc::compile(source, (major, minor)).map(|_| format!("it compiles for sm{major}{minor}")))
+    ]
 }

@@ -1,6 +1,8 @@
 //! Finding out in a minute whether this machine trains rightly, and how fast.
 
 mod checks;
+#[cfg(feature = "libtorch")]
+mod cuda;
 mod installation;
 
 use std::fmt;
@@ -10,7 +12,7 @@ use rayon::prelude::*;
 use self::checks::{Examination, Host};
 use crate::error::{Error, Result};
 use crate::task::Options;
-use crate::tensor::{self, Devices};
+use crate::tensor::{self, Devices, HAS_LIBTORCH};
 
 /// One line of the report.
 struct Finding {
@@ -30,17 +32,22 @@ impl fmt::Display for Finding {
     }
 }
 
-/// Whether libtorch on one device computes what our CPU kernels do.
+/// Whether each way that this build has to train on one device computes what our CPU kernels do.
 fn results_on(examination: &Examination, device: &Devices) -> Vec<Finding> {
-    let plain = Host::ALL.map(|host| (format!("{host} in libtorch"), examination.agreement(host, device)));
-    let amp = Host::ALL.map(|host| (format!("{host} under --amp"), examination.amp(host, device)));
-    let checks = plain.into_iter().chain(amp).chain([("a resume".to_owned(), examination.resume(device))]);
+    let hosts_if = |is_possible: bool| Host::ALL.into_iter().filter(move |_| is_possible);
+    let plain = hosts_if(HAS_LIBTORCH)
+        .map(|host| (format!("{host} in libtorch"), examination.agreement(host, device)));
+    let amp = hosts_if(checks::has_amp(device))
+        .map(|host| (format!("{host} under --amp"), examination.amp(host, device)));
+    let checks = plain.chain(amp).chain([("a resume".to_owned(), examination.resume(device))]);
     checks.map(|(check, result)| Finding { device: device.to_string(), check, result }).collect()
 }
 
 /// Checks the CPU and each of the `options`' GPUs, and hands `say` the report a line at a time.
 pub(crate) fn doctor(options: &Options, say: &dyn Fn(&dyn fmt::Display)) -> Result<()> {
     installation::describe().iter().for_each(|line| say(line));
+    #[cfg(feature = "libtorch")]
+    cuda::describe().iter().for_each(|line| say(line));
     say(&"");
     let (examination, all, cpu) = (Examination::new(options)?, &options.devices, Devices::cpu());
     let gpus: Vec<Devices> = (0..all.gpus().count()).map(|turn| all.nth(turn)).collect();
@@ -60,7 +67,8 @@ pub(crate) fn doctor(options: &Options, say: &dyn Fn(&dyn fmt::Display)) -> Resu
             result: Err(Error::Failure(cause)),
         })?;
     }
-    if let Some(result) = installation::compiler() {
+    #[cfg(feature = "libtorch")]
+    if let Some(result) = cuda::compiler() {
         report(Finding { device: "GPU".to_owned(), check: "NVRTC".to_owned(), result })?;
     }
     results_on(&examination, &cpu).into_iter().try_for_each(&mut report)?;

@@ -145,6 +145,7 @@ fn the_judge_is_not_fooled_by_a_network_that_ignores_a_rare_class() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
     let data = testing::data(&testing::scene(&["data.size=7", "data.validation=96"]));
     let ways = [

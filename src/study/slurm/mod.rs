@@ -40,6 +40,8 @@ pub(crate) struct Submission<'a> {
     pub sbatch: SbatchOptions,
     /// For every task's command.
     pub flags: Vec<String>,
+    /// The interpreter and the script that started this program, unless it is an executable of its own.
+    pub launcher: &'a [PathBuf],
 }
 
 impl Submission<'_> {

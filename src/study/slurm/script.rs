@@ -6,6 +6,7 @@ use std::path::Path;
 use super::{JOBS, Point, SCRIPT, Submission, text};
 use crate::error::{Error, Result, refuse};
 use crate::run::refuse_foreign;
+use crate::tensor::require_libtorch;
 
 /// Runs the task, and requeues it if Slurm warned of the time limit and it is getting somewhere.
 const BODY: &str = include_str!("task.sh");
@@ -39,17 +40,18 @@ impl Submission<'_> {
     pub fn script(&self, runs: &[&Point]) -> Result<String> {
         let out = &self.sweep.out;
         refuse_foreign(&out.join(SCRIPT), "#SBATCH --job-name=esper-sim")?;
+        if self.sbatch.asks_for_gpu() && !self.flags.iter().any(|flag| flag == "--devices=cpu") {
+            require_libtorch("a task on a GPU")?;
+        }
         let mut script = "#!/bin/bash\n".to_owned();
         for option in self.sbatch_options(runs.len())? {
             script += &directive(&option)?;
         }
-        let program = std::env::current_exe()
-            .map_err(|cause| Error::Failure(format!("cannot find this program's path: {cause}")))?;
         let _ = write!(
             script,
-            "\ncd {} || exit\nprogram={}\njobs={}\nscene={}\ncommon=({})\ncase $SLURM_ARRAY_TASK_ID in\n",
+            "\ncd {} || exit\nprogram=({})\njobs={}\nscene={}\ncommon=({})\ncase $SLURM_ARRAY_TASK_ID in\n",
             word(&text(Path::new("."))?),
-            word(&text(&program)?),
+            words(&self.program()?),
             word(&text(&out.join(JOBS))?),
             word(&self.sweep.scene.to_ron()?),
             words(&self.common_flags()?)
@@ -59,6 +61,15 @@ impl Submission<'_> {
             let _ = writeln!(script, "  {index}) task=({flags}) out={folder} ;;");
         }
         Ok(script + "  *) echo \"there is no task $SLURM_ARRAY_TASK_ID\" >&2; exit 2 ;;\nesac\n" + BODY)
+    }
+
+    fn program(&self) -> Result<Vec<String>> {
+        if !self.launcher.is_empty() {
+            return self.launcher.iter().map(|path| text(path)).collect();
+        }
+        let program = std::env::current_exe()
+            .map_err(|cause| Error::Failure(format!("cannot find this program's path: {cause}")))?;
+        Ok(vec![text(&program)?])
     }
 
     fn common_flags(&self) -> Result<Vec<String>> {

@@ -13,7 +13,7 @@ warned= cancelled= run=
 trap 'warned=1; [[ $run ]] && kill -USR1 "$run"' USR1
 trap 'cancelled=1; [[ $run ]] && kill -TERM "$run"' TERM
 rounds_before=$(rounds_done)
-"$program" --scene <(printf %s "$scene") "${common[@]}" "${task[@]}" "--out=$out" &
+"${program[@]}" --scene <(printf %s "$scene") "${common[@]}" "${task[@]}" "--out=$out" &
 run=$!
 [[ $warned ]] && kill -USR1 "$run"
 [[ $cancelled ]] && kill -TERM "$run"

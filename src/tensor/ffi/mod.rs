@@ -1,67 +1,23 @@
 //! Calls into `shim.cpp`, the C library, the CPU and CUDA. This is the crate's only unsafe code.
-#![expect(unsafe_code, reason = "tch binds no streams, bf16 autocast or operator counts")]
+#![allow(unsafe_code, reason = "no safe crate binds these")]
 
 #[cfg(target_arch = "x86_64")]
 pub(super) mod amx;
 #[cfg(target_arch = "x86_64")]
 pub(super) mod avx512;
+#[cfg(feature = "libtorch")]
 pub(super) mod cuda;
+#[cfg(feature = "libtorch")]
 pub(crate) mod nvrtc;
-
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::mem::MaybeUninit;
-use std::path::PathBuf;
-
-// SAFETY: the signatures match shim.cpp, whose functions are `noexcept`. Those marked `safe` take
-// and return plain values, and touch only thread-local or atomic state, or flags that `workers` sets
-// while no GPU work reads them.
-unsafe extern "C" {
-    safe fn esper_use_stream(gpu: c_int) -> *const c_char;
-    pub(super) safe fn esper_backward_on_this_thread();
-    pub(super) safe fn esper_set_autocast(enabled: bool);
-    pub(super) safe fn esper_set_arithmetic(deterministic: bool, tf32: bool);
-    #[cfg(feature = "internals")]
-    safe fn esper_count_operations() -> u64;
-}
-
-/// The packed version and the file of the libtorch in this process, unless it is too old to say.
-pub(super) fn loaded_libtorch() -> Option<(u64, PathBuf)> {
-    // SAFETY: the name ends in NUL. libtorch's stable C interface fixes the function's signature.
-    // dladdr fills `place` if it succeeds, with a name that lasts as long as the library is loaded.
-    unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"aoti_torch_abi_version".as_ptr());
-        let mut place = MaybeUninit::<libc::Dl_info>::uninit();
-        if symbol.is_null() || libc::dladdr(symbol, place.as_mut_ptr()) == 0 {
-            return None;
-        }
-        let version = std::mem::transmute::<*mut c_void, extern "C" fn() -> u64>(symbol);
-        let file = CStr::from_ptr(place.assume_init().dli_fname).to_string_lossy().into_owned();
-        Some((version(), file.into()))
-    }
-}
-
-/// Sends this thread's later work on `gpu` to the thread's own stream.
-pub(super) fn use_stream(gpu: usize) -> Result<(), String> {
-    let error = esper_use_stream(gpu as c_int);
-    if error.is_null() {
-        return Ok(());
-    }
-    // SAFETY: the pointer is to a thread-local string, which lasts until this thread's next call.
-    Err(unsafe { CStr::from_ptr(error) }.to_string_lossy().into_owned())
-}
-
-/// The libtorch operators called on any thread since the first call of this function.
-#[cfg(feature = "internals")]
-pub fn count_operations() -> u64 {
-    esper_count_operations()
-}
+#[cfg(feature = "libtorch")]
+pub(super) mod shim;
 
 /// Stops glibc from handing freed tensors back to the kernel, only to fault them in again.
 pub(crate) fn keep_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: mallopt takes plain integers and locks the allocator while it sets them.
     unsafe {
-        libc::mallopt(libc::M_TRIM_THRESHOLD, c_int::MAX);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, libc::c_int::MAX);
         libc::mallopt(libc::M_TOP_PAD, 16 << 20);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
     }

@@ -11,7 +11,8 @@ use crate::error::{Error, Result};
 
 /// NVRTC's files: beside libtorch in its archive, and in a package of their own in a wheel.
 fn files() -> Vec<PathBuf> {
-    let Some(folder) = super::loaded_libtorch().and_then(|(_, file)| Some(file.parent()?.to_owned())) else {
+    let Some(folder) = super::shim::loaded_libtorch().and_then(|(_, file)| Some(file.parent()?.to_owned()))
+    else {
         return Vec::new();
     };
     let found = [folder.join("../../nvidia"), folder].into_iter().flat_map(|root| {

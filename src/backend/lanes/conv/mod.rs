@@ -9,7 +9,7 @@ mod points;
 mod products;
 #[cfg(target_arch = "x86_64")]
 mod squares;
-#[cfg(test)]
+#[cfg(all(test, feature = "libtorch"))]
 mod tests;
 mod winograd;
 

@@ -9,8 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tch::Device;
 
-use super::device::enter;
-use super::ffi;
+use super::{enter, nvrtc, shim};
 use crate::error::{Error, Result};
 
 pub(crate) const WORKERS_PER_GPU: usize = 4;
@@ -35,7 +34,7 @@ impl Hold {
         let is_taken = |(set, jobs): &mut (Option<Arithmetic>, usize)| *jobs > 0 && *set != Some(wanted);
         let mut held = UNUSED.wait_while(held, is_taken).unwrap_or_else(PoisonError::into_inner);
         if held.0.replace(wanted) != Some(wanted) {
-            ffi::esper_set_arithmetic(wanted.deterministic, wanted.tf32);
+            shim::esper_set_arithmetic(wanted.deterministic, wanted.tf32);
         }
         held.1 += 1;
         Self
@@ -55,7 +54,7 @@ fn workers(gpu: usize) -> Result<Arc<ThreadPool>> {
     if let Some(pool) = pools.get(&gpu) {
         return Ok(pool.clone());
     }
-    ffi::nvrtc::preload();
+    nvrtc::preload();
     let pool = ThreadPoolBuilder::new().num_threads(WORKERS_PER_GPU).stack_size(32 << 20).build();
     let pool =
         pool.map_err(|cause| Error::Failure(format!("cannot start threads for cuda:{gpu}: {cause}")))?;

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::ffi;
+use super::shim;
 use crate::error::{Error, Result};
 
 /// The major and minor version of the headers. libtorch's C++ interface changes with either.
 const BUILT_FOR: &str = env!("ESPER_LIBTORCH_VERSION");
+const LIBRARY_PATH: &str = if cfg!(target_os = "macos") { "DYLD_LIBRARY_PATH" } else { "LD_LIBRARY_PATH" };
 
 pub(crate) struct Libtorch {
     pub version: String,
@@ -16,7 +17,7 @@ pub(crate) struct Libtorch {
 
 impl Libtorch {
     pub fn loaded() -> Self {
-        let Some((packed, file)) = ffi::loaded_libtorch() else {
+        let Some((packed, file)) = shim::loaded_libtorch() else {
             return Self { version: "of an unknown version".to_owned(), file: None };
         };
         let [major, minor, patch, ..] = packed.to_be_bytes();
@@ -30,7 +31,7 @@ impl Libtorch {
         }
         Err(Error::Failure(format!(
             "this esper-sim needs libtorch {BUILT_FOR}, but has loaded {self}; put that version back \
-             (pip install 'torch=={BUILT_FOR}.*'), or set LD_LIBRARY_PATH to its lib folder"
+             (pip install 'torch=={BUILT_FOR}.*'), or set {LIBRARY_PATH} to its lib folder"
         )))
     }
 }

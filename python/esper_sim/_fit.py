@@ -1,0 +1,141 @@
+"""From data in memory or on disk to a small classifier."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from _esper_sim import native
+from esper_sim import _labels
+from esper_sim._data import (
+    Frame,
+    as_numbers,
+    called_x,
+    categorical_columns,
+    columns_of,
+    is_frame,
+    unused_name,
+    write_table,
+)
+from esper_sim._flags import Overrides, StrPath, flags
+from esper_sim._model import Model, files_of, restore, write_labels
+from esper_sim._notes import listener
+
+
+def fit(
+    X: ArrayLike | Frame | StrPath,
+    y: ArrayLike | str | None = None,
+    *,
+    label: str | None = None,
+    max_parameters: int = 100_000,
+    minutes: float = 5,
+    seed: int | None = None,
+    overrides: Overrides | None = None,
+    out: StrPath | None = None,
+    threads: int | None = None,
+    verbose: bool = True,
+) -> Model:
+    """Finds and trains the best small classifier for some data, as `esper-sim fit` does.
+
+    Args:
+        X: An array of rows or of images; a data frame; or the path of a table, an `.npz` or a folder of images.
+            Some of it is held out to test on.
+        y: Each example's class or, like `label`, the name of the column that holds it.
+        label: The name of a table's or a data frame's column of classes.
+        max_parameters: The most that the network may have.
+        minutes: How long to take.
+        seed: The root of every random stream. A fit goes by the clock, so it does not repeat exactly.
+        overrides: A scene's `data.*` and `engine.*` fields, such as `{"data.flip": False}`.
+        out: A folder to work in, which also gets a copy of any data in memory. After a stop, the same call carries on.
+        threads: By default every core.
+        verbose: Whether to print what was read and how the race goes. If not, that is logged.
+
+    Raises:
+        ValueError: If the data or a setting is wrong.
+        RuntimeError: If the machine fails us, as with a full disk.
+    """
+    began = time.monotonic()
+    if isinstance(y, str) and label is None:
+        y, label = None, y
+    if y is not None and (isinstance(X, str | os.PathLike) or label is not None):
+        raise ValueError("give y or label, not both, and no y with a path, which holds its own classes")
+    settings = flags(overrides, max_parameters=max_parameters, minutes=minutes, seed=seed, threads=threads)
+    with tempfile.TemporaryDirectory(prefix="esper-sim-") as scratch:
+        folder = Path(scratch, "run") if out is None else Path(out)
+
+        def run(data: StrPath, reading: list[str], reword: Callable[[str], str] = str) -> None:
+            spent, hear = timedelta(seconds=time.monotonic() - began), listener(verbose=verbose, reword=reword)
+            native.fit([*reading, *settings, "--", os.fspath(data)], folder, spent, hear)
+
+        if isinstance(X, str | os.PathLike):
+            run(X, flags(label=label))
+        else:
+            stored = _as_table(X, y, label, Path(scratch)) if is_frame(X) else _as_arrays(X, y, Path(scratch))
+            with _moved(stored.file, folder) as file, called_x(file) as reword:
+                run(file, stored.reading, reword)
+            write_labels(folder, stored.labels)
+        return restore(files_of(folder), threads) if out is None else Model(folder, threads)
+
+
+class _Stored(NamedTuple):
+    """Data that was in memory: its file, the flags that read it, and its distinct labels."""
+
+    file: Path
+    reading: list[str]
+    labels: list[_labels.Label]
+
+
+def _as_table(frame: Frame, y: object, label: str | None, scratch: Path) -> _Stored:
+    columns = columns_of(frame)
+    if label is None:
+        if y is None:
+            raise ValueError("give y, or say with label which column holds the classes")
+        given, rows = np.asarray(y, dtype=object), max(map(len, columns.values()), default=0)
+        if given.shape not in [(rows,), (rows, 1)]:
+            raise ValueError(f"y has the shape {given.shape}; it must have one class for each of X's {rows} rows")
+        label = unused_name("class", columns)
+        columns[label] = given.ravel().tolist()
+    labels = columns.get(str(label), [])
+    _labels.check_for_table(labels)
+    write_table(scratch / "data.csv", columns)
+    categories = {"data.source.categories": categorical_columns(frame)}
+    return _Stored(scratch / "data.csv", flags(categories, label=label), _labels.distinct(labels))
+
+
+def _as_arrays(inputs: object, y: object, scratch: Path) -> _Stored:
+    if y is None:
+        raise ValueError("an array has no named columns; give its classes as y")
+    np.savez(scratch / "data.npz", x=as_numbers(inputs), y=_labels.as_array(y))
+    given = np.asarray(y, dtype=object)
+    is_one_hot = given.ndim == 2 and given.shape[1] > 1
+    return _Stored(scratch / "data.npz", [], [] if is_one_hot else _labels.distinct(given.ravel()))
+
+
+@contextmanager
+def _moved(file: Path, folder: Path) -> Iterator[Path]:
+    """`file` in `folder`, under a name that its contents decide. A fit that is refused leaves nothing behind."""
+    digest = hashlib.sha256(file.read_bytes()).hexdigest()
+    moved = folder.resolve() / f"data-{digest[:12]}{file.suffix}"
+    had_folder, had_file = folder.exists(), moved.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.move(file, moved)
+    except OSError as error:
+        raise ValueError(f"cannot write {folder}: {error.strerror}") from None
+    try:
+        yield moved
+    except ValueError:
+        if not had_file:
+            moved.unlink()
+        if not had_folder and not any(folder.iterdir()):
+            folder.rmdir()
+        raise

@@ -1,0 +1,141 @@
+"""A trained classifier, which is a folder that `esper-sim predict` reads too."""
+
+import json
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from _esper_sim import native
+from esper_sim import _labels
+from esper_sim._data import Frame, as_numbers, called_x, columns_of, is_frame, unused_name, write_table
+from esper_sim._flags import StrPath, flags
+from esper_sim._notes import listener
+
+Examples = ArrayLike | Frame | StrPath | Sequence[StrPath]
+
+# Each class's label as Python had it.
+LABELS = "python-labels.json"
+LABELS_FORMAT = 1
+FILES = (
+    *("model.onnx", "architecture.json", "model.safetensors", "model.py", LABELS),
+    *("summary.json", "fit.json", "scene.ron", "metrics.jsonl", "events.jsonl", "test-predictions.csv", "report.html"),
+)
+
+
+def write_labels(folder: Path, given: list[_labels.Label]) -> None:
+    names, _ = native.describe(folder)
+    labels = dict(zip(names, _labels.among(given, names), strict=True))
+    (folder / LABELS).write_text(json.dumps({"format": LABELS_FORMAT, "labels": labels}))
+
+
+def _read_labels(folder: Path, names: list[str]) -> list[_labels.Label]:
+    file = folder / LABELS
+    if not file.exists():
+        return _labels.of_names(names)
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] == LABELS_FORMAT:
+            return [stored["labels"][name] for name in names]
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{file}: damaged, or of another network ({error!r})") from None
+    raise ValueError(f"{file}: format {stored['format']} is unknown; this esper-sim reads format {LABELS_FORMAT}")
+
+
+def files_of(folder: Path) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
+
+
+def restore(files: dict[str, bytes], threads: int | None) -> "Model":
+    """A model in a temporary folder, which goes when it does."""
+    folder = Path(tempfile.mkdtemp(prefix="esper-sim-"))
+    for name, contents in files.items():
+        (folder / name).write_bytes(contents)
+    model = Model(folder, threads)
+    weakref.finalize(model, shutil.rmtree, folder, ignore_errors=True)
+    return model
+
+
+class Model:
+    """A classifier from `fit` or `load`. It can be pickled.
+
+    Attributes:
+        classes_: The labels, in the order of `predict_proba`'s columns.
+        folder: Where its `model.onnx` and `report.html` are. Without `fit`'s `out` it is temporary.
+    """
+
+    def __init__(self, folder: StrPath, threads: int | None = None) -> None:
+        self.folder: Path = Path(folder).absolute()
+        self._threads = threads
+        names, self._columns = native.describe(self.folder)
+        labels = _read_labels(self.folder, names)
+        is_mixed = len({isinstance(label, str) for label in labels}) > 1
+        self.classes_: NDArray[Any] = np.array(labels, dtype=object if is_mixed else None)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Its `summary.json`, with `test_accuracy` in points, `parameters` and `multiply_adds`."""
+        summary: dict[str, Any] = json.loads((self.folder / "summary.json").read_bytes())
+        return summary
+
+    def predict(self, X: Examples) -> NDArray[Any]:
+        """The likeliest label for each example. See `predict_proba`."""
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_proba(self, X: Examples) -> NDArray[np.float32]:
+        """Each example's probability of each of `classes_`.
+
+        Args:
+            X: An array or a data frame like that which it learnt from, a path, or a list of images' paths.
+                A data frame's columns match by name.
+        """
+        paths = [X] if isinstance(X, str | os.PathLike) else X
+        if isinstance(paths, list | tuple) and paths and all(isinstance(path, str | os.PathLike) for path in paths):
+            probabilities = native.predict(flags(threads=self._threads), self.folder, paths, listener())
+        else:
+            with tempfile.TemporaryDirectory(prefix="esper-sim-") as scratch:
+                file = self._store(X, Path(scratch))
+                with called_x(file) as reword:
+                    hear = listener(reword=reword)
+                    probabilities = native.predict(flags(threads=self._threads), self.folder, [file], hear)
+        return probabilities.reshape(-1, len(self.classes_))
+
+    def save(self, folder: StrPath) -> None:
+        """Copies it to `folder`, for `load` or `esper-sim predict`, without its training data. It replaces no file."""
+        target, files = Path(folder), files_of(self.folder)
+        for name, contents in files_of(target).items():
+            if files.get(name) != contents:
+                raise ValueError(f"{target} holds another {name}; choose another folder")
+        target.mkdir(parents=True, exist_ok=True)
+        for name, contents in files.items():
+            if not (target / name).exists():
+                (target / name).write_bytes(contents)
+
+    def _store(self, examples: object, scratch: Path) -> Path:
+        if not self._columns:
+            np.savez(scratch / "data.npz", x=as_numbers(examples))
+            return scratch / "data.npz"
+        if not is_frame(examples):
+            raise ValueError(f"this model learnt from a table; give a data frame with {', '.join(self._columns[:20])}")
+        columns = columns_of(examples)
+        # A row of nothing but blanks would be passed over.
+        numbers = list(range(max(map(len, columns.values()), default=0)))
+        write_table(scratch / "data.csv", columns | {unused_name("row", [*columns, *self._columns]): numbers})
+        return scratch / "data.csv"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return restore, (files_of(self.folder), self._threads)
+
+    def __repr__(self) -> str:
+        return f"<esper_sim.Model of {len(self.classes_)} classes in {self.folder}>"
+
+
+def load(folder: StrPath, *, threads: int | None = None) -> Model:
+    """The model in a folder that `Model.save`, `esper-sim fit` or `esper-sim grow` wrote."""
+    return Model(folder, threads)

@@ -1,0 +1,101 @@
+//! One simulation, which Python resets and steps.
+
+use std::ffi::OsString;
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use super::actions::{Numbering, head_values};
+use super::view::View;
+use super::workers::Workers;
+use super::{Flags, NoOthers};
+use crate::control::observation_size;
+use crate::error::{Result, refuse};
+use crate::scene::{ControllerKind, EpisodeEnd, EventLevel, PolicyKind, Scene};
+use crate::sim::Simulation;
+
+/// Refuses a scene whose spaces could change from one episode to the next.
+pub(super) fn check_one_task(scene: &Scene) -> Result<()> {
+    if scene.has_variety() {
+        refuse!("an agent plays one task, and this scene has a variety; set that to {{}}");
+    }
+    Ok(())
+}
+
+#[pyclass(module = "_esper_sim.native")]
+pub(super) struct Engine {
+    workers: Workers,
+    simulation: Simulation,
+    numbering: Numbering,
+    awaits_actions: bool,
+}
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(py: Python, flags: Vec<OsString>, is_factored: bool, listener: Py<PyAny>) -> PyResult<Self> {
+        let Flags::<NoOthers> { common, .. } = Flags::read(flags)?;
+        let workers = Workers::new(common.threads()?, listener)?;
+        let (simulation, numbering) = workers.run(py, || {
+            let scene = common.scene()?;
+            check_one_task(&scene)?;
+            let mut scene = scene.played_by(ControllerKind::Static);
+            // What only our own policies and logs need is left out.
+            (scene.ppo.policy, scene.ppo.relative_returns) = (PolicyKind::Flat, false);
+            scene.telemetry.events = EventLevel::Anomalies;
+            let simulation = Simulation::new(&scene, &common.options(&workers.stop)?)?;
+            Ok((simulation, Numbering::new(&scene, is_factored)))
+        })?;
+        Ok(Self { workers, simulation, numbering, awaits_actions: false })
+    }
+
+    fn observation_size(&self) -> usize {
+        observation_size(self.simulation.scene().slots.len())
+    }
+
+    fn action_sizes(&self) -> Vec<usize> {
+        self.numbering.sizes()
+    }
+
+    fn action_meanings(&self) -> Vec<(String, Option<String>, Option<String>)> {
+        self.numbering.meanings(self.simulation.scene())
+    }
+
+    fn head_values(&self) -> Vec<(String, Vec<String>)> {
+        head_values(self.simulation.scene())
+    }
+
+    fn truncates(&self) -> bool {
+        self.simulation.scene().ppo.episode_end == EpisodeEnd::Truncated
+    }
+
+    /// Starts what a run with this `seed` has as its `round`, from 1.
+    fn reset(&mut self, py: Python, seed: u64, round: usize) -> PyResult<Py<PyAny>> {
+        self.play(py, |simulation, numbering| {
+            simulation.reseed(seed, round);
+            View::after_reset(simulation, numbering)
+        })
+    }
+
+    fn step(&mut self, py: Python, parts: Vec<i64>) -> PyResult<Py<PyAny>> {
+        if !self.awaits_actions {
+            return Err(PyRuntimeError::new_err("no episode is under way; call reset first"));
+        }
+        let actions = self.numbering.decode(&parts, self.simulation.scene().envs)?;
+        self.play(py, |simulation, numbering| View::after_step(simulation, numbering, &actions))
+    }
+}
+
+impl Engine {
+    /// An error or Ctrl-C ends the episodes.
+    fn play(
+        &mut self,
+        py: Python,
+        work: impl FnOnce(&mut Simulation, &Numbering) -> Result<View> + Send,
+    ) -> PyResult<Py<PyAny>> {
+        self.awaits_actions = false;
+        let view = self.workers.run(py, || work(&mut self.simulation, &self.numbering))?;
+        self.awaits_actions = !view.has_ended;
+        view.into_python(py)
+    }
+}

@@ -1,0 +1,71 @@
+//! `fit` and `predict`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use numpy::PyArray1;
+use pyo3::prelude::*;
+
+use super::workers::Workers;
+use super::{Flags, NoOthers};
+use crate::cli::{FitArgs, fit_request, refuse_unreadable};
+use crate::exchange::Exported;
+use crate::notes::printable;
+use crate::report::report_on;
+use crate::study::{self, FitWatcher};
+
+struct AsNotes;
+
+impl FitWatcher for AsNotes {
+    fn at_second(&self, _: f64) {}
+
+    fn tell(&self, line: String) {
+        tracing::info!("{}", printable(&line));
+    }
+}
+
+/// Fits a network into `out`. Some of its time has been `spent` already.
+#[pyfunction]
+pub(super) fn fit(
+    py: Python,
+    flags: Vec<OsString>,
+    out: PathBuf,
+    spent: Duration,
+    listener: Py<PyAny>,
+) -> PyResult<()> {
+    let began = Instant::now() - spent;
+    let Flags::<FitArgs> { own, common } = Flags::read(flags)?;
+    let workers = Workers::new(common.threads()?, listener)?;
+    workers.run(py, || {
+        let (request, options) = fit_request(&common, &own, &workers.stop)?;
+        let (record, _) = study::fit(&request, &options, &out, began, &AsNotes, &report_on)?;
+        AsNotes.tell(record.verdict());
+        Ok(())
+    })
+}
+
+/// The classes of the network in `run`, and the columns that it reads if it learnt from a table.
+#[pyfunction]
+pub(super) fn describe(run: PathBuf) -> PyResult<(Vec<String>, Vec<String>)> {
+    let Exported { classes, reception, .. } = Exported::open(&run)?;
+    Ok((classes, reception.columns.into_iter().map(|column| column.name).collect()))
+}
+
+/// The probabilities of the classes, an example after another.
+#[pyfunction]
+pub(super) fn predict(
+    py: Python,
+    flags: Vec<OsString>,
+    run: PathBuf,
+    files: Vec<PathBuf>,
+    listener: Py<PyAny>,
+) -> PyResult<Bound<PyArray1<f32>>> {
+    let Flags::<NoOthers> { common, .. } = Flags::read(flags)?;
+    let workers = Workers::new(common.threads()?, listener)?;
+    let probabilities = workers.run(py, || {
+        let (predictions, unreadable) = study::predict(&run, &files, &common.options(&workers.stop)?)?;
+        refuse_unreadable(&unreadable).map(|()| predictions.probabilities)
+    })?;
+    Ok(PyArray1::from_vec(py, probabilities))
+}

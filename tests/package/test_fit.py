@@ -1,0 +1,182 @@
+import json
+import os
+import pickle
+import signal
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import COMMAND, WITH_LIBTORCH, blobs, run
+from PIL import Image
+
+import esper_sim
+from esper_sim import _labels
+
+QUICK = {"minutes": 0.04, "max_parameters": 300}
+
+
+def stripes(count, seed):
+    stream = np.random.default_rng(seed)
+    classes, upright = stream.integers(2, size=count), np.tile([0, 0, 150, 150], (8, 2))
+    return (np.array([upright, upright.T])[classes] + stream.integers(100, size=(count, 8, 8))).astype("uint8"), classes
+
+
+def table(seed):
+    numbers, classes = blobs(seed=seed)
+    frame = pd.DataFrame({"width, cm": numbers[:, 0], "class": numbers[:, 1], 7: numbers[:, 2]}, index=range(0, 480, 2))
+    frame["shade"] = np.array(["a;b", 'say "x"', "ü"])[classes]
+    frame["region"] = pd.Categorical(np.arange(240) % 4)
+    frame.iloc[::17, 0] = np.nan
+    return frame, pd.Series(np.array(["1", "2", "10"])[classes], index=frame.index)
+
+
+def test_arrays_give_a_model_that_is_saved_loaded_pickled_and_read_by_the_command(capsys):
+    (inputs, classes), (new, truth) = blobs(), blobs(seed=1)
+    labels = np.array([10, -3, 7])
+    model = esper_sim.fit(inputs, labels[classes].tolist(), seed=1, **QUICK)
+    printed = capsys.readouterr().out
+    assert "racing networks" in printed
+    assert "test accuracy" in printed
+    assert "esper-sim-" not in printed
+    assert model.classes_.tolist() == [-3, 7, 10]
+    assert model.summary["parameters"] <= 300
+    assert (model.predict(new) == labels[truth]).mean() > 0.9
+    probabilities = model.predict_proba(new)
+    assert probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
+
+    model.save("saved")
+    model.save("saved")
+    assert not list(Path("saved").glob("*.npz"))
+    stored, folder = pickle.dumps(model), model.folder
+    del model
+    assert not folder.exists()
+    for again in (esper_sim.load("saved"), pickle.loads(stored)):
+        assert np.array_equal(again.predict_proba(pd.DataFrame(new)), probabilities)
+    np.savez("new.npz", new)
+    rows = json.loads(run(WITH_LIBTORCH, "predict", "saved", "new.npz", "--json").stdout)
+    assert np.array_equal(np.float32([list(row["probabilities"].values()) for row in rows]), probabilities)
+    run(COMMAND, "report", "saved")
+
+    for wrong, words in [(new[:, :3], "^X: it holds"), (new[0], "^X: its shape"), (new * np.nan, "^X: example 0")]:
+        with pytest.raises(ValueError, match=words):
+            again.predict(wrong)
+    Path("saved/model.py").write_text("mine")
+    with pytest.raises(ValueError, match=r"holds another model\.py"):
+        again.save("saved")
+    assert Path("saved/model.py").read_text() == "mine"
+    Path("saved/python-labels.json").write_text('{"format": 2}')
+    with pytest.raises(ValueError, match="format 2 is unknown"):
+        esper_sim.load("saved")
+
+
+def test_a_data_frame_keeps_its_labels_and_its_columns_match_by_name(capsys):
+    (frame, labels), (new, truth) = table(0), table(1)
+    model = esper_sim.fit(frame, labels, out="run", verbose=False, **QUICK)
+    assert capsys.readouterr().out == ""
+    columns = json.loads(Path("run/architecture.json").read_text())["columns"]
+    categories = [None, None, None, ["a;b", 'say "x"', "ü"], ["0", "1", "2", "3"]]
+    assert [(column["name"], column["categories"]) for column in columns] == list(
+        zip(map(str, frame.columns), categories, strict=True)
+    )
+    assert esper_sim.load("run").classes_.tolist() == ["1", "2", "10"]
+    assert (model.predict(new) == truth).mean() > 0.9
+    assert np.array_equal(model.predict_proba(new.iloc[:, ::-1].assign(extra="x")), model.predict_proba(new))
+    assert len(model.predict(pd.DataFrame(None, index=range(3), columns=new.columns).replace(np.nan, ""))) == 3
+    with pytest.raises(ValueError, match=r"^X: the network needs the columns shade"):
+        model.predict(new.drop(columns="shade"))
+    with pytest.raises(ValueError, match="give a data frame"):
+        model.predict(np.zeros((2, 5)))
+
+    run(COMMAND, "grow", "--scene=run/scene.ron", "--out=again")
+    assert Path("again/model.onnx").read_bytes() == Path("run/model.onnx").read_bytes()
+    before = sorted(Path("run").iterdir())
+    esper_sim.fit(frame, labels, out="run", **QUICK)
+    assert "finished already" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="another --out"):
+        esper_sim.fit(new, truth, out="run", **QUICK)
+    assert sorted(Path("run").iterdir()) == before
+
+
+def test_a_tables_path_and_a_folder_of_images_work_as_on_the_command_line():
+    frame, labels = table(0)
+    frame.assign(won=labels == "2").to_csv("-games.csv", index=False)
+    model = esper_sim.fit("-games.csv", "won", **QUICK)
+    assert model.classes_.tolist() == [False, True]
+    assert (model.predict(Path("-games.csv")) == (labels == "2")).mean() > 0.9
+
+    images, classes = stripes(80, 0)
+    files = [Path("pets", ["cat", "dog"][own], f"{index}.png") for index, own in enumerate(classes)]
+    for file, image in zip(files, images, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(file)
+    model = esper_sim.fit(Path("pets"), minutes=0.06, max_parameters=900)
+    assert (model.predict(files) == np.array(["cat", "dog"])[classes]).mean() > 0.9
+    assert np.array_equal(model.predict_proba(images), model.predict_proba(files))
+    files[3].write_bytes(b"")
+    with pytest.raises(ValueError, match=r"3\.png"):
+        model.predict(files)
+
+
+def test_ctrl_c_stops_a_fit_and_the_same_call_carries_it_on(capsys):
+    def interrupt():
+        while not Path("run/.fit.progress").exists():
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    images, classes = stripes(200, 0)
+    settings = {"minutes": 0.06, "max_parameters": 900, "out": "run"}
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        esper_sim.fit(images, np.eye(2)[classes], **settings)
+    assert json.loads(Path("run/summary.json").read_text())["status"] == "interrupted"
+    model = esper_sim.fit(images, np.eye(2)[classes], **settings)
+    assert "resuming after" in capsys.readouterr().out
+    assert model.classes_.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda x, y: ((x,), {}), "give its classes as y"),
+        (lambda x, y: ((x, y[1:]), {}), "^X has 240 examples, but y has 239"),
+        (lambda x, y: ((x, y + 0.5), {}), "^y: example 0 .* not one class"),
+        (lambda x, y: ((x, ["a", None] * 120), {}), "example 1 has no label"),
+        (lambda x, y: ((x, ["a", float("nan")] * 120), {}), "example 1 has no label"),
+        (lambda x, y: ((x.astype(str), y), {}), "array of numbers"),
+        (lambda x, y: ((x, y), {"max_parameters": 1}), "--max-parameters"),
+        (lambda x, y: ((x, y), {"minutes": 0}), "give at least --minutes"),
+        (lambda x, y: ((x, y), {"overrides": {"epochs": 3}}), "fit chooses that"),
+        (lambda x, y: ((pd.DataFrame(x),), {}), "say with label"),
+        (lambda x, y: ((pd.DataFrame(x), y[1:]), {}), "240 rows"),
+        (lambda x, y: ((pd.DataFrame(x, columns=[*"abcd"]), "e"), {}), "^X: .*column"),
+        (lambda x, y: ((pd.DataFrame(x, columns=[*"abca"]), y), {}), "two columns are named `a`"),
+        (lambda x, y: ((pd.DataFrame(x), ["EU", "NA"] * 120), {}), "'NA' is a blank"),
+        (lambda x, y: ((pd.DataFrame(x), ["1", "01"] * 120), {}), "'1' and '01' are one"),
+        (lambda x, y: (("gone.csv", y), {}), "no y with a path"),
+    ],
+)
+def test_wrong_data_is_named_and_leaves_nothing(change, words):
+    given, named = change(*blobs())
+    with pytest.raises(ValueError, match=words):
+        esper_sim.fit(*given, out="run", **QUICK | named)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("given", "names", "expected"),
+    [
+        ([1.0, 2.0], ["1", "2"], [1.0, 2.0]),
+        ([True, False], ["False", "True"], [False, True]),
+        ([" b", "a"], ["a", "b"], ["a", " b"]),
+        (["1", "01"], ["01", "1"], ["01", "1"]),
+        ([2**53 + 1, 2**53 + 3], [str(2**53 + 1), str(2**53 + 3)], [2**53 + 1, 2**53 + 3]),
+        ([], ["0.5", "2"], [0.5, 2]),
+        ([], ["01", "1"], ["01", "1"]),
+        ([], ["1", "inf"], ["1", "inf"]),
+    ],
+)
+def test_a_class_gets_its_label_back(given, names, expected):
+    assert repr(_labels.among(given, names)) == repr(expected)
