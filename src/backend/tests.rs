@@ -77,12 +77,16 @@ pub(crate) fn train_on(task: &Task, scene: &Scene, networks: &mut [Owned], picks
                 .collect(),
         }
     }
-    task.trainer
-        .train(
-            networks.iter_mut().map(lend).collect(),
-            &Epoch { picks, rule: StepRule::new(&scene.training, scene.training.lr), noise: 7 },
-        )
-        .unwrap()
+    let epoch = Epoch { picks, rule: StepRule::new(&scene.training, scene.training.lr), noise: 7 };
+    let reports = task.trainer.train(networks.iter_mut().map(lend).collect(), &epoch).unwrap();
+    for Network { host, seeds, .. } in networks {
+        seeds
+            .iter_mut()
+            .map(|seed| &mut seed.weights)
+            .chain([host])
+            .for_each(|weights| weights.fetch().unwrap());
+    }
+    reports
 }
 
 /// The network with its seeds in `off`, and its isolated ones, left out.

@@ -54,7 +54,8 @@ pub(crate) fn memory_at_work(
         ),
         #[cfg(feature = "libtorch")]
         None if devices.is_cpu() => (
-            threads as f64 * stacked::thread_bytes(catalog, batch, scene.engine.cohort, envs),
+            threads as f64 * stacked::thread_bytes(catalog, batch, scene.engine.cohort, envs)
+                + stacked::kept_bytes(catalog, simulations * envs),
             data.bytes() + stacked::resident_bytes(data),
         ),
         None => (0.0, data.bytes()),

@@ -4,14 +4,16 @@ use bevy_ecs::prelude::Component;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
+use super::on_device::{Array, OnDevice};
 use super::{Graph, Init};
+use crate::error::Result;
 use crate::random::Stream;
 use crate::tensor::Archive;
 
 /// The parameters and optimiser state of a host or a seed, flat, as its [`Graph`] lays them out.
 ///
-/// Between systems they rest here, in main memory. A cohort on a GPU stacks and uploads them in
-/// one copy, so spawning, snapshots and rollbacks launch no kernel.
+/// Our kernels keep them here. libtorch leaves those that it has trained `on_device`, and the vectors are then
+/// out of date until [`Weights::fetch`]. Spawning, snapshots and rollbacks launch no kernel.
 #[derive(Component, Debug, Clone, Default, PartialEq)]
 pub(crate) struct Weights {
     pub values: Vec<f32>,
@@ -23,6 +25,7 @@ pub(crate) struct Weights {
     pub variance: Vec<f32>,
     pub steps: u32,
     pub gate: LateGate,
+    pub on_device: Option<OnDevice>,
 }
 
 /// A gate that has taken fewer steps than its seed: it sat out Training, or came with a change of blend.
@@ -64,7 +67,34 @@ impl Weights {
             variance: zeros,
             steps: 0,
             gate: LateGate::default(),
+            on_device: None,
         }
+    }
+
+    #[cfg(feature = "libtorch")]
+    pub fn array(&self, array: Array) -> &[f32] {
+        [&self.values, &self.statistics, &self.momentum, &self.variance][array as usize]
+    }
+
+    /// Brings the vectors up to date.
+    pub fn fetch(&mut self) -> Result<()> {
+        let Some(OnDevice { memory, pieces, .. }) = self.on_device.take() else { return Ok(()) };
+        let ranges: Vec<_> =
+            pieces.iter().map(|piece| piece.start..piece.start + piece.range.len()).collect();
+        let mut numbers = memory.read(&ranges)?.into_iter();
+        let arrays = [&mut self.values, &mut self.statistics, &mut self.momentum, &mut self.variance];
+        for piece in pieces {
+            let places = arrays[piece.array as usize][piece.range].iter_mut();
+            places.zip(&mut numbers).for_each(|(place, number)| *place = number);
+        }
+        Ok(())
+    }
+
+    /// Takes what a rollback needs of `healthy`. That clears the optimiser's state.
+    pub fn remember(&mut self, healthy: &Self) {
+        self.values.clone_from(&healthy.values);
+        self.statistics.clone_from(&healthy.statistics);
+        self.on_device.clone_from(&healthy.on_device);
     }
 
     /// Takes the length of `fresh` after a change of blend: drops a gate, or adopts `fresh`'s.
@@ -81,10 +111,14 @@ impl Weights {
         self.values.extend_from_slice(&fresh.values[self.values.len()..]);
         self.momentum.resize(length, 0.0);
         self.variance.resize(length, 0.0);
+        if let Some(on_device) = &mut self.on_device {
+            on_device.pieces.retain(|piece| piece.array == Array::Statistics || piece.range.end <= length);
+        }
     }
 
     /// Moves from the graph `from` to `to`, which reads other sources. A new tensor comes from `fresh`.
-    pub fn relink(&mut self, from: &Graph, to: &Graph, fresh: &Self) {
+    pub fn relink(&mut self, from: &Graph, to: &Graph, fresh: &Self) -> Result<()> {
+        self.fetch()?;
         let mut next = Self { statistics: self.statistics.clone(), steps: self.steps, ..fresh.clone() };
         // Adam's bias correction has worn off, so a second moment of 0 would make a new tensor leap.
         let beside = &self.variance[from.tensors[0].range.clone()];
@@ -102,6 +136,7 @@ impl Weights {
         }
         let start = self.gate.start.map(|start| start + to.parameters() - from.parameters());
         *self = Self { gate: LateGate { start, ..self.gate }, ..next };
+        Ok(())
     }
 
     pub fn clear_momentum(&mut self) {
@@ -109,12 +144,17 @@ impl Weights {
         self.variance.fill(0.0);
         self.steps = 0;
         self.gate = LateGate::default();
+        if let Some(on_device) = &mut self.on_device {
+            on_device.pieces.retain(|piece| matches!(piece.array, Array::Values | Array::Statistics));
+        }
     }
 
-    pub fn save(&self, name: &str, archive: &mut Archive) {
+    pub fn save(&mut self, name: &str, archive: &mut Archive) -> Result<()> {
+        self.fetch()?;
         let numbers = [&self.values[..], &self.statistics, &self.momentum, &self.variance].concat();
         archive.put(name, &[numbers.len()], &numbers);
         archive.put_field(name, &(self.steps, self.gate));
+        Ok(())
     }
 
     /// Takes on saved weights of the same graph.
@@ -123,13 +163,15 @@ impl Weights {
         let numbers: Vec<f32> = archive.tensor(name, &[parts.iter().map(|part| part.len()).sum()])?;
         parts.into_iter().flatten().zip(numbers).for_each(|(place, number)| *place = number);
         (self.steps, self.gate) = archive.field(name)?;
+        self.on_device = None;
         Ok(())
     }
 
     pub fn is_finite(&self) -> bool {
         // No early exit, so that this vectorises.
-        [&self.values, &self.statistics]
-            .iter()
-            .all(|values| values.iter().fold(true, |finite, value| finite & value.is_finite()))
+        let is_finite = |values: &[f32]| values.iter().fold(true, |finite, value| finite & value.is_finite());
+        is_finite(&self.values)
+            && is_finite(&self.statistics)
+            && self.on_device.as_ref().is_none_or(|on_device| on_device.is_finite)
     }
 }

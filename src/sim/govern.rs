@@ -178,8 +178,6 @@ pub(super) fn take_snapshots(
 ) {
     let healthy = envs_where(&hosts, |monitor| monitor.verdict == Verdict::Healthy);
     for (_, weights, mut snapshot) in networks.iter_mut().filter(|(owner, ..)| is_among(&healthy, *owner)) {
-        // A rollback clears the optimiser's state, so that needs no copy.
-        snapshot.0.values.clone_from(&weights.values);
-        snapshot.0.statistics.clone_from(&weights.statistics);
+        snapshot.0.remember(weights);
     }
 }

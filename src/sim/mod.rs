@@ -274,7 +274,7 @@ impl Simulation {
 
     /// A copy of each environment's host, with the seeds that affect its output.
     pub(crate) fn networks(&mut self) -> Result<Vec<Network<Weights>>> {
-        self.read(outcome::copy_networks)
+        self.read::<Result<Vec<Network<Weights>>>, _>(outcome::copy_networks)?
     }
 
     pub(crate) fn task(&self) -> &Task {

@@ -63,19 +63,22 @@ pub(super) fn test(task: Res<ActiveTask>, networks: Networks) -> Result<Vec<Eval
 }
 
 /// A copy has no weights that read a seed which is left out.
-pub(super) fn copy_networks(task: Res<ActiveTask>, networks: Networks) -> Vec<Network<Weights>> {
+pub(super) fn copy_networks(task: Res<ActiveTask>, networks: Networks) -> Result<Vec<Network<Weights>>> {
     let catalog = &task.catalog;
     let copy = |Network { env, host, seeds }: Network<&Weights>| {
         let held = |slot| seeds.iter().find(|seed| seed.key.slot == slot).map(|seed| seed.key.blueprint);
         let copy = |&Graft { key, role, alpha, weights }: &Graft<&Weights>| {
             let (kept, mut weights) = (catalog.linked(key, held), weights.clone());
+            weights.fetch()?;
             if kept != key {
                 let unused = Weights::new(catalog.seed(kept), Key::default().stream(Purpose::HostWeights));
-                weights.relink(catalog.seed(key), catalog.seed(kept), &unused);
+                weights.relink(catalog.seed(key), catalog.seed(kept), &unused)?;
             }
-            Graft { key: kept, role, alpha, weights }
+            Ok(Graft { key: kept, role, alpha, weights })
         };
-        Network { env, host: host.clone(), seeds: seeds.iter().map(copy).collect() }
+        let mut host = host.clone();
+        host.fetch()?;
+        Ok(Network { env, host, seeds: seeds.iter().map(copy).collect::<Result<_>>()? })
     };
     networks.blended().into_iter().map(copy).collect()
 }

@@ -142,8 +142,14 @@ struct Lap(EpochSet);
 #[derive(Resource, Debug, Default)]
 pub(super) struct Fault(pub Option<Error>);
 
+impl Fault {
+    pub fn note(&mut self, result: Result<()>) {
+        self.0 = self.0.take().or(result.err());
+    }
+}
+
 fn note_fault(In(result): In<Result<()>>, mut fault: ResMut<Fault>) {
-    fault.0 = fault.0.take().or(result.err());
+    fault.note(result);
 }
 
 fn no_fault(fault: Res<Fault>) -> bool {

@@ -9,6 +9,7 @@ use super::components::{
 };
 use super::events::{Journal, StageChange};
 use super::resources::{ActiveTask, Clock, Settings};
+use super::schedule::Fault;
 use crate::lifecycle::{Blend, Cooldown, Curve, GradientHealth, Ramp, SeedStage, passes_strict_gate};
 use crate::network::{SeedKey, Weights};
 use crate::random::Purpose;
@@ -131,8 +132,9 @@ impl SeedCommands<'_, '_> {
         self.commands.entity(seed.entity).insert(seed_blend).queue(move |mut seed: EntityWorldMut| {
             let relink =
                 |weights: &mut Weights| weights.relink(catalog.seed(from), catalog.seed(key), &fresh);
-            seed.get_mut::<Weights>().into_iter().for_each(|mut weights| relink(&mut weights));
-            seed.get_mut::<Snapshot>().into_iter().for_each(|mut snapshot| relink(&mut snapshot.0));
+            let own = seed.get_mut::<Weights>().map_or(Ok(()), |mut weights| relink(&mut weights));
+            let earlier = seed.get_mut::<Snapshot>().map_or(Ok(()), |mut snapshot| relink(&mut snapshot.0));
+            seed.resource_mut::<Fault>().note(own.and(earlier));
         });
     }
 

@@ -63,8 +63,8 @@ impl Simulation {
         named
     }
 
-    pub(crate) fn save_weights(&mut self, archive: &mut Archive) {
-        self.named_weights().iter().for_each(|(name, weights)| weights.save(name, archive));
+    pub(crate) fn save_weights(&mut self, archive: &mut Archive) -> Result<()> {
+        self.named_weights().into_iter().try_for_each(|(name, weights)| weights.save(&name, archive))
     }
 
     /// After replaying as many epochs as had run when they were saved.

@@ -45,7 +45,7 @@ impl Bookmark {
         archive.put_field("bookmark", self);
         archive.put_long_field("transcript", &simulation.transcript());
         archive.put_long_field("batches_by_epoch", &listed_epochs(simulation));
-        simulation.save_weights(&mut archive);
+        simulation.save_weights(&mut archive)?;
         archive.write(&folder.join(FILE), FORMAT)
     }
 

@@ -56,7 +56,7 @@ impl<'a> Cohort<'a> {
         let at_junction =
             |(junction, seeds)| Ok((junction, Seeds::new(catalog, &mut stack, seeds, jobs.len(), batches)?));
         let seeds = seeds.into_iter().map(at_junction).collect::<Result<_>>()?;
-        stack.upload(jobs)?;
+        stack.fill(jobs)?;
         Ok(Self { stack, training: None, hosts, seeds })
     }
 }

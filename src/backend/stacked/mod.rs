@@ -1,10 +1,11 @@
 //! The libtorch back end, in which a cohort's networks are stacked into one wide network.
 //!
 //! The number of operations then depends on how many different blueprints each slot holds, and not on how
-//! many hosts. Training and evaluation each gather once and read back once, at their end.
+//! many hosts. Training and evaluation each gather once, and read their figures back once, at their end.
 
 mod cohort;
 mod features;
+mod kept;
 mod layers;
 mod module;
 mod optimizer;
@@ -28,7 +29,7 @@ use super::{
 };
 use crate::data::{Form, Outline, Part};
 use crate::error::Result;
-use crate::network::{Catalog, Network, Weights};
+use crate::network::{Catalog, Graph, Network, Weights};
 use crate::scene::Engine;
 use crate::tensor::{self, Arithmetic, Card, Devices, WORKERS_PER_GPU};
 
@@ -46,14 +47,21 @@ fn even_cohort(envs: usize, workers: usize, most: f64) -> usize {
     envs.div_ceil(workers * envs.div_ceil(workers * (most as usize).max(1)))
 }
 
-/// The same for GPUs with this much memory. All of a card's workers may hold a cohort at once, and a quarter
-/// of it is left for data and for cuDNN.
+/// The same for GPUs with this much memory. Beside its share of the weights, all of a card's workers may hold
+/// a cohort at once, and a quarter of it is left for data and for cuDNN.
 pub(super) fn cohort_on_gpus(catalog: &Catalog, batch: usize, envs: usize, card_bytes: &[usize]) -> usize {
-    let budget = 0.75 * card_bytes.iter().copied().min().unwrap_or(0) as f64 / WORKERS_PER_GPU as f64;
+    let weights = kept_bytes(catalog, envs.div_ceil(card_bytes.len().max(1)));
+    let budget =
+        (0.75 * card_bytes.iter().copied().min().unwrap_or(0) as f64 - weights) / WORKERS_PER_GPU as f64;
     // Training keeps copies and gradients of its values. Evaluation frees its own as it goes, but has more examples.
     let training = 2.0 * working_bytes(catalog, batch);
     let evaluation = 0.5 * working_bytes(catalog, batch.max(evaluation_chunk(Device::Cuda(0))));
     even_cohort(envs, card_bytes.len().max(1), budget / training.max(evaluation))
+}
+
+/// What these many `hosts` leave on a device: values and two moments, of this epoch and of the last healthy one.
+pub(super) fn kept_bytes(catalog: &Catalog, hosts: usize) -> f64 {
+    24.0 * hosts as f64 * catalog.fully_grown(Graph::parameters)
 }
 
 /// What a thread holds while it trains a cohort on the CPU.
@@ -67,7 +75,7 @@ pub(super) fn resident_bytes(data: &Outline) -> f64 {
     data.bytes() * if data.form == Form::Tokens { 9.0 } else { 1.0 }
 }
 
-/// The back end. A cohort's weights are on its device for the length of one call.
+/// The back end. Weights that it has trained stay on their device.
 pub(super) struct Stacked {
     workload: Workload,
     amp: bool,
@@ -190,7 +198,7 @@ impl Stacked {
         }
         #[cfg(test)]
         tests::note_training(&loss_sums);
-        optimizer.finish(&cohort.stack, loss_sums, jobs)
+        optimizer.finish(&cohort.stack, loss_sums, self.arithmetic, jobs)
     }
 
     fn probe_cohort(&self, resident: &Resident, jobs: &mut [ProbeJob], examples: usize) -> Result<()> {

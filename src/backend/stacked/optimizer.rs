@@ -1,15 +1,19 @@
 //! The optimiser's step on all of a cohort's hosts and seeds at once.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
 use tch::{Kind, Tensor};
 
+use super::kept::Kept;
 use super::resident::upload;
 use super::stack::{Owner, Segment, Stack};
 use crate::backend::optimizer::{ADAM_BETA2, ADAM_EPSILON, CLIP_EPSILON};
 use crate::backend::{StepRule, Trained, TrainingJob};
 use crate::error::Result;
-use crate::network::{Role, Weights};
+use crate::network::{Array, OnDevice, Piece, Role, Weights};
 use crate::scene::Optimizer;
-use crate::tensor;
+use crate::tensor::{self, Arithmetic};
 
 /// The optimiser's state during an epoch. A segment is one tensor of one owner.
 pub(super) struct StackOptimizer {
@@ -68,10 +72,7 @@ impl StackOptimizer {
             true => Some(upload(&frozen, &[-1], device)?.f_index_select(0, &segment_of_parameter)?),
             false => None,
         };
-        let moment = |numbers: fn(&Weights) -> &[f32]| {
-            upload(&flat.gather(|owner| numbers(owner.weights(jobs))), &[-1], device)
-        };
-        let mut momentum = moment(|weights| &weights.momentum)?;
+        let mut momentum = flat.gather(Array::Momentum, jobs)?;
         if let Some(frozen) = &frozen {
             momentum = momentum.f_masked_fill(frozen, 0.0)?;
         }
@@ -84,7 +85,7 @@ impl StackOptimizer {
         let adam = match rule.optimizer {
             Optimizer::Sgd => None,
             Optimizer::AdamW => Some((
-                moment(|weights| &weights.variance)?,
+                flat.gather(Array::Variance, jobs)?,
                 upload(&segments.iter().map(age).collect::<Vec<_>>(), &[-1], device)?,
             )),
         };
@@ -149,52 +150,71 @@ impl StackOptimizer {
         Ok(())
     }
 
-    /// Hands the networks all that the epoch changed, and fills their reports. `losses` has a sum for each.
-    pub fn finish(self, stack: &Stack, losses: Tensor, jobs: &mut [TrainingJob]) -> Result<()> {
-        type Numbers = fn(&mut Weights) -> &mut [f32];
-        let mut parts: Vec<(_, _, Numbers)> = vec![
-            (&stack.values, &stack.values.tensor, |weights| &mut weights.values),
-            (&stack.statistics, &stack.statistics.tensor, |weights| &mut weights.statistics),
-            (&stack.values, &self.momentum, |weights| &mut weights.momentum),
+    /// Leaves what the epoch changed on the device, tells each network where, and fills the reports. `losses` has
+    /// a sum for each.
+    pub fn finish(
+        self,
+        stack: &Stack,
+        losses: Tensor,
+        arithmetic: Arithmetic,
+        jobs: &mut [TrainingJob],
+    ) -> Result<()> {
+        let Stack { values, statistics, .. } = stack;
+        let mut arrays = vec![
+            (Array::Values, values, &values.tensor),
+            (Array::Statistics, statistics, &statistics.tensor),
+            (Array::Momentum, values, &self.momentum),
         ];
-        if let Some((variance, _)) = &self.adam {
-            parts.push((&stack.values, variance, |weights| &mut weights.variance));
-        }
+        arrays.extend(self.adam.iter().map(|(variance, _)| (Array::Variance, values, variance)));
+        let numbers = Tensor::f_cat(&arrays.iter().map(|&(.., tensor)| tensor).collect::<Vec<_>>(), 0)?;
+        let checked = || values.segments.iter().chain(&statistics.segments);
+        let lengths: Vec<i64> = checked().map(|segment| segment.range.len() as i64).collect();
+        // 0 times a number is 0, unless that is not finite.
+        let zeros = numbers.f_narrow(0, 0, lengths.iter().sum())?.f_mul_scalar(0.0)?;
+        let zeros = sums(&zeros, &upload(&lengths, &[-1], numbers.device())?)?;
         let norms = self.squares.f_sqrt()?.f_to_kind(Kind::Float)?;
-        let tensors: Vec<&Tensor> =
-            [&losses].into_iter().chain(parts.iter().map(|&(_, tensor, _)| tensor)).chain([&norms]).collect();
-        let results = tensor::read_back(&Tensor::f_cat(&tensors, 0)?)?;
-        let (mut results, norms) = results.split_at(results.len() - stack.values.segments.len());
-        for ((network, report), &loss) in jobs.iter_mut().zip(results) {
+        let results = tensor::read_back(&Tensor::f_cat(&[losses, norms, zeros], 0)?)?;
+        let (norms, zeros) = results[jobs.len()..].split_at(values.segments.len());
+        for ((network, report), &loss) in jobs.iter_mut().zip(&results) {
             *report =
                 Trained { loss, host_norms: Vec::new(), seed_norms: vec![Vec::new(); network.seeds.len()] };
         }
-        results = &results[jobs.len()..];
-        for (flat, _, numbers) in parts {
-            flat.scatter(&mut results, |Segment { owner, range }, part| {
-                if let Some((weights, _)) = learner(*owner, jobs) {
-                    numbers(weights)[range.clone()].copy_from_slice(part);
-                }
-            });
-        }
-        let segments = &stack.values.segments;
-        for own in in_owner_order(segments).chunk_by(|&a, &b| segments[a].owner == segments[b].owner) {
-            let last = &segments[own[own.len() - 1]];
-            if let Some((weights, own_norms)) = learner(last.owner, jobs) {
-                weights.count_steps(self.steps, last.range.end);
-                own_norms.extend(own.iter().map(|&segment| norms[segment]));
+
+        let not_finite: BTreeSet<Owner> =
+            checked().zip(zeros).filter(|(_, sum)| sum.is_nan()).map(|(segment, _)| segment.owner).collect();
+        let (mut pieces, mut start) = (BTreeMap::<Owner, Vec<Piece>>::new(), 0);
+        for (array, flat, _) in arrays {
+            for Segment { owner, range } in &flat.segments {
+                pieces.entry(*owner).or_default().push(Piece { array, range: range.clone(), start });
+                start += range.len();
             }
+        }
+        let (memory, segments) =
+            (Arc::new(Kept { numbers: Mutex::new(numbers), arithmetic }), &values.segments);
+        for own in in_owner_order(segments).chunk_by(|&a, &b| segments[a].owner == segments[b].owner) {
+            let &Segment { owner, ref range } = &segments[own[own.len() - 1]];
+            let (is_frozen, (weights, own_norms)) = (is_frozen(owner, jobs), of_owner(owner, jobs));
+            if is_frozen {
+                // It would hold on to all of an earlier epoch's numbers.
+                weights.fetch()?;
+                continue;
+            }
+            let mut pieces = pieces.remove(&owner).unwrap_or_default();
+            pieces.sort_by_key(|piece| (piece.array, piece.range.start));
+            let is_finite = !not_finite.contains(&owner);
+            weights.on_device = Some(OnDevice { memory: memory.clone(), pieces, is_finite });
+            weights.count_steps(self.steps, range.end);
+            own_norms.extend(own.iter().map(|&segment| norms[segment]));
         }
         Ok(())
     }
 }
 
-/// An owner's weights and the norms in its report, unless it is frozen.
-fn learner<'a>(owner: Owner, jobs: &'a mut [TrainingJob]) -> Option<(&'a mut Weights, &'a mut Vec<f32>)> {
-    let is_frozen = is_frozen(owner, jobs);
+/// An owner's weights, and the norms in its report.
+fn of_owner<'a>(owner: Owner, jobs: &'a mut [TrainingJob]) -> (&'a mut Weights, &'a mut Vec<f32>) {
     let (network, report) = &mut jobs[owner.row];
     match owner.seed {
-        None => Some((network.host, &mut report.host_norms)),
-        Some(seed) => (!is_frozen).then(|| (&mut *network.seeds[seed].weights, &mut report.seed_norms[seed])),
+        None => (network.host, &mut report.host_norms),
+        Some(seed) => (network.seeds[seed].weights, &mut report.seed_norms[seed]),
     }
 }

@@ -4,8 +4,9 @@ use std::ops::{Deref, Range};
 
 use tch::{Device, Kind, Tensor};
 
+use super::kept;
 use crate::error::Result;
-use crate::network::{Catalog, Graph, Network, Weights};
+use crate::network::{Array, Catalog, Graph, Network, Weights};
 
 /// A host, or one of its seeds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,20 +58,15 @@ impl Flat {
         Ok(self.tensor.f_as_strided(sizes, strides, start as i64)?.data())
     }
 
-    /// What `numbers` gives of each segment's owner, in this layout.
-    pub fn gather<'a>(&self, numbers: impl Fn(Owner) -> &'a [f32]) -> Vec<f32> {
-        self.segments
-            .iter()
-            .flat_map(|segment| &numbers(segment.owner)[segment.range.clone()])
-            .copied()
-            .collect()
-    }
-
-    /// Takes each segment's part off the front of `numbers`.
-    pub fn scatter(&self, numbers: &mut &[f32], mut take: impl FnMut(&Segment, &[f32])) {
-        for segment in &self.segments {
-            take(segment, numbers.split_off(..segment.range.len()).unwrap_or_default());
-        }
+    /// Each segment's part of its owner's `array`, in this layout.
+    pub fn gather<W: Deref<Target = Weights>, T>(
+        &self,
+        array: Array,
+        jobs: &[(Network<W>, T)],
+    ) -> Result<Tensor> {
+        let segments =
+            self.segments.iter().map(|segment| (segment.owner.weights(jobs), segment.range.clone()));
+        kept::gather(array, segments, self.tensor.device())
     }
 }
 
@@ -96,10 +92,11 @@ impl Stack {
     }
 
     /// Once all is laid out.
-    pub fn upload<W: Deref<Target = Weights>, T>(&mut self, jobs: &[(Network<W>, T)]) -> Result<()> {
-        let values = self.values.gather(|owner| &owner.weights(jobs).values);
-        let statistics = self.statistics.gather(|owner| &owner.weights(jobs).statistics);
-        self.values.tensor.f_copy_(&Tensor::f_from_slice(&values)?)?;
-        Ok(self.statistics.tensor.f_copy_(&Tensor::f_from_slice(&statistics)?)?)
+    pub fn fill<W: Deref<Target = Weights>, T>(&mut self, jobs: &[(Network<W>, T)]) -> Result<()> {
+        for (flat, array) in [(&mut self.values, Array::Values), (&mut self.statistics, Array::Statistics)] {
+            let numbers = flat.gather(array, jobs)?;
+            flat.tensor.f_copy_(&numbers)?;
+        }
+        Ok(())
     }
 }

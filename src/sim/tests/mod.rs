@@ -3,6 +3,8 @@
 mod governor;
 mod lifecycle;
 mod probes;
+#[cfg(feature = "libtorch")]
+mod residence;
 mod runs;
 mod stepping;
 mod widening;
@@ -46,6 +48,12 @@ impl Simulation {
 
     /// Of the first environment's host, or of its seed in `slot`.
     fn weights(&mut self, slot: Option<usize>) -> Mut<'_, Weights> {
+        let mut weights = self.unfetched_weights(slot);
+        weights.fetch().unwrap();
+        weights
+    }
+
+    fn unfetched_weights(&mut self, slot: Option<usize>) -> Mut<'_, Weights> {
         let mut query = self.world.query::<(Option<&Environment>, Option<&Place>, &mut Weights)>();
         let wanted =
             (slot.is_none().then_some(Environment { index: 0 }), slot.map(|slot| Place { env: 0, slot }));
