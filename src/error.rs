@@ -33,6 +33,16 @@ impl Error {
     }
 }
 
+/// A panic in `work` becomes an [`Error::Failure`], for callers that must outlive a bug.
+#[cfg(any(test, feature = "python"))]
+pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref().copied()).unwrap_or("no cause was given");
+        Err(Error::Failure(format!("a bug in esper-sim: {text}")))
+    })
+}
+
 /// Returns an [`Error::Input`] with a formatted message.
 macro_rules! refuse {
     ($($message:tt)*) => {
@@ -40,3 +50,19 @@ macro_rules! refuse {
     };
 }
 pub(crate) use refuse;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_on_any_thread_becomes_a_failure_with_its_cause() {
+        let cause = |work: fn()| match catching_panics(|| Ok(rayon::join(|| (), work))) {
+            Err(Error::Failure(message)) => message,
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(cause(|| panic!("as written")), "a bug in esper-sim: as written");
+        assert_eq!(cause(|| panic!("slot {}", std::hint::black_box(3))), "a bug in esper-sim: slot 3");
+        assert!(matches!(catching_panics::<()>(|| refuse!("no bug")), Err(Error::Input(_))));
+    }
+}

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use super::workers::Workers;
 use super::{Flags, NoOthers};
 use crate::cli::{FitArgs, fit_request, refuse_unreadable};
+use crate::error::catching_panics;
 use crate::exchange::Exported;
 use crate::notes::printable;
 use crate::report::report_on;
@@ -48,7 +49,7 @@ pub(super) fn fit(
 /// The classes of the network in `run`, and the columns that it reads if it learnt from a table.
 #[pyfunction]
 pub(super) fn describe(run: PathBuf) -> PyResult<(Vec<String>, Vec<String>)> {
-    let Exported { classes, reception, .. } = Exported::open(&run)?;
+    let Exported { classes, reception, .. } = catching_panics(|| Exported::open(&run))?;
     Ok((classes, reception.columns.into_iter().map(|column| column.name).collect()))
 }
 

@@ -2,7 +2,6 @@
 //! Python code the engine needs.
 
 use std::io::{self, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, PoisonError};
@@ -15,7 +14,7 @@ use signal_hook::consts::SIGINT;
 use tracing::{Dispatch, Level, Metadata};
 use tracing_subscriber::fmt::MakeWriter;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, catching_panics};
 use crate::stop::Stop;
 use crate::tensor::thread_pool;
 
@@ -111,11 +110,7 @@ impl Workers {
         let mut result = Err(Error::Interrupted);
         let raised = self.pool.in_place_scope(|scope| {
             scope.spawn(|_| {
-                result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-                    let text = panic.downcast_ref::<String>().map(String::as_str);
-                    let text = text.or(panic.downcast_ref().copied()).unwrap_or("no cause was given");
-                    Err(Error::Failure(format!("a bug in esper-sim: {text}")))
-                });
+                result = catching_panics(work);
                 self.caller.send(Message::Done);
             });
             self.attend(py)
