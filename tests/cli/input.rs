@@ -32,7 +32,10 @@ fn a_folder_of_other_files_is_not_overwritten() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn check_prints_the_scene_that_the_flags_add_up_to() {
+    // For `--amp` on any CPU.
+    use_own_binary();
     let dir = tempdir().unwrap();
     let flags = [
         "--set=envs=2",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,9 @@ WITH_LIBTORCH = ROOT / "target/debug/esper-sim"
 SMALL = {"epochs": 12, "data.validation": 64, "training.batches_per_epoch": 1}
 ENDLESS = {"training.batches_per_epoch": 100_000, "host": "Cnn(widths: [64, 64, 64], kernel: 3)"}
 PLANTED = '[(slot: "mid", blueprint: ConvLight)]'
+
+# A script's background job starts with Ctrl-C ignored, and so would the programs that it runs.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
