@@ -24,7 +24,9 @@ pub fn python(script: &str, modules: &str) -> Option<Command> {
     let interpreter = || Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tools/python"));
     let mut command = interpreter();
     command.arg(format!("{}/tests/python/{script}", env!("CARGO_MANIFEST_DIR")));
-    works(interpreter().args(["-c", &format!("import {modules}")]), &format!("Python with {modules}"))
+    // Importing them takes seconds.
+    let probe = "import importlib.util, sys; assert all(map(importlib.util.find_spec, sys.argv[1:]))";
+    works(interpreter().args(["-c", probe]).args(modules.split(", ")), &format!("Python with {modules}"))
         .then_some(command)
 }
 
