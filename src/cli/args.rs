@@ -13,6 +13,7 @@ Examples:
   esper-sim fit pets/ --out runs/pets             the best small network for a folder of images
   esper-sim predict runs/pets new.jpg             classify with it
   esper-sim --out runs/quick                      train on the built-in scene; run it again to resume
+  esper-sim watch runs/quick                      follow that from another terminal
   esper-sim --scene cifar3slot --set envs=32      train on CIFAR-10
   esper-sim check --layers --scene resnet8        show a host's layers, and where seeds can grow
   esper-sim compare --policy runs/quick           is the policy better than the alternatives?
@@ -109,6 +110,12 @@ pub(super) enum Command {
         /// An .html file or a folder to write to [default: report.html in the first RUN]
         #[arg(long, value_name = "PATH")]
         out: Option<PathBuf>,
+    },
+    /// Show a run, a fit or a sweep live, or as it ended; it only reads the folder
+    Watch {
+        /// Its folder
+        #[arg(value_name = "RUN")]
+        run: PathBuf,
     },
     /// Run a grid of settings and seeds, here or on Slurm
     Sweep {

@@ -1,5 +1,6 @@
 //! What each command does with its flags, and what it prints.
 
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use super::args::{CompareArgs, SweepArgs};
@@ -13,7 +14,7 @@ use crate::report::report_on;
 use crate::run::{self, Ending};
 use crate::scene::Scene;
 use crate::stop::Stop;
-use crate::study::{self, Contest, Library, PolicySource, SbatchOptions, Submission, Sweep};
+use crate::study::{self, Contest, Grown, Library, PolicySource, SbatchOptions, Submission, Sweep, Told};
 use crate::task::{Options, one_task};
 use crate::tensor::with_threads;
 
@@ -124,12 +125,23 @@ pub(super) fn compare(common: &Common, arguments: &CompareArgs, stop: &Stop) -> 
             out,
             &|is_new, total| progress.step(is_new, total),
             &|comparison| {
-                progress.clear();
-                comparison.tables().iter().for_each(|table| say(format_args!("{table}\n")));
+                progress.finish();
+                comparison.tables().iter().for_each(|table| say(notes::printable(&format!("{table}\n"))));
             },
             &report_on,
         );
         page.map(|page| say_report(&page))
+    })
+}
+
+/// One line for scripts. On a terminal, each clause of a long reason gets its own.
+fn story_line(Told { deed, reason }: &Told) -> String {
+    notes::printable(&match reason {
+        Some(reason) if reason.contains("; ") && io::stdout().is_terminal() => {
+            format!("{deed}\n    {}", reason.replace("; ", "\n    "))
+        }
+        Some(reason) => format!("{deed}: {reason}"),
+        None => deed.clone(),
     })
 }
 
@@ -139,18 +151,19 @@ pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) 
     options.check(&scene)?;
     in_folder(common, "grow", |out| {
         let progress = Progress::new("epochs");
-        let (summary, page) = study::grow(
+        let Grown { summary, description, page } = study::grow(
             &scene,
             &options,
             policy,
             out,
             &|lines, is_new| {
-                lines.iter().for_each(|line| progress.say(line));
-                progress.step(is_new, scene.epochs + 1);
+                lines.iter().for_each(|line| progress.say(story_line(line)));
+                progress.step(is_new, scene.epochs);
             },
             &report_on,
         )?;
-        drop(progress);
+        progress.finish();
+        description.iter().for_each(|line| say(notes::printable(line)));
         let accuracy = summary.test_accuracy.unwrap_or(f32::NAN);
         say(format_args!(
             "test accuracy {accuracy:.1}%; model.onnx and model.safetensors are in {}",
@@ -174,7 +187,7 @@ pub(super) fn record(
         let (file, score) = study::record(&scene, &options, (policy, episodes), out, &|is_new| {
             progress.step(is_new, episodes)
         })?;
-        drop(progress);
+        progress.finish();
         say(format_args!("{episodes} episodes with validation score {score} are in {}", file.display()));
         Ok(())
     };
@@ -195,7 +208,7 @@ pub(super) fn pretrain(
         let done = study::pretrain(&scene, library, training, out, stop, &|is_new| {
             progress.step(is_new, training.1)
         })?;
-        drop(progress);
+        progress.finish();
         let (Agreement { steps, agreed }, held_out) = (done.acting_agreement, done.held_out_episodes);
         if steps > 0 {
             let share = 100.0 * agreed as f64 / steps as f64;
@@ -265,7 +278,7 @@ pub(super) fn sweep(
         progress.say(format_args!("{}: {outcome}", run.folder));
         progress.advance(1, unfinished);
     })?;
-    drop(progress);
+    progress.finish();
     say(sweep.table());
     if !arguments.dry_run {
         report(std::slice::from_ref(out), None)?;

@@ -6,6 +6,7 @@ mod common;
 mod fitting;
 mod layers;
 mod progress;
+mod watch;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -97,6 +98,7 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, launcher: &[PathBuf]
             pretrain(&common.over(earlier), &recordings, (method, updates as usize), stop)
         }
         Some(Command::Report { runs, out }) => report(&runs, out.or(earlier.out).as_deref()),
+        Some(Command::Watch { run }) => watch::watch(&run, stop),
         Some(Command::Sweep { common, sweep: arguments }) => {
             sweep(common.over(earlier), &arguments, launcher, stop)
         }

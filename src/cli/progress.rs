@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
@@ -26,6 +26,8 @@ pub(super) struct Progress {
     last_line: Mutex<Instant>,
     /// Steps that an earlier process took, which say nothing of speed.
     recalled: AtomicU64,
+    /// Whether a plain line has told of work that was left.
+    has_told_status: AtomicBool,
 }
 
 impl Progress {
@@ -37,6 +39,7 @@ impl Progress {
             unit,
             last_line: Mutex::new(Instant::now()),
             recalled: AtomicU64::new(0),
+            has_told_status: AtomicBool::new(false),
         }
     }
 
@@ -46,23 +49,27 @@ impl Progress {
         self.advance(1, total);
     }
 
-    pub fn clear(&self) {
-        self.bar.finish_and_clear();
+    /// Wherever a count has been shown, the last one is the whole.
+    pub fn finish(&self) {
+        let status = format!("{} in {}", self.count(), HumanDuration(self.bar.elapsed()));
+        if self.has_told_status.load(Ordering::Relaxed) {
+            say(&status);
+        }
+        if self.bar.length().is_some() {
+            self.bar.abandon_with_message(status);
+        }
+    }
+
+    fn count(&self) -> String {
+        format!("{}/{} {}", self.bar.position(), self.bar.length().unwrap_or(0), self.unit)
     }
 
     pub fn advance(&self, steps: usize, total: usize) {
         self.bar.set_length(total as u64);
         self.bar.inc(steps as u64);
-        let status = || {
-            format!(
-                "{}/{total} {}, {:.1}/s, {} left",
-                self.bar.position(),
-                self.unit,
-                self.rate(),
-                HumanDuration(self.time_left())
-            )
-        };
-        self.show(status);
+        self.show(|| {
+            format!("{}, {:.1}/s, {} left", self.count(), self.rate(), HumanDuration(self.time_left()))
+        });
     }
 
     /// For work that is measured by the clock.
@@ -76,6 +83,7 @@ impl Progress {
         if !self.bar.is_hidden() {
             self.bar.set_message(status());
         } else if self.last_line.lock().is_ok_and(|last| last.elapsed() > HEARTBEAT) {
+            self.has_told_status.store(true, Ordering::Relaxed);
             self.say(status());
         }
     }
@@ -164,5 +172,8 @@ impl Watcher for RunDisplay<'_> {
             time.env_steps_per_s,
             HumanDuration(progress.time_left()),
         ));
+        if *round == self.scene.rounds {
+            progress.finish();
+        }
     }
 }

@@ -35,19 +35,6 @@ fn decisions(draws: Vec<Draw>, observations: &Observations) -> Vec<Decision> {
         .collect()
 }
 
-/// The probability of each choice that was made.
-pub(super) fn explain(draw: &Draw) -> String {
-    let used = HEADS
-        .iter()
-        .zip(&draw.probabilities)
-        .zip(&draw.choices)
-        .filter(|((_, probabilities), _)| !probabilities.is_empty());
-    let parts = used.map(|((head, probabilities), &choice)| {
-        format!("p({})={:.2}", head.name(), probabilities[usize::from(choice)])
-    });
-    parts.collect::<Vec<_>>().join(" ")
-}
-
 /// A learner that belongs to no world. Each world that plays its policy has a handle on it.
 #[derive(Clone)]
 pub(crate) struct SharedLearner(Arc<RwLock<Learner>>);

@@ -2,6 +2,7 @@
 
 mod built_in;
 mod description;
+mod explanation;
 mod heuristic;
 mod learned;
 mod observation;
@@ -23,6 +24,7 @@ use rand::RngExt;
 
 pub(crate) use built_in::controller_for;
 pub(crate) use description::{Describer, Probes, ROW_SIZES};
+pub(crate) use explanation::labelled_probabilities;
 pub(crate) use learned::{Learned, SharedLearner, Trainee};
 pub(crate) use observation::observation_size;
 pub use observation::{Observations, Situation};
@@ -95,14 +97,5 @@ impl Decision {
     /// `reason` goes into the decision's event.
     pub fn new(action: Action, reason: impl Into<Cow<'static, str>>) -> Self {
         Self { action, reason: Reason::Rule(reason.into()) }
-    }
-}
-
-impl Reason {
-    pub fn explain(&self) -> Cow<'static, str> {
-        match self {
-            Self::Rule(rule) => rule.clone(),
-            Self::Policy(draw) => learned::explain(draw).into(),
-        }
     }
 }

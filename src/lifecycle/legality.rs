@@ -63,6 +63,10 @@ pub struct SlotView {
 }
 
 impl SlotView {
+    pub(crate) fn holding(&self) -> Holding {
+        self.seed.map(|seed| (seed.blueprint, seed.blend))
+    }
+
     /// Whether the slot's own state allows `op`.
     pub(crate) fn allows(&self, op: Op) -> bool {
         let Some(seed) = &self.seed else {
@@ -152,8 +156,7 @@ impl Rules {
 
     /// Closes each blueprint and gate that would take the network past `cap` parameters.
     fn exclude_past(&self, cap: usize, slots: &[SlotView], masks: &mut Masks) {
-        let mut seeds: Vec<Holding> =
-            slots.iter().map(|slot| slot.seed.map(|seed| (seed.blueprint, seed.blend))).collect();
+        let mut seeds: Vec<Holding> = slots.iter().map(SlotView::holding).collect();
         for (slot, view) in slots.iter().enumerate() {
             let mut has_room = |blueprint: Blueprint, blend: Blend| {
                 let held = seeds[slot].replace((blueprint, blend));

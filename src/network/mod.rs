@@ -12,6 +12,7 @@ mod graph;
 mod layer;
 #[cfg_attr(not(feature = "libtorch"), expect(dead_code, reason = "only libtorch has devices"))]
 mod on_device;
+mod sketch;
 #[cfg(test)]
 pub(crate) mod tests;
 mod weights;
@@ -31,6 +32,7 @@ pub(crate) use self::graph::{Graph, Node, TensorSpec, ValueId};
 pub(crate) use self::layer::{Init, Junction, Layer, NORM_EPSILON};
 #[cfg(feature = "libtorch")]
 pub(crate) use self::on_device::{Array, DeviceMemory, OnDevice, Piece};
+pub(crate) use self::sketch::SketchRow;
 pub(crate) use self::weights::{LateGate, Weights};
 pub(crate) use self::widening::is_link;
 pub(crate) use self::window::Window;

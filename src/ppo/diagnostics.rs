@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Spec;
 
-const SANE_RATIOS: std::ops::RangeInclusive<f32> = 0.1..=5.0;
+pub(crate) const SANE_RATIOS: std::ops::RangeInclusive<f32> = 0.1..=5.0;
 /// The most steps that one ratio anomaly lists.
 const MAX_CULPRITS: usize = 16;
 /// A head has collapsed below the first entropy, and has recovered above the second.
-const COLLAPSE: (f32, f32) = (0.02, 0.1);
+pub(crate) const COLLAPSED_ENTROPY: f32 = 0.02;
+const RECOVERED_ENTROPY: f32 = 0.1;
 /// Rounds of debug telemetry after an anomaly.
 const DEBUG_ROUNDS: usize = 3;
 
@@ -135,9 +136,9 @@ pub(super) struct Watch {
 impl Watch {
     pub fn review(&mut self, report: &mut Report) {
         for (head, &entropy) in &report.entropy {
-            if entropy > COLLAPSE.1 {
+            if entropy > RECOVERED_ENTROPY {
                 self.collapsed.retain(|collapsed| collapsed != head);
-            } else if entropy < COLLAPSE.0 && !self.collapsed.contains(head) {
+            } else if entropy < COLLAPSED_ENTROPY && !self.collapsed.contains(head) {
                 self.collapsed.push(head.clone());
                 report.anomalies.push(Anomaly::EntropyCollapse { head: head.clone(), entropy });
             }

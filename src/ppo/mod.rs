@@ -25,11 +25,11 @@ mod tests;
 mod update;
 
 pub(crate) use actor::{Actor, Draw, Inputs};
-pub(crate) use diagnostics::{Anomaly, Report};
+pub(crate) use diagnostics::{Anomaly, COLLAPSED_ENTROPY, Report, SANE_RATIOS};
 pub(crate) use flat::FlatSizes;
 pub(crate) use network::Observed;
 pub(crate) use offline::{Agreement, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement};
 pub(crate) use per_slot::{Openings, PerSlotSizes};
 pub(crate) use policy::{BodySpec, HeadSpec, Policy, Spec, stored_kind};
 pub(crate) use rollout::{Episode, Estimate, PerHead, Step};
-pub(crate) use update::Learner;
+pub(crate) use update::{KL_STOP, Learner};

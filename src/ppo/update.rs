@@ -16,6 +16,9 @@ use crate::scene::Ppo;
 use crate::stop::Stop;
 use crate::tensor::{Archive, squared_norm};
 
+/// An update stops once KL passes this many times its target.
+pub(crate) const KL_STOP: f64 = 1.5;
+
 /// A policy with everything that its training carries from round to round.
 #[derive(Debug, Clone)]
 pub(crate) struct Learner {
@@ -100,7 +103,7 @@ impl Learner {
             for minibatch in even_parts(&order, settings.minibatches) {
                 let (gradient, measures) = objective.differentiate(&self.policy, minibatch)?;
                 finite = (measures.policy_loss + measures.value_loss + gradient.norm).is_finite();
-                let too_far = f64::from(measures.kl()) > 1.5 * settings.target_kl;
+                let too_far = f64::from(measures.kl()) > KL_STOP * settings.target_kl;
                 measured.push(measures);
                 if self.is_debugging() {
                     let norm = |entry: &Entry| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::records::RoundRecord;
+use crate::run::reading::RoundRecord;
 use crate::study::{Interval, Table};
 
 /// `None` for a run of one task.

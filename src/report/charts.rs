@@ -25,6 +25,8 @@ pub(super) const FONT: (&str, u32) = ("sans-serif", 15);
 const SIZE: (u32, u32) = (420, 270);
 /// The most points in a line. Longer ones are averaged down, which also bounds the page's size.
 const MAX_POINTS: usize = 500;
+const BAND_OPACITY: f64 = 0.16;
+const GREY: RGBColor = RGBColor(90, 90, 90);
 
 pub(super) type Point = (f64, f64);
 pub(super) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -38,10 +40,15 @@ pub(super) struct Figure {
     svg: String,
     /// Names and CSS colours.
     legend: Vec<(String, String)>,
-    wide: bool,
+    /// The page's name for how it is laid out, if not as the others.
+    class: &'static str,
 }
 
 impl Figure {
+    pub fn of_class(self, class: &'static str) -> Self {
+        Self { class, ..self }
+    }
+
     pub fn draw(
         title: &str,
         size: (u32, u32),
@@ -55,12 +62,7 @@ impl Figure {
             .map_err(|cause| Error::Failure(format!("cannot draw {title}: {cause}")))?;
         drop(area);
         let css = |(name, RGBColor(red, green, blue))| (name, format!("#{red:02x}{green:02x}{blue:02x}"));
-        Ok(Self {
-            title: title.to_owned(),
-            svg,
-            legend: legend.into_iter().map(css).collect(),
-            wide: size.0 > SIZE.0,
-        })
+        Ok(Self { title: title.to_owned(), svg, legend: legend.into_iter().map(css).collect(), class: "" })
     }
 }
 
@@ -68,11 +70,27 @@ pub(super) struct Series {
     pub name: String,
     pub colour: RGBColor,
     pub points: Vec<Point>,
+    /// The widest first.
+    pub bands: Vec<Band>,
+    /// What an unchanged host would get.
+    pub unchanged: Option<f64>,
+}
+
+/// The area between two lines.
+pub(super) struct Band {
+    pub name: &'static str,
+    pub edges: [Vec<Point>; 2],
 }
 
 impl Series {
     pub fn new(name: impl Into<String>, index: usize, points: Vec<Point>) -> Self {
-        Self { name: name.into(), colour: PALETTE[index % PALETTE.len()], points }
+        Self {
+            name: name.into(),
+            colour: PALETTE[index % PALETTE.len()],
+            points,
+            bands: Vec::new(),
+            unchanged: None,
+        }
     }
 }
 
@@ -140,13 +158,52 @@ fn legend(series: &[Series]) -> Vec<(String, RGBColor)> {
         .collect()
 }
 
-/// Lines over rounds, with a cross at the top for each of the `anomalous` rounds.
-pub(super) fn by_round(title: &str, unit: &str, series: &[Series], anomalous: &[f64]) -> Result<Figure> {
-    let mut legend = legend(series);
-    legend.extend((!anomalous.is_empty()).then(|| ("\u{d7} anomaly".to_owned(), PALETTE[5])));
+/// `colour` on white, as it shows through this many bands.
+fn tinted(RGBColor(red, green, blue): RGBColor, bands: i32) -> RGBColor {
+    let tint =
+        |value: u8| (f64::from(value) + f64::from(255 - value) * (1.0 - BAND_OPACITY).powi(bands)) as u8;
+    RGBColor(tint(red), tint(green), tint(blue))
+}
+
+/// Lines with their bands and static levels, and a cross at the top for each of the `anomalous` rounds.
+pub(super) fn lines(
+    title: &str,
+    labels: (&str, &str),
+    series: &[Series],
+    anomalous: &[f64],
+) -> Result<Figure> {
+    let (mut legend, is_alone) = (legend(series), series.len() == 1);
+    if let Some(first) = series.iter().find(|series| !series.bands.is_empty()) {
+        let colour = if is_alone { first.colour } else { GREY };
+        legend.extend(
+            (1..).zip(&first.bands).map(|(depth, band)| (band.name.to_owned(), tinted(colour, depth))),
+        );
+    }
+    legend.extend(series.iter().find_map(|series| series.unchanged).map(|level| {
+        (if is_alone { format!("static (dashed): {level:.1}") } else { "static (dashed)".to_owned() }, GREY)
+    }));
+    legend.extend((!anomalous.is_empty()).then(|| ("\u{d7} anomaly".to_owned(), RED)));
     let lines: Vec<_> = series.iter().map(|series| averaged(&series.points, MAX_POINTS)).collect();
+    let outline = |band: &Band| {
+        let [low, high] = band.edges.each_ref().map(|edge| averaged(edge, MAX_POINTS / 2));
+        low.into_iter().chain(high.into_iter().rev()).collect::<Vec<_>>()
+    };
+    let outlines: Vec<_> = series
+        .iter()
+        .flat_map(|series| series.bands.iter().map(|band| (outline(band), series.colour)))
+        .collect();
     Figure::draw(title, SIZE, legend, |area| {
-        let mut chart = plane(area, ("round", unit), lines.iter().flatten().copied())?;
+        let levels = series.iter().filter_map(|series| Some((series.points.first()?.0, series.unchanged?)));
+        let points = lines.iter().chain(outlines.iter().map(|(outline, _)| outline)).flatten().copied();
+        let mut chart = plane(area, labels, points.chain(levels))?;
+        for (outline, colour) in &outlines {
+            chart.draw_series([Polygon::new(outline.clone(), colour.mix(BAND_OPACITY))])?;
+        }
+        for (level, colour) in series.iter().filter_map(|series| Some((series.unchanged?, series.colour))) {
+            let ends = [chart.x_range().start, chart.x_range().end].map(|round| (round, level));
+            let colour = if is_alone { GREY } else { colour };
+            chart.draw_series(DashedLineSeries::new(ends, 7, 5, colour.stroke_width(2)))?;
+        }
         for (line, series) in lines.iter().zip(series) {
             let dot = if line.len() < 10 { 3 } else { 0 };
             chart.draw_series(
@@ -155,7 +212,31 @@ pub(super) fn by_round(title: &str, unit: &str, series: &[Series], anomalous: &[
         }
         let (top, shown) =
             (chart.y_range().end, anomalous.iter().step_by(anomalous.len().div_ceil(MAX_POINTS / 2).max(1)));
-        chart.draw_series(shown.map(|&round| Cross::new((round, top), 3, PALETTE[5]))).map(drop)
+        chart.draw_series(shown.map(|&round| Cross::new((round, top), 3, RED))).map(drop)
+    })
+}
+
+/// A named dot for each pair of means, with a bar along each axis for its interval.
+pub(super) fn crosses(
+    title: &str,
+    labels: (&str, &str),
+    crosses: &[(String, [Interval; 2])],
+) -> Result<Figure> {
+    let bars = |(index, (name, [across, up])): (usize, &(String, [Interval; 2]))| {
+        let ends =
+            [(across.low, up.mean), (across.high, up.mean), (across.mean, up.low), (across.mean, up.high)];
+        Series::new(name, index, [(across.mean, up.mean)].into_iter().chain(ends).collect())
+    };
+    let series: Vec<_> = crosses.iter().enumerate().map(bars).collect();
+    Figure::draw(title, SIZE, legend(&series), |area| {
+        let mut chart = plane(area, labels, series.iter().flat_map(|series| series.points.iter().copied()))?;
+        for Series { colour, points, .. } in &series {
+            chart.draw_series(
+                points[1..].chunks(2).map(|bar| PathElement::new(bar, colour.stroke_width(2))),
+            )?;
+            chart.draw_series([Circle::new(points[0], 4, colour.filled())])?;
+        }
+        Ok(())
     })
 }
 
@@ -196,7 +277,7 @@ pub(super) fn rows(title: &str, unit: &str, rows: &[(String, Interval)], bars: b
         let mut chart = builder
             .margin(10)
             .x_label_area_size(38)
-            .y_label_area_size(130)
+            .y_label_area_size(150)
             .build_cartesian_2d(across, 0.5..rows.len() as f64 + 0.5)?;
         let name = |height: &f64| {
             let row = rows

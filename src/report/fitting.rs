@@ -90,9 +90,7 @@ fn race(record: &FitRecord) -> Result<Section> {
         by("Accuracy against work", "multiply-adds", |candidate| candidate.multiply_adds)?,
     ];
     let mut best: Vec<&CandidateRecord> = all.iter().collect();
-    best.sort_by(|a, b| {
-        (b.passed_heat, b.trials).cmp(&(a.passed_heat, a.trials)).then(a.val_brier.total_cmp(&b.val_brier))
-    });
+    best.sort_by(|a, b| a.by_merit(b));
     let leads: Vec<f64> =
         all.iter().flat_map(|candidate| &candidate.growth).map(|run| run.from_scratch - run.grown).collect();
     let growth = (!leads.is_empty()).then(|| {
@@ -173,7 +171,9 @@ fn mistakes(test: &TestRecord) -> Section {
     });
     Section {
         title: "The worst mistakes".to_owned(),
-        text: Some("Test examples as the network gets them. Their true class got the least probability, so check their labels.".to_owned()),
+        text: (!test.mistakes.is_empty()).then(|| {
+            "Test examples as the network gets them. Their true class got the least probability, so check their labels.".to_owned()
+        }),
         tables: rows.into_iter().collect(),
         pictures: test.mistakes.iter().filter_map(picture).collect(),
         ..Section::default()

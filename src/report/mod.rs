@@ -2,9 +2,12 @@
 
 mod by_setting;
 mod charts;
+mod curves;
+mod episodes;
 mod fitting;
-mod records;
-mod sections;
+mod network;
+mod runs;
+mod studies;
 mod timeline;
 
 use std::path::{Path, PathBuf};
@@ -12,7 +15,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use self::charts::Figure;
-use self::records::RunRecord;
+use self::runs::RunRecord;
 use crate::error::{Error, Result, refuse};
 use crate::run::{REPORT, REPORT_MARK, Summary, refuse_foreign};
 use crate::study::{COMPARISON, Comparison, FIT, FitRecord, SWEEP, Sweep, Table};
@@ -22,8 +25,12 @@ use crate::tensor::write_atomically;
 struct Section {
     title: String,
     text: Option<String>,
+    facts: Vec<(&'static str, String)>,
     tables: Vec<Table>,
     figures: Vec<Figure>,
+    /// Whether they come before the tables.
+    leads_with_figures: bool,
+    episodes: Vec<episodes::EpisodeView>,
     pictures: Vec<fitting::Picture>,
     scene: Option<String>,
 }
@@ -31,6 +38,12 @@ struct Section {
 impl Section {
     fn of_figures(title: String, figures: Vec<Figure>) -> Self {
         Self { title, figures, ..Self::default() }
+    }
+
+    fn is_empty(&self) -> bool {
+        let Self { facts, tables, figures, episodes, pictures, .. } = self;
+        self.text.is_none()
+            && facts.len() + tables.len() + figures.len() + episodes.len() + pictures.len() == 0
     }
 }
 
@@ -46,10 +59,10 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
     for folder in folders {
         let (compared, swept) = (folder.join(COMPARISON).is_file(), folder.join(SWEEP).is_file());
         if compared {
-            sections.push(sections::comparison(folder, &Comparison::read(folder)?)?);
+            sections.push(studies::comparison(folder, &Comparison::read(folder)?)?);
         }
         if swept {
-            sections.push(sections::sweep(&Sweep::read(folder)?)?);
+            sections.push(studies::sweep(&Sweep::read(folder)?)?);
         }
         if folder.join(FIT).is_file() && Summary::exists_in(folder) {
             sections.extend(fitting::sections(folder, &FitRecord::read(folder)?)?);
@@ -64,12 +77,12 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
         }
     }
     if runs.len() > 1 {
-        sections.push(sections::side_by_side(&runs)?);
+        sections.push(runs::side_by_side(&runs)?);
     }
     for run in &runs {
-        sections.extend(sections::of_run(run)?);
+        sections.extend(runs::sections(run)?);
     }
-    sections.retain(|section| section.figures.len() + section.tables.len() + section.pictures.len() > 0);
+    sections.retain(|section| !section.is_empty());
 
     let title = folders.iter().map(|folder| folder.display().to_string()).collect::<Vec<_>>().join(", ");
     let context = minijinja::context! { title, sections => minijinja::value::Serde(&sections), version => env!("CARGO_PKG_VERSION") };

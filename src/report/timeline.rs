@@ -2,16 +2,17 @@
 
 use plotters::prelude::*;
 
-use super::charts::{Area, Drawn, FONT, Figure, PALETTE, Point, span, tick, whole_tick};
-use super::records::EventRecord;
+use super::charts::{Area, Drawn, FONT, Figure, PALETTE, span, tick, whole_tick};
 use crate::error::Result;
 use crate::lifecycle::SeedStage;
+use crate::run::reading::{EpisodeRecord, SeedLife};
 
-const WIDTH: u32 = 1_200;
+/// The page shows the one that suits its width.
+const WIDTHS: [(&str, u32); 2] = [("for-wide", 1_200), ("for-narrow", 460)];
 const CURVE_HEIGHT: u32 = 190;
 const SLOT_HEIGHT: u32 = 92;
 const AXIS_HEIGHT: u32 = 38;
-const MARGIN: u32 = 62;
+const MARGIN: u32 = 54;
 const CONTRIBUTION: RGBColor = RGBColor(150, 50, 0);
 
 /// The stages that are shown, with their colours. The three of a cool-down share one.
@@ -24,24 +25,30 @@ const STAGES: [(&str, SeedStage, RGBColor); 6] = [
     ("cooling down", SeedStage::Pruned, RGBColor(215, 215, 215)),
 ];
 
-fn points<'a>(
-    events: impl Iterator<Item = &'a EventRecord>,
-    value: impl Fn(&EventRecord) -> Option<f64>,
-) -> Vec<Point> {
-    events.filter_map(|event| Some((event.epoch as f64, value(event)?))).collect()
+/// One for each width of page; none if the events hold no accuracies.
+pub(super) fn figures(title: &str, episode: &EpisodeRecord, slots: &[String]) -> Result<Vec<Figure>> {
+    let Some(&(epochs, _)) = episode.accuracy.last() else { return Ok(Vec::new()) };
+    // Slots that never held a seed are worth their room only beside one that did.
+    let slots = if episode.seeds.is_empty() { &[] } else { slots };
+    let at = |(class, width)| Ok(figure(title, (episode, epochs), slots, width)?.of_class(class));
+    WIDTHS.into_iter().map(at).collect()
 }
 
-/// `None` if the events hold no accuracies.
-pub(super) fn figure(title: &str, events: &[EventRecord], slots: &[String]) -> Result<Option<Figure>> {
-    let accuracy = points(events.iter(), |event| event.val_accuracy);
-    let Some(&(epochs, _)) = accuracy.last() else { return Ok(None) };
+fn figure(
+    title: &str,
+    (episode, epochs): (&EpisodeRecord, f64),
+    slots: &[String],
+    width: u32,
+) -> Result<Figure> {
+    let accuracy = &episode.accuracy;
     let mut legend: Vec<_> = STAGES.iter().map(|&(name, _, colour)| (name.to_owned(), colour)).collect();
     legend.extend([
         ("alpha (line, left axis)".to_owned(), BLACK),
         ("contribution (dots, right axis)".to_owned(), CONTRIBUTION),
     ]);
+    legend.retain(|_| !slots.is_empty());
     let height = CURVE_HEIGHT + SLOT_HEIGHT * slots.len() as u32 + AXIS_HEIGHT;
-    let figure = Figure::draw(title, (WIDTH, height), legend, |area| {
+    Figure::draw(title, (width, height), legend, |area| {
         let cuts: Vec<u32> = (0..slots.len() as u32).map(|slot| CURVE_HEIGHT + slot * SLOT_HEIGHT).collect();
         let areas = area.split_by_breakpoints::<u32, u32, _, _>([], cuts);
         let axis = |index: usize| if index == slots.len() { AXIS_HEIGHT } else { 0 };
@@ -57,21 +64,18 @@ pub(super) fn figure(title: &str, events: &[EventRecord], slots: &[String]) -> R
             .y_label_formatter(&tick);
         mesh.label_style(FONT).max_light_lines(0).bold_line_style(BLACK.mix(0.08)).draw()?;
         chart.draw_series(LineSeries::new(accuracy.clone(), PALETTE[0].stroke_width(2)))?;
-        let rollbacks = events
-            .iter()
-            .filter(|event| event.kind == "rollback")
-            .filter_map(|event| accuracy.get(event.epoch.checked_sub(1)?));
+        let rollbacks = episode.deeds.iter().filter(|deed| deed.op.is_none());
+        let rollbacks = rollbacks.filter_map(|deed| accuracy.get(deed.epoch.checked_sub(1)?));
         chart.draw_series(rollbacks.map(|&point| Text::new("\u{d7} rollback", point, FONT)))?;
         slots.iter().enumerate().try_for_each(|(slot, name)| {
-            let own: Vec<_> = events.iter().filter(|event| event.slot == Some(slot)).collect();
+            let own: Vec<_> = episode.seeds.iter().filter(|seed| seed.slot == slot).collect();
             draw_slot(&areas[slot + 1], name, &own, epochs, axis(slot + 1))
         })
-    });
-    figure.map(Some)
+    })
 }
 
-fn draw_slot(area: &Area, name: &str, events: &[&EventRecord], epochs: f64, axis: u32) -> Drawn {
-    let contribution = points(events.iter().copied(), |event| event.contribution);
+fn draw_slot(area: &Area, name: &str, seeds: &[&SeedLife], epochs: f64, axis: u32) -> Drawn {
+    let contribution = Vec::from_iter(seeds.iter().flat_map(|seed| &seed.contribution).copied());
     let mut builder = ChartBuilder::on(area);
     builder.margin(6).y_label_area_size(MARGIN).right_y_label_area_size(MARGIN).x_label_area_size(axis);
     let (across, worth) =
@@ -97,9 +101,11 @@ fn draw_slot(area: &Area, name: &str, events: &[&EventRecord], epochs: f64, axis
         .draw()?;
 
     // A change in epoch t first shows in epoch t + 1.
-    let changes: Vec<_> = events
+    let changes: Vec<_> = seeds
         .iter()
-        .filter_map(|event| Some((event.epoch as f64 + 0.5, event.to?, event.blueprint.as_deref())))
+        .flat_map(|seed| {
+            seed.stages.iter().map(|&(epoch, stage)| (epoch as f64 + 0.5, stage, &seed.blueprint))
+        })
         .collect();
     for (index, &(from, stage, _)) in changes.iter().enumerate() {
         let until = changes.get(index + 1).map_or(epochs + 0.5, |next| next.0);
@@ -109,11 +115,11 @@ fn draw_slot(area: &Area, name: &str, events: &[&EventRecord], epochs: f64, axis
         )?;
     }
     let sown = changes.iter().filter(|change| change.1 == SeedStage::Germinated);
-    chart.draw_series(sown.filter_map(|&(from, _, blueprint)| {
-        Some(Text::new(format!(" {}", blueprint?), (from, 1.3), FONT))
-    }))?;
-    for life in points(events.iter().copied(), |event| event.alpha).chunk_by(|a, b| a.0 + 1.0 == b.0) {
-        chart.draw_series(LineSeries::new(life.iter().copied(), BLACK.stroke_width(2)))?;
+    chart.draw_series(
+        sown.map(|&(from, _, blueprint)| Text::new(format!(" {blueprint}"), (from, 1.3), FONT)),
+    )?;
+    for seed in seeds {
+        chart.draw_series(LineSeries::new(seed.alpha.iter().copied(), BLACK.stroke_width(2)))?;
     }
     chart
         .draw_secondary_series(

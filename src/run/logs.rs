@@ -140,6 +140,11 @@ impl Logs {
         self.events.append_lines(events.iter().map(NamedLine::new))
     }
 
+    /// The length of the event log before the round that is under way, and now.
+    pub fn event_lengths(&self) -> [u64; 2] {
+        [self.finished.events, self.events.length]
+    }
+
     pub fn finish_round(&mut self, metrics: &Metrics) -> Result<()> {
         self.metrics.append_lines([metrics].iter())?;
         self.tensorboard.append(&tensorboard::scalars(metrics))?;

@@ -22,6 +22,9 @@ pub(crate) struct Metrics {
     pub figures: Figures,
     #[serde(flatten)]
     pub update: Option<Report>,
+    /// In the rounds that play an unchanged host beside a single task's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub static_val_score: Option<f32>,
     /// With a variety, the mean of what each task's score is ahead of its host's when nothing grows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub val_score_over_static: Option<f32>,
@@ -30,7 +33,7 @@ pub(crate) struct Metrics {
     pub time: Time,
 }
 
-/// Of some episodes: means, and then totals from `rollbacks` on.
+/// Of some episodes: means, then totals from `rollbacks` on, and last each episode's own.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Figures {
     pub val_accuracy: f32,
@@ -41,6 +44,8 @@ pub(crate) struct Figures {
     pub rollbacks: usize,
     pub training_multiply_adds: f64,
     pub seeds: Vec<SeedCount>,
+    pub val_scores: Vec<f32>,
+    pub val_accuracies: Vec<f32>,
 }
 
 /// One task of a round.
@@ -103,6 +108,8 @@ impl Figures {
             rollbacks,
             training_multiply_adds: simulation.training_multiply_adds(),
             seeds: fates.iter().map(count).collect(),
+            val_scores: outcomes.iter().map(|outcome| outcome.score).collect(),
+            val_accuracies: outcomes.iter().map(|outcome| outcome.accuracy).collect(),
         })
     }
 
@@ -126,6 +133,8 @@ impl Figures {
                 .into_iter()
                 .map(|((slot, blueprint), fates)| SeedCount { slot, blueprint, fates })
                 .collect(),
+            val_scores: tasks.iter().flat_map(|task| &task.figures.val_scores).copied().collect(),
+            val_accuracies: tasks.iter().flat_map(|task| &task.figures.val_accuracies).copied().collect(),
         }
     }
 }
@@ -151,6 +160,7 @@ impl Metrics {
             env_steps: round * steps,
             figures: Figures::of(simulation)?,
             update: simulation.update().cloned(),
+            static_val_score: None,
             val_score_over_static: None,
             tasks: Vec::new(),
             time: Time::new(took, steps, timed.iter().zip(before).map(|(now, before)| now - before)),
@@ -178,6 +188,7 @@ impl Metrics {
             env_steps: earlier_steps + steps,
             figures: Figures::of_tasks(&tasks),
             update,
+            static_val_score: None,
             val_score_over_static: Some(mean_of_episodes(&tasks, |task| {
                 task.figures.val_score - task.static_val_score
             })),

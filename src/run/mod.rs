@@ -1,11 +1,14 @@
 //! A training run and its folder: logs, checkpoints, and carrying on after a stop.
 
+mod baseline;
 mod cadence;
 mod checkpoint;
 mod folder;
 mod json;
+mod log_size;
 mod logs;
 mod metrics;
+pub(crate) mod reading;
 mod summary;
 mod tensorboard;
 mod variety;
@@ -17,10 +20,11 @@ use std::time::Instant;
 pub(crate) use self::cadence::Cadence;
 use self::checkpoint::{Checkpoints, Position};
 pub(crate) use self::folder::{
-    Folder, RECORDINGS, REPORT, REPORT_MARK, SCENE, check_report, refuse_foreign, refuse_other_data,
-    refuse_other_scene, stored_scene,
+    Folder, RECORDINGS, REPORT, REPORT_MARK, SCENE, check_report, is_foreign, refuse_foreign,
+    refuse_other_data, refuse_other_scene, stored_scene,
 };
 pub(crate) use self::json::{read_json, write_json};
+use self::log_size::LogGrowth;
 pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::{Figures, Metrics};
 pub(crate) use self::summary::{Command, SUMMARY, Status, Summary};
@@ -29,6 +33,7 @@ use crate::control::{
     starting_policy,
 };
 use crate::error::{Error, Result, refuse};
+use crate::notes;
 use crate::ppo::{Episode, Learner, Policy};
 use crate::scene::{ControllerKind, Scene};
 use crate::sim::Simulation;
@@ -200,6 +205,7 @@ struct Run {
 impl Run {
     fn play(&mut self, scene: &Scene, watcher: &mut dyn Watcher) -> Result<()> {
         let (mut cadence, mut round_began) = (Cadence::default(), Instant::now());
+        let mut log_growth = LogGrowth::default();
         while self.summary.rounds_done < scene.rounds {
             let (metrics, episodes) = match self.play_round(scene, round_began, watcher)? {
                 Ok(played) => played,
@@ -213,6 +219,10 @@ impl Run {
             if scene.telemetry.record {
                 self.record(scene, metrics.round, &episodes)?;
             }
+            log_growth
+                .review(scene, metrics.round, self.logs.event_lengths())
+                .into_iter()
+                .for_each(notes::warn);
             self.logs.finish_round(&metrics)?;
             self.summary.add_round(&metrics);
             // What a policy does once it is frozen is only found out at the end.
@@ -239,7 +249,13 @@ impl Run {
     ) -> Result<Result<(Metrics, Vec<Episode>)>> {
         match &mut self.worlds {
             Worlds::One(simulation) => {
-                let mut timed = simulation.seconds();
+                let (mut timed, round) = (simulation.seconds(), self.summary.rounds_done + 1);
+                let unchanged = || baseline::static_score(scene, simulation.task(), round);
+                // First, since a round that has made its update must not fail.
+                let static_val_score = match baseline::is_due(scene, round).then(unchanged).transpose() {
+                    Ok(score) => score,
+                    Err(error) => return Ok(Err(error)),
+                };
                 for _ in 0..scene.epochs {
                     if let Err(error) = simulation.run_epoch() {
                         return Ok(Err(error));
@@ -250,7 +266,7 @@ impl Run {
                 let episodes =
                     if scene.telemetry.record { simulation.episodes().to_vec() } else { Vec::new() };
                 Ok(Metrics::of(simulation, scene, began.elapsed(), &mut timed)
-                    .map(|metrics| (metrics, episodes)))
+                    .map(|metrics| (Metrics { static_val_score, ..metrics }, episodes)))
             }
             Worlds::Drawn(tasks) => {
                 let position = (self.summary.rounds_done + 1, self.summary.env_steps);

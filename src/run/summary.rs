@@ -1,6 +1,7 @@
 //! `summary.json`: how far a run has come, and on what.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{FORMAT, Metrics, read_json};
 use crate::control::{observation_size, policy_spec};
 use crate::error::{Error, Result};
+use crate::network::SketchRow;
 use crate::scene::{ControllerKind, Scene};
 use crate::task::Task;
 use crate::tensor::Libtorch;
@@ -31,6 +33,12 @@ pub(crate) enum Status {
     Failed,
 }
 
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// Checkpoints store this too, so a field that is added needs a serde default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
@@ -50,6 +58,12 @@ pub(crate) struct Summary {
     /// The last round's means.
     pub val_accuracy: Option<f32>,
     pub val_score: Option<f32>,
+    /// The last round's, with a variety.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub val_score_over_static: Option<f32>,
+    /// Without one, that of each unchanged host so far.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub static_val_scores: Vec<f32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test_accuracy: Option<f32>,
     /// Of the network that was exported, seeds included.
@@ -78,6 +92,9 @@ pub(crate) struct Summary {
     pub classes: Vec<String>,
     /// In the order that slot indices refer to.
     pub slots: Vec<String>,
+    /// The host, for drawing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<SketchRow>,
 }
 
 impl Summary {
@@ -95,6 +112,8 @@ impl Summary {
             env_steps_per_s: 0.0,
             val_accuracy: None,
             val_score: None,
+            val_score_over_static: None,
+            static_val_scores: Vec::new(),
             test_accuracy: None,
             parameters: None,
             multiply_adds: None,
@@ -116,18 +135,20 @@ impl Summary {
             data_hash: task.data.hash(),
             classes: task.data.classes.clone(),
             slots: scene.slot_names(),
+            layers: task.catalog.sketch(),
         }
     }
 
     /// Of a run on many tasks, which has no one host, data set or list of slots.
     pub(super) fn of_variety(self, data_hash: &str) -> Self {
-        let (classes, slots) = Default::default();
+        let (classes, slots, layers) = Default::default();
         Self {
             observation_size: 0,
             host_parameters: 0,
             data_hash: data_hash.to_owned(),
             classes,
             slots,
+            layers,
             ..self
         }
     }
@@ -150,6 +171,8 @@ impl Summary {
             env_steps_per_s: earlier.env_steps_per_s,
             val_accuracy: earlier.val_accuracy,
             val_score: earlier.val_score,
+            val_score_over_static: earlier.val_score_over_static,
+            static_val_scores: earlier.static_val_scores,
             training_multiply_adds: earlier.training_multiply_adds,
             grows_nothing: earlier.grows_nothing,
             systems: earlier.systems,
@@ -161,6 +184,8 @@ impl Summary {
         (self.rounds_done, self.env_steps) = (metrics.round, metrics.env_steps);
         (self.val_accuracy, self.val_score) =
             (Some(metrics.figures.val_accuracy), Some(metrics.figures.val_score));
+        self.val_score_over_static = metrics.val_score_over_static;
+        self.static_val_scores.extend(metrics.static_val_score.filter(|score| score.is_finite()));
         self.training_multiply_adds =
             self.training_multiply_adds.map(|sum| sum + metrics.figures.training_multiply_adds);
         self.seconds += metrics.time.seconds;
@@ -170,9 +195,21 @@ impl Summary {
         }
     }
 
-    pub fn conclude(&mut self, result: &Result<()>) {
+    /// What the host scores if nothing grows, once a run of one task has measured that.
+    pub fn static_score(&self) -> Option<f64> {
+        let scores = &self.static_val_scores;
+        (!scores.is_empty()).then(|| scores.iter().copied().map(f64::from).sum::<f64>() / scores.len() as f64)
+    }
+
+    /// The last round's lead over that, or over its tasks' own.
+    pub fn lead_over_static(&self) -> Option<f64> {
+        let of_one_task = || Some(f64::from(self.val_score?) - self.static_score()?);
+        self.val_score_over_static.map(f64::from).or_else(of_one_task)
+    }
+
+    pub fn conclude<T>(&mut self, result: &Result<T>) {
         (self.status, self.error) = match result {
-            Ok(()) => (Status::Finished, None),
+            Ok(_) => (Status::Finished, None),
             Err(Error::Interrupted) => (Status::Interrupted, None),
             Err(error) => (Status::Failed, Some(error.to_string())),
         };

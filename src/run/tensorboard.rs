@@ -56,6 +56,7 @@ pub(super) fn scalars(metrics: &Metrics) -> Vec<u8> {
     add("charts/val_loss", metrics.figures.val_loss);
     add("charts/added_parameters", metrics.figures.added_parameters);
     add("charts/rollbacks", metrics.figures.rollbacks as f32);
+    metrics.static_val_score.into_iter().for_each(|score| add("charts/static_val_score", score));
     metrics.val_score_over_static.into_iter().for_each(|lead| add("charts/val_score_over_static", lead));
     if let Some(update) = &metrics.update {
         add("losses/policy_loss", update.policy_loss);

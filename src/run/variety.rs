@@ -4,14 +4,15 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use super::Watcher;
+use super::baseline::static_score;
 use super::metrics::{Figures, Metrics, TaskMetrics};
-use crate::control::{Controller, SharedLearner, Trainee, controller_for};
+use crate::control::{SharedLearner, Trainee, controller_for};
 use crate::error::Result;
 use crate::ppo::Episode;
 use crate::random::{Key, Purpose};
-use crate::scene::{ControllerKind, PolicyKind, Scene};
+use crate::scene::Scene;
 use crate::sim::{Event, Simulation};
-use crate::task::{DrawnTask, Options, Task, Tasks};
+use crate::task::{DrawnTask, Options, Tasks};
 use crate::tensor::one_on_each_thread;
 
 /// What came of a round.
@@ -29,20 +30,6 @@ struct PlayedTask {
     seconds_by_set: Vec<f64>,
 }
 
-fn start(scene: &Scene, task: &Task, controller: Box<dyn Controller>, round: usize) -> Simulation {
-    let mut simulation = Simulation::assemble(scene.clone(), task.clone(), controller);
-    simulation.skip_to(round, false);
-    simulation
-}
-
-/// The score of the first environment's host, left as it is. Tasks differ too much for a score to say anything alone.
-fn static_score(scene: &Scene, task: &Task, round: usize) -> Result<f32> {
-    let mut scene = scene.played_by(ControllerKind::Static);
-    // Nothing needs probing.
-    (scene.envs, scene.ppo.policy) = (1, PolicyKind::Flat);
-    Ok(start(&scene, task, controller_for(&scene)?, round).run_round()?[0].score)
-}
-
 /// Plays task number `index` of a round of `run`.
 fn play_task(
     (run, round, index): (&Scene, usize, usize),
@@ -58,7 +45,9 @@ fn play_task(
         Some(learner) => Box::new(Trainee::among_others(learner.clone())),
         None => controller_for(&scene)?,
     };
-    let (mut simulation, mut events) = (start(&scene, &task, controller, round), Vec::new());
+    let (mut simulation, mut events) =
+        (Simulation::assemble(scene.clone(), task.clone(), controller), Vec::new());
+    simulation.skip_to(round, false);
     if learner.is_some() {
         simulation.make_twins();
     }
@@ -74,6 +63,7 @@ fn play_task(
         epochs: scene.epochs,
         slots: scene.slot_names(),
         host_parameters: task.catalog.host.parameters(),
+        // Tasks differ too much for a score to say anything alone.
         static_val_score: static_score(&scene, &task, round)?,
         figures: Figures::of(&mut simulation)?,
     };

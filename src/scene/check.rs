@@ -65,6 +65,7 @@ impl Scene {
             ("ppo.minibatches", Some(ppo.minibatches), 1..=MAX_ENVS),
             ("ppo.entropy_anneal_updates", ppo.entropy_anneal_updates, 1..=MAX_COUNT),
             ("engine.cohort", self.engine.cohort, 1..=MAX_ENVS),
+            ("telemetry.every", self.telemetry.every, 1..=MAX_COUNT),
         ];
         for (field, value, range) in counts {
             value.map_or(Ok(()), |value| within(field, value, range))?;

@@ -250,6 +250,9 @@ settings! {
     Telemetry {
         /// How much goes into `events.jsonl`.
         events: EventLevel = EventLevel::Seeds,
+        /// Logs only the first round and every this many, apart from rollbacks and anomalies; `None` is 1.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        every: Option<usize> = None,
         /// Stores each round's episodes under `recordings/`, for `pretrain`.
         record: bool = false,
     }
@@ -391,6 +394,13 @@ impl Ppo {
     /// `prior`, or its default.
     pub(crate) fn prior_strength(&self) -> f64 {
         self.prior.unwrap_or(3.0)
+    }
+}
+
+impl Telemetry {
+    /// Whether `round` is logged at the level of `events`.
+    pub(crate) fn logs_in_full(&self, round: usize) -> bool {
+        round == 1 || round.is_multiple_of(self.every.unwrap_or(1))
     }
 }
 

@@ -1,6 +1,5 @@
 //! What happened in an epoch, as `events.jsonl` tells it.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bevy_ecs::prelude::Resource;
@@ -49,6 +48,9 @@ pub(crate) enum Kind {
         gain_in_stage: f32,
         alpha: f32,
         contribution: Option<f32>,
+        /// The epochs since a live seed's was measured, unless it was in this one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        contribution_age: Option<usize>,
         grad_norm: f32,
         grad_health: f32,
         grad_vanishing: bool,
@@ -61,12 +63,14 @@ pub(crate) enum Kind {
         #[serde(flatten)]
         action: Action,
         succeeded: bool,
-        reason: Cow<'static, str>,
+        reason: String,
     },
     Policy {
         value: f32,
         expected_value: f32,
         probabilities: BTreeMap<String, Vec<f32>>,
+        /// What each of those is the probability of.
+        labels: BTreeMap<String, Vec<String>>,
     },
     Stage {
         slot: usize,
@@ -94,12 +98,18 @@ impl Kind {
         }
     }
 
+    /// The least level that logs a decision for `action`.
+    pub fn level_of(action: Action) -> EventLevel {
+        if action == Action::Wait { EventLevel::Epochs } else { EventLevel::Decisions }
+    }
+
     /// The least level that logs it.
     pub fn level(&self) -> EventLevel {
         match self {
             Self::Rollback { .. } | Self::Anomaly(_) => EventLevel::Anomalies,
-            Self::Decision { action: Action::Wait, .. } | Self::Epoch { .. } => EventLevel::Epochs,
-            Self::Decision { .. } | Self::Stage { .. } => EventLevel::Decisions,
+            Self::Decision { action, .. } => Self::level_of(*action),
+            Self::Stage { .. } => EventLevel::Decisions,
+            Self::Epoch { .. } => EventLevel::Epochs,
             Self::Seed { .. } => EventLevel::Seeds,
             Self::Policy { .. } => EventLevel::Debug,
         }

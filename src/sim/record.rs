@@ -6,8 +6,9 @@ use super::components::{Chosen, Environment, TrainLoss, Transitions};
 use super::events::{Event, Journal, Kind, StageChange};
 use super::govern::{DivergenceMonitor, Verdict};
 use super::resources::{ActiveController, ActiveTask, Clock, Rollout, Settings};
-use crate::control::{ActionFeedback, Decision, Observations, ROLLBACK_PENALTY, Reason};
-use crate::lifecycle::{HEADS, SeedStage, SeedView};
+use crate::control::{ActionFeedback, Observations, ROLLBACK_PENALTY, Reason, labelled_probabilities};
+use crate::lifecycle::{SeedStage, SeedView};
+use crate::ppo::Estimate;
 use crate::scene::EventLevel;
 
 pub(super) fn fill_rollout(
@@ -31,11 +32,11 @@ pub(super) fn emit_events(
     journal: ResMut<Journal>,
 ) {
     let debugging = controller.trainee().is_some_and(|trainee| trainee.learner.read().is_debugging());
-    // An anomaly raises the detail only where every epoch is logged, so a quiet log stays small.
-    let level = if debugging && scene.telemetry.events >= EventLevel::Epochs {
-        EventLevel::Debug
-    } else {
-        scene.telemetry.events
+    let level = match scene.telemetry.events {
+        _ if !scene.telemetry.logs_in_full(clock.round) => EventLevel::Anomalies,
+        // An anomaly raises the detail only where every epoch is logged, so a quiet log stays small.
+        level if debugging && level >= EventLevel::Epochs => EventLevel::Debug,
+        level => level,
     };
     let Journal { changes, events, .. } = journal.into_inner();
     events.clear();
@@ -70,19 +71,14 @@ pub(super) fn emit_events(
                 emit(telemetry(slot, view.stage, seed, task.catalog.host.parameters()));
             }
         }
-        if let Some(Decision { action, reason }) = chosen.0.take() {
-            emit(Kind::Decision { action, succeeded: feedback.succeeded, reason: reason.explain() });
-            if let (Reason::Policy(draw), EventLevel::Debug) = (reason, level) {
-                let used = HEADS
-                    .iter()
-                    .map(|head| head.name())
-                    .zip(draw.probabilities)
-                    .filter(|(_, values)| !values.is_empty());
-                emit(Kind::Policy {
-                    value: draw.estimate.value,
-                    expected_value: draw.estimate.expected_value,
-                    probabilities: used.collect(),
-                });
+        if let Some(decision) = chosen.0.take().filter(|decision| Kind::level_of(decision.action) <= level) {
+            let reason = decision.explain(&situation, &task.catalog);
+            emit(Kind::Decision { action: decision.action, succeeded: feedback.succeeded, reason });
+            if let (Reason::Policy(draw), EventLevel::Debug) = (decision.reason, level) {
+                let (probabilities, labels) =
+                    labelled_probabilities(&draw, observations.space(), &task.catalog);
+                let Estimate { value, expected_value, .. } = draw.estimate;
+                emit(Kind::Policy { value, expected_value, probabilities, labels });
             }
         }
         while let Some(StageChange { place, blueprint, from, to }) =
@@ -103,6 +99,7 @@ fn telemetry(slot: usize, stage: SeedStage, seed: &SeedView, host_parameters: us
         gain_in_stage: seed.gain_in_stage,
         alpha: seed.alpha,
         contribution: seed.contribution_age.map(|_| seed.contribution),
+        contribution_age: seed.contribution_age.filter(|&age| age > 0 && stage.is_live()),
         grad_norm: seed.gradients.norm,
         grad_health: seed.gradients.health,
         grad_vanishing: seed.gradients.vanishing,

@@ -1,6 +1,6 @@
 //! Playing one contestant's episodes of a comparison.
 
-use super::comparison::{Cost, Grown, Row};
+use super::comparison::{Cost, FinalSeed, Row};
 use super::episode::Contestant;
 use super::grounds::Grounds;
 use super::ledger::Ledger;
@@ -47,7 +47,8 @@ impl Arena<'_> {
             let (scene, task) = self.grounds.of(episode)?;
             let (mut simulation, row) = (STATIC.episode(scene, &task, episode)?, &grown[episode - 1]);
             let menu = &task.catalog.menu;
-            let key = |seed: &Grown| Some(SeedKey::new(seed.slot, menu.find(&seed.blueprint)?, seed.blend));
+            let key =
+                |seed: &FinalSeed| Some(SeedKey::new(seed.slot, menu.find(&seed.blueprint)?, seed.blend));
             simulation.inherit(row.seeds.iter().filter_map(key).collect());
             // Inherited seeds are fossils, which would pay less than the network that they copy did.
             played(simulation, episode, Some((row.test_accuracy - row.score) as f32))
@@ -77,7 +78,7 @@ fn row_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Resu
     let (catalog, rent) = (&simulation.task().catalog, rent.unwrap_or(outcome.accuracy - outcome.score));
     let seeds = network.seeds.iter().map(|seed| {
         let SeedKey { slot, blueprint, blend, .. } = seed.key;
-        Grown { slot, blueprint: catalog.menu.name(blueprint).to_owned(), blend, alpha: seed.alpha }
+        FinalSeed { slot, blueprint: catalog.menu.name(blueprint).to_owned(), blend, alpha: seed.alpha }
     });
     Ok(Row {
         episode,

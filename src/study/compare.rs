@@ -9,7 +9,7 @@ use super::grounds::Grounds;
 use super::ledger::Ledger;
 use super::plans::{Plan, random_plans, uniform_plans};
 use super::task_plans::{SinglePlan, trials};
-use super::{PolicySource, Reporter, progress};
+use super::{PolicySource, Reporter, progress, publishing};
 use crate::control::policy_kind;
 use crate::error::Result;
 use crate::notes;
@@ -75,7 +75,7 @@ fn earlier_comparison(scene: &Scene, out: &Path) -> Result<Option<Comparison>> {
     earlier.iter().try_for_each(is_same).map(|()| earlier)
 }
 
-/// Plays every controller and writes `compare.json` into `out`, once `show` has seen it. Returns the
+/// Plays every controller and writes `compare.json` and its tables into `out`, once `show` has seen it. Returns the
 /// report's path.
 pub(crate) fn compare(
     scene: &Scene,
@@ -203,10 +203,11 @@ pub(crate) fn compare(
     show(&comparison);
     // A kill may have come between writing it and closing the ledger.
     if !(arena.ledger.resumed && serde_json::json!(earlier) == serde_json::json!(comparison)) {
-        let with_report: &[&str] = if earlier.is_some() { &[REPORT, FILE] } else { &[] };
-        folder.set_aside(with_report, &[])?;
+        let results = publishing::own_files(out).chain([REPORT, FILE]).filter(|_| earlier.is_some());
+        folder.set_aside(&results.collect::<Vec<_>>(), &[])?;
     }
     write_json(&out.join(FILE), &comparison)?;
+    comparison.publish(out)?;
     let page = report(out)?;
     arena.ledger.close().map(|()| page)
 }

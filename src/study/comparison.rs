@@ -22,7 +22,7 @@ const FOLLOWERS: [&str; 2] = ["scratch", "widened"];
 
 /// A seed that an episode ended with in its network.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Grown {
+pub(crate) struct FinalSeed {
     pub slot: usize,
     pub blueprint: String,
     pub blend: Blend,
@@ -39,7 +39,7 @@ pub(crate) struct Row {
     pub test_loss: Option<f32>,
     pub val_score: f64,
     pub added_parameters: usize,
-    pub seeds: Vec<Grown>,
+    pub seeds: Vec<FinalSeed>,
     /// `None` in a file from before costs were counted.
     #[serde(flatten)]
     pub cost: Option<Cost<usize, f64>>,
@@ -80,11 +80,11 @@ pub(super) struct Played {
 pub(crate) struct Entry {
     pub(super) name: String,
     /// The policy's path for `learned`, or `agent`'s name, and for those that follow it; the blueprint for `schedule`; `search`'s plan.
-    detail: Option<String>,
+    pub(super) detail: Option<String>,
     pub score: Interval,
     pub test_accuracy: Interval,
     pub added_parameters: Interval,
-    pub(super) score_over_static: Interval,
+    pub score_over_static: Interval,
     /// `None` if any episode's loss is not finite.
     test_loss: Option<Interval>,
     pub(super) test_loss_over_static: Option<Interval>,
@@ -110,7 +110,7 @@ pub(crate) struct Comparison {
     pub(crate) controllers: Vec<Entry>,
     /// What it all comes to, in sentences.
     #[serde(default)]
-    pub(super) verdict: Vec<String>,
+    pub(crate) verdict: Vec<String>,
     /// With a variety, each episode's. The host's parameters and the test examples above are then the first's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) tasks: Vec<TaskRecord>,
@@ -217,6 +217,14 @@ impl Comparison {
             controllers,
             tasks: grounds.variants().zip(&played[0].rows).map(record).collect(),
             single_plans,
+        })
+    }
+
+    /// The size of `entry`'s networks, host included.
+    pub(crate) fn parameters_of(&self, entry: &Entry) -> Interval {
+        let (Interval { mean, low, high }, host) = (entry.added_parameters, self.host_parameters as f64);
+        entry.cost.map_or(Interval { mean: host + mean, low: host + low, high: host + high }, |cost| {
+            cost.parameters
         })
     }
 

@@ -60,7 +60,7 @@ impl Comparison {
         }
     }
 
-    fn method(&self) -> Vec<String> {
+    pub(super) fn method(&self) -> Vec<String> {
         let episodes = self.controllers.first().map_or(0, |entry| entry.episodes.len());
         if !self.tasks.is_empty() {
             return vec![

@@ -17,16 +17,31 @@ use crate::scene::{EventLevel, Scene};
 use crate::sim::{Event, Kind};
 use crate::task::Options;
 
+/// A line of a growth's story.
+pub(crate) struct Told {
+    pub deed: String,
+    pub reason: Option<String>,
+}
+
+/// What came of [`grow`].
+pub(crate) struct Grown {
+    pub summary: Summary,
+    /// Some lines about the exported network.
+    pub description: Vec<String>,
+    /// The report's path.
+    pub page: PathBuf,
+}
+
 /// Grows one network on an unseen episode and exports it to `out`. `tell` hears each epoch's lines, and
-/// whether the epoch ran now. Returns the summary and the report's path.
+/// whether the epoch ran now.
 pub(crate) fn grow(
     scene: &Scene,
     options: &Options,
     policy: Option<&PolicySource>,
     out: &Path,
-    tell: &dyn Fn(Vec<String>, bool),
+    tell: &dyn Fn(Vec<Told>, bool),
     report: Reporter,
-) -> Result<(Summary, PathBuf)> {
+) -> Result<Grown> {
     let contestant = Contestant::choose(scene, policy)?;
     let mut scene = scene.clone();
     (scene.rounds, scene.envs) = (1, 1);
@@ -65,12 +80,13 @@ pub(crate) fn grow(
         growth.train(&mut summary, &mut |_| {}, &|events, is_new| tell(story(events, &task.catalog), is_new));
     let result = trained.and_then(|()| {
         summary.test_accuracy = Some(growth.simulation.test()?[0].accuracy());
-        growth.export(&mut summary).map(|lines| tell(lines, true))
+        growth.export(&mut summary)
     });
     summary.conclude(&result);
     let written = folder.write_summary(&summary);
-    let page = result.and(written).and_then(|()| report(out))?;
-    progress::remove(&out.join(bookmark::FILE)).map(|()| (summary, page))
+    let description = result.and_then(|description| written.map(|()| description))?;
+    let page = report(out)?;
+    progress::remove(&out.join(bookmark::FILE)).map(|()| Grown { summary, description, page })
 }
 
 /// Refuses a folder that holds what another policy grew, or what grew on other data from another path.
@@ -95,7 +111,7 @@ fn refuse_other_growth(out: &Path, scene: &Scene, summary: &Summary) -> Result<(
 }
 
 /// A line for everything to be told in one epoch's events.
-fn story(events: &[Event], Catalog { slots, menu, .. }: &Catalog) -> Vec<String> {
+fn story(events: &[Event], Catalog { slots, menu, .. }: &Catalog) -> Vec<Told> {
     let accuracy = events.iter().find_map(|event| {
         if let Kind::Epoch { val_accuracy, .. } = event.kind { Some(val_accuracy) } else { None }
     });
@@ -113,7 +129,7 @@ fn story(events: &[Event], Catalog { slots, menu, .. }: &Catalog) -> Vec<String>
         found.unwrap_or_default()
     };
     let line = |event: &Event| {
-        let deed = match &event.kind {
+        let (deed, reason) = match &event.kind {
             Kind::Decision { action, succeeded, reason } => {
                 let deed = match *action {
                     Action::Wait => return None,
@@ -127,13 +143,15 @@ fn story(events: &[Event], Catalog { slots, menu, .. }: &Catalog) -> Vec<String>
                     Action::Fossilize { slot } => format!("fossilize {}", seed_in(slot)),
                     Action::Advance { slot } => format!("advance {}", seed_in(slot)),
                 };
-                format!("{deed}{}: {reason}", if *succeeded { "" } else { ", which a gate refused" })
+                (deed + if *succeeded { "" } else { ", which a gate refused" }, Some(reason.clone()))
             }
-            Kind::Stage { slot, to: SeedStage::Pruned, .. } => format!("{} is empty again", slots[*slot]),
-            Kind::Rollback { cause, .. } => format!("roll back: {cause}"),
+            Kind::Stage { slot, to: SeedStage::Pruned, .. } => {
+                (format!("{} is empty again", slots[*slot]), None)
+            }
+            Kind::Rollback { cause, .. } => ("roll back".to_owned(), Some((*cause).to_owned())),
             _ => return None,
         };
-        Some(format!("epoch {:>3}  accuracy {:4.1}  {deed}", event.epoch, accuracy?))
+        Some(Told { deed: format!("epoch {:>3}  accuracy {:4.1}  {deed}", event.epoch, accuracy?), reason })
     };
     events.iter().filter_map(line).collect()
 }

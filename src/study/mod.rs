@@ -17,6 +17,7 @@ mod predict;
 mod predictions;
 mod pretrain;
 mod progress;
+mod publishing;
 mod record;
 mod slurm;
 mod statistics;
@@ -31,9 +32,10 @@ pub(crate) use comparison::{Comparison, FILE as COMPARISON};
 pub(crate) use doctor::doctor;
 pub(crate) use episode::PolicySource;
 pub(crate) use fit::{
-    CandidateRecord, FIT, FitRecord, FitWatcher, Mistake, Request, TestRecord, fit, scene_for,
+    CandidateRecord, FIT, FitRecord, FitWatcher, Mistake, Outlook, PROGRESS as FIT_PROGRESS, Request,
+    TestRecord, fit, scene_for,
 };
-pub(crate) use grow::grow;
+pub(crate) use grow::{Grown, Told, grow};
 pub(crate) use predict::predict;
 pub(crate) use pretrain::{Library, pretrain};
 pub(crate) use record::record;

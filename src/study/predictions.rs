@@ -32,12 +32,6 @@ pub(super) fn likeliest(row: &[f32]) -> usize {
     (0..row.len()).fold(0, |best, class| if row[class] > row[best] { class } else { best })
 }
 
-/// With an apostrophe before text that a spreadsheet would take for a formula.
-fn inert(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
-    if is_formula && !text.parse().is_ok_and(f64::is_finite) { format!("'{text}") } else { text.to_owned() }
-}
-
 impl Predictions {
     pub(super) fn rows(&self) -> impl Iterator<Item = (&Origin, &[f32])> {
         self.origins.iter().zip(self.probabilities.chunks(self.classes.len().max(1)))
@@ -62,22 +56,13 @@ impl Predictions {
 
     /// With a last column for the true `labels`, if they are known.
     pub fn csv(&self, labels: Option<&[u32]>) -> String {
-        let mut lines: Vec<Vec<String>> = [self.header()].into_iter().chain(self.cells(6)).collect();
+        let mut table = Table { header: self.header(), rows: self.cells(6).collect(), notes: Vec::new() };
         if let Some(labels) = labels {
-            let truths =
-                ["truth"].into_iter().chain(labels.iter().map(|&label| &self.classes[label as usize][..]));
-            lines.iter_mut().zip(truths).for_each(|(line, truth)| line.push(truth.to_owned()));
+            table.header.push("truth".to_owned());
+            let truths = labels.iter().map(|&label| self.classes[label as usize].clone());
+            table.rows.iter_mut().zip(truths).for_each(|(row, truth)| row.push(truth));
         }
-        // A spreadsheet that divides cells by semicolons or tabs would start one inside unquoted text.
-        let mut writer =
-            csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
-        let mut text = lines.remove(0).join(",") + "\n";
-        for line in lines {
-            // Writing lines of one length to memory cannot fail.
-            let _ = writer.write_record(line.iter().map(|cell| inert(cell)));
-        }
-        text += &String::from_utf8_lossy(&writer.into_inner().unwrap_or_default());
-        text
+        table.csv()
     }
 
     pub fn json(&self) -> Value {

@@ -25,7 +25,7 @@ const MAX_NAME: usize = 100;
 
 /// One point of the grid.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Point {
+pub(crate) struct SweepRun {
     /// Within the sweep's folder.
     pub folder: String,
     /// The value of each varied key, as it was typed.
@@ -40,7 +40,7 @@ pub(crate) struct Sweep {
     #[serde(deserialize_with = "Scene::stored")]
     pub(crate) scene: Scene,
     pub(crate) keys: Vec<String>,
-    pub(crate) runs: Vec<Point>,
+    pub(crate) runs: Vec<SweepRun>,
     #[serde(skip)]
     pub(crate) out: PathBuf,
     /// The scene of a run that began with an older reader or older defaults, which the others must then use too.
@@ -90,12 +90,12 @@ impl Sweep {
             };
             settings = settings.iter().flat_map(extended).collect();
         }
-        let point = |values: &Vec<String>, seed| Point {
+        let point = |values: &Vec<String>, seed| SweepRun {
             folder: folder_name(&keys, values, seed),
             values: values.clone(),
             seed,
         };
-        let runs: Vec<Point> =
+        let runs: Vec<SweepRun> =
             settings.iter().flat_map(|values| seeds.iter().map(|&seed| point(values, seed))).collect();
         let mut folders = BTreeSet::new();
         if let Some(twice) = runs.iter().find(|run| !folders.insert(&run.folder)) {
@@ -158,7 +158,7 @@ impl Sweep {
     }
 
     /// Is the same for two runs whose data must be. A variety's may depend on any setting.
-    fn data_of(&self, run: &Point, scene: &Scene) -> String {
+    fn data_of(&self, run: &SweepRun, scene: &Scene) -> String {
         if scene.has_variety() { self.label(run) } else { data_settings(scene) }
     }
 
@@ -180,7 +180,7 @@ impl Sweep {
         write_json(&self.out.join(FILE), self).map(|()| folder)
     }
 
-    pub(super) fn scene_of(&self, run: &Point) -> Result<Scene> {
+    pub(super) fn scene_of(&self, run: &SweepRun) -> Result<Scene> {
         let mut scene = self.scene.clone();
         scene.set_all(
             &self.keys.iter().zip(&run.values).map(|(key, value)| (&key[..], &value[..])).collect::<Vec<_>>(),
@@ -191,16 +191,22 @@ impl Sweep {
     }
 
     /// With the slots that its host gets, which may take reading that host's file.
-    pub(super) fn runnable_scene_of(&self, run: &Point) -> Result<Scene> {
+    pub(super) fn runnable_scene_of(&self, run: &SweepRun) -> Result<Scene> {
         with_slots(self.scene_of(run)?)
     }
 
-    fn finished(&self, run: &Point) -> Option<Summary> {
-        let (summary, scene) = (Summary::read(&self.out.join(&run.folder)).ok()?, self.scene_of(run).ok()?);
-        (summary.status == Status::Finished && summary.rounds_done == scene.rounds).then_some(summary)
+    /// The rounds that `run` is to do.
+    pub(crate) fn rounds_of(&self, run: &SweepRun) -> usize {
+        let varied = self.keys.iter().any(|key| key == "rounds").then(|| self.scene_of(run).ok());
+        varied.flatten().map_or(self.scene.rounds, |scene| scene.rounds)
     }
 
-    pub fn unfinished(&self) -> Vec<&Point> {
+    fn finished(&self, run: &SweepRun) -> Option<Summary> {
+        let summary = Summary::read(&self.out.join(&run.folder)).ok()?;
+        (summary.status == Status::Finished && summary.rounds_done == self.rounds_of(run)).then_some(summary)
+    }
+
+    pub fn unfinished(&self) -> Vec<&SweepRun> {
         self.runs.iter().filter(|run| self.finished(run).is_none()).collect()
     }
 
@@ -209,12 +215,12 @@ impl Sweep {
         &self,
         options: &Options,
         report: Reporter,
-        ended: &(dyn Fn(&Point, &Result<Summary>) + Sync),
+        ended: &(dyn Fn(&SweepRun, &Result<Summary>) + Sync),
     ) -> Result<usize> {
         let runs = self.unfinished();
         let budget = self.budget(options);
         let (next, failures) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let train = |run: &Point, worker: usize| {
+        let train = |run: &SweepRun, worker: usize| {
             let options =
                 Options { budget: Some(budget), ..options.clone().devices(options.devices.nth(worker)) };
             let out = self.out.join(&run.folder);
@@ -244,11 +250,11 @@ impl Sweep {
     }
 
     /// The runs of each setting, in the grid's order.
-    pub(crate) fn settings(&self) -> impl Iterator<Item = &[Point]> {
+    pub(crate) fn settings(&self) -> impl Iterator<Item = &[SweepRun]> {
         self.runs.chunk_by(|a, b| a.values == b.values)
     }
 
-    pub(crate) fn label(&self, run: &Point) -> String {
+    pub(crate) fn label(&self, run: &SweepRun) -> String {
         self.keys
             .iter()
             .zip(&run.values)
@@ -271,7 +277,7 @@ impl Sweep {
         if self.has_mixed_data() {
             notes.push("The data changed between runs (see data_hash in each summary.json), so they cannot be compared.".to_owned());
         }
-        let row = |runs: &[Point]| {
+        let row = |runs: &[SweepRun]| {
             let summaries: BTreeMap<u64, Summary> =
                 runs.iter().filter_map(|run| Some((run.seed, self.finished(run)?))).collect();
             let cell = |figure: fn(&Summary) -> Option<f32>| {

@@ -1,4 +1,4 @@
-//! Tables for people: aligned in a terminal, and Markdown when pasted.
+//! Tables: aligned in a terminal, Markdown when pasted, or CSV.
 
 use std::fmt;
 
@@ -10,6 +10,30 @@ pub(crate) struct Table {
     pub rows: Vec<Vec<String>>,
     /// Sentences that go beneath it.
     pub notes: Vec<String>,
+}
+
+/// With an apostrophe before text that a spreadsheet would take for a formula.
+fn inert(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
+    if is_formula && !text.parse().is_ok_and(f64::is_finite) { format!("'{text}") } else { text.to_owned() }
+}
+
+impl Table {
+    /// Without the notes. The header is ours, and goes in as it is.
+    pub fn csv(&self) -> String {
+        // A spreadsheet that divides cells by semicolons or tabs would start one inside unquoted text.
+        let mut writer =
+            csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+        for row in &self.rows {
+            // Writing lines of one length to memory cannot fail.
+            let _ = writer.write_record(row.iter().map(|cell| inert(cell)));
+        }
+        format!(
+            "{}\n{}",
+            self.header.join(","),
+            String::from_utf8_lossy(&writer.into_inner().unwrap_or_default())
+        )
+    }
 }
 
 impl fmt::Display for Table {

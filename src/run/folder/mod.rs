@@ -169,11 +169,11 @@ pub(crate) fn stored_scene(folder: &Path) -> Result<Option<Scene>> {
     folder.join(SCENE).exists().then(|| Scene::load(folder.join(SCENE)).map(Scene::for_resuming)).transpose()
 }
 
-/// Where the data lies and which reader reads it are left to [`refuse_other_data`].
+/// Where the data lies and which reader reads it are left to [`refuse_other_data`]. A log may be thinned at any time.
 pub(crate) fn refuse_other_scene(folder: &Path, stored: &Scene, wanted: &Scene) -> Result<()> {
     let mut differences = stored.for_storing().differences(&wanted.with_ways_of(stored).for_storing())?;
     differences.retain(|difference| match &difference.key[..] {
-        "data.source.path" | "data.reader" => false,
+        "data.source.path" | "data.reader" | "telemetry.every" => false,
         "ppo.init_policy" => !matches!(
             (&stored.ppo.init_policy, &wanted.ppo.init_policy),
             (Some(then), Some(now)) if is_same_policy(then, now)
@@ -203,12 +203,17 @@ pub(crate) fn check_report(folder: &Path) -> Result<()> {
     refuse_foreign(&folder.join(REPORT), REPORT_MARK)
 }
 
-/// Refuses to replace the file at `path` unless it holds `mark`, as ours do.
-pub(crate) fn refuse_foreign(path: &Path, mark: &str) -> Result<()> {
-    let (mut bytes, Ok(found)) = (Vec::new(), path.symlink_metadata()) else { return Ok(()) };
+/// Whether there is something at `path` that does not hold `mark`, as our files do.
+pub(crate) fn is_foreign(path: &Path, mark: &str) -> bool {
+    let (mut bytes, Ok(found)) = (Vec::new(), path.symlink_metadata()) else { return false };
     let is_read = !found.is_dir()
         && File::open(path).and_then(|file| file.take(SEARCHED_BYTES).read_to_end(&mut bytes)).is_ok();
-    if !(is_read && String::from_utf8_lossy(&bytes).contains(mark)) {
+    !(is_read && String::from_utf8_lossy(&bytes).contains(mark))
+}
+
+/// Refuses to replace a file that [`is_foreign`].
+pub(crate) fn refuse_foreign(path: &Path, mark: &str) -> Result<()> {
+    if is_foreign(path, mark) {
         refuse!(
             "{} was not written by esper-sim, and would be replaced; move it, or choose another --out",
             path.display()

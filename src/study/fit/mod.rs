@@ -6,6 +6,7 @@ mod design;
 mod drawing;
 mod final_run;
 mod judge;
+mod outlook;
 mod pace;
 mod race;
 mod record;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use self::drawing::Drawer;
 use self::final_run::{FinalRun, TEST_PREDICTIONS, TEST_PREDICTIONS_MARK};
 use self::judge::Judge;
+pub(crate) use self::outlook::Outlook;
 use self::race::{Course, Race};
 pub(crate) use self::record::{CandidateRecord, FILE as FIT, FitRecord, Mistake, TestRecord};
 pub(crate) use self::request::{Request, scene_for};
@@ -41,7 +43,7 @@ use crate::task::Options;
 use crate::tensor::{one_on_each_thread, write_atomically};
 use crate::{exchange, notes};
 
-const PROGRESS: &str = ".fit.progress";
+pub(crate) const PROGRESS: &str = ".fit.progress";
 /// The share of the time that measures the machine's speed.
 const PROBE_SHARE: f64 = 0.01;
 /// A fit needs this many times what its shortest trial takes, and a refusal asks for this margin on all of it.
@@ -74,11 +76,19 @@ struct Standing {
     span: f64,
     stage: Stage,
     race: Race,
+    #[serde(default)]
+    outlook: Outlook,
 }
 
 impl Standing {
-    fn save(&mut self, out: &Path, watch: &Stopwatch) -> Result<()> {
-        self.seconds = watch.now();
+    fn save(&mut self, out: &Path, course: &Course) -> Result<()> {
+        self.seconds = course.watch.now();
+        self.update_outlook(out, course)
+    }
+
+    /// Saves without counting the time since, which the final run's bookmark has.
+    fn update_outlook(&mut self, out: &Path, course: &Course) -> Result<()> {
+        self.outlook = Outlook::of(&self.race, course, self.stage == Stage::Racing);
         write_atomically(&out.join(PROGRESS), serde_json::json!(self).to_string().as_bytes())
     }
 }
@@ -144,6 +154,7 @@ pub(crate) fn fit(
                 span,
                 stage: Stage::Racing,
                 race,
+                outlook: Outlook::default(),
             }
         }
     };
@@ -152,7 +163,7 @@ pub(crate) fn fit(
     folder.write_summary(&summary)?;
     let result = race(&mut standing, &course, out, watcher)
         .and_then(|()| finish(&mut standing, &course, (&folder, &mut summary), watcher));
-    summary.conclude(&result.as_ref().map(drop).map_err(Clone::clone));
+    summary.conclude(&result);
     let written = folder.write_summary(&summary);
     let record = result.and_then(|record| written.map(|()| record))?;
     tidy(out, report).map(|page| (record, page))
@@ -214,14 +225,14 @@ fn race(standing: &mut Standing, course: &Course, out: &Path, watcher: &dyn FitW
     if standing.stage != Stage::Racing {
         return Ok(());
     }
-    standing.save(out, course.watch)?;
+    standing.save(out, course)?;
     watcher.tell(format!(
         "racing networks of at most {} parameters; {:.0} seconds left",
         standing.request.cap(),
         left()
     ));
     while standing.race.advance(course)? {
-        cadence.save_if_due(|| standing.save(out, course.watch))?;
+        cadence.save_if_due(|| standing.save(out, course))?;
         let Race { entrants, leader, .. } = &standing.race;
         if standing.race.is_between_contests() {
             let CandidateRecord { network, parameters, val_accuracy, .. } =
@@ -234,7 +245,7 @@ fn race(standing: &mut Standing, course: &Course, out: &Path, watcher: &dyn FitW
         }
     }
     standing.stage = Stage::Final;
-    standing.save(out, course.watch)
+    standing.save(out, course)
 }
 
 fn finish(
@@ -244,11 +255,12 @@ fn finish(
     watcher: &dyn FitWatcher,
 ) -> Result<FitRecord> {
     loop {
-        let (out, winner) = (&folder.path, &standing.race.entrants[standing.race.leader]);
+        let (out, winner) = (&folder.path, standing.race.entrants[standing.race.leader].clone());
         let is_first = standing.stage == Stage::Final;
-        let run = if is_first { FinalRun::of(winner, course) } else { FinalRun::again(winner, course) };
+        let run = if is_first { FinalRun::of(&winner, course) } else { FinalRun::again(&winner, course) };
         let mut growth = run.open(course, out, &standing.data_hash)?;
         course.watch.charge(growth.seconds());
+        standing.update_outlook(out, course)?;
         watcher.tell(format!(
             "training it ({}); {:.0} seconds left",
             run.candidate.recipe.describe(),
@@ -266,6 +278,6 @@ fn finish(
         );
         progress::remove(&out.join(bookmark::FILE))?;
         standing.stage = Stage::Again;
-        standing.save(out, course.watch)?;
+        standing.save(out, course)?;
     }
 }

@@ -1,5 +1,6 @@
 //! `fit.json`: every candidate, and how the winner fared on the test data.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -95,6 +96,12 @@ pub(crate) struct Mistake {
 }
 
 impl CandidateRecord {
+    /// Those that went further come first, and among equals the better.
+    pub fn by_merit(&self, other: &Self) -> Ordering {
+        let distance = |candidate: &Self| (candidate.passed_heat, candidate.trials);
+        distance(other).cmp(&distance(self)).then(self.val_brier.total_cmp(&other.val_brier))
+    }
+
     pub(super) fn of(entrant: &Entrant, data: &Outline) -> Self {
         let (candidate, trials) = (&entrant.candidate, entrant.trials.len());
         let graph = candidate.design.graph(data);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use self::cluster::{Cluster, job_id};
 pub(crate) use self::sbatch_options::SbatchOptions;
-use super::sweep::{Point, Sweep};
+use super::sweep::{Sweep, SweepRun};
 use crate::error::{Error, Result};
 use crate::notes;
 use crate::run::{read_json, write_json};
@@ -51,7 +51,7 @@ impl Submission<'_> {
             fs::create_dir_all(&folder).map_err(|cause| Error::writing(&folder, cause))?;
         }
         let path = self.sweep.out.join(SCRIPT);
-        let save = |runs: &[&Point]| write_atomically(&path, self.script(runs)?.as_bytes());
+        let save = |runs: &[&SweepRun]| write_atomically(&path, self.script(runs)?.as_bytes());
         let cluster = Cluster { name: self.sbatch.clusters(), script: &path };
         // Where there is no Slurm, the script is left for a machine that has it.
         let queued =
@@ -80,7 +80,7 @@ impl Submission<'_> {
     }
 
     /// The unfinished runs that none of the `queued` tasks does.
-    fn runs_outside(&self, queued: &BTreeMap<u64, Vec<usize>>) -> Vec<&Point> {
+    fn runs_outside(&self, queued: &BTreeMap<u64, Vec<usize>>) -> Vec<&SweepRun> {
         let mut taken = BTreeSet::new();
         for (&job, tasks) in queued {
             let Ok(JobRecord { folders, .. }) = read_json(&self.record_path(job), FORMAT) else {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use super::{JOBS, Point, SCRIPT, Submission, text};
+use super::{JOBS, SCRIPT, Submission, SweepRun, text};
 use crate::error::{Error, Result, refuse};
 use crate::run::refuse_foreign;
 use crate::tensor::require_libtorch;
@@ -37,7 +37,7 @@ fn words(arguments: &[String]) -> String {
 
 impl Submission<'_> {
     /// The batch script of an array with a task for each of `runs`.
-    pub fn script(&self, runs: &[&Point]) -> Result<String> {
+    pub fn script(&self, runs: &[&SweepRun]) -> Result<String> {
         let out = &self.sweep.out;
         refuse_foreign(&out.join(SCRIPT), "#SBATCH --job-name=esper-sim")?;
         if self.sbatch.asks_for_gpu() && !self.flags.iter().any(|flag| flag == "--devices=cpu") {
@@ -80,7 +80,7 @@ impl Submission<'_> {
         Ok(flags)
     }
 
-    fn flags_of(&self, run: &Point) -> Result<Vec<String>> {
+    fn flags_of(&self, run: &SweepRun) -> Result<Vec<String>> {
         let varied = self.sweep.keys.iter().zip(&run.values);
         let mut flags: Vec<_> = varied.map(|(key, value)| format!("--set={key}={value}")).collect();
         let scene = self.sweep.runnable_scene_of(run)?;

@@ -1,0 +1,75 @@
+//! One environment: its accuracy, its slots, and each decision with its whole reason.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length, Max};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::widgets::{Paragraph, Row, Table, Widget, Wrap};
+
+use super::run_state::RunState;
+use super::run_view::draw_heading;
+use super::widgets::{self, Cursor, decimal, panel, part, stage_colour};
+use crate::lifecycle::SeedStage;
+use crate::run::reading::EpisodeRecord;
+
+pub(super) fn draw(run: &RunState, env: usize, cursor: &mut Cursor, area: Rect, buffer: &mut Buffer) {
+    let (area, unlogged) = (draw_heading(run, area, buffer), EpisodeRecord::default());
+    let (episode, slots) = (run.logged.episodes.get(&env).unwrap_or(&unlogged), run.slots_of(env));
+    let table = (slots.len() as u16 + 2).min(area.height / 2);
+    let [top, table, decisions] =
+        Layout::vertical([Length(5.max(area.height / 4)), Length(table), Fill(1)]).areas(area);
+    let mut title = match run.has_one_network() {
+        true => "Validation accuracy".to_owned(),
+        false => format!("Environment {env} in round {}: validation accuracy", run.logged.round),
+    };
+    title
+        .extend(episode.accuracy.last().map(|(epoch, accuracy)| format!(" {accuracy:.1}% in epoch {epoch}")));
+    title.extend(run.summary.test_accuracy.map(|accuracy| format!("; test accuracy {accuracy:.1}%")));
+    widgets::curve(&episode.accuracy, None, panel(title, top, buffer), buffer);
+    let task = run.logged.record.task_of(env).map_or(String::new(), |task| format!(" of {}", task.label()));
+    draw_slots(episode, slots, panel(format!("Slots{task}"), table, buffer), buffer);
+    draw_decisions(episode, slots, cursor, decisions, buffer);
+}
+
+fn draw_slots(episode: &EpisodeRecord, slots: &[String], area: Rect, buffer: &mut Buffer) {
+    let row = |(slot, name): (usize, &String)| {
+        let seed = episode.latest_in(slot).filter(|seed| seed.stage() != SeedStage::Dormant);
+        let Some(seed) = seed else { return Row::new([name.clone(), "empty".to_owned()]) };
+        let mut cells = vec![name.clone(), format!("{:?}", seed.stage()), seed.blueprint.clone()];
+        if seed.is_present() {
+            cells.extend([
+                seed.last_alpha().map_or(String::new(), |alpha| format!("{alpha:.2}")),
+                decimal(seed.contribution.last().filter(|_| seed.stage().is_live()).map(|point| point.1)),
+                seed.parameters.map_or(String::new(), |count| count.to_string()),
+            ]);
+        }
+        Row::new(cells).fg(stage_colour(seed.stage()))
+    };
+    let header = Row::new(["slot", "stage", "blueprint", "alpha", "contribution", "parameters"]).underlined();
+    let widths = [Max(16), Length(10), Max(16), Length(5), Length(12), Length(10)];
+    Table::new(slots.iter().enumerate().map(row), widths).header(header).render(area, buffer);
+}
+
+fn draw_decisions(
+    episode: &EpisodeRecord,
+    slots: &[String],
+    cursor: &mut Cursor,
+    area: Rect,
+    buffer: &mut Buffer,
+) {
+    // Each takes several lines, so any may be scrolled to the top.
+    let first = cursor.scrolled(episode.deeds.len(), 1);
+    let title =
+        format!("Decisions, newest first{}", part(&(first.start..episode.deeds.len()), episode.deeds.len()));
+    let lines =
+        episode.deeds.iter().rev().skip(first.start).take(usize::from(area.height)).flat_map(|deed| {
+            [
+                Line::from(format!("epoch {}: {}", deed.epoch, deed.describe(slots))).bold(),
+                Line::from(&deed.reason[..]),
+            ]
+        });
+    Paragraph::new(Vec::from_iter(lines))
+        .wrap(Wrap { trim: true })
+        .render(panel(title, area, buffer), buffer);
+}

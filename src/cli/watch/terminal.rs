@@ -1,0 +1,67 @@
+//! Taking the terminal over, following keys and the clock, and giving it back as it was.
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use signal_hook::consts::{SIGHUP, SIGQUIT};
+
+use super::screen::Screen;
+use crate::error::{Error, Result};
+use crate::stop::Stop;
+
+/// How soon a signal is noticed.
+const TICK: Duration = Duration::from_millis(200);
+/// The folder is read no more often than this, and for at most one part in so many of the time.
+const REFRESH: (Duration, u32) = (Duration::from_millis(400), 10);
+
+pub(super) fn show(screen: Screen, stop: &Stop) -> Result<()> {
+    let take_over = || {
+        for signal in [SIGHUP, SIGQUIT] {
+            signal_hook::flag::register_usize(signal, stop.0.clone(), signal as usize)?;
+        }
+        let mut terminal = ratatui::try_init()?;
+        let followed = follow(&mut terminal, screen, stop);
+        // Dropping it would panic if the terminal has gone.
+        let shown = terminal.show_cursor();
+        std::mem::forget(terminal);
+        followed.and(shown)
+    };
+    let result = take_over().and(ratatui::try_restore());
+    stop.check()?;
+    result.map_err(|cause| Error::Failure(format!("cannot use the terminal: {cause}")))
+}
+
+/// On a thread of their own, as crossterm's read never returns from a terminal that has hung up.
+fn events() -> Receiver<io::Result<Event>> {
+    let (sender, receiver) = mpsc::sync_channel(64);
+    std::thread::spawn(move || while sender.send(event::read()).is_ok() {});
+    receiver
+}
+
+fn follow(terminal: &mut DefaultTerminal, mut screen: Screen, stop: &Stop) -> io::Result<()> {
+    let (events, mut due) = (events(), Instant::now() + REFRESH.0);
+    while stop.signal().is_none() {
+        terminal.draw(|frame| screen.draw(frame.area(), frame.buffer_mut()))?;
+        let first = match events.recv_timeout(TICK) {
+            Err(RecvTimeoutError::Disconnected) => break,
+            waited => waited.ok(),
+        };
+        for event in first.into_iter().chain(events.try_iter()) {
+            let Some(key) = event?.as_key_press_event() else { continue };
+            match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
+                (KeyCode::Char('q'), _) | (KeyCode::Char('c'), true) => return Ok(()),
+                (KeyCode::Char('l'), true) => terminal.clear()?,
+                (code, _) => screen.press(code),
+            }
+        }
+        let now = Instant::now();
+        if now >= due {
+            screen.refresh();
+            due = Instant::now() + REFRESH.0.max(now.elapsed() * REFRESH.1);
+        }
+    }
+    Ok(())
+}

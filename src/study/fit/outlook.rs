@@ -1,0 +1,66 @@
+//! How a fit that is under way stands, for those who watch its folder.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::PROGRESS;
+use super::race::{Course, Race};
+use super::record::{self, CandidateRecord};
+use crate::error::Result;
+use crate::run::read_json;
+
+const LISTED: usize = 30;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Outlook {
+    /// Those that had passed when this was written, and all that the fit may take.
+    pub seconds: f64,
+    pub total_seconds: f64,
+    pub is_racing: bool,
+    pub candidates: usize,
+    /// Those that have gone furthest, the best first.
+    pub leaders: Vec<CandidateRecord>,
+}
+
+impl Outlook {
+    fn listing(mut leaders: Vec<CandidateRecord>) -> Self {
+        let candidates = leaders.len();
+        leaders.sort_by(CandidateRecord::by_merit);
+        leaders.truncate(LISTED);
+        Self { candidates, leaders, ..Self::default() }
+    }
+
+    pub(super) fn of(race: &Race, course: &Course, is_racing: bool) -> Self {
+        let outline = course.track.data.outline();
+        let all = race.entrants.iter().map(|entrant| CandidateRecord::of(entrant, &outline));
+        Self {
+            seconds: course.watch.now(),
+            total_seconds: course.watch.total,
+            is_racing,
+            ..Self::listing(all.collect())
+        }
+    }
+
+    /// Of the fit in `folder`, with its verdict once it has one. It is empty before the first save.
+    pub fn read(folder: &Path) -> Result<(Self, Option<String>)> {
+        #[derive(Deserialize)]
+        struct Stored {
+            #[serde(default)]
+            outlook: Outlook,
+        }
+        if folder.join(record::FILE).exists() {
+            let record = record::FitRecord::read(folder)?;
+            let (verdict, seconds) = (record.verdict(), record.seconds);
+            return Ok((
+                Self { seconds, total_seconds: seconds, ..Self::listing(record.candidates) },
+                Some(verdict),
+            ));
+        }
+        let stored = folder
+            .join(PROGRESS)
+            .exists()
+            .then(|| read_json::<Stored>(&folder.join(PROGRESS), record::FORMAT));
+        Ok((stored.transpose()?.map(|stored| stored.outlook).unwrap_or_default(), None))
+    }
+}

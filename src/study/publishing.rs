@@ -1,0 +1,153 @@
+//! A comparison's main table as files: CSV for scripts and spreadsheets, Markdown and LaTeX for papers.
+
+use std::path::Path;
+
+use super::comparison::{Comparison, Entry};
+use super::{Interval, Table};
+use crate::error::Result;
+use crate::notes::{self, printable};
+use crate::run::is_foreign;
+use crate::tensor::write_atomically;
+
+struct Edition {
+    file: &'static str,
+    /// What it holds that another program's file would not.
+    mark: &'static str,
+    text: fn(&Comparison) -> String,
+}
+
+const EDITIONS: [Edition; 3] = [
+    Edition {
+        file: "compare.csv",
+        mark: "controller,detail,episodes,score,score_low,",
+        text: Comparison::csv,
+    },
+    Edition { file: "compare.md", mark: MARKDOWN_MARK, text: Comparison::markdown },
+    Edition { file: "compare.tex", mark: LATEX_MARK, text: Comparison::latex },
+];
+const MARKDOWN_MARK: &str = "<!-- Written by esper-sim compare. -->";
+const LATEX_MARK: &str = "% Written by esper-sim compare.";
+
+/// The names that are free in `folder`, or hold our own tables.
+pub(super) fn own_files(folder: &Path) -> impl Iterator<Item = &'static str> {
+    EDITIONS
+        .iter()
+        .filter(|edition| !is_foreign(&folder.join(edition.file), edition.mark))
+        .map(|edition| edition.file)
+}
+
+fn latex_text(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '&' | '%' | '$' | '#' | '_' | '{' | '}' => format!("\\{c}"),
+        '\\' => "\\textbackslash{}".to_owned(),
+        '~' => "\\textasciitilde{}".to_owned(),
+        '^' => "\\textasciicircum{}".to_owned(),
+        '<' => "\\textless{}".to_owned(),
+        '>' => "\\textgreater{}".to_owned(),
+        '|' => "\\textbar{}".to_owned(),
+        '\n' => " ".to_owned(),
+        // Two of these would join into a dash or a quotation mark.
+        '-' | '`' | '\'' => format!("{c}{{}}"),
+        _ => c.to_string(),
+    };
+    printable(text).chars().map(escaped).collect()
+}
+
+fn markdown_text(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '<' => "&lt;".to_owned(),
+        '&' => "&amp;".to_owned(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '~' | '$' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    printable(text).chars().map(escaped).collect()
+}
+
+impl Comparison {
+    /// A script may have kept files of these names beside a comparison, so those stay, and stop nothing.
+    pub(super) fn publish(&self, folder: &Path) -> Result<()> {
+        for Edition { file, mark, text } in EDITIONS {
+            let path = folder.join(file);
+            if is_foreign(&path, mark) {
+                notes::warn(format!(
+                    "{} was not written by esper-sim, so it is left as it is",
+                    path.display()
+                ));
+            } else {
+                write_atomically(&path, text(self).as_bytes())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn csv(&self) -> String {
+        let figures = |entry: &Entry| {
+            [
+                ("score", Some(entry.score)),
+                ("test_accuracy", Some(entry.test_accuracy)),
+                ("score_over_static", Some(entry.score_over_static)),
+                ("test_loss_over_static", entry.test_loss_over_static),
+                ("parameters", Some(self.parameters_of(entry))),
+                ("added_parameters", Some(entry.added_parameters)),
+                ("multiply_adds", entry.cost.map(|cost| cost.multiply_adds)),
+                ("training_multiply_adds", entry.cost.map(|cost| cost.training_multiply_adds)),
+            ]
+        };
+        let row = |entry: &Entry| {
+            let cells = |(_, figure): (_, Option<Interval>)| {
+                figure.map_or_else(Default::default, |Interval { mean, low, high }| {
+                    [mean, low, high].map(|value| value.to_string())
+                })
+            };
+            let names = [
+                entry.name.clone(),
+                entry.detail.clone().unwrap_or_default(),
+                entry.episodes.len().to_string(),
+            ];
+            names.into_iter().chain(figures(entry).into_iter().flat_map(cells)).collect()
+        };
+        let columns = self.controllers.iter().take(1).flat_map(figures);
+        let columns = columns.flat_map(|(name, _)| ["", "_low", "_high"].map(|end| format!("{name}{end}")));
+        let header =
+            ["controller", "detail", "episodes"].map(String::from).into_iter().chain(columns).collect();
+        Table { header, rows: self.controllers.iter().map(row).collect(), notes: Vec::new() }.csv()
+    }
+
+    /// Narrow enough for a page. `text` escapes words, and `figure` sets an interval.
+    fn for_a_page(&self, text: fn(&str) -> String, figure: fn(String) -> String) -> Table {
+        let row = |entry: &Entry| {
+            vec![
+                text(&entry.label()),
+                format!("{:.0}", self.parameters_of(entry).mean),
+                figure(format!("{}", entry.test_accuracy)),
+                figure(format!("{}", entry.score)),
+                figure(format!("{:+}", entry.score_over_static)),
+            ]
+        };
+        Table {
+            header: ["Controller", "Parameters", "Test accuracy (%)", "Score", "Score over static"]
+                .map(text)
+                .into(),
+            rows: self.controllers.iter().map(row).collect(),
+            notes: self.method().iter().map(|note| text(note)).collect(),
+        }
+    }
+
+    fn markdown(&self) -> String {
+        format!("{MARKDOWN_MARK}\n\n{}\n", self.for_a_page(markdown_text, |figure| figure))
+    }
+
+    /// It needs no package. The first column wraps, as a plan's name can be long.
+    fn latex(&self) -> String {
+        let Table { header, rows, notes } =
+            self.for_a_page(latex_text, |figure| format!("${}$", figure.replace(" [", "\\ [")));
+        let line = |cells: &Vec<String>| format!("    \\raggedright {} \\\\\n", cells.join(" & "));
+        format!(
+            "{LATEX_MARK}\n\\begin{{table}}\n  \\centering\\footnotesize\\setlength{{\\tabcolsep}}{{3pt}}\n  \\caption{{{}}}\n  \
+             \\begin{{tabular}}{{p{{0.2\\linewidth}}rrrr}}\n    \\hline\n{}    \\hline\n{}    \\hline\n  \\end{{tabular}}\n\\end{{table}}\n",
+            notes.join(" "),
+            line(&header),
+            rows.iter().map(line).collect::<String>(),
+        )
+    }
+}
