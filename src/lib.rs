@@ -72,6 +72,7 @@ mod control;
 mod data;
 mod error;
 mod exchange;
+mod json;
 pub mod lifecycle;
 mod memory;
 mod network;

@@ -92,7 +92,7 @@ def compare(
         search: The random plans that the control `search` tries.
         name: The agent's, in the tables.
         seed: In place of the scene's.
-        out: A folder for `compare.json` and `report.html`.
+        out: A folder for `compare.json`, its tables and `report.html`.
 
     Raises:
         ValueError: If a setting or an action is wrong. Whatever the agent raises is passed on.

@@ -51,13 +51,18 @@ impl Progress {
 
     /// Wherever a count has been shown, the last one is the whole.
     pub fn finish(&self) {
-        let status = format!("{} in {}", self.count(), HumanDuration(self.bar.elapsed()));
-        if self.has_told_status.load(Ordering::Relaxed) {
-            say(&status);
-        }
+        self.closing_line().into_iter().for_each(say);
         if self.bar.length().is_some() {
-            self.bar.abandon_with_message(status);
+            self.bar.abandon_with_message(self.result());
         }
+    }
+
+    fn closing_line(&self) -> Option<String> {
+        self.has_told_status.load(Ordering::Relaxed).then(|| self.result())
+    }
+
+    fn result(&self) -> String {
+        format!("{} in {}", self.count(), HumanDuration(self.bar.elapsed()))
     }
 
     fn count(&self) -> String {
@@ -175,5 +180,22 @@ impl Watcher for RunDisplay<'_> {
         if *round == self.scene.rounds {
             progress.finish();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_output_that_has_given_a_count_ends_with_the_whole() {
+        let progress = Progress::new("episodes");
+        progress.bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+        progress.advance(1, 192);
+        assert_eq!(progress.closing_line(), None);
+        *progress.last_line.lock().unwrap() -= 2 * HEARTBEAT;
+        progress.advance(93, 192);
+        progress.advance(98, 192);
+        assert!(progress.closing_line().unwrap().starts_with("192/192 episodes in "));
     }
 }

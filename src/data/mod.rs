@@ -36,7 +36,7 @@ pub(crate) use self::images::{Preparation, Survey};
 pub(crate) use self::recognition::source_at;
 pub(crate) use self::shape::{Form, Shape};
 pub(crate) use self::table::{BLANKS, Column};
-pub(crate) use self::unlabelled::{Reception, Unlabelled};
+pub(crate) use self::unlabelled::{InputFormat, Unlabelled};
 pub(crate) use self::unsplit::Unsplit;
 use crate::error::{Result, refuse};
 use crate::memory::Budget;

@@ -10,7 +10,7 @@ use crate::notes::some_of;
 use crate::stop::Stop;
 
 /// What a trained network takes.
-pub(crate) struct Reception {
+pub(crate) struct InputFormat {
     pub shape: Shape,
     pub form: Form,
     pub columns: Vec<Column>,
@@ -26,7 +26,7 @@ pub(crate) struct Unlabelled {
     pub unreadable: Vec<String>,
 }
 
-impl Reception {
+impl InputFormat {
     /// Reads any images and folders of them, or one table, or one `.npz`.
     pub fn read(&self, paths: &[PathBuf], budget: Budget, stop: &Stop) -> Result<Unlabelled> {
         let holds_rows = |path: &Path| has_extension(path, &["npz", "csv", "tsv", "gz"]);

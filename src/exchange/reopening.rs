@@ -1,18 +1,17 @@
 //! An export, read back to be used.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::{FILES, FORMAT};
-use crate::data::{Column, Form, Preparation, Reception, Shape};
+use crate::data::{Column, Form, InputFormat, Preparation, Shape};
 use crate::error::{Error, Result, refuse};
+use crate::json::read_json;
 
 /// What `architecture.json` says of the input. The first release wrote no form, columns or preparation.
 #[derive(Deserialize)]
 struct Architecture {
-    format: u32,
     input: Shape,
     tokens: bool,
     classes: Vec<String>,
@@ -27,7 +26,7 @@ struct Architecture {
 pub(crate) struct Exported {
     pub onnx: PathBuf,
     pub classes: Vec<String>,
-    pub reception: Reception,
+    pub input_format: InputFormat,
 }
 
 impl Exported {
@@ -39,17 +38,8 @@ impl Exported {
                 folder.display()
             );
         }
-        let bytes = fs::read(&path).map_err(|cause| Error::in_file(&path, cause))?;
-        let damaged =
-            |cause: String| Error::in_file(&path, format!("damaged, or not written by esper-sim ({cause})"));
-        let Architecture { format, input: shape, tokens, classes, form, columns, preparation } =
-            serde_json::from_slice(&bytes).map_err(|cause| damaged(cause.to_string()))?;
-        if format > FORMAT {
-            return Err(Error::in_file(
-                &path,
-                format!("format {format} is unknown; this esper-sim reads up to {FORMAT}"),
-            ));
-        }
+        let Architecture { input: shape, tokens, classes, form, columns, preparation } =
+            read_json(&path, FORMAT)?;
         let fills_in =
             |column: &Column| column.categories.as_ref().is_none_or(|all| (column.fill as usize) < all.len());
         let features: usize = columns.iter().map(Column::features).sum();
@@ -58,9 +48,9 @@ impl Exported {
             && (columns.is_empty() || (Shape::vector(features), form) == (shape, Form::Features))
             && columns.iter().all(fills_in);
         if !fits {
-            return Err(damaged("its fields contradict each other".to_owned()));
+            return Err(Error::in_file(&path, "damaged: its fields contradict each other"));
         }
         let form = if tokens { Form::Tokens } else { form };
-        Ok(Self { onnx, classes, reception: Reception { shape, form, columns, preparation } })
+        Ok(Self { onnx, classes, input_format: InputFormat { shape, form, columns, preparation } })
     }
 }

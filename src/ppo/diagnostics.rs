@@ -127,13 +127,13 @@ impl Report {
 
 /// Watches updates, and turns on debug telemetry for a few rounds after an anomaly.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Watch {
+pub(super) struct AnomalyMonitor {
     /// Heads whose collapse has been reported. A settled policy would otherwise alarm every round.
     collapsed: Vec<String>,
     debug_rounds_left: usize,
 }
 
-impl Watch {
+impl AnomalyMonitor {
     pub fn review(&mut self, report: &mut Report) {
         for (head, &entropy) in &report.entropy {
             if entropy > RECOVERED_ENTROPY {

@@ -96,7 +96,7 @@ pub(crate) fn stored_kind(archive: &Archive) -> Result<PolicyKind, String> {
 
 /// Every tensor, and where each part's start among them.
 #[derive(Debug, Clone)]
-pub(super) struct Layout {
+pub(super) struct TensorLayout {
     /// The layers of each of the body's parts that come before the encoder.
     pub readers: Vec<Vec<usize>>,
     pub encoder: usize,
@@ -110,7 +110,7 @@ pub(super) struct Layout {
 }
 
 impl Spec {
-    pub(super) fn layout(&self) -> Layout {
+    pub(super) fn layout(&self) -> TensorLayout {
         let (mut entries, width) = (Entries::default(), self.width);
         let (readers, inputs) = match self.body {
             BodySpec::Flat(sizes) => sizes.lay_out(&mut entries),
@@ -123,7 +123,7 @@ impl Spec {
             };
             [&[inputs], &head.hidden[..], &[outputs]].concat()
         };
-        Layout {
+        TensorLayout {
             readers,
             encoder: entries.linear("encoder", inputs, width, SQRT_2),
             encoder_norm: entries.norm("encoder_norm", width),
@@ -192,7 +192,7 @@ impl Spec {
 #[derive(Debug, Clone)]
 pub(crate) struct Policy {
     pub spec: Spec,
-    pub(super) layout: Layout,
+    pub(super) layout: TensorLayout,
     /// Flat.
     pub(super) values: Vec<f32>,
     /// For each kind of row in an observation.

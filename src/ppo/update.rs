@@ -4,7 +4,7 @@ use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
 use super::adam::{Adam, Gradient};
-use super::diagnostics::{Measures, Sample, Watch};
+use super::diagnostics::{AnomalyMonitor, Measures, Sample};
 use super::network::PolicyNetwork;
 use super::parameters::Entry;
 use super::replay::{Replay, Slopes, even_parts, shards};
@@ -25,12 +25,17 @@ pub(crate) struct Learner {
     pub policy: Policy,
     pub(super) adam: Adam,
     updates: usize,
-    watch: Watch,
+    watch: AnomalyMonitor,
 }
 
 impl Learner {
     pub fn new(policy: Policy) -> Self {
-        Self { adam: Adam::new(policy.spec.parameters()), policy, updates: 0, watch: Watch::default() }
+        Self {
+            adam: Adam::new(policy.spec.parameters()),
+            policy,
+            updates: 0,
+            watch: AnomalyMonitor::default(),
+        }
     }
 
     /// Whether a recent anomaly has turned on debug telemetry.

@@ -49,8 +49,8 @@ pub(super) fn fit(
 /// The classes of the network in `run`, and the columns that it reads if it learnt from a table.
 #[pyfunction]
 pub(super) fn describe(run: PathBuf) -> PyResult<(Vec<String>, Vec<String>)> {
-    let Exported { classes, reception, .. } = catching_panics(|| Exported::open(&run))?;
-    Ok((classes, reception.columns.into_iter().map(|column| column.name).collect()))
+    let Exported { classes, input_format, .. } = catching_panics(|| Exported::open(&run))?;
+    Ok((classes, input_format.columns.into_iter().map(|column| column.name).collect()))
 }
 
 /// The probabilities of the classes, an example after another.

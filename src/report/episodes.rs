@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::charts::Figure;
-use super::network::{self, Drawing};
+use super::network::{self, NetworkDrawing};
 use super::{RunRecord, Section, timeline};
 use crate::error::Result;
 use crate::run::EVENTS;
@@ -19,7 +19,7 @@ pub(super) struct EpisodeView {
     /// Empty if there is no other to choose.
     tab: String,
     task: Option<String>,
-    network: Option<Drawing>,
+    network: Option<NetworkDrawing>,
     timelines: Vec<Figure>,
     decisions: Option<Table>,
 }

@@ -12,13 +12,13 @@ const MAX_ROWS: usize = 80;
 const KEPT_AROUND: usize = 3;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Drawing {
+pub(super) struct NetworkDrawing {
     caption: String,
-    rows: Vec<Row>,
+    rows: Vec<DrawnRow>,
 }
 
 #[derive(Debug, Default, Serialize)]
-struct Row {
+struct DrawnRow {
     name: String,
     is_slot: bool,
     /// The host's channels and those that grew, in percent of the bar's room.
@@ -50,7 +50,7 @@ fn story(seed: &SeedLife) -> String {
 }
 
 /// `None` if the summary has no layers, as with a variety or from the first release.
-pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<Drawing> {
+pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<NetworkDrawing> {
     let layers = Some(&summary.layers).filter(|layers| !layers.is_empty())?;
     let blended = |slot: usize| episode.latest_in(slot).filter(|seed| seed.is_blended());
     let share = |&slot: &usize| {
@@ -68,7 +68,7 @@ pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<Draw
         if let Some(slot) = row.slot {
             let stories: Vec<String> =
                 episode.seeds.iter().filter(|seed| seed.slot == slot).map(story).collect();
-            return Row {
+            return DrawnRow {
                 name: format!("{index}. slot {}", summary.slots.get(slot).map_or("", String::as_str)),
                 is_slot: true,
                 own: 0.0,
@@ -82,7 +82,7 @@ pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<Draw
         details.extend((row.parameters > 0).then(|| format!("{} parameters", row.parameters)));
         let reads: Vec<String> = row.reads.iter().map(usize::to_string).collect();
         details.extend((!reads.is_empty()).then(|| format!("reads {}", reads.join(" and "))));
-        Row {
+        DrawnRow {
             name: format!("{index}. {}", row.layer),
             is_slot: false,
             own: percent(channels),
@@ -100,7 +100,7 @@ pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<Draw
     let numbered: Vec<_> = layers.iter().enumerate().collect();
     let rows = numbered.chunk_by(|a, b| !is_kept(a.0) && !is_kept(b.0)).map(|run| match run {
         [single] => row(*single),
-        _ => Row { name: format!("\u{22ee} {} more rows", run.len()), ..Row::default() },
+        _ => DrawnRow { name: format!("\u{22ee} {} more rows", run.len()), ..DrawnRow::default() },
     });
     let seeds = || (0..summary.slots.len()).filter_map(blended);
     let growth = match (seeds().count(), seeds().map(|seed| seed.parameters).sum::<Option<usize>>()) {
@@ -110,5 +110,5 @@ pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<Draw
     };
     let caption =
         format!("The network at the end: the host has {} parameters, and {growth}", summary.host_parameters);
-    Some(Drawing { caption, rows: rows.collect() })
+    Some(NetworkDrawing { caption, rows: rows.collect() })
 }

@@ -6,7 +6,7 @@ use super::charts::{self, Figure};
 use super::{Section, by_setting, curves, episodes};
 use crate::error::Result;
 use crate::run::reading::{LogReader, RoundRecord, Vital, vitals};
-use crate::run::{Command, METRICS, SCENE, Summary, stored_scene};
+use crate::run::{METRICS, RunKind, SCENE, Summary, stored_scene};
 use crate::sim::EpochSet;
 use crate::study::{Interval, Table};
 
@@ -25,7 +25,7 @@ impl RunRecord {
     }
 
     pub fn is_training(&self) -> bool {
-        self.summary.command == Command::Train
+        self.summary.command == RunKind::Train
     }
 
     /// Each with its name; `None` for those that this kind of run does not have.

@@ -4,7 +4,6 @@ mod baseline;
 mod cadence;
 mod checkpoint;
 mod folder;
-mod json;
 mod log_size;
 mod logs;
 mod metrics;
@@ -23,11 +22,10 @@ pub(crate) use self::folder::{
     Folder, RECORDINGS, REPORT, REPORT_MARK, SCENE, check_report, is_foreign, refuse_foreign,
     refuse_other_data, refuse_other_scene, stored_scene,
 };
-pub(crate) use self::json::{read_json, write_json};
 use self::log_size::LogGrowth;
 pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::{Figures, Metrics};
-pub(crate) use self::summary::{Command, SUMMARY, Status, Summary};
+pub(crate) use self::summary::{RunKind, SUMMARY, Status, Summary};
 use crate::control::{
     Learned, POLICY, SharedLearner, Trainee, TrainingCost, controller_for, save_policy, save_recording,
     starting_policy,
@@ -113,22 +111,22 @@ pub(crate) fn train(
     watcher: &mut dyn Watcher,
 ) -> Result<Ending> {
     options.check(scene)?;
-    Folder::check(out, scene, Command::Train)?;
+    Folder::check(out, scene, RunKind::Train)?;
     if let Some(summary) = finished_without_checkpoints(scene, out)? {
         refuse_other_data(out, &summary.data_hash, &options.data_hash(scene)?)?;
         return Ok(Ending::LeftAlone(summary));
     }
     // Before the data, which may be slow, but without creating anything for a run that cannot start.
-    let early = out.exists().then(|| Folder::claim(out, scene, Command::Train)).transpose()?;
+    let early = out.exists().then(|| Folder::claim(out, scene, RunKind::Train)).transpose()?;
     let is_for_flat = scene.controller == ControllerKind::Ppo && scene.ppo.policy.is_flat();
     let tasks = scene.has_variety().then(|| Tasks::open(scene, options, is_for_flat)).transpose()?;
     let (example, mut task) = match &tasks {
         Some(tasks) => (tasks.example.variant.scene.clone(), tasks.example.compile(options)?),
         None => (scene.clone(), options.task(scene)?),
     };
-    let folder = early.map_or_else(|| Folder::claim(out, scene, Command::Train), Ok)?;
+    let folder = early.map_or_else(|| Folder::claim(out, scene, RunKind::Train), Ok)?;
     let checkpoints = Checkpoints::in_folder(out);
-    let mut fresh = Summary::new(Command::Train, &example, &task);
+    let mut fresh = Summary::new(RunKind::Train, &example, &task);
     if let Some(tasks) = &tasks {
         fresh = fresh.of_variety(&tasks.data_hash);
     }

@@ -6,9 +6,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, Metrics, read_json};
+use super::{FORMAT, Metrics};
 use crate::control::{observation_size, policy_spec};
 use crate::error::{Error, Result};
+use crate::json::read_json;
 use crate::network::SketchRow;
 use crate::scene::{ControllerKind, Scene};
 use crate::task::Task;
@@ -18,7 +19,7 @@ pub(crate) const SUMMARY: &str = "summary.json";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Command {
+pub(crate) enum RunKind {
     Train,
     Grow,
     Fit,
@@ -43,7 +44,7 @@ impl fmt::Display for Status {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub format: u32,
-    pub command: Command,
+    pub command: RunKind,
     pub status: Status,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -98,7 +99,7 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
-    pub fn new(command: Command, scene: &Scene, task: &Task) -> Self {
+    pub fn new(command: RunKind, scene: &Scene, task: &Task) -> Self {
         let slots = scene.slots.len();
         Self {
             format: FORMAT,

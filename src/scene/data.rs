@@ -26,7 +26,7 @@ pub struct Data {
     /// How an `ImageFolder`'s images become square.
     pub resize: Resize,
     /// What the folders of an `ImageFolder` stand for.
-    pub layout: Layout,
+    pub layout: FolderLayout,
     /// Leaves out an `ImageFolder`'s unreadable images, instead of refusing the data.
     pub skip_unreadable: bool,
     /// The side, in pixels, that the images of any source are scaled to.
@@ -51,7 +51,7 @@ impl Default for Data {
             augment: false,
             reader: READER,
             resize: Resize::Crop,
-            layout: Layout::Auto,
+            layout: FolderLayout::Auto,
             skip_unreadable: false,
             size: None,
             classes: None,
@@ -68,7 +68,7 @@ impl Data {
     pub(super) fn changed_folder_setting(&self) -> Option<&'static str> {
         let changed = [
             ("resize", self.resize != Resize::Crop),
-            ("layout", self.layout != Layout::Auto),
+            ("layout", self.layout != FolderLayout::Auto),
             ("skip_unreadable", self.skip_unreadable),
         ];
         changed.into_iter().find_map(|(name, changed)| changed.then_some(name))
@@ -130,7 +130,7 @@ pub enum Resize {
 /// What the folders of an `ImageFolder` stand for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub enum Layout {
+pub enum FolderLayout {
     /// Wrappers, splits and classes are told apart by their structure and names.
     Auto,
     /// Each folder in the path is a class, whatever its name and whatever lies below it.

@@ -28,7 +28,7 @@ pub(crate) use blueprint::Menu;
 pub use blueprint::{Blueprint, Planting};
 pub(crate) use check::MAX_BATCHES;
 pub(crate) use data::MAX_SHIFT;
-pub use data::{Data, Layout, Resize, Source};
+pub use data::{Data, FolderLayout, Resize, Source};
 pub(crate) use drawing::Variant;
 pub use host::Host;
 pub(crate) use host::{HostKind, SEED_HEADS};

@@ -213,6 +213,7 @@ impl Scene {
         tree["ppo"]["init_temperature"] = json!(self.ppo.init_temperature);
         tree["engine"]["deterministic"] = json!(self.engine.deterministic);
         tree["engine"]["tf32"] = json!(self.engine.tf32);
+        tree["telemetry"]["every"] = json!(self.telemetry.every);
         tree["blueprints"] = json!(self.blueprints);
         tree["training"]["lr_drops"] = json!(self.training.lr_drops);
         let data = &mut tree["data"];

@@ -140,7 +140,7 @@ pub(crate) struct Contribution {
 
 /// What decides how a seed runs.
 #[derive(QueryData)]
-pub(crate) struct Form {
+pub(crate) struct SeedForm {
     pub place: &'static Place,
     pub stage: &'static SeedStage,
     pub blueprint: &'static BlueprintId,
@@ -149,7 +149,7 @@ pub(crate) struct Form {
     pub ramp: Option<&'static Ramp>,
 }
 
-impl FormItem<'_, '_> {
+impl SeedFormItem<'_, '_> {
     pub fn key(&self) -> SeedKey {
         let SeedBlend { blend, sources, .. } = *self.seed_blend;
         SeedKey { slot: self.place.slot, blueprint: self.blueprint.0, blend, sources }
@@ -161,7 +161,7 @@ impl FormItem<'_, '_> {
 pub(crate) struct Seed {
     pub entity: Entity,
     pub slot: &'static SeedOf,
-    pub form: Form,
+    pub form: SeedForm,
     pub first_ramp: &'static FirstRamp,
     life: &'static SinceGermination,
     in_stage: &'static InStage,

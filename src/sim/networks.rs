@@ -4,12 +4,12 @@ use bevy_ecs::prelude::*;
 use bevy_ecs::system::SystemParam;
 use smallvec::SmallVec;
 
-use super::components::{Environment, Form, FormItem};
+use super::components::{Environment, SeedForm, SeedFormItem};
 use crate::lifecycle::{Blend, Ramp, SeedStage};
 use crate::network::{Graft, Network, Role, SeedKey, Weights};
 
 /// The seed as the trainer sees it; `None` while it does not run.
-fn graft<W>(form: &FormItem, weights: W) -> Option<Graft<W>> {
+fn graft<W>(form: &SeedFormItem, weights: W) -> Option<Graft<W>> {
     let (role, key) = match form.stage {
         SeedStage::Germinated => return None,
         SeedStage::Training => (Role::Isolated, SeedKey { blend: Blend::Add, ..form.key() }),
@@ -22,7 +22,7 @@ fn graft<W>(form: &FormItem, weights: W) -> Option<Graft<W>> {
 /// Every environment's network, in order, with the seeds that run.
 pub(super) fn assemble<'a, W>(
     hosts: impl Iterator<Item = (&'a Environment, W)>,
-    seeds: impl Iterator<Item = (FormItem<'a, 'a>, W)>,
+    seeds: impl Iterator<Item = (SeedFormItem<'a, 'a>, W)>,
 ) -> Vec<Network<W>> {
     let mut networks: Vec<_> =
         hosts.map(|(env, host)| Network { env: env.index, host, seeds: SmallVec::new() }).collect();
@@ -38,7 +38,7 @@ pub(super) fn assemble<'a, W>(
 #[derive(SystemParam)]
 pub(super) struct Networks<'w, 's> {
     hosts: Query<'w, 's, (&'static Environment, &'static Weights)>,
-    pub seeds: Query<'w, 's, (Form, &'static Weights)>,
+    pub seeds: Query<'w, 's, (SeedForm, &'static Weights)>,
 }
 
 impl Networks<'_, '_> {

@@ -4,7 +4,7 @@ use bevy_ecs::prelude::*;
 use rand::RngExt;
 
 use super::components::{
-    CounterfactualAge, Environment, Form, GradientHealthPrev, InStage, Place, SinceGermination, TrainLoss,
+    CounterfactualAge, Environment, GradientHealthPrev, InStage, Place, SeedForm, SinceGermination, TrainLoss,
 };
 use super::events::Journal;
 use super::networks::assemble;
@@ -26,7 +26,7 @@ pub(super) fn train_networks(
     (mut feed, mut journal): (ResMut<Feed>, ResMut<Journal>),
     mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Weights)>,
-    mut seeds: Query<(Form, &mut Weights), Without<Environment>>,
+    mut seeds: Query<(SeedForm, &mut Weights), Without<Environment>>,
     mut losses: Query<(&Environment, &mut TrainLoss, &mut Probes)>,
     mut healths: Query<(&Place, &mut GradientHealth, &mut GradientHealthPrev)>,
 ) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Playing one contestant's episodes of a comparison.
 
-use super::comparison::{Cost, FinalSeed, Row};
+use super::comparison::{Cost, EpisodeResult, FinalSeed};
 use super::episode::Contestant;
 use super::grounds::Grounds;
 use super::ledger::Ledger;
@@ -17,13 +17,13 @@ pub(super) type Agent<'a> = &'a (dyn Fn(&mut Simulation) -> Result<()> + Sync);
 pub(super) struct Arena<'a> {
     pub grounds: &'a Grounds,
     pub episodes: usize,
-    pub ledger: Ledger<Row>,
+    pub ledger: Ledger<EpisodeResult>,
     /// Hears of each episode that ends, and whether it was played now.
     pub progress: &'a (dyn Fn(bool) + Sync),
 }
 
 impl Arena<'_> {
-    pub fn play(&self, contestant: &Contestant) -> Result<Vec<Row>> {
+    pub fn play(&self, contestant: &Contestant) -> Result<Vec<EpisodeResult>> {
         self.play_each(&contestant.identity(), self.episodes, |episode| {
             let (scene, task) = self.grounds.of(episode)?;
             played(contestant.episode(scene, &task, episode)?, episode, None)
@@ -31,7 +31,7 @@ impl Arena<'_> {
     }
 
     /// An episode at a time and in order, since it may have a memory. The ledger keeps none of them.
-    pub fn play_agent(&self, agent: Agent) -> Result<Vec<Row>> {
+    pub fn play_agent(&self, agent: Agent) -> Result<Vec<EpisodeResult>> {
         let play = |episode| {
             let (scene, task) = self.grounds.of(episode)?;
             let mut simulation = STATIC.episode(scene, &task, episode)?;
@@ -42,7 +42,7 @@ impl Arena<'_> {
     }
 
     /// Trains each of the `grown` networks again, with its seeds in place from the start.
-    pub fn play_scratch(&self, identity: &str, grown: &[Row]) -> Result<Vec<Row>> {
+    pub fn play_scratch(&self, identity: &str, grown: &[EpisodeResult]) -> Result<Vec<EpisodeResult>> {
         self.play_each(&format!("scratch of {identity}"), self.episodes, |episode| {
             let (scene, task) = self.grounds.of(episode)?;
             let (mut simulation, row) = (STATIC.episode(scene, &task, episode)?, &grown[episode - 1]);
@@ -60,19 +60,19 @@ impl Arena<'_> {
         &self,
         identity: &str,
         count: usize,
-        play: impl Fn(usize) -> Result<Row> + Sync,
-    ) -> Result<Vec<Row>> {
+        play: impl Fn(usize) -> Result<EpisodeResult> + Sync,
+    ) -> Result<Vec<EpisodeResult>> {
         self.ledger.play(identity, count, play, self.progress)
     }
 }
 
 /// Runs an episode to its end. It pays `rent`, or else that on its own seeds.
-pub(super) fn played(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<Row> {
+pub(super) fn played(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<EpisodeResult> {
     simulation.run_round()?;
     row_of(simulation, episode, rent)
 }
 
-fn row_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<Row> {
+fn row_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<EpisodeResult> {
     let (outcome, test) = (simulation.outcomes()?[0], simulation.test()?[0]);
     let network = simulation.networks()?.remove(0);
     let (catalog, rent) = (&simulation.task().catalog, rent.unwrap_or(outcome.accuracy - outcome.score));
@@ -80,7 +80,7 @@ fn row_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Resu
         let SeedKey { slot, blueprint, blend, .. } = seed.key;
         FinalSeed { slot, blueprint: catalog.menu.name(blueprint).to_owned(), blend, alpha: seed.alpha }
     });
-    Ok(Row {
+    Ok(EpisodeResult {
         episode,
         score: f64::from(test.accuracy() - rent),
         test_accuracy: f64::from(test.accuracy()),

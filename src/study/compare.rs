@@ -12,8 +12,9 @@ use super::task_plans::{SinglePlan, trials};
 use super::{PolicySource, Reporter, progress, publishing};
 use crate::control::policy_kind;
 use crate::error::Result;
+use crate::json::write_json;
 use crate::notes;
-use crate::run::{Folder, REPORT, check_report, refuse_other_data, refuse_other_scene, write_json};
+use crate::run::{Folder, REPORT, check_report, refuse_other_data, refuse_other_scene};
 use crate::scene::{ControllerKind, EventLevel, PolicyKind, Scene};
 use crate::task::Options;
 

@@ -9,8 +9,8 @@ use super::Interval;
 use super::grounds::Grounds;
 use crate::data::Part;
 use crate::error::Result;
+use crate::json::read_json;
 use crate::lifecycle::Blend;
-use crate::run::read_json;
 use crate::scene::{Scene, Variant};
 
 pub(crate) const FILE: &str = "compare.json";
@@ -30,7 +30,7 @@ pub(crate) struct FinalSeed {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Row {
+pub(crate) struct EpisodeResult {
     pub episode: usize,
     /// On test data.
     pub score: f64,
@@ -55,7 +55,7 @@ pub(crate) struct Cost<Count, Work> {
 }
 
 /// The sum of the training multiply-adds of `rows`.
-pub(super) fn training_cost(rows: &[Row]) -> Option<f64> {
+pub(super) fn training_cost(rows: &[EpisodeResult]) -> Option<f64> {
     rows.iter().map(|row| Some(row.cost?.training_multiply_adds)).sum()
 }
 
@@ -67,17 +67,17 @@ pub(super) struct Beforehand {
     pub multiply_adds: Option<f64>,
 }
 
-/// One controller's episodes, named as its [`Entry`] will be.
+/// One controller's episodes, named as its [`ControllerResult`] will be.
 pub(super) struct Played {
     pub name: &'static str,
     pub detail: Option<String>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<EpisodeResult>,
     pub beforehand: Option<Beforehand>,
 }
 
 /// One controller's results.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct ControllerResult {
     pub(super) name: String,
     /// The policy's path for `learned`, or `agent`'s name, and for those that follow it; the blueprint for `schedule`; `search`'s plan.
     pub(super) detail: Option<String>,
@@ -94,7 +94,7 @@ pub(crate) struct Entry {
     pub(super) cost: Option<Cost<Interval, Interval>>,
     #[serde(default)]
     pub(super) spent_beforehand: Option<Beforehand>,
-    pub episodes: Vec<Row>,
+    pub episodes: Vec<EpisodeResult>,
 }
 
 /// `compare.json`.
@@ -107,20 +107,20 @@ pub(crate) struct Comparison {
     pub(crate) data_hash: String,
     pub(super) test_examples: usize,
     pub(crate) host_parameters: usize,
-    pub(crate) controllers: Vec<Entry>,
+    pub(crate) controllers: Vec<ControllerResult>,
     /// What it all comes to, in sentences.
     #[serde(default)]
     pub(crate) verdict: Vec<String>,
     /// With a variety, each episode's. The host's parameters and the test examples above are then the first's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) tasks: Vec<TaskRecord>,
+    pub(crate) tasks: Vec<ComparedTask>,
     /// With a variety, all that `schedule` chose from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     single_plans: Vec<PlanScores>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct TaskRecord {
+pub(crate) struct ComparedTask {
     pub(super) settings: serde_json::Map<String, serde_json::Value>,
     pub host_parameters: usize,
 }
@@ -134,22 +134,24 @@ pub(super) struct PlanScores {
 }
 
 impl PlanScores {
-    pub fn new(name: &str, rows: &[Row]) -> Self {
+    pub fn new(name: &str, rows: &[EpisodeResult]) -> Self {
         let (scores, val_scores) = rows.iter().map(|row| (row.score, row.val_score)).unzip();
         Self { name: name.to_owned(), scores, val_scores }
     }
 }
 
-impl Entry {
+impl ControllerResult {
     /// `all` starts with `static`.
     fn new(Played { name, detail, rows, beforehand }: &Played, all: &[Played]) -> Self {
-        let interval =
-            |figure: fn(&Row) -> f64| Interval::bootstrap(&rows.iter().map(figure).collect::<Vec<_>>());
-        let over = |others: &[Row]| {
+        let interval = |figure: fn(&EpisodeResult) -> f64| {
+            Interval::bootstrap(&rows.iter().map(figure).collect::<Vec<_>>())
+        };
+        let over = |others: &[EpisodeResult]| {
             Interval::bootstrap(&rows.iter().zip(others).map(|(a, b)| a.score - b.score).collect::<Vec<_>>())
         };
         let loss_less = |base: &dyn Fn(usize) -> Option<f32>| {
-            let excess = |(index, row): (usize, &Row)| Some(f64::from(row.test_loss? - base(index)?));
+            let excess =
+                |(index, row): (usize, &EpisodeResult)| Some(f64::from(row.test_loss? - base(index)?));
             Some(Interval::bootstrap(&rows.iter().enumerate().map(excess).collect::<Option<Vec<_>>>()?))
         };
         let rivals = all.iter().filter(|other| {
@@ -201,11 +203,12 @@ impl Comparison {
         single_plans: Vec<PlanScores>,
     ) -> Result<Self> {
         let task = grounds.of(1)?.1;
-        let record = |(variant, unchanged): (&Variant, &Row)| TaskRecord {
+        let record = |(variant, unchanged): (&Variant, &EpisodeResult)| ComparedTask {
             settings: variant.settings_as_json(),
             host_parameters: unchanged.cost.map_or(0, |cost| cost.parameters),
         };
-        let controllers: Vec<Entry> = played.iter().map(|own| Entry::new(own, played)).collect();
+        let controllers: Vec<ControllerResult> =
+            played.iter().map(|own| ControllerResult::new(own, played)).collect();
         Ok(Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -221,7 +224,7 @@ impl Comparison {
     }
 
     /// The size of `entry`'s networks, host included.
-    pub(crate) fn parameters_of(&self, entry: &Entry) -> Interval {
+    pub(crate) fn parameters_of(&self, entry: &ControllerResult) -> Interval {
         let (Interval { mean, low, high }, host) = (entry.added_parameters, self.host_parameters as f64);
         entry.cost.map_or(Interval { mean: host + mean, low: host + low, high: host + high }, |cost| {
             cost.parameters

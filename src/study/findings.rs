@@ -1,7 +1,7 @@
 //! A comparison as tables, for the terminal and the report.
 
 use super::Table;
-use super::comparison::{Comparison, Entry, Row, TaskRecord};
+use super::comparison::{ComparedTask, Comparison, ControllerResult, EpisodeResult};
 
 /// The order of a policy's rivals.
 const RIVALS: [&str; 8] =
@@ -16,7 +16,7 @@ fn abbreviated(count: f64) -> String {
     }
 }
 
-fn verdict_on_scratch(entry: &Entry) -> Option<String> {
+fn verdict_on_scratch(entry: &ControllerResult) -> Option<String> {
     let lead = entry.score_over.get("scratch")?;
     let verdict = match (lead.low > 0.0, lead.high < 0.0) {
         (true, _) => "growing beats training the same architecture from scratch",
@@ -33,8 +33,8 @@ impl Comparison {
     }
 
     fn scores(&self) -> Table {
-        let row = |entry: &Entry| {
-            let Entry { score, test_accuracy, added_parameters, score_over_static, .. } = entry;
+        let row = |entry: &ControllerResult| {
+            let ControllerResult { score, test_accuracy, added_parameters, score_over_static, .. } = entry;
             vec![
                 entry.label(),
                 format!("{score}"),
@@ -88,8 +88,8 @@ impl Comparison {
     /// With a variety, each task's settings, its static score and every other controller's lead over that.
     pub fn by_task(&self) -> Option<Table> {
         let (unchanged, others) = self.controllers.split_first().filter(|_| !self.tasks.is_empty())?;
-        let row = |(index, (task, base)): (usize, (&TaskRecord, &Row))| {
-            let lead = |entry: &Entry| {
+        let row = |(index, (task, base)): (usize, (&ComparedTask, &EpisodeResult))| {
+            let lead = |entry: &ControllerResult| {
                 entry
                     .episodes
                     .get(index)
@@ -121,11 +121,12 @@ impl Comparison {
     }
 
     fn leads(&self) -> Option<Table> {
-        let learned: Vec<&Entry> = self.controllers.iter().filter(|entry| entry.is_contender()).collect();
+        let learned: Vec<&ControllerResult> =
+            self.controllers.iter().filter(|entry| entry.is_contender()).collect();
         let first = learned.first()?;
         let rivals: Vec<&str> =
             RIVALS.into_iter().filter(|name| first.score_over.contains_key(*name)).collect();
-        let leads = |entry: &&Entry| {
+        let leads = |entry: &&ControllerResult| {
             let lead = |rival: &&str| {
                 entry.score_over.get(*rival).map(|lead| format!("{lead:+}")).unwrap_or_default()
             };
@@ -139,7 +140,7 @@ impl Comparison {
     }
 
     fn costs(&self) -> Option<Table> {
-        let row = |entry: &Entry| {
+        let row = |entry: &ControllerResult| {
             let cost = entry.cost?;
             let beforehand = entry.spent_beforehand.as_ref().map_or("nothing".to_owned(), |spent| {
                 format!("{} ({})", spent.multiply_adds.map_or("unknown".to_owned(), abbreviated), spent.what)

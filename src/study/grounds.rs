@@ -6,11 +6,11 @@ use crate::task::{DrawnTask, Options, Task, Tasks};
 
 /// The scene's one task or, with a variety, another for each episode.
 pub(super) struct Grounds {
-    tasks: Source,
+    tasks: TaskSource,
     pub data_hash: String,
 }
 
-enum Source {
+enum TaskSource {
     One(Box<Scene>, Task),
     Drawn(Vec<DrawnTask>, Options),
 }
@@ -28,19 +28,19 @@ impl Grounds {
             let task = options.task(scene)?;
             return Ok(Self {
                 data_hash: task.data.hash(),
-                tasks: Source::One(Box::new(scene.clone()), task),
+                tasks: TaskSource::One(Box::new(scene.clone()), task),
             });
         }
         let mut tasks = Tasks::open(scene, options, is_for_flat)?;
         let drawn = (1..=episodes).map(|episode| tasks.draw(episode, 0, unseen)).collect::<Result<_>>()?;
-        Ok(Self { tasks: Source::Drawn(drawn, options.clone()), data_hash: tasks.data_hash })
+        Ok(Self { tasks: TaskSource::Drawn(drawn, options.clone()), data_hash: tasks.data_hash })
     }
 
     /// Those of `episode`, from 1. Without a variety, any number gives the same.
     pub fn of(&self, episode: usize) -> Result<(&Scene, Task)> {
         match &self.tasks {
-            Source::One(scene, task) => Ok((scene, task.clone())),
-            Source::Drawn(drawn, options) => {
+            TaskSource::One(scene, task) => Ok((scene, task.clone())),
+            TaskSource::Drawn(drawn, options) => {
                 Ok((&drawn[episode - 1].variant.scene, drawn[episode - 1].compile(options)?))
             }
         }
@@ -48,7 +48,7 @@ impl Grounds {
 
     /// By episode; none without a variety.
     pub fn variants(&self) -> impl Iterator<Item = &Variant> {
-        let drawn = if let Source::Drawn(drawn, _) = &self.tasks { &drawn[..] } else { &[] };
+        let drawn = if let TaskSource::Drawn(drawn, _) = &self.tasks { &drawn[..] } else { &[] };
         drawn.iter().map(|task| &task.variant)
     }
 }

@@ -11,7 +11,7 @@ use crate::exchange;
 use crate::lifecycle::{Action, SeedStage};
 use crate::network::Catalog;
 use crate::run::{
-    self, Command, Folder, Summary, check_report, refuse_foreign, refuse_other_data, stored_scene,
+    self, Folder, RunKind, Summary, check_report, refuse_foreign, refuse_other_data, stored_scene,
 };
 use crate::scene::{EventLevel, Scene};
 use crate::sim::{Event, Kind};
@@ -55,10 +55,10 @@ pub(crate) fn grow(
     check_report(out)?;
     exchange::FILES.iter().try_for_each(|(name, mark)| refuse_foreign(&out.join(name), mark))?;
     let task = options.task(&scene)?;
-    let folder = Folder::claim(out, &scene, Command::Grow)?;
+    let folder = Folder::claim(out, &scene, RunKind::Grow)?;
     let mut summary = Summary {
         policy: policy.map(|policy| policy.0.display().to_string()),
-        ..Summary::new(Command::Grow, &scene, &task)
+        ..Summary::new(RunKind::Grow, &scene, &task)
     };
     refuse_other_growth(out, &scene, &summary)?;
 

@@ -4,7 +4,7 @@ use rand::RngExt;
 use rand::seq::{IteratorRandom, SliceRandom};
 
 use super::arena::{Arena, played};
-use super::comparison::{Beforehand, Played, Row, training_cost};
+use super::comparison::{Beforehand, EpisodeResult, Played, training_cost};
 use super::episode::Contestant;
 use crate::error::Result;
 use crate::lifecycle::{Blend, Holding, Room};
@@ -76,12 +76,12 @@ impl Arena<'_> {
     }
 
     /// The control `schedule`, from the name and the rows of each plan that was `tried`.
-    pub fn best_of(&self, tried: Vec<(String, Vec<Row>)>) -> Option<Played> {
+    pub fn best_of(&self, tried: Vec<(String, Vec<EpisodeResult>)>) -> Option<Played> {
         let beforehand = Beforehand {
             what: format!("{} plans, {} episodes each", tried.len(), self.episodes),
             multiply_adds: tried.iter().map(|(_, rows)| training_cost(rows)).sum(),
         };
-        let total = |rows: &[Row]| rows.iter().map(|row| row.val_score).sum::<f64>();
+        let total = |rows: &[EpisodeResult]| rows.iter().map(|row| row.val_score).sum::<f64>();
         let (name, rows) = tried.into_iter().max_by(|a, b| total(&a.1).total_cmp(&total(&b.1)))?;
         Some(Played { name: "schedule", detail: Some(name), rows, beforehand: Some(beforehand) })
     }

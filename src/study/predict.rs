@@ -19,20 +19,21 @@ pub(crate) fn predict(
     files: &[PathBuf],
     options: &Options,
 ) -> Result<(Predictions, Vec<String>)> {
-    let Exported { onnx, classes, mut reception } = Exported::open(run)?;
+    let Exported { onnx, classes, mut input_format } = Exported::open(run)?;
     // The first release recorded its way with image files only in the scene.
-    if reception.preparation.is_none()
+    if input_format.preparation.is_none()
         && stored_scene(run).is_ok_and(|scene| scene.is_some_and(|scene| scene.data.reader == 1))
     {
-        reception.preparation = Some(Preparation { reader: 1, ..Preparation::usual(reception.shape.width) });
+        input_format.preparation =
+            Some(Preparation { reader: 1, ..Preparation::usual(input_format.shape.width) });
     }
     let model = OnnxFile::open(&onnx)?;
     let Unlabelled { origins, inputs, unreadable } =
-        reception.read(files, options.budget(), &options.stop)?;
+        input_format.read(files, options.budget(), &options.stop)?;
     let mut logits = Vec::new();
     if !origins.is_empty() {
-        let host = model.host(reception.shape, None).map_err(|cause| Error::in_file(&onnx, cause))?;
-        let data = reception.dataset(inputs, classes.clone());
+        let host = model.host(input_format.shape, None).map_err(|cause| Error::in_file(&onnx, cause))?;
+        let data = input_format.dataset(inputs, classes.clone());
         if host.shape(host.nodes().len()) != data.outline().logits() {
             return Err(Error::in_file(&onnx, "it does not belong with architecture.json"));
         }

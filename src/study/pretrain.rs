@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{progress, record};
 use crate::control::{POLICY, Recording, policy_spec, save_policy, starting_policy};
 use crate::error::{Error, Result, refuse};
+use crate::json::write_json;
 use crate::lifecycle::Op;
 use crate::memory::Budget;
 use crate::notes;
@@ -16,7 +17,7 @@ use crate::ppo::{
     Agreement, Episode, Learner, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement,
 };
 use crate::random::{Key, Purpose};
-use crate::run::{Cadence, Folder, RECORDINGS, SCENE, Summary, refuse_foreign, write_json};
+use crate::run::{Cadence, Folder, RECORDINGS, SCENE, Summary, refuse_foreign};
 use crate::scene::{ControllerKind, Scene};
 use crate::stop::Stop;
 use crate::task::check_replay;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::comparison::{Comparison, Entry};
+use super::comparison::{Comparison, ControllerResult};
 use super::{Interval, Table};
 use crate::error::Result;
 use crate::notes::{self, printable};
@@ -81,7 +81,7 @@ impl Comparison {
     }
 
     fn csv(&self) -> String {
-        let figures = |entry: &Entry| {
+        let figures = |entry: &ControllerResult| {
             [
                 ("score", Some(entry.score)),
                 ("test_accuracy", Some(entry.test_accuracy)),
@@ -93,7 +93,7 @@ impl Comparison {
                 ("training_multiply_adds", entry.cost.map(|cost| cost.training_multiply_adds)),
             ]
         };
-        let row = |entry: &Entry| {
+        let row = |entry: &ControllerResult| {
             let cells = |(_, figure): (_, Option<Interval>)| {
                 figure.map_or_else(Default::default, |Interval { mean, low, high }| {
                     [mean, low, high].map(|value| value.to_string())
@@ -115,7 +115,7 @@ impl Comparison {
 
     /// Narrow enough for a page. `text` escapes words, and `figure` sets an interval.
     fn for_a_page(&self, text: fn(&str) -> String, figure: fn(String) -> String) -> Table {
-        let row = |entry: &Entry| {
+        let row = |entry: &ControllerResult| {
             vec![
                 text(&entry.label()),
                 format!("{:.0}", self.parameters_of(entry).mean),

@@ -10,10 +10,10 @@ use sha2::{Digest, Sha256};
 
 use super::{Interval, Reporter, Table};
 use crate::error::{Error, Result, refuse};
+use crate::json::{read_json, write_json};
 use crate::memory::Budget;
 use crate::run::{
-    self, Ending, Folder, SCENE, Status, Summary, check_report, read_json, refuse_other_data, stored_scene,
-    write_json,
+    self, Ending, Folder, SCENE, Status, Summary, check_report, refuse_other_data, stored_scene,
 };
 use crate::scene::Scene;
 use crate::task::{Options, data_settings, with_slots};
@@ -126,7 +126,7 @@ impl Sweep {
         for run in &self.runs {
             let (folder, scene) = (self.out.join(&run.folder), self.runnable_scene_of(run)?);
             check_report(&folder)?;
-            Folder::check(&folder, &scene, run::Command::Train)?;
+            Folder::check(&folder, &scene, run::RunKind::Train)?;
             if let Some(stored) = stored_scene(&folder)?.filter(|stored| scene.with_ways_of(stored) != scene)
             {
                 self.scene.keep_ways_of(&stored);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::arena::{Arena, played};
-use super::comparison::{Beforehand, PlanScores, Played, Row, training_cost};
+use super::comparison::{Beforehand, EpisodeResult, PlanScores, Played, training_cost};
 use super::grounds::Grounds;
 use super::plans::{Plan, TRIAL_EPISODE, follower, random_plans};
 use crate::error::Result;
@@ -76,9 +76,9 @@ impl Arena<'_> {
     fn play_plans(
         &self,
         identity: &str,
-        unchanged: &[Row],
+        unchanged: &[EpisodeResult],
         plan: impl Fn(usize, &Catalog) -> Plan + Sync,
-    ) -> Result<Vec<Row>> {
+    ) -> Result<Vec<EpisodeResult>> {
         self.play_each(identity, self.episodes, |episode| {
             let (scene, task) = self.grounds.of(episode)?;
             match plan(episode, &task.catalog) {
@@ -92,7 +92,7 @@ impl Arena<'_> {
     pub fn best_single_plan(
         &self,
         plans: &[SinglePlan],
-        unchanged: &[Row],
+        unchanged: &[EpisodeResult],
     ) -> Result<(Option<Played>, Vec<PlanScores>)> {
         let play = |plan: &SinglePlan| {
             Ok((plan.name(), self.play_plans(&plan.name(), unchanged, |_, catalog| plan.on(catalog))?))
@@ -103,7 +103,11 @@ impl Arena<'_> {
     }
 
     /// Trains each of the `trials` once, and plays each task's best afresh.
-    pub fn search_each_task(&self, trials: &[(usize, Plan)], unchanged: &[Row]) -> Result<Option<Played>> {
+    pub fn search_each_task(
+        &self,
+        trials: &[(usize, Plan)],
+        unchanged: &[EpisodeResult],
+    ) -> Result<Option<Played>> {
         let Some(most) = trials.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len).max() else { return Ok(None) };
         let rows = self.play_each(&format!("search of {most}"), trials.len(), |number| {
             let (episode, plan) = &trials[number - 1];

@@ -1,7 +1,7 @@
 //! What a comparison comes to, in words that need no manual.
 
 use super::Interval;
-use super::comparison::Entry;
+use super::comparison::ControllerResult;
 
 /// The controls that a verdict speaks of, and what it calls them.
 const RIVALS: [(&str, &str); 3] = [
@@ -20,7 +20,7 @@ fn outcome(lead: &Interval, rival: &str) -> String {
     }
 }
 
-fn sentence(entry: &Entry) -> String {
+fn sentence(entry: &ControllerResult) -> String {
     if entry.episodes.iter().all(|row| row.seeds.is_empty()) {
         return format!(
             "Verdict on {}: it grew nothing, so its network is the unchanged one.",
@@ -36,9 +36,9 @@ fn sentence(entry: &Entry) -> String {
 }
 
 /// A sentence for each policy and agent or, without one, for the most deliberate growth that was played.
-pub(super) fn sentences(entries: &[Entry]) -> Vec<String> {
+pub(super) fn sentences(entries: &[ControllerResult]) -> Vec<String> {
     let played = |name: &&str| entries.iter().any(|entry| entry.name == *name);
-    if entries.iter().any(Entry::is_contender) {
+    if entries.iter().any(ControllerResult::is_contender) {
         return entries.iter().filter(|entry| entry.is_contender()).map(sentence).collect();
     }
     let subject = ["scene", "schedule", "search", "heuristic", "random"].into_iter().find(played);

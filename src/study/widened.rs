@@ -1,7 +1,7 @@
 //! The control `widened`: the static host, scaled evenly to the size that growth reached.
 
 use super::arena::{Arena, STATIC, played};
-use super::comparison::Row;
+use super::comparison::EpisodeResult;
 use crate::data::Outline;
 use crate::error::Result;
 use crate::network::written_host;
@@ -31,7 +31,12 @@ pub(super) fn host_of_size(scene: &Scene, data: &Outline, target: usize) -> Host
 
 impl Arena<'_> {
     /// Trains a host of each `grown` network's size from scratch. It pays rent on what it gained.
-    pub fn play_widened(&self, identity: &str, grown: &[Row], options: &Options) -> Result<Vec<Row>> {
+    pub fn play_widened(
+        &self,
+        identity: &str,
+        grown: &[EpisodeResult],
+        options: &Options,
+    ) -> Result<Vec<EpisodeResult>> {
         self.play_each(&format!("widened as {identity}"), self.episodes, |episode| {
             let (scene, mut task) = self.grounds.of(episode)?;
             let (mut scene, own, prices) = (scene.clone(), task.catalog.host.parameters(), task.prices);
@@ -44,7 +49,7 @@ impl Arena<'_> {
             let added_parameters = task.catalog.host.parameters() - own;
             let rent = prices.rent_on(added_parameters as f32);
             let row = played(STATIC.episode(&scene, &task, episode)?, episode, Some(rent))?;
-            Ok(Row { added_parameters, ..row })
+            Ok(EpisodeResult { added_parameters, ..row })
         })
     }
 }

@@ -12,7 +12,7 @@ fn least_minutes(dir: &TempDir, arguments: &[&str]) -> f64 {
 }
 
 /// With room for other tests to slow it.
-fn short_fit(dir: &TempDir, arguments: &[&'static str]) -> impl Fn() -> Command {
+pub(super) fn short_fit(dir: &TempDir, arguments: &[&'static str]) -> impl Fn() -> Command {
     let (minutes, path, arguments) =
         (least_minutes(dir, arguments), dir.path().to_owned(), arguments.to_vec());
     move || {

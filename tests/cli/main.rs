@@ -17,12 +17,15 @@ mod pins;
 mod predict;
 mod recordings;
 mod released;
+mod report;
 mod resume;
 mod slurm;
 mod stops;
 mod studies;
 mod sweeps;
+mod telemetry;
 mod variety;
+mod watch;
 mod widening;
 
 use std::cell::Cell;

@@ -119,7 +119,7 @@ fn a_folder_of_images_becomes_a_network_and_names_stay_text_in_a_browser() {
         "Entropy per head",
         "KL per update",
         "Time by system",
-        "Round 3, environment 0",
+        "Round 3, environment",
         "Pruned in late",
     ];
     assert!(
@@ -146,7 +146,7 @@ fn a_run_that_is_still_writing_can_be_reported_and_a_quiet_log_stays_small() {
     assert!(
         fs::read_to_string(dir.path().join("elsewhere/report.html"))
             .unwrap()
-            .contains("<td>finished</td><td>2</td>")
+            .contains("<dd>finished</dd></div><div><dt>Rounds</dt><dd>2</dd>")
     );
 }
 

@@ -3,7 +3,7 @@
 use super::*;
 
 /// A folder with `many.ron`, whose tasks differ in data, host, slots, blueprints and length.
-fn project() -> TempDir {
+pub(super) fn project() -> TempDir {
     let dir = tempdir().unwrap();
     fs::copy("scenes/examples/orchard.csv", dir.path().join("orchard.csv")).unwrap();
     let scene = r#"(rounds: 3, envs: 5, envs_per_task: 2, ppo: (policy: PerSlot, passes: 1), variety: {
@@ -20,7 +20,7 @@ fn project() -> TempDir {
     dir
 }
 
-fn many(dir: &TempDir, arguments: &[&str]) -> Command {
+pub(super) fn many(dir: &TempDir, arguments: &[&str]) -> Command {
     esper(dir, &[arguments, &["--scene=many.ron"]].concat())
 }
 

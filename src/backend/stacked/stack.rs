@@ -31,13 +31,13 @@ pub(super) struct Segment {
 }
 
 /// Segments end to end.
-pub(super) struct Flat {
+pub(super) struct JoinedSegments {
     pub tensor: Tensor,
     pub segments: Vec<Segment>,
     filled: usize,
 }
 
-impl Flat {
+impl JoinedSegments {
     fn new(length: usize, device: Device) -> Result<Self> {
         Ok(Self {
             tensor: Tensor::f_empty([length as i64], (Kind::Float, device))?,
@@ -72,8 +72,8 @@ impl Flat {
 
 pub(super) struct Stack {
     /// The hosts' come first.
-    pub values: Flat,
-    pub statistics: Flat,
+    pub values: JoinedSegments,
+    pub statistics: JoinedSegments,
     /// The parts of `values` that layers read, in order.
     pub tensors: Vec<Tensor>,
 }
@@ -82,7 +82,7 @@ impl Stack {
     /// With room for these networks, and nothing laid out.
     pub fn new<W, T>(catalog: &Catalog, jobs: &[(Network<W>, T)], device: Device) -> Result<Self> {
         let flat = |length: fn(&Graph) -> usize| {
-            Flat::new(jobs.iter().map(|(network, _)| catalog.total(network, length)).sum(), device)
+            JoinedSegments::new(jobs.iter().map(|(network, _)| catalog.total(network, length)).sum(), device)
         };
         Ok(Self {
             values: flat(Graph::parameters)?,

@@ -8,6 +8,8 @@ mod screen;
 mod sweep_state;
 mod sweep_view;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod widgets;
 
 use std::io::{self, IsTerminal};

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::error::Result;
 use crate::run::reading::{EpisodeRecord, EventRecord, LogReader, RoundRecord};
-use crate::run::{Command, EVENTS, METRICS, SCENE, SUMMARY, Status, Summary, stored_scene};
+use crate::run::{EVENTS, METRICS, RunKind, SCENE, SUMMARY, Status, Summary, stored_scene};
 use crate::scene::Scene;
 use crate::study::{FIT_PROGRESS, Outlook};
 
@@ -98,7 +98,7 @@ impl RunState {
             metrics.visit_round(logged.round, |record| logged.record = record)?;
         }
         let outlook =
-            if summary.command == Command::Fit { Outlook::read(folder)? } else { Default::default() };
+            if summary.command == RunKind::Fit { Outlook::read(folder)? } else { Default::default() };
         Ok(Self { folder: folder.to_owned(), summary, scene, rounds, logged, outlook, stamps })
     }
 
@@ -114,7 +114,7 @@ impl RunState {
     }
 
     pub fn has_one_network(&self) -> bool {
-        self.summary.command != Command::Train
+        self.summary.command != RunKind::Train
             || self.scene.as_ref().is_some_and(|scene| (scene.rounds, scene.envs) == (1, 1))
     }
 

@@ -14,7 +14,7 @@ use crate::lifecycle::SeedStage;
 use crate::run::Status;
 use crate::run::reading::{EpisodeRecord, RoundRecord, Vital, vitals};
 
-const HEALTH_WIDTH: u16 = 45;
+const HEALTH_WIDTH: u16 = 48;
 /// The least width of a slot's cell, and the most that it can use.
 const CELL_WIDTHS: [u16; 2] = [21, 30];
 const NO_EVENTS: &str =
@@ -103,11 +103,11 @@ fn draw_health(run: &RunState, vitals: &[Vital], area: Rect, buffer: &mut Buffer
             Some(fault) => (format!("! {fault}"), Style::new().red().bold()),
             None => (String::new(), Style::new()),
         };
-        let range = if vital.value.is_some() { format!("{mark} {}", vital.range_text()) } else { mark };
         Row::new([
             Line::from(vital.name),
             Line::from(vital.value_text()).right_aligned(),
-            Line::from(range).right_aligned(),
+            Line::from(mark),
+            Line::from(vital.range_text()),
         ])
         .style(style)
     };
@@ -115,7 +115,7 @@ fn draw_health(run: &RunState, vitals: &[Vital], area: Rect, buffer: &mut Buffer
         0 => "PPO's health, and its ranges".to_owned(),
         rollbacks => format!("PPO's health ! {rollbacks} rollbacks in a round"),
     };
-    Table::new(vitals.iter().map(row), [Length(18), Length(6), Fill(1)])
+    Table::new(vitals.iter().map(row), [Length(18), Length(6), Length(6), Fill(1)])
         .render(panel(title, area, buffer), buffer);
 }
 

@@ -15,7 +15,7 @@ use super::sweep_state::SweepState;
 use super::widgets::Cursor;
 use super::{env_view, fit_view, run_view, sweep_view};
 use crate::error::{Result, refuse};
-use crate::run::{Command, Summary};
+use crate::run::{RunKind, Summary};
 use crate::study::{COMPARISON, SWEEP};
 
 struct OpenRun {
@@ -68,7 +68,7 @@ impl OpenRun {
             run_view::draw(state, grid, area, buffer);
             return "↑↓ choose  Enter open  ←→ slots";
         };
-        if state.summary.command == Command::Fit {
+        if state.summary.command == RunKind::Fit {
             fit_view::draw(state, cursor, area, buffer);
             return "↑↓ scroll";
         }

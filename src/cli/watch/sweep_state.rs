@@ -9,7 +9,7 @@ use crate::run::{SUMMARY, Status, Summary};
 use crate::study::{SWEEP, Sweep};
 
 #[derive(Default)]
-pub(super) struct Member {
+pub(super) struct WatchedRun {
     pub label: String,
     folder: PathBuf,
     pub rounds: usize,
@@ -20,11 +20,11 @@ pub(super) struct Member {
 
 pub(super) struct SweepState {
     pub folder: PathBuf,
-    pub members: Vec<Member>,
+    pub members: Vec<WatchedRun>,
     stamp: Stamp,
 }
 
-impl Member {
+impl WatchedRun {
     pub fn summary(&self) -> Option<&Summary> {
         self.summary.as_ref()?.as_ref().ok()
     }
@@ -53,11 +53,11 @@ impl Member {
 impl SweepState {
     pub fn read(folder: &Path) -> Result<Self> {
         let (stamp, sweep) = (stamp(&folder.join(SWEEP)), Sweep::read(folder)?);
-        let members = sweep.runs.iter().map(|run| Member {
+        let members = sweep.runs.iter().map(|run| WatchedRun {
             label: format!("{} seed={}", sweep.label(run), run.seed).trim_start().to_owned(),
             folder: folder.join(&run.folder),
             rounds: sweep.rounds_of(run),
-            ..Member::default()
+            ..WatchedRun::default()
         });
         let mut state = Self { folder: folder.to_owned(), members: members.collect(), stamp };
         state.refresh_members();

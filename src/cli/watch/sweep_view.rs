@@ -7,11 +7,11 @@ use ratatui::style::Stylize;
 use ratatui::text::Span;
 use ratatui::widgets::{Row, Table, Widget};
 
-use super::sweep_state::{Member, SweepState};
+use super::sweep_state::{SweepState, WatchedRun};
 use super::widgets::{self, Cursor, decimal, duration, panel, part};
 use crate::run::Status;
 
-fn is_working(member: &Member) -> bool {
+fn is_working(member: &WatchedRun) -> bool {
     member.status() == Some(Status::Running) && !widgets::is_silent(member.silence(), member.round_seconds())
 }
 
@@ -22,16 +22,16 @@ fn draw_heading(sweep: &SweepState, area: Rect, buffer: &mut Buffer) -> Rect {
         (count(Status::Finished), members().filter(|member| is_working(member)).count());
     let mut progress = format!("{finished}/{} runs", sweep.members.len());
     progress.extend((count(Status::Failed) > 0).then(|| format!(", {} failed", count(Status::Failed))));
-    let paces: Vec<f64> = members().filter_map(Member::round_seconds).collect();
+    let paces: Vec<f64> = members().filter_map(WatchedRun::round_seconds).collect();
     if working > 0 && !paces.is_empty() {
         let usual = paces.iter().sum::<f64>() / paces.len() as f64;
-        let left = |member: &Member| {
+        let left = |member: &WatchedRun| {
             (member.rounds - member.rounds_done()) as f64 * member.round_seconds().unwrap_or(usual)
         };
         let left: f64 = members().filter(|member| member.status() != Some(Status::Failed)).map(left).sum();
         let speed: f64 = members()
             .filter(|member| is_working(member))
-            .filter_map(Member::summary)
+            .filter_map(WatchedRun::summary)
             .map(|summary| summary.env_steps_per_s)
             .sum();
         progress += &format!(", {speed:.0} env-steps/s, {} left", duration(left / working as f64));
@@ -41,7 +41,7 @@ fn draw_heading(sweep: &SweepState, area: Rect, buffer: &mut Buffer) -> Rect {
         0 => "nothing is running".yellow(),
         _ => format!("{working} running").cyan(),
     };
-    let share = members().map(Member::rounds_done).sum::<usize>() as f64
+    let share = members().map(WatchedRun::rounds_done).sum::<usize>() as f64
         / members().map(|member| member.rounds as f64).sum::<f64>();
     widgets::heading(status, &sweep.folder, (share, progress.into()), area, buffer)
 }

@@ -33,7 +33,7 @@ pub(super) fn spatial_share(graph: &Graph) -> f32 {
 
 /// A slot's place in its host.
 #[derive(Debug, Clone)]
-pub(super) struct Place {
+pub(super) struct SlotAnatomy {
     /// How many layers that mix channels come before it. Slots that are alike in this share a width.
     pub depth: usize,
     pub width: usize,
@@ -43,7 +43,7 @@ pub(super) struct Place {
 }
 
 /// By slot.
-pub(super) fn places(host: &Graph, classes: usize) -> Vec<Place> {
+pub(super) fn places(host: &Graph, classes: usize) -> Vec<SlotAnatomy> {
     let layers: Vec<(usize, &Node)> =
         host.nodes.iter().enumerate().filter(|(_, node)| mixes_channels(node)).collect();
     let hidden = &layers[..layers.len().saturating_sub(1)];
@@ -74,7 +74,7 @@ pub(super) fn places(host: &Graph, classes: usize) -> Vec<Place> {
             f32::from(before.is_some_and(mixes_pixels)),
             f32::from(after.is_some_and(mixes_pixels)),
         ];
-        Place {
+        SlotAnatomy {
             depth,
             width,
             tensors: [before, after].map(|node| node.map_or(0..0, |node| node.tensors.clone())),
@@ -91,15 +91,15 @@ pub(super) fn places(host: &Graph, classes: usize) -> Vec<Place> {
 
 /// A blueprint in one slot.
 #[derive(Debug, Clone)]
-pub(super) struct Kind {
+pub(super) struct BlueprintAnatomy {
     /// Those that it adds to the layer before the slot.
     pub new_channels: usize,
     /// Read from its layers and not from its name, so that they describe a blueprint that no policy has met.
     pub features: [f32; KIND_FEATURES],
 }
 
-impl Kind {
-    pub fn of(seed: &Graph, place: &Place) -> Self {
+impl BlueprintAnatomy {
+    pub fn of(seed: &Graph, place: &SlotAnatomy) -> Self {
         let has = |test: &dyn Fn(&Node) -> bool| f32::from(seed.nodes.iter().any(test));
         let layers = || seed.nodes.iter().filter(|node| mixes_channels(node));
         let new_channels = seed.new_channels.and(layers().next()).map_or(0, |node| node.shape.channels);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bevy_ecs::prelude::{Component, Resource};
 use smallvec::SmallVec;
 
-use self::anatomy::{KIND_FEATURES, Kind, PLACE_FEATURES, Place, log_ratio, saturating};
+use self::anatomy::{BlueprintAnatomy, KIND_FEATURES, PLACE_FEATURES, SlotAnatomy, log_ratio, saturating};
 use super::Situation;
 use super::observation::{HOST_FEATURES, SLOT_FEATURES};
 use crate::data::Part;
@@ -64,8 +64,8 @@ pub(crate) struct Describer {
     cap: Option<usize>,
     max_seeds: usize,
     task: [f32; TASK_FEATURES],
-    places: Vec<Place>,
-    kinds: BTreeMap<(usize, Blueprint), Kind>,
+    places: Vec<SlotAnatomy>,
+    kinds: BTreeMap<(usize, Blueprint), BlueprintAnatomy>,
 }
 
 /// Points of score, or anything else of either sign and any size, within 2 of 0.
@@ -86,7 +86,7 @@ impl Describer {
             {
                 kinds.insert(
                     (slot, blueprint),
-                    Kind::of(catalog.seed(SeedKey::new(slot, blueprint, Blend::Add)), place),
+                    BlueprintAnatomy::of(catalog.seed(SeedKey::new(slot, blueprint, Blend::Add)), place),
                 );
             }
         }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::roles::{Role, hinted_role, is_plain_role, names_data, stated_role};
+use super::roles::{SplitRole, hinted_role, is_plain_role, names_data, stated_role};
 use super::tree::{Listing, Splits, Tree};
 use crate::data::files::name_of;
 use crate::error::{Error, Result};
@@ -77,7 +77,7 @@ impl Tree {
     }
 
     /// The one folder of `role` among `folders`; of several, the one with a plain name.
-    fn one_of<'a>(&self, folders: &[&'a Path], role: Role) -> Result<Option<&'a Path>> {
+    fn one_of<'a>(&self, folders: &[&'a Path], role: SplitRole) -> Result<Option<&'a Path>> {
         let found: Vec<&Path> =
             folders.iter().copied().filter(|folder| hinted_role(folder) == Some(role)).collect();
         let plain: Vec<&Path> = found.iter().copied().filter(|folder| is_plain_role(folder)).collect();
@@ -97,17 +97,19 @@ fn is_held_out(tree: &Tree, folder: &Path) -> bool {
     // As in `valid` and `invalid`.
     let could_be_class =
         ["valid", "dev"].contains(&&name_of(folder).to_lowercase()[..]) && tree.filled(folder).is_empty();
-    matches!(stated_role(folder), Some(Role::Test | Role::Validation)) && !could_be_class
+    matches!(stated_role(folder), Some(SplitRole::Test | SplitRole::Validation)) && !could_be_class
 }
 
 /// The folder of training classes, unless the classes lie in `top` itself.
 fn training_split<'a>(tree: &'a Tree, top: &Path) -> Result<Option<&'a Path>> {
     let folders = tree.filled(top);
     let labelled: Vec<&Path> = folders.iter().copied().filter(|folder| tree.is_labelled(folder)).collect();
-    let has_held_out =
-        folders.iter().any(|folder| matches!(hinted_role(folder), Some(Role::Test | Role::Validation)));
-    let named =
-        tree.one_of(&labelled, Role::Training)?.filter(|split| has_held_out || stated_role(split).is_some());
+    let has_held_out = folders
+        .iter()
+        .any(|folder| matches!(hinted_role(folder), Some(SplitRole::Test | SplitRole::Validation)));
+    let named = tree
+        .one_of(&labelled, SplitRole::Training)?
+        .filter(|split| has_held_out || stated_role(split).is_some());
     let rest: Vec<&Path> = folders.iter().copied().filter(|folder| !is_held_out(tree, folder)).collect();
     Ok(named.or(rest.first().copied().filter(|only| rest.len() == 1 && tree.is_labelled(only))))
 }
@@ -135,7 +137,7 @@ fn refuse_splits_as_classes(tree: &Tree, classes: &[&Path], held_out: Option<&Ve
     }
     let all = [classes, held_out.map_or(&[], |folders| &folders[..])].concat();
     let splits: Vec<&Path> = all.iter().copied().filter(|folder| hinted_role(folder).is_some()).collect();
-    let is_training = |folder: &&Path| hinted_role(folder) == Some(Role::Training);
+    let is_training = |folder: &&Path| hinted_role(folder) == Some(SplitRole::Training);
     let is_pair =
         splits.iter().any(is_training) && !splits.iter().all(is_training) && 2 * splits.len() >= all.len();
     if is_pair || (classes.len() < 2 && all.len() > classes.len()) {
@@ -158,7 +160,7 @@ fn held_out_splits<'a>(
     let labelled: Vec<&Path> =
         beside.iter().copied().filter(|folder| shares_classes(folder) || tree.is_labelled(folder)).collect();
     let (mut test, validation) =
-        (tree.one_of(&labelled, Role::Test)?, tree.one_of(&labelled, Role::Validation)?);
+        (tree.one_of(&labelled, SplitRole::Test)?, tree.one_of(&labelled, SplitRole::Validation)?);
     let unnamed: Vec<&Path> = beside.iter().copied().filter(|folder| hinted_role(folder).is_none()).collect();
     if test.or(validation).is_none() {
         match unnamed[..] {
@@ -205,7 +207,7 @@ fn splits_within_classes(tree: &Tree, top: &Path) -> Option<Splits> {
         if stated_role(class).is_some() || !splits.iter().all(is_split) {
             return None;
         }
-        splits.iter().find(|split| stated_role(split) == Some(Role::Training))?;
+        splits.iter().find(|split| stated_role(split) == Some(SplitRole::Training))?;
         for split in splits {
             by_role[stated_role(split)? as usize]
                 .entry(name_of(class))

@@ -25,15 +25,15 @@ use super::{Examples, Origin, Raw, Shape, fixed_order};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::notes::{self, some_of};
-use crate::scene::{Data, Layout, Resize};
+use crate::scene::{Data, FolderLayout, Resize};
 use crate::stop::Stop;
 
 pub(super) fn read(root: &Path, size: usize, settings: &Data, budget: Budget, stop: &Stop) -> Result<Raw> {
     let tree = Tree::scan(root)?;
     let mut splits = match settings.layout {
         _ if settings.reader == 1 => first_layout::splits(&tree)?,
-        Layout::Auto => layout::splits(&tree)?,
-        Layout::Classes => Splits { training: tree.classes_in(root)?, testing: None },
+        FolderLayout::Auto => layout::splits(&tree)?,
+        FolderLayout::Classes => Splits { training: tree.classes_in(root)?, testing: None },
     };
     splits.check(root)?;
     let files = splits.renumber(&tree);

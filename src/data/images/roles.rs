@@ -5,16 +5,16 @@ use std::path::Path;
 use crate::data::files::name_of;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum SplitRole {
     Training,
     Validation,
     Test,
 }
 
-const ROLE_WORDS: [(Role, &[&str]); 3] = [
-    (Role::Training, &["train", "training", "trainval"]),
-    (Role::Validation, &["val", "valid", "validation", "validate", "dev"]),
-    (Role::Test, &["test", "testing", "eval", "evaluation", "holdout", "heldout"]),
+const ROLE_WORDS: [(SplitRole, &[&str]); 3] = [
+    (SplitRole::Training, &["train", "training", "trainval"]),
+    (SplitRole::Validation, &["val", "valid", "validation", "validate", "dev"]),
+    (SplitRole::Test, &["test", "testing", "eval", "evaluation", "holdout", "heldout"]),
 ];
 
 /// Words that say only that a folder holds data.
@@ -28,19 +28,19 @@ fn words(folder: &Path) -> Vec<String> {
     runs.filter(|run| run[0].is_alphabetic()).map(|run| String::from_iter(run).to_lowercase()).collect()
 }
 
-fn role_of_word(word: &str) -> Option<Role> {
+fn role_of_word(word: &str) -> Option<SplitRole> {
     let fits =
         |stem: &&str| word.strip_prefix(stem).is_some_and(|rest| rest.is_empty() || FILLERS.contains(&rest));
     ROLE_WORDS.iter().find(|(_, stems)| stems.iter().any(fits)).map(|&(role, _)| role)
 }
 
 /// By any word of the name, as in `seg_train`. A class can have one too, as `test_tube` does.
-pub(super) fn hinted_role(folder: &Path) -> Option<Role> {
+pub(super) fn hinted_role(folder: &Path) -> Option<SplitRole> {
     words(folder).iter().find_map(|word| role_of_word(word))
 }
 
 /// By a name that says nothing else, as `test1` and `TrainingSet` do.
-pub(super) fn stated_role(folder: &Path) -> Option<Role> {
+pub(super) fn stated_role(folder: &Path) -> Option<SplitRole> {
     let says_no_more = |word: &String| role_of_word(word).is_some() || FILLERS.contains(&word.as_str());
     hinted_role(folder).filter(|_| words(folder).iter().all(says_no_more))
 }

@@ -189,7 +189,7 @@ fn a_layout_with_two_readings_is_refused_and_the_remedy_works() {
             read_with(root.path(), Data::default()),
             &["point data.source", "data.layout=Classes"],
         );
-        let raw = read_with(root.path(), Data { layout: Layout::Classes, ..Data::default() }).unwrap();
+        let raw = read_with(root.path(), Data { layout: FolderLayout::Classes, ..Data::default() }).unwrap();
         assert_eq!(raw.classes.join(" "), classes);
     }
     let root = laid_out("train/a train/b test/a test/owl test/pen");

@@ -5,13 +5,13 @@ use tch::Tensor;
 use super::super::flat::{VARIANCE_FLOOR, patterns};
 use super::super::layers::NORM_EPSILON;
 use super::super::parameters::Entry;
-use super::super::policy::Layout;
+use super::super::policy::TensorLayout;
 use super::{BodySpec, Policy, Step};
 
 pub(super) struct Reference {
     /// In the order of the layout.
     pub tensors: Vec<Tensor>,
-    layout: Layout,
+    layout: TensorLayout,
     ops: i64,
     leading_heads: usize,
 }

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use self::owner::OwnerFile;
 use super::checkpoint::{CHECKPOINTS, Checkpoints};
 use super::summary::SUMMARY;
-use super::{Command, EVENTS, METRICS, Summary, write_json};
+use super::{EVENTS, METRICS, RunKind, Summary};
 use crate::control::{POLICY, is_same_policy};
 use crate::error::{Error, Result, refuse};
+use crate::json::write_json;
 use crate::notes;
 use crate::scene::Scene;
 use crate::tensor::write_atomically;
@@ -64,7 +65,7 @@ impl Folder {
     }
 
     /// Locks a folder that passes [`Folder::check`].
-    pub fn claim(path: &Path, scene: &Scene, command: Command) -> Result<Self> {
+    pub fn claim(path: &Path, scene: &Scene, command: RunKind) -> Result<Self> {
         Self::claim_if(path, || Self::check(path, scene, command))
     }
 
@@ -80,12 +81,12 @@ impl Folder {
 
     /// Accepts a folder that holds no run, or this command's run of this scene with any `rounds` and, for training,
     /// any `engine`.
-    pub fn check(path: &Path, scene: &Scene, command: Command) -> Result<()> {
+    pub fn check(path: &Path, scene: &Scene, command: RunKind) -> Result<()> {
         Self::check_command(path, command)?;
         match stored_scene(path)? {
             Some(mut stored) => {
                 stored.rounds = scene.rounds;
-                if command == Command::Train && stored.engine != scene.engine {
+                if command == RunKind::Train && stored.engine != scene.engine {
                     notes::warn(format!(
                         "{} began with other engine settings, which may round differently",
                         path.display()
@@ -99,12 +100,12 @@ impl Folder {
     }
 
     /// Accepts a folder that holds no run, or any of this command's.
-    pub fn check_command(path: &Path, command: Command) -> Result<()> {
+    pub fn check_command(path: &Path, command: RunKind) -> Result<()> {
         let (holds, place) = (|name: &str| path.join(name).exists(), path.display());
         let has_checkpoints = Checkpoints::in_folder(path).exist()?;
         // Checkpoints hold a summary of their own, so a lost or damaged one does not lose the run.
         let earlier = if has_checkpoints && holds(SCENE) {
-            Command::Train
+            RunKind::Train
         } else if holds(SUMMARY) {
             Summary::read(path)?.command
         } else if let Some(name) =

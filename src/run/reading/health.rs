@@ -25,7 +25,7 @@ impl Vital {
     /// How it is out of range, if it is.
     pub fn fault(&self) -> Option<&'static str> {
         match self.value {
-            None => Some("not finite"),
+            None => Some("NaN"),
             Some(value) if value < *self.healthy.start() => Some("low"),
             Some(value) if value > *self.healthy.end() => Some("high"),
             Some(_) => None,
@@ -68,4 +68,29 @@ pub(crate) fn vitals(rounds: &[RoundRecord], ppo: &Ppo) -> Vec<Vital> {
         vitals.push(vital("entropy.op", |round| *round.entropy.get("op")?, healthy));
     }
     vitals
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_bad_round_or_a_new_critic_is_no_fault() {
+        let fault = |name, last: usize, bad_rounds: usize, ppo: &Ppo| {
+            let round = |round| RoundRecord {
+                round,
+                optimizer_steps: Some(8),
+                approx_kl: Some(if round + bad_rounds > last { 0.5 } else { 0.01 }),
+                explained_variance: Some(0.0),
+                ..RoundRecord::default()
+            };
+            let rounds: Vec<_> = (1..=last).map(round).collect();
+            vitals(&rounds, ppo).iter().find(|vital| vital.name == name).unwrap().fault()
+        };
+        let (usual, relative) = (Ppo::default(), Ppo { relative_returns: true, ..Ppo::default() });
+        assert_eq!([2, 3].map(|bad_rounds| fault("approx_kl", 20, bad_rounds, &usual)), [None, Some("high")]);
+        assert_eq!(fault("approx_kl", 20, 3, &Ppo { target_kl: 0.4, ..Ppo::default() }), None);
+        assert_eq!([15, 16].map(|last| fault("explained_variance", last, 0, &usual)), [None, Some("low")]);
+        assert_eq!(fault("explained_variance", 16, 0, &relative), None);
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::design::Design;
+use super::design::HostDesign;
 use crate::scene::{LrSchedule, Optimizer, Scene, Training};
 
 /// The steps of a trial's cosine.
@@ -34,7 +34,7 @@ impl Recipe {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Candidate {
-    pub design: Design,
+    pub design: HostDesign,
     pub recipe: Recipe,
 }
 

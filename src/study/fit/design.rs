@@ -38,7 +38,7 @@ pub(super) enum Family {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Design {
+pub(super) struct HostDesign {
     pub family: Family,
     /// Of each hidden layer.
     pub widths: Vec<usize>,
@@ -58,7 +58,7 @@ fn slot_name(layer: usize) -> String {
     format!("layer{layer}")
 }
 
-impl Design {
+impl HostDesign {
     /// With its widths in these `proportions`, and as large as the parameters and the cost allow. `None` if
     /// a single channel passes the cap.
     pub fn sized(
@@ -91,7 +91,7 @@ impl Design {
         Host::Layers(Layers(self.entries(false)))
     }
 
-    /// With a place after each hidden layer, for [`Design::slots`].
+    /// With a place after each hidden layer, for [`HostDesign::slots`].
     pub fn host_with_slots(&self) -> Host {
         Host::Layers(Layers(self.entries(true)))
     }

@@ -6,15 +6,16 @@ use super::allowance::speed_up;
 use super::candidate::Candidate;
 use super::judge::Marks;
 use super::pace::Pace;
-use super::race::{Course, Entrant, Race};
+use super::race::{Entrant, Race, RaceSetup};
 use super::record::{self, CandidateRecord, FitRecord, TestRecord};
 use super::request::Request;
 use super::trial::answers;
 use crate::backend::cost;
 use crate::data::Part;
 use crate::error::Result;
+use crate::json::write_json;
 use crate::notes::{self, some_of};
-use crate::run::{Folder, Summary, write_json};
+use crate::run::{Folder, Summary};
 use crate::scene::{ControllerKind, Scene};
 use crate::study::bookmark::listed_epochs;
 use crate::study::episode::Contestant;
@@ -41,28 +42,28 @@ pub(super) struct FinalRun {
 
 impl FinalRun {
     /// The `winner` for as long as it can use, and with flips if they do it no harm.
-    pub fn of(winner: &Entrant, course: &Course) -> Self {
-        let (track, mut candidate) = (course.track, winner.candidate.clone());
+    pub fn of(winner: &Entrant, setup: &RaceSetup) -> Self {
+        let (runner, mut candidate) = (setup.runner, winner.candidate.clone());
         candidate.recipe.flips |= winner.allows_flips();
-        let mut scene = candidate.scene(&track.scene);
+        let mut scene = candidate.scene(&runner.scene);
         if !winner.is_hungry() {
-            return Self { wanted: track.batches(&scene, candidate.recipe.passes), scene, candidate };
+            return Self { wanted: runner.batches(&scene, candidate.recipe.passes), scene, candidate };
         }
         scene.epochs = LONG_EPOCHS;
         Self { candidate, scene, wanted: usize::MAX }
     }
 
     /// The `winner`'s first trial, bit for bit.
-    pub fn again(winner: &Entrant, course: &Course) -> Self {
-        let mut scene = winner.candidate.scene(&course.track.scene);
+    pub fn again(winner: &Entrant, setup: &RaceSetup) -> Self {
+        let mut scene = winner.candidate.scene(&setup.runner.scene);
         scene.training.batches_by_epoch = Some(winner.trials[0].batches.clone());
         Self { candidate: winner.candidate.clone(), scene, wanted: 0 }
     }
 
     /// Takes up the run where it stopped in `out`, or else begins it.
-    pub fn open<'a>(&self, course: &Course, out: &'a Path, data_hash: &str) -> Result<Growth<'a>> {
+    pub fn open<'a>(&self, setup: &RaceSetup, out: &'a Path, data_hash: &str) -> Result<Growth<'a>> {
         let (task, fingerprint) =
-            (course.track.task(&self.scene)?, progress::fingerprint(&self.scene, &[data_hash])?);
+            (setup.runner.task(&self.scene)?, progress::fingerprint(&self.scene, &[data_hash])?);
         let episode = || Contestant::Rule(ControllerKind::Static).episode(&self.scene, &task, 1);
         Growth::resume(out, &fingerprint, episode()?)
             .map_or_else(|| Growth::begin(out, &fingerprint, episode()?), Ok)
@@ -72,29 +73,29 @@ impl FinalRun {
     pub fn train(
         &self,
         growth: &mut Growth,
-        course: &Course,
+        setup: &RaceSetup,
         rate: f64,
         summary: &mut Summary,
     ) -> Result<Marks> {
-        let track = course.track;
-        let closing = 2 * track.examples(Part::Validation) + track.examples(Part::Test);
+        let runner = setup.runner;
+        let closing = 2 * runner.examples(Part::Validation) + runner.examples(Part::Test);
         let batch_cost = self.scene.training.batch_size as f64 * cost(&growth.simulation.task().catalog.host);
-        let batch_seconds = batch_cost / rate / speed_up(course.threads);
-        let mut pace = Pace::new(course.watch.left() - WRITING_SECONDS, self.wanted, closing, batch_seconds);
-        growth.train(summary, &mut |simulation| pace.before_epoch(simulation), &|_, _| (track.tick)())?;
+        let batch_seconds = batch_cost / rate / speed_up(setup.threads);
+        let mut pace = Pace::new(setup.watch.left() - WRITING_SECONDS, self.wanted, closing, batch_seconds);
+        growth.train(summary, &mut |simulation| pace.before_epoch(simulation), &|_, _| (runner.tick)())?;
         let (_, probabilities) = answers(&mut growth.simulation, Part::Validation)?;
-        Ok(track.judge.marks(&probabilities, &track.data.part(Part::Validation).labels))
+        Ok(runner.judge.marks(&probabilities, &runner.data.part(Part::Validation).labels))
     }
 
     /// Tests the trained network, and writes all but the report.
     pub fn write(
         &self,
         (mut growth, marks): (Growth, Marks),
-        (course, race, request): (&Course, &Race, &Request),
+        (setup, race, request): (&RaceSetup, &Race, &Request),
         folder: &Folder,
         summary: &mut Summary,
     ) -> Result<FitRecord> {
-        let (data, outline) = (&course.track.data, course.track.data.outline());
+        let (data, outline) = (&setup.runner.data, setup.runner.data.outline());
         let (_, probabilities) = answers(&mut growth.simulation, Part::Test)?;
         let predictions =
             Predictions { classes: data.classes.clone(), origins: data.origins.clone(), probabilities };
@@ -117,14 +118,14 @@ impl FinalRun {
         let exported = CandidateRecord {
             recipe: self.candidate.recipe.describe(),
             trials: 1,
-            passes: examples as f64 / course.track.examples(Part::Train) as f64,
+            passes: examples as f64 / setup.runner.examples(Part::Train) as f64,
             val_accuracy: marks.accuracy,
             val_brier: marks.loss,
             ..CandidateRecord::of(&race.entrants[race.leader], &outline)
         };
         let record = FitRecord {
             format: record::FORMAT,
-            seconds: course.watch.now(),
+            seconds: setup.watch.now(),
             winner: race.leader,
             exported,
             test,

@@ -3,7 +3,6 @@
 mod allowance;
 mod candidate;
 mod design;
-mod drawing;
 mod final_run;
 mod judge;
 mod outlook;
@@ -11,9 +10,10 @@ mod pace;
 mod race;
 mod record;
 mod request;
-mod stopwatch;
+mod sampling;
 #[cfg(test)]
 mod tests;
+mod time_budget;
 mod trial;
 
 use std::path::{Path, PathBuf};
@@ -22,21 +22,21 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use self::drawing::Drawer;
 use self::final_run::{FinalRun, TEST_PREDICTIONS, TEST_PREDICTIONS_MARK};
 use self::judge::Judge;
 pub(crate) use self::outlook::Outlook;
-use self::race::{Course, Race};
+use self::race::{Race, RaceSetup};
 pub(crate) use self::record::{CandidateRecord, FILE as FIT, FitRecord, Mistake, TestRecord};
 pub(crate) use self::request::{Request, scene_for};
-use self::stopwatch::Stopwatch;
-use self::trial::{Heat, Track};
+use self::sampling::CandidateSampler;
+use self::time_budget::TimeBudget;
+use self::trial::{Heat, TrialRunner};
 use super::{Reporter, bookmark, progress};
 use crate::data::Part;
 use crate::error::{Result, refuse};
+use crate::json::read_json;
 use crate::run::{
-    Cadence, Command, Folder, REPORT, Status, Summary, check_report, read_json, refuse_foreign,
-    refuse_other_data,
+    Cadence, Folder, REPORT, RunKind, Status, Summary, check_report, refuse_foreign, refuse_other_data,
 };
 use crate::scene::Scene;
 use crate::task::Options;
@@ -66,7 +66,7 @@ enum Stage {
 
 /// What a fit needs to carry on after a stop. The final run has a bookmark of its own.
 #[derive(Serialize, Deserialize)]
-struct Standing {
+struct SavedFit {
     format: u32,
     request: Request,
     size: Option<usize>,
@@ -80,15 +80,15 @@ struct Standing {
     outlook: Outlook,
 }
 
-impl Standing {
-    fn save(&mut self, out: &Path, course: &Course) -> Result<()> {
-        self.seconds = course.watch.now();
-        self.update_outlook(out, course)
+impl SavedFit {
+    fn save(&mut self, out: &Path, setup: &RaceSetup) -> Result<()> {
+        self.seconds = setup.watch.now();
+        self.update_outlook(out, setup)
     }
 
     /// Saves without counting the time since, which the final run's bookmark has.
-    fn update_outlook(&mut self, out: &Path, course: &Course) -> Result<()> {
-        self.outlook = Outlook::of(&self.race, course, self.stage == Stage::Racing);
+    fn update_outlook(&mut self, out: &Path, setup: &RaceSetup) -> Result<()> {
+        self.outlook = Outlook::of(&self.race, setup, self.stage == Stage::Racing);
         write_atomically(&out.join(PROGRESS), serde_json::json!(self).to_string().as_bytes())
     }
 }
@@ -100,7 +100,7 @@ fn check_folder(out: &Path) -> Result<()> {
     if !Summary::exists_in(out) && exchange::FILES.iter().any(|(name, _)| out.join(name).exists()) {
         refuse!("{} holds an earlier network; choose another --out", out.display());
     }
-    Folder::check_command(out, Command::Fit)
+    Folder::check_command(out, RunKind::Fit)
 }
 
 /// Fits a network and exports it to `out`, by the time asked for after it `began`. Also returns the report's path.
@@ -118,7 +118,7 @@ pub(crate) fn fit(
     if claimed.is_some() && Summary::read(out)?.status == Status::Finished {
         return finished_already(request, options, out, watcher, report);
     }
-    let stored: Option<Standing> =
+    let stored: Option<SavedFit> =
         out.join(PROGRESS).exists().then(|| read_json(&out.join(PROGRESS), record::FORMAT)).transpose()?;
     stored.iter().try_for_each(|stored| request.refuse_other(&stored.request, out))?;
     let (settings, data) = request.read(options, stored.as_ref().map(|stored| stored.size))?;
@@ -126,26 +126,26 @@ pub(crate) fn fit(
     stored.iter().try_for_each(|stored| refuse_other_data(out, &stored.data_hash, &data_hash))?;
 
     // Reading the data again is not charged to a fit that carries on.
-    let watch = Stopwatch::new(if stored.is_some() { Instant::now() } else { began }, request.seconds());
+    let watch = TimeBudget::new(if stored.is_some() { Instant::now() } else { began }, request.seconds());
     let span = stored.as_ref().map_or(watch.left(), |stored| stored.span);
-    let drawer = Drawer::new(request, &settings, &data, (span, threads))?;
-    let track = Track {
+    let sampler = CandidateSampler::new(request, &settings, &data, (span, threads))?;
+    let runner = TrialRunner {
         judge: Judge::new(&data, settings.balance),
         scene: Scene { data: settings, ..request.scene.clone() },
         data: Arc::new(data),
         options,
         tick: &|| watcher.at_second(watch.now()),
     };
-    let course = Course { track: &track, drawer, watch: &watch, span, threads };
-    let mut standing = match stored {
+    let setup = RaceSetup { runner: &runner, sampler, watch: &watch, span, threads };
+    let mut saved = match stored {
         Some(stored) => {
             watch.charge(stored.seconds);
             notes::inform(format!("resuming after {:.0} seconds", stored.seconds));
             stored
         }
         None => {
-            let (race, size) = (open_race(&course)?, track.scene.data.size);
-            Standing {
+            let (race, size) = (open_race(&setup)?, runner.scene.data.size);
+            SavedFit {
                 format: record::FORMAT,
                 request: request.clone(),
                 size,
@@ -159,10 +159,10 @@ pub(crate) fn fit(
         }
     };
     let folder = claimed.map_or_else(|| Folder::claim_if(out, || check_folder(out)), Ok)?;
-    let mut summary = summary_of(&standing, &track)?;
+    let mut summary = summary_of(&saved, &runner)?;
     folder.write_summary(&summary)?;
-    let result = race(&mut standing, &course, out, watcher)
-        .and_then(|()| finish(&mut standing, &course, (&folder, &mut summary), watcher));
+    let result = race(&mut saved, &setup, out, watcher)
+        .and_then(|()| finish(&mut saved, &setup, (&folder, &mut summary), watcher));
     summary.conclude(&result);
     let written = folder.write_summary(&summary);
     let record = result.and_then(|record| written.map(|()| record))?;
@@ -191,19 +191,19 @@ fn finished_already(
     tidy(out, report).map(|page| (record, page))
 }
 
-fn summary_of(standing: &Standing, track: &Track) -> Result<Summary> {
-    let scene = standing.race.entrants[standing.race.leader].candidate.scene(&track.scene);
-    Ok(Summary::new(Command::Fit, &scene, &track.task(&scene)?))
+fn summary_of(saved: &SavedFit, runner: &TrialRunner) -> Result<Summary> {
+    let scene = saved.race.entrants[saved.race.leader].candidate.scene(&runner.scene);
+    Ok(Summary::new(RunKind::Fit, &scene, &runner.task(&scene)?))
 }
 
 /// Runs the usual candidate, once it is clear that the time will do.
-fn open_race(course: &Course) -> Result<Race> {
-    let (track, watch, rate) = (course.track, course.watch, course.drawer.nominal_rate());
+fn open_race(setup: &RaceSetup) -> Result<Race> {
+    let (runner, watch, rate) = (setup.runner, setup.watch, setup.sampler.nominal_rate());
     let heat = |slice| Heat { repeat: 0, slice, rate, tests_flips: false };
     let spent = watch.now();
-    let shortest = track.run(&course.drawer.least(), heat(0.0))?.seconds;
+    let shortest = runner.run(&setup.sampler.least(), heat(0.0))?.seconds;
     let testing =
-        shortest * track.examples(Part::Test) as f64 / track.examples(Part::Validation).max(1_000) as f64;
+        shortest * runner.examples(Part::Test) as f64 / runner.examples(Part::Validation).max(1_000) as f64;
     let least = spent + LEAST_TRIALS * shortest + testing + final_run::WRITING_SECONDS;
     if watch.total < least {
         refuse!(
@@ -212,31 +212,31 @@ fn open_race(course: &Course) -> Result<Race> {
             (100.0 * MARGIN * least / 60.0).ceil() / 100.0
         );
     }
-    let usual = course.drawer.usual(rate);
+    let usual = setup.sampler.usual(rate);
     // On every thread, or the idle ones would help and flatter the rate.
-    let probe = |_| track.run(&usual, heat(PROBE_SHARE * watch.total));
-    let trial = one_on_each_thread(course.threads, probe)?.swap_remove(0);
-    let scene = usual.scene(&track.scene);
-    Ok(Race::new(usual, trial, &track.task(&scene)?.catalog.host, track))
+    let probe = |_| runner.run(&usual, heat(PROBE_SHARE * watch.total));
+    let trial = one_on_each_thread(setup.threads, probe)?.swap_remove(0);
+    let scene = usual.scene(&runner.scene);
+    Ok(Race::new(usual, trial, &runner.task(&scene)?.catalog.host, runner))
 }
 
-fn race(standing: &mut Standing, course: &Course, out: &Path, watcher: &dyn FitWatcher) -> Result<()> {
-    let (mut cadence, left) = (Cadence::default(), || course.watch.left());
-    if standing.stage != Stage::Racing {
+fn race(saved: &mut SavedFit, setup: &RaceSetup, out: &Path, watcher: &dyn FitWatcher) -> Result<()> {
+    let (mut cadence, left) = (Cadence::default(), || setup.watch.left());
+    if saved.stage != Stage::Racing {
         return Ok(());
     }
-    standing.save(out, course)?;
+    saved.save(out, setup)?;
     watcher.tell(format!(
         "racing networks of at most {} parameters; {:.0} seconds left",
-        standing.request.cap(),
+        saved.request.cap(),
         left()
     ));
-    while standing.race.advance(course)? {
-        cadence.save_if_due(|| standing.save(out, course))?;
-        let Race { entrants, leader, .. } = &standing.race;
-        if standing.race.is_between_contests() {
+    while saved.race.advance(setup)? {
+        cadence.save_if_due(|| saved.save(out, setup))?;
+        let Race { entrants, leader, .. } = &saved.race;
+        if saved.race.is_between_tournaments() {
             let CandidateRecord { network, parameters, val_accuracy, .. } =
-                CandidateRecord::of(&entrants[*leader], &course.track.data.outline());
+                CandidateRecord::of(&entrants[*leader], &setup.runner.data.outline());
             watcher.tell(format!(
                 "the best of {} has {parameters} parameters and {val_accuracy:.1}% on validation data ({network}); {:.0} seconds left",
                 entrants.len(),
@@ -244,40 +244,40 @@ fn race(standing: &mut Standing, course: &Course, out: &Path, watcher: &dyn FitW
             ));
         }
     }
-    standing.stage = Stage::Final;
-    standing.save(out, course)
+    saved.stage = Stage::Final;
+    saved.save(out, setup)
 }
 
 fn finish(
-    standing: &mut Standing,
-    course: &Course,
+    saved: &mut SavedFit,
+    setup: &RaceSetup,
     (folder, summary): (&Folder, &mut Summary),
     watcher: &dyn FitWatcher,
 ) -> Result<FitRecord> {
     loop {
-        let (out, winner) = (&folder.path, standing.race.entrants[standing.race.leader].clone());
-        let is_first = standing.stage == Stage::Final;
-        let run = if is_first { FinalRun::of(&winner, course) } else { FinalRun::again(&winner, course) };
-        let mut growth = run.open(course, out, &standing.data_hash)?;
-        course.watch.charge(growth.seconds());
-        standing.update_outlook(out, course)?;
+        let (out, winner) = (&folder.path, saved.race.entrants[saved.race.leader].clone());
+        let is_first = saved.stage == Stage::Final;
+        let run = if is_first { FinalRun::of(&winner, setup) } else { FinalRun::again(&winner, setup) };
+        let mut growth = run.open(setup, out, &saved.data_hash)?;
+        setup.watch.charge(growth.seconds());
+        saved.update_outlook(out, setup)?;
         watcher.tell(format!(
             "training it ({}); {:.0} seconds left",
             run.candidate.recipe.describe(),
-            course.watch.left()
+            setup.watch.left()
         ));
-        *summary = summary_of(standing, course.track)?;
-        let marks = run.train(&mut growth, course, standing.race.rate, summary)?;
+        *summary = summary_of(saved, setup.runner)?;
+        let marks = run.train(&mut growth, setup, saved.race.rate, summary)?;
         let earlier = winner.trials[0].marks;
         if !is_first || marks.loss <= earlier.loss + earlier.error.max(marks.error) {
-            return run.write((growth, marks), (course, &standing.race, &standing.request), folder, summary);
+            return run.write((growth, marks), (setup, &saved.race, &saved.request), folder, summary);
         }
         watcher.tell(
             "that did worse on validation data than it had in the race, so the race's run is repeated"
                 .to_owned(),
         );
         progress::remove(&out.join(bookmark::FILE))?;
-        standing.stage = Stage::Again;
-        standing.save(out, course)?;
+        saved.stage = Stage::Again;
+        saved.save(out, setup)?;
     }
 }

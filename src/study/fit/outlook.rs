@@ -5,10 +5,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::PROGRESS;
-use super::race::{Course, Race};
+use super::race::{Race, RaceSetup};
 use super::record::{self, CandidateRecord};
 use crate::error::Result;
-use crate::run::read_json;
+use crate::json::read_json;
 
 const LISTED: usize = 30;
 
@@ -31,12 +31,12 @@ impl Outlook {
         Self { candidates, leaders, ..Self::default() }
     }
 
-    pub(super) fn of(race: &Race, course: &Course, is_racing: bool) -> Self {
-        let outline = course.track.data.outline();
+    pub(super) fn of(race: &Race, setup: &RaceSetup, is_racing: bool) -> Self {
+        let outline = setup.runner.data.outline();
         let all = race.entrants.iter().map(|entrant| CandidateRecord::of(entrant, &outline));
         Self {
-            seconds: course.watch.now(),
-            total_seconds: course.watch.total,
+            seconds: setup.watch.now(),
+            total_seconds: setup.watch.total,
             is_racing,
             ..Self::listing(all.collect())
         }

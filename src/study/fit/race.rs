@@ -8,26 +8,26 @@ use serde::{Deserialize, Serialize};
 
 use super::allowance::{FINAL_SHARE, MAX_PASSES, speed_up};
 use super::candidate::Candidate;
-use super::drawing::Drawer;
 use super::judge::{Marks, MirrorTest};
-use super::stopwatch::Stopwatch;
-use super::trial::{Heat, Track, Trial};
+use super::sampling::CandidateSampler;
+use super::time_budget::TimeBudget;
+use super::trial::{Heat, Trial, TrialRunner};
 use crate::backend::cost;
 use crate::data::Part;
 use crate::error::Result;
 use crate::network::Graph;
 use crate::tensor::one_on_each_thread;
 
-/// The share of a contest that its heat takes, and the slices in that.
+/// The share of a tournament that its heat takes, and the slices in that.
 const HEAT: (f64, f64) = (0.55, 5.0);
 /// One in this many goes on from the heat, and from a round.
 const KEPT: (usize, usize) = (5, 3);
 /// A candidate is judged on enough folds for this many examples, and at most on this many at first.
 const FIRST_FOLDS: (usize, usize) = (150, 5);
-/// This share of the time left is kept from a contest, for a winner that needs more than the leader.
+/// This share of the time left is kept from a tournament, for a winner that needs more than the leader.
 const LEAST_RESERVE: f64 = 0.25;
-/// No contest is held in less than this share of the whole time.
-const LEAST_CONTEST: f64 = 0.03;
+/// No tournament is held in less than this share of the whole time.
+const LEAST_TOURNAMENT: f64 = 0.03;
 /// One in this many candidates is grown, if its network can be.
 const GROWN_EVERY: usize = 8;
 /// A trial that took this share of its slice has not shown that a longer one would be no better.
@@ -69,7 +69,7 @@ enum Phase {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Contest {
+struct Tournament {
     end: f64,
     /// No trial may take longer than the winner could.
     longest_slice: f64,
@@ -79,30 +79,30 @@ struct Contest {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Race {
     pub entrants: Vec<Entrant>,
-    /// The winner of the last contest; before the first, the first entrant.
+    /// The winner of the last tournament; before the first, the first entrant.
     pub leader: usize,
     /// The repeats that it won on, and that a challenger must run too.
     proof: usize,
     drawn: usize,
     /// The cost that a thread trains through in a second.
     pub rate: f64,
-    contest: Option<Contest>,
+    tournament: Option<Tournament>,
 }
 
 /// What a race is run with.
-pub(super) struct Course<'a> {
-    pub track: &'a Track<'a>,
-    pub drawer: Drawer,
-    pub watch: &'a Stopwatch,
+pub(super) struct RaceSetup<'a> {
+    pub runner: &'a TrialRunner<'a>,
+    pub sampler: CandidateSampler,
+    pub watch: &'a TimeBudget,
     /// The seconds that were left once the data had been read.
     pub span: f64,
     pub threads: usize,
 }
 
-impl Course<'_> {
+impl RaceSetup<'_> {
     fn first_repeats(&self) -> usize {
-        let wanted = FIRST_FOLDS.0.div_ceil(self.track.examples(Part::Validation));
-        wanted.min(FIRST_FOLDS.1).min(self.track.folds())
+        let wanted = FIRST_FOLDS.0.div_ceil(self.runner.examples(Part::Validation));
+        wanted.min(FIRST_FOLDS.1).min(self.runner.folds())
     }
 
     fn is_last(&self, field: usize) -> bool {
@@ -112,54 +112,54 @@ impl Course<'_> {
 
 impl Race {
     /// Its first entrant shows how fast the machine is.
-    pub fn new(candidate: Candidate, trial: Trial, graph: &Graph, track: &Track) -> Self {
-        let rate = cost(graph) * trial.passes * track.examples(Part::Train) as f64 / trial.training_seconds;
+    pub fn new(candidate: Candidate, trial: Trial, graph: &Graph, runner: &TrialRunner) -> Self {
+        let rate = cost(graph) * trial.passes * runner.examples(Part::Train) as f64 / trial.training_seconds;
         let entrants = vec![Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: false }];
-        Self { entrants, leader: 0, proof: 0, drawn: 0, rate, contest: None }
+        Self { entrants, leader: 0, proof: 0, drawn: 0, rate, tournament: None }
     }
 
-    pub fn is_between_contests(&self) -> bool {
-        self.contest.is_none()
+    pub fn is_between_tournaments(&self) -> bool {
+        self.tournament.is_none()
     }
 
     /// Runs a wave of trials, or begins or ends a phase. Returns false once the rest of the time is the leader's.
-    pub fn advance(&mut self, course: &Course) -> Result<bool> {
-        match self.contest.clone() {
-            None => return Ok(self.begin_contest(course)),
-            Some(Contest { phase: Phase::Heat { first, end, slice }, .. }) => {
-                self.heat(course, first, end, slice)?
+    pub fn advance(&mut self, setup: &RaceSetup) -> Result<bool> {
+        match self.tournament.clone() {
+            None => return Ok(self.begin_contest(setup)),
+            Some(Tournament { phase: Phase::Heat { first, end, slice }, .. }) => {
+                self.heat(setup, first, end, slice)?
             }
-            Some(Contest { phase: Phase::Round { field, end, slice, repeats }, .. }) => {
-                self.round(course, field, (end, slice), repeats)?;
+            Some(Tournament { phase: Phase::Round { field, end, slice, repeats }, .. }) => {
+                self.round(setup, field, (end, slice), repeats)?;
             }
         }
         Ok(true)
     }
 
-    fn begin_contest(&mut self, course: &Course) -> bool {
-        let (watch, leader) = (course.watch, &self.entrants[self.leader]);
+    fn begin_contest(&mut self, setup: &RaceSetup) -> bool {
+        let (watch, leader) = (setup.watch, &self.entrants[self.leader]);
         let trial = &leader.trials[0];
         let wanted = if leader.is_hungry() || self.proof == 0 {
-            trial.training_seconds * MAX_PASSES / trial.passes / speed_up(course.threads)
+            trial.training_seconds * MAX_PASSES / trial.passes / speed_up(setup.threads)
         } else {
             trial.seconds
         };
-        let reserve = wanted.min(FINAL_SHARE * course.span).max(LEAST_RESERVE * watch.left());
+        let reserve = wanted.min(FINAL_SHARE * setup.span).max(LEAST_RESERVE * watch.left());
         let span = watch.left() - reserve;
-        if span < LEAST_CONTEST * watch.total {
+        if span < LEAST_TOURNAMENT * watch.total {
             return false;
         }
-        let slice = (HEAT.0 * span / HEAT.1 / course.first_repeats() as f64).min(reserve);
+        let slice = (HEAT.0 * span / HEAT.1 / setup.first_repeats() as f64).min(reserve);
         let phase = Phase::Heat { first: self.entrants.len(), end: watch.now() + HEAT.0 * span, slice };
-        self.contest = Some(Contest { end: watch.now() + span, longest_slice: reserve, phase });
+        self.tournament = Some(Tournament { end: watch.now() + span, longest_slice: reserve, phase });
         true
     }
 
-    fn heat(&mut self, course: &Course, first: usize, end: f64, slice: f64) -> Result<()> {
-        let (repeats, is_empty) = (course.first_repeats(), self.entrants.len() == first);
+    fn heat(&mut self, setup: &RaceSetup, first: usize, end: f64, slice: f64) -> Result<()> {
+        let (repeats, is_empty) = (setup.first_repeats(), self.entrants.len() == first);
         let leader = (self.proof > 0).then(|| &self.entrants[self.leader].candidate);
-        let is_over = |slices: usize| course.watch.now() + 0.5 * slice * slices as f64 > end;
-        let wave = 4 * course.threads;
+        let is_over = |slices: usize| setup.watch.now() + 0.5 * slice * slices as f64 > end;
+        let wave = 4 * setup.threads;
         let entrants = one_on_each_thread(wave, |index| {
             if is_over(repeats) && !(is_empty && index == 0) {
                 return Ok(None);
@@ -167,13 +167,13 @@ impl Race {
             let (number, heat) =
                 (self.drawn + index, |repeat| Heat { repeat, slice, rate: self.rate, tests_flips: false });
             let grows = number % GROWN_EVERY == 1;
-            let (mut candidate, mut grown) = (course.drawer.draw(number, self.rate, leader, grows), None);
+            let (mut candidate, mut grown) = (setup.sampler.draw(number, self.rate, leader, grows), None);
             if grows && candidate.design.can_grow() {
-                let (trial, widened) = course.track.grow(&candidate, heat(0))?;
+                let (trial, widened) = setup.runner.grow(&candidate, heat(0))?;
                 (candidate, grown) = (widened, Some(trial.marks));
             }
             let trials = (0..repeats)
-                .map(|repeat| course.track.run(&candidate, heat(repeat)))
+                .map(|repeat| setup.runner.run(&candidate, heat(repeat)))
                 .collect::<Result<Vec<_>>>()?;
             let growth = grown.map(|grown| [grown, trials[0].marks]);
             Ok(Some(Entrant { candidate, trials, growth, has_passed_heat: false }))
@@ -188,38 +188,38 @@ impl Race {
                 field.truncate(field.len().max(2) - 1);
                 field.push(self.leader);
             }
-            self.begin_round(course, field);
+            self.begin_round(setup, field);
         }
         Ok(())
     }
 
-    fn begin_round(&mut self, course: &Course, field: Vec<usize>) {
+    fn begin_round(&mut self, setup: &RaceSetup, field: Vec<usize>) {
         field.iter().for_each(|&index| self.entrants[index].has_passed_heat = true);
-        let Some(contest) = &mut self.contest else { return };
+        let Some(tournament) = &mut self.tournament else { return };
         let sizes = std::iter::successors(Some(field.len()), |&size| {
-            (!course.is_last(size)).then(|| (size / KEPT.1).max(2))
+            (!setup.is_last(size)).then(|| (size / KEPT.1).max(2))
         });
-        let span = (contest.end - course.watch.now()).max(0.0) / sizes.count() as f64;
-        let turns = (field.len() * course.first_repeats()).div_ceil(course.threads);
-        let slice = (span / turns as f64).min(contest.longest_slice);
-        contest.phase = Phase::Round { field, end: course.watch.now() + span, slice, repeats: 0 };
+        let span = (tournament.end - setup.watch.now()).max(0.0) / sizes.count() as f64;
+        let turns = (field.len() * setup.first_repeats()).div_ceil(setup.threads);
+        let slice = (span / turns as f64).min(tournament.longest_slice);
+        tournament.phase = Phase::Round { field, end: setup.watch.now() + span, slice, repeats: 0 };
     }
 
     fn round(
         &mut self,
-        course: &Course,
+        setup: &RaceSetup,
         field: Vec<usize>,
         (end, slice): (f64, f64),
         done: usize,
     ) -> Result<()> {
-        let more = if done == 0 { course.first_repeats() } else { course.threads.div_ceil(field.len()) };
+        let more = if done == 0 { setup.first_repeats() } else { setup.threads.div_ceil(field.len()) };
         let seconds = field.iter().map(|&index| self.entrants[index].mean(done, |trial| trial.seconds));
-        if done > 0 && course.watch.now() + seconds.sum::<f64>() * more as f64 / course.threads as f64 > end {
-            self.end_round(course, field, done);
+        if done > 0 && setup.watch.now() + seconds.sum::<f64>() * more as f64 / setup.threads as f64 > end {
+            self.end_round(setup, field, done);
             return Ok(());
         }
-        let may_flip = course.track.scene.data.augment && course.track.scene.data.flip.is_none();
-        let tests_flips = |repeat| may_flip && repeat < course.track.folds();
+        let may_flip = setup.runner.scene.data.augment && setup.runner.scene.data.flip.is_none();
+        let tests_flips = |repeat| may_flip && repeat < setup.runner.folds();
         let is_due = |&(index, repeat): &(usize, usize)| {
             self.entrants[index].trials.get(repeat).is_none_or(|trial| {
                 let is_short = trial.is_cut && slice > 1.5 * trial.slice;
@@ -231,33 +231,33 @@ impl Race {
         let trials = one_on_each_thread(due.len(), |job| {
             let (index, repeat) = due[job];
             let heat = Heat { repeat, slice, rate: self.rate, tests_flips: tests_flips(repeat) };
-            course.track.run(&self.entrants[index].candidate, heat)
+            setup.runner.run(&self.entrants[index].candidate, heat)
         })?;
         for ((index, repeat), trial) in due.into_iter().zip(trials) {
             let own = &mut self.entrants[index].trials;
             if repeat < own.len() { own[repeat] = trial } else { own.push(trial) }
         }
-        if let Some(contest) = &mut self.contest {
-            contest.phase = Phase::Round { field, end, slice, repeats: done + more };
+        if let Some(tournament) = &mut self.tournament {
+            tournament.phase = Phase::Round { field, end, slice, repeats: done + more };
         }
         Ok(())
     }
 
-    fn end_round(&mut self, course: &Course, field: Vec<usize>, repeats: usize) {
+    fn end_round(&mut self, setup: &RaceSetup, field: Vec<usize>, repeats: usize) {
         let mut field = self.ranked(field, repeats);
-        if !course.is_last(field.len()) {
+        if !setup.is_last(field.len()) {
             let kept = (field.len() / KEPT.1).max(2);
             // The leader goes on to the last round, where alone it can be beaten.
             if self.proof > 0 && !field[..kept].contains(&self.leader) {
                 field[kept - 1] = self.leader;
             }
             field.truncate(kept);
-            return self.begin_round(course, field);
+            return self.begin_round(setup, field);
         }
-        if repeats >= self.proof.min(course.track.folds()) {
+        if repeats >= self.proof.min(setup.runner.folds()) {
             (self.leader, self.proof) = (field[0], repeats);
         }
-        self.contest = None;
+        self.tournament = None;
     }
 
     /// The best first.

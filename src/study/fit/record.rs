@@ -11,8 +11,8 @@ use super::race::Entrant;
 use super::request::Request;
 use crate::data::{Dataset, Origin, Outline, Part};
 use crate::error::Result;
+use crate::json::read_json;
 use crate::network::Graph;
-use crate::run::read_json;
 use crate::study::predictions::{Predictions, likeliest};
 
 pub(crate) const FILE: &str = "fit.json";

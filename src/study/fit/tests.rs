@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rand::RngExt;
 
 use super::candidate::Candidate;
-use super::design::{Design, Family, Mixing};
+use super::design::{Family, HostDesign, Mixing};
 use super::race::Entrant;
 use super::*;
 use crate::data::{Dataset, Examples, Form, Shape};
@@ -43,14 +43,14 @@ fn dataset(
     }
 }
 
-fn with_track<T>(data: Dataset, cap: usize, work: impl FnOnce(&Track, Drawer) -> T) -> T {
+fn with_track<T>(data: Dataset, cap: usize, work: impl FnOnce(&TrialRunner, CandidateSampler) -> T) -> T {
     let mut request = request(cap);
     request.scene.data.validation = Some(data.part(Part::Validation).len());
-    let drawer = Drawer::new(&request, &request.scene.data, &data, (300.0, 2)).unwrap();
+    let sampler = CandidateSampler::new(&request, &request.scene.data, &data, (300.0, 2)).unwrap();
     let (judge, options) = (Judge::new(&data, None), Options::default().devices(Devices::cpu()));
     work(
-        &Track { scene: request.scene, data: Arc::new(data), judge, options: &options, tick: &|| {} },
-        drawer,
+        &TrialRunner { scene: request.scene, data: Arc::new(data), judge, options: &options, tick: &|| {} },
+        sampler,
     )
 }
 
@@ -60,16 +60,16 @@ fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
     let features = |count| (Shape::vector(count), Form::Features);
     for (shape, form) in [image(64, 64, 3), image(5, 41, 1), image(2, 2, 4), features(1), features(700)] {
         let data = dataset(shape, form, (7, 14), |_| vec![0; shape.len() * form.value_bytes()]);
-        let refused = |cap| Drawer::new(&request(cap), &request(cap).scene.data, &data, (300.0, 2));
+        let refused = |cap| CandidateSampler::new(&request(cap), &request(cap).scene.data, &data, (300.0, 2));
         let least: usize = refusal(refused(0)).rsplit(' ').next().unwrap().parse().unwrap();
         assert!(refusal(refused(least - 1)).ends_with(&format!("--max-parameters {least}")));
         for cap in [least, 3 * least, 100_000] {
-            with_track(data.clone(), cap, |track, drawer| {
-                let drawn = (0..8).map(|number| drawer.draw(number, 1e10, None, number == 1));
-                for candidate in drawn.chain([drawer.least()]) {
-                    let scene = candidate.scene(&track.scene);
+            with_track(data.clone(), cap, |runner, sampler| {
+                let drawn = (0..8).map(|number| sampler.draw(number, 1e10, None, number == 1));
+                for candidate in drawn.chain([sampler.least()]) {
+                    let scene = candidate.scene(&runner.scene);
                     scene.check().unwrap();
-                    assert!(track.task(&scene).unwrap().catalog.host.parameters() <= cap, "{candidate:?}");
+                    assert!(runner.task(&scene).unwrap().catalog.host.parameters() <= cap, "{candidate:?}");
                 }
             });
         }
@@ -86,7 +86,7 @@ fn on_plentiful_images_no_candidate_is_shallow_or_bold_and_on_few_some_are() {
         with_track(
             dataset(shape, Form::Pixels, (10, examples), |_| vec![0; shape.len()]),
             20_000,
-            |_, drawer| (0..40).filter(|&number| is_hasty(drawer.draw(number, 2e10, None, false))).count(),
+            |_, sampler| (0..40).filter(|&number| is_hasty(sampler.draw(number, 2e10, None, false))).count(),
         )
     });
     assert!(hasty[0] == 0 && hasty[1] > 10, "{hasty:?}");
@@ -101,10 +101,10 @@ fn allows_flips(pictures: &[fn(usize, usize) -> bool]) -> bool {
             .map(|at| 150 * u8::from(pictures[class as usize](at % 8, at / 8)) + stream.random_range(0..60))
             .collect()
     });
-    with_track(data, 3_000, |track, drawer| {
-        let mut candidate = drawer.usual(1e10);
+    with_track(data, 3_000, |runner, sampler| {
+        let mut candidate = sampler.usual(1e10);
         (candidate.recipe.passes, candidate.recipe.shift) = (30.0, 0);
-        track.run(&candidate, Heat { tests_flips: true, ..AMPLE }).unwrap().mirror.unwrap().allows_flips()
+        runner.run(&candidate, Heat { tests_flips: true, ..AMPLE }).unwrap().mirror.unwrap().allows_flips()
     })
 }
 
@@ -155,17 +155,17 @@ fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
     ];
     let [expected, others @ ..] = ways.map(|(kernels, devices)| {
         let options = Options::default().devices(devices);
-        with_track(data.clone(), 1_000, |track, drawer| {
-            let (mut scene, mut candidate) = (track.scene.clone(), drawer.usual(1e10));
+        with_track(data.clone(), 1_000, |runner, sampler| {
+            let (mut scene, mut candidate) = (runner.scene.clone(), sampler.usual(1e10));
             (scene.engine.kernels, scene.engine.tf32, candidate.recipe.passes) = (kernels, Some(false), 0.25);
-            let track = Track {
+            let runner = TrialRunner {
                 scene,
-                data: track.data.clone(),
+                data: runner.data.clone(),
                 judge: Judge::new(&data, None),
                 options: &options,
-                ..*track
+                ..*runner
             };
-            track.run(&candidate, AMPLE).unwrap().marks.loss as f32
+            runner.run(&candidate, AMPLE).unwrap().marks.loss as f32
         })
     });
     testing::assert_close(&others, &[expected; 2], 2e-3, "Brier scores");
@@ -174,15 +174,15 @@ fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
 #[test]
 fn growth_finds_widths_within_the_candidates_size() {
     let data = testing::data(&testing::scene(&["data.size=7", "data.validation=96"]));
-    with_track(data, 1_000, |track, drawer| {
-        let mut candidate = drawer.usual(1e10);
+    with_track(data, 1_000, |runner, sampler| {
+        let mut candidate = sampler.usual(1e10);
         let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
         let family = Family::Convolutional { layers, flattens: false };
         (candidate.design, candidate.recipe.passes) =
-            (Design { family, widths: vec![4, 6], dropout: 0.0 }, 4.0);
+            (HostDesign { family, widths: vec![4, 6], dropout: 0.0 }, 4.0);
         let size =
-            |candidate: &Candidate| candidate.design.graph(&track.data.outline()).unwrap().parameters();
-        let (trial, grown) = track.grow(&candidate, AMPLE).unwrap();
+            |candidate: &Candidate| candidate.design.graph(&runner.data.outline()).unwrap().parameters();
+        let (trial, grown) = runner.grow(&candidate, AMPLE).unwrap();
         assert!(grown.design.widths != [2, 3] && size(&grown) <= size(&candidate), "{grown:?}");
         assert!(trial.marks.accuracy > 30.0 && !trial.is_cut, "{trial:?}");
     });
@@ -191,22 +191,22 @@ fn growth_finds_widths_within_the_candidates_size() {
 #[test]
 fn a_widened_design_has_the_parameters_of_the_host_and_its_seed_whatever_follows_the_layer() {
     let data = testing::data(&testing::scene(&["data.size=8"]));
-    with_track(data, 100_000, |track, drawer| {
+    with_track(data, 100_000, |runner, sampler| {
         let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
         let families =
             [false, true].map(|flattens| Family::Convolutional { layers: layers.clone(), flattens });
         let dense = Family::Dense { normalises: true, is_smooth: false, input_dropout: 0.0 };
         for family in families.into_iter().chain([dense]) {
-            let design = Design { family, widths: vec![4, 6], dropout: 0.0 };
-            let mut scene = drawer.usual(1e10).scene(&track.scene);
+            let design = HostDesign { family, widths: vec![4, 6], dropout: 0.0 };
+            let mut scene = sampler.usual(1e10).scene(&runner.scene);
             (scene.host, scene.slots) = (design.host_with_slots(), design.slots());
             scene.set("blueprints", "[Widen]").unwrap();
-            let catalog = track.task(&scene).unwrap().catalog;
+            let catalog = runner.task(&scene).unwrap().catalog;
             for (slot, widths) in [[8, 6], [4, 12]].into_iter().enumerate() {
                 let (mut wider, seed) =
                     (design.clone(), catalog.seed(SeedKey::new(slot, Blueprint::Widen, Blend::Add)));
                 wider.widen(slot, seed);
-                let parameters = wider.graph(&track.data.outline()).unwrap().parameters();
+                let parameters = wider.graph(&runner.data.outline()).unwrap().parameters();
                 assert_eq!(
                     (wider.widths, parameters),
                     (widths.into(), catalog.host.parameters() + seed.parameters())
@@ -245,32 +245,32 @@ fn stratified_folds_share_no_example_and_leave_a_rare_class_to_train_on() {
 #[test]
 fn the_final_run_repeats_the_winners_trial_also_across_a_stop() {
     let data = testing::data(&testing::scene(&["data.size=7"]));
-    with_track(data, 600, |track, drawer| {
-        let mut candidate = drawer.usual(1e10);
+    with_track(data, 600, |runner, sampler| {
+        let mut candidate = sampler.usual(1e10);
         candidate.recipe.passes = 0.5;
-        let trial = track.run(&candidate, AMPLE).unwrap();
+        let trial = runner.run(&candidate, AMPLE).unwrap();
         let winner = Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: true };
-        let (epochs, signal) = (AtomicUsize::new(0), &track.options.stop.0);
+        let (epochs, signal) = (AtomicUsize::new(0), &runner.options.stop.0);
         let tick =
             || signal.store(usize::from(epochs.fetch_add(1, Ordering::Relaxed) == 5), Ordering::Relaxed);
-        let (scene, data, judge) = (track.scene.clone(), track.data.clone(), Judge::new(&track.data, None));
-        let (track, watch) =
-            (Track { scene, data, judge, tick: &tick, ..*track }, Stopwatch::new(Instant::now(), 1e6));
-        let course = Course { track: &track, drawer, watch: &watch, span: 1e6, threads: 2 };
+        let (scene, data, judge) =
+            (runner.scene.clone(), runner.data.clone(), Judge::new(&runner.data, None));
+        let (runner, watch) = (
+            TrialRunner { scene, data, judge, tick: &tick, ..*runner },
+            TimeBudget::new(Instant::now(), 1e6),
+        );
+        let setup = RaceSetup { runner: &runner, sampler, watch: &watch, span: 1e6, threads: 2 };
         let train = |run: FinalRun, out: &Path| {
-            let mut growth = run.open(&course, out, "hash").unwrap();
-            let mut summary = Summary::new(Command::Fit, growth.simulation.scene(), growth.simulation.task());
+            let mut growth = run.open(&setup, out, "hash").unwrap();
+            let mut summary = Summary::new(RunKind::Fit, growth.simulation.scene(), growth.simulation.task());
             let was_resumed = growth.seconds() > 0.0;
-            run.train(&mut growth, &course, 1e10, &mut summary).map(|marks| (marks.loss, was_resumed))
+            run.train(&mut growth, &setup, 1e10, &mut summary).map(|marks| (marks.loss, was_resumed))
         };
         let ([first, second], loss) =
             ([(); 2].map(|()| tempfile::tempdir().unwrap()), winner.trials[0].marks.loss);
-        assert!(matches!(
-            train(FinalRun::of(&winner, &course), first.path()),
-            Err(crate::Error::Interrupted)
-        ));
+        assert!(matches!(train(FinalRun::of(&winner, &setup), first.path()), Err(crate::Error::Interrupted)));
         signal.store(0, Ordering::Relaxed);
-        assert_eq!(train(FinalRun::of(&winner, &course), first.path()).unwrap(), (loss, true));
-        assert_eq!(train(FinalRun::again(&winner, &course), second.path()).unwrap(), (loss, false));
+        assert_eq!(train(FinalRun::of(&winner, &setup), first.path()).unwrap(), (loss, true));
+        assert_eq!(train(FinalRun::again(&winner, &setup), second.path()).unwrap(), (loss, false));
     });
 }

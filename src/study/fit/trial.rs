@@ -48,7 +48,7 @@ pub(super) struct Trial {
 }
 
 /// What all trials share.
-pub(super) struct Track<'a> {
+pub(super) struct TrialRunner<'a> {
     /// What every candidate's scene starts from.
     pub scene: Scene,
     pub data: Arc<Dataset>,
@@ -79,7 +79,7 @@ fn answers_of(network: &Network<Weights>, task: &Task, part: Part) -> Result<Vec
     Ok(probabilities(task.trainer.logits_on(network.borrowed(), part)?, task.data.classes.len()))
 }
 
-impl Track<'_> {
+impl TrialRunner<'_> {
     pub fn folds(&self) -> usize {
         if self.data.outline().bytes() > MAX_FOLDED_BYTES { 1 } else { self.data.folds() }
     }

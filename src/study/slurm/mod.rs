@@ -14,8 +14,8 @@ use self::cluster::{Cluster, job_id};
 pub(crate) use self::sbatch_options::SbatchOptions;
 use super::sweep::{Sweep, SweepRun};
 use crate::error::{Error, Result};
+use crate::json::{read_json, write_json};
 use crate::notes;
-use crate::run::{read_json, write_json};
 use crate::task::Options;
 use crate::tensor::write_atomically;
 

@@ -4,7 +4,7 @@ use rand::RngExt;
 
 use super::allowance::Allowance;
 use super::candidate::{Candidate, Recipe};
-use super::design::{Design, Family, Mixing};
+use super::design::{Family, HostDesign, Mixing};
 use super::request::Request;
 use crate::backend::cost;
 use crate::data::{Dataset, Outline, Part};
@@ -33,7 +33,7 @@ impl Dice {
     }
 }
 
-pub(super) struct Drawer {
+pub(super) struct CandidateSampler {
     data: Outline,
     training_examples: usize,
     /// What the user has said of augmentation.
@@ -42,18 +42,18 @@ pub(super) struct Drawer {
     seed: u64,
     allowance: Allowance,
     /// The network that is fastest to train, among those of the fewest parameters.
-    least: Design,
+    least: HostDesign,
 }
 
-fn dense(widths: Vec<usize>) -> Design {
-    Design {
+fn dense(widths: Vec<usize>) -> HostDesign {
+    HostDesign {
         family: Family::Dense { normalises: false, is_smooth: false, input_dropout: 0.0 },
         widths,
         dropout: 0.0,
     }
 }
 
-impl Drawer {
+impl CandidateSampler {
     /// For a fit that has these `seconds` left. Refuses a cap that no network fits.
     pub fn new(
         request: &Request,
@@ -68,9 +68,10 @@ impl Drawer {
         let mut smallest = vec![dense(Vec::new()), dense(vec![1])];
         if has_pixels(&data) {
             let (family, proportions) = convolutional(&mut Dice(None), &data, true, false);
-            smallest.insert(0, Design { family, widths: vec![1; proportions.len()], dropout: 0.0 });
+            smallest.insert(0, HostDesign { family, widths: vec![1; proportions.len()], dropout: 0.0 });
         }
-        let parameters = |design: &Design| design.graph(&data).map_or(usize::MAX, |graph| graph.parameters());
+        let parameters =
+            |design: &HostDesign| design.graph(&data).map_or(usize::MAX, |graph| graph.parameters());
         let Some(least) = smallest.iter().find(|design| parameters(design) <= cap).cloned() else {
             let least = smallest.iter().map(parameters).min().unwrap_or_default();
             refuse!(
@@ -148,7 +149,7 @@ impl Drawer {
             )
         };
         let dropout = if is_plain || proportions.is_empty() { 0.0 } else { dropout };
-        let design = Design { family, widths: Vec::new(), dropout };
+        let design = HostDesign { family, widths: Vec::new(), dropout };
         // A small cap is used in full.
         let cap = ((share * self.cap as f64) as usize)
             .max(self.cap.min(20 * (self.data.shape.channels + self.data.classes)));
@@ -161,7 +162,7 @@ impl Drawer {
         allowance.passes_at(cost) * parameters as f64 / self.training_examples as f64
     }
 
-    fn with_recipe(&self, dice: &mut Dice, design: Design, allowance: Allowance) -> Candidate {
+    fn with_recipe(&self, dice: &mut Dice, design: HostDesign, allowance: Allowance) -> Candidate {
         let examples = self.training_examples;
         let (parameters, cost) =
             design.graph(&self.data).map_or((0, 1.0), |graph| (graph.parameters(), cost(&graph)));

@@ -3,14 +3,14 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-pub(super) struct Stopwatch {
+pub(super) struct TimeBudget {
     began: Instant,
     earlier: Mutex<f64>,
     /// The seconds that the fit may take.
     pub total: f64,
 }
 
-impl Stopwatch {
+impl TimeBudget {
     pub fn new(began: Instant, total: f64) -> Self {
         Self { began, earlier: Mutex::new(0.0), total }
     }
