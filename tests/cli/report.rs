@@ -152,5 +152,5 @@ fn a_deep_host_is_drawn_around_its_slots() {
     succeed(&mut small(&dir, &["grow", host, "--set=controller=Static", "--set=epochs=2", "--out=deep"]));
     let page = page(&dir, "deep");
     assert!(page.matches("class=\"layer").count() < 30 && page.matches(" more rows<").count() == 2);
-    assert!(["0. Input<", "47. slot block0<", "reads 43 and 45<"].iter().all(|part| page.contains(part)));
+    assert!(["0. Input<", "47. slot block0<", "reads 45 and 43<"].iter().all(|part| page.contains(part)));
 }

@@ -105,7 +105,7 @@ fn every_kind_of_folder_is_shown_or_refused_by_name() {
     assert_shows(&still(&dir, "thinned"), &["3/3 rounds", "in round 2 (1 in 2 is logged), epoch 8"]);
 
     let released = released::unpacked("studies-1");
-    assert_shows(&still(&released, "grown"), &["finished", "8/8 epochs", "mid Holding ConvLight 1.00"]);
+    assert_shows(&still(&released, "grown"), &["finished", "8/8 epochs", "mid Fossilized ConvLight 1.00"]);
     assert_shows(&still(&released, "swept"), &["2/2 runs", "envs=2 seed=42"]);
     fails(&mut esper(&released, &["watch", "compared"]), 2, &["comparison", "report.html"]);
     fails(&mut esper(&released, &["watch", "nowhere"]), 2, &["nowhere", "no run"]);
