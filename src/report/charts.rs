@@ -106,6 +106,8 @@ pub(super) fn span(values: impl Iterator<Item = f64>) -> Range<f64> {
 pub(super) fn tick(value: &f64) -> String {
     let text = if value.abs() >= 1e6 {
         format!("{value:.1e}")
+    } else if value.abs() >= 1e4 {
+        format!("{}k", value.round() / 1e3)
     } else {
         format!("{}", (value * 1e6).round() / 1e6 + 0.0)
     };

@@ -55,7 +55,7 @@ pub(crate) fn report_on(folder: &Path) -> Result<PathBuf> {
 /// Reports on runs, sweeps and comparisons. `out` is an `.html` file or a folder; by default, the
 /// first of `folders`. Returns the page's path.
 pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
-    let (mut sections, mut runs) = (Vec::new(), Vec::new());
+    let (mut sections, mut runs, mut of_runs) = (Vec::new(), Vec::new(), Vec::new());
     for folder in folders {
         let (compared, swept) = (folder.join(COMPARISON).is_file(), folder.join(SWEEP).is_file());
         if compared {
@@ -64,11 +64,17 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
         if swept {
             sections.push(studies::sweep(&Sweep::read(folder)?)?);
         }
-        if folder.join(FIT).is_file() && Summary::exists_in(folder) {
-            sections.extend(fitting::sections(folder, &FitRecord::read(folder)?)?);
-        }
         if Summary::exists_in(folder) {
-            runs.push(RunRecord::read(folder)?);
+            let run = RunRecord::read(folder)?;
+            let mut own = runs::sections(&run)?;
+            if folder.join(FIT).is_file() {
+                let mut of_fit = fitting::sections(folder, &FitRecord::read(folder)?)?;
+                // The network follows the verdict.
+                of_fit.splice(1..1, own);
+                own = of_fit;
+            }
+            of_runs.extend(own);
+            runs.push(run);
         } else if !compared && !swept {
             refuse!(
                 "{}: there is no run, sweep or comparison here (no summary.json, sweep.json or compare.json)",
@@ -79,9 +85,7 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
     if runs.len() > 1 {
         sections.push(runs::side_by_side(&runs)?);
     }
-    for run in &runs {
-        sections.extend(runs::sections(run)?);
-    }
+    sections.extend(of_runs);
     sections.retain(|section| !section.is_empty());
 
     let title = folders.iter().map(|folder| folder.display().to_string()).collect::<Vec<_>>().join(", ");

@@ -66,6 +66,27 @@ fn numbers_are_standardised_categories_are_one_hot_and_blanks_are_filled_from_th
 }
 
 #[test]
+fn between_semicolons_a_comma_before_three_digits_marks_decimals() {
+    let rows = (0..40).map(|row| format!("{},125;{}\n", 1 + row % 2, ["a", "b"][row % 2]));
+    let data = load(format!("size;kind\n{}", rows.collect::<String>()), "").unwrap();
+    assert!(data.part(Part::Train).floats().all(|size| size == 1.125 || size == 2.125));
+}
+
+#[test]
+fn the_test_rows_of_the_classes_that_are_kept_keep_their_numbers() {
+    let (file, mut scene) = (tempfile::NamedTempFile::new().unwrap(), crate::scene::Scene::default());
+    std::fs::write(&file, clean()).unwrap();
+    scene
+        .set("data", &format!(r#"(source: Table({:?}, "kind"), classes: ["c", "a"])"#, file.path()))
+        .unwrap();
+    let data = crate::Options::default().data(&scene).unwrap();
+    let in_file =
+        data.origins.iter().map(|origin| rows()[origin.cells().1.parse::<usize>().unwrap()][3].clone());
+    let labelled = data.part(Part::Test).labels.iter().map(|&label| data.classes[label as usize].clone());
+    assert_eq!(Vec::from_iter(in_file), Vec::from_iter(labelled));
+}
+
+#[test]
 fn a_table_reads_the_same_however_it_was_saved() {
     let in_numbers = |delimiter, change: fn(&str) -> String| {
         written(

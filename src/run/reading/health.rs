@@ -39,7 +39,7 @@ impl Vital {
     pub fn range_text(&self) -> String {
         let short = |value: &f64| (value * 1e4).round() / 1e4;
         match (self.healthy.start(), self.healthy.end()) {
-            (&f64::MIN, _) => "any, so far".to_owned(),
+            (&f64::MIN, _) => "any".to_owned(),
             (low, high) => format!("{} to {}", short(low), short(high)),
         }
     }
