@@ -46,6 +46,7 @@ fn latex_text(text: &str) -> String {
         '>' => "\\textgreater{}".to_owned(),
         '|' => "\\textbar{}".to_owned(),
         '\n' => " ".to_owned(),
+        '/' => "/\\allowbreak{}".to_owned(),
         // Two of these would join into a dash or a quotation mark.
         '-' | '`' | '\'' => format!("{c}{{}}"),
         _ => c.to_string(),

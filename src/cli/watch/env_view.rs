@@ -11,7 +11,7 @@ use super::run_state::RunState;
 use super::run_view::draw_heading;
 use super::widgets::{self, Cursor, decimal, panel, part, stage_colour};
 use crate::lifecycle::SeedStage;
-use crate::run::reading::EpisodeRecord;
+use crate::run::reading::{EpisodeRecord, SeedLife};
 
 pub(super) fn draw(run: &RunState, env: usize, cursor: &mut Cursor, area: Rect, buffer: &mut Buffer) {
     let (area, unlogged) = (draw_heading(run, area, buffer), EpisodeRecord::default());
@@ -28,11 +28,18 @@ pub(super) fn draw(run: &RunState, env: usize, cursor: &mut Cursor, area: Rect, 
     title.extend(run.summary.test_accuracy.map(|accuracy| format!("; test accuracy {accuracy:.1}%")));
     widgets::curve(&episode.accuracy, None, panel(title, top, buffer), buffer);
     let task = run.logged.record.task_of(env).map_or(String::new(), |task| format!(" of {}", task.label()));
-    draw_slots(episode, slots, panel(format!("Slots{task}"), table, buffer), buffer);
+    // If there is no room for all, the empty ones make way.
+    let (mut shown, room) =
+        (Vec::from_iter(slots.iter().enumerate()), usize::from(table.height.saturating_sub(2)));
+    shown.sort_by_key(|&(slot, _)| {
+        slots.len() > room && !episode.latest_in(slot).is_some_and(SeedLife::is_present)
+    });
+    let title = format!("Slots{}{task}", part(&(0..room), slots.len()));
+    draw_slots(episode, shown, panel(title, table, buffer), buffer);
     draw_decisions(episode, slots, cursor, decisions, buffer);
 }
 
-fn draw_slots(episode: &EpisodeRecord, slots: &[String], area: Rect, buffer: &mut Buffer) {
+fn draw_slots(episode: &EpisodeRecord, slots: Vec<(usize, &String)>, area: Rect, buffer: &mut Buffer) {
     let row = |(slot, name): (usize, &String)| {
         let seed = episode.latest_in(slot).filter(|seed| seed.stage() != SeedStage::Dormant);
         let Some(seed) = seed else { return Row::new([name.clone(), "empty".to_owned()]) };
@@ -48,7 +55,7 @@ fn draw_slots(episode: &EpisodeRecord, slots: &[String], area: Rect, buffer: &mu
     };
     let header = Row::new(["slot", "stage", "blueprint", "alpha", "contribution", "parameters"]).underlined();
     let widths = [Max(16), Length(10), Max(16), Length(5), Length(12), Length(10)];
-    Table::new(slots.iter().enumerate().map(row), widths).header(header).render(area, buffer);
+    Table::new(slots.into_iter().map(row), widths).header(header).render(area, buffer);
 }
 
 fn draw_decisions(

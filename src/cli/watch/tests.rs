@@ -45,6 +45,15 @@ fn keys_reach_every_run_environment_and_slot_at_any_size() {
         let shown = picture(&mut screen, 80, 24);
         assert!(shown.contains(expected), "{keys:?}:\n{shown}");
     }
+    [Enter, Enter].into_iter().for_each(|key| screen.press(key));
+    let [whole, short] = [40, 18].map(|height| picture(&mut screen, 80, height));
+    let seeds =
+        |shown: &str| shown.lines().filter(|line| line.starts_with('s') && !line.contains("empty")).count();
+    assert!(
+        short.contains("Slots (1-5 of 9)") && seeds(&whole) > 1 && seeds(&short) == seeds(&whole),
+        "{short}"
+    );
+    [Esc, Esc].into_iter().for_each(|key| screen.press(key));
     for keys in [&[][..], &[Enter], &[End, Enter]] {
         keys.iter().for_each(|&key| screen.press(key));
         for (width, height) in [0, 1, 2, 9, 47, 300]
