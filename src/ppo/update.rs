@@ -25,7 +25,7 @@ pub(crate) struct Learner {
     pub policy: Policy,
     pub(super) adam: Adam,
     updates: usize,
-    watch: AnomalyMonitor,
+    anomalies: AnomalyMonitor,
 }
 
 impl Learner {
@@ -34,13 +34,13 @@ impl Learner {
             adam: Adam::new(policy.spec.parameters()),
             policy,
             updates: 0,
-            watch: AnomalyMonitor::default(),
+            anomalies: AnomalyMonitor::default(),
         }
     }
 
     /// Whether a recent anomaly has turned on debug telemetry.
     pub fn is_debugging(&self) -> bool {
-        self.watch.is_debugging()
+        self.anomalies.is_debugging()
     }
 
     /// Learns from one round, in which each run of `per_task` episodes played one task. An update that fails,
@@ -63,7 +63,7 @@ impl Learner {
             }
         }
         self.updates += 1;
-        self.watch.review(&mut report);
+        self.anomalies.review(&mut report);
         Ok(report)
     }
 
@@ -137,7 +137,7 @@ impl Learner {
     pub fn save(&self, archive: &mut Archive) {
         self.adam.save(archive);
         archive.put_field("updates", &self.updates);
-        archive.put_field("watch", &self.watch);
+        archive.put_field("watch", &self.anomalies);
         self.policy.save(archive);
     }
 
@@ -147,7 +147,7 @@ impl Learner {
             adam: Adam::load(policy.spec.parameters(), archive)?,
             policy,
             updates: archive.field("updates")?,
-            watch: archive.field("watch")?,
+            anomalies: archive.field("watch")?,
         })
     }
 }

@@ -36,7 +36,7 @@ impl Arena<'_> {
             let (scene, task) = self.grounds.of(episode)?;
             let mut simulation = STATIC.episode(scene, &task, episode)?;
             agent(&mut simulation)?;
-            row_of(simulation, episode, None).inspect(|_| (self.progress)(true))
+            result_of(simulation, episode, None).inspect(|_| (self.progress)(true))
         };
         (1..=self.episodes).map(play).collect()
     }
@@ -69,10 +69,10 @@ impl Arena<'_> {
 /// Runs an episode to its end. It pays `rent`, or else that on its own seeds.
 pub(super) fn played(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<EpisodeResult> {
     simulation.run_round()?;
-    row_of(simulation, episode, rent)
+    result_of(simulation, episode, rent)
 }
 
-fn row_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<EpisodeResult> {
+fn result_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<EpisodeResult> {
     let (outcome, test) = (simulation.outcomes()?[0], simulation.test()?[0]);
     let network = simulation.networks()?.remove(0);
     let (catalog, rent) = (&simulation.task().catalog, rent.unwrap_or(outcome.accuracy - outcome.score));

@@ -13,7 +13,7 @@ use crate::run::Status;
 use crate::study::CandidateRecord;
 
 pub(super) fn draw(run: &RunState, cursor: &mut Cursor, area: Rect, buffer: &mut Buffer) {
-    let ((outlook, verdict), seconds) = (&run.outlook, run.fit_seconds());
+    let (outlook, seconds) = (&run.outlook, run.fit_seconds());
     let left = duration(outlook.total_seconds - seconds);
     let progress = match (&run.summary.error, run.summary.status) {
         (Some(error), _) => Line::from(error.clone().red()),
@@ -31,11 +31,10 @@ pub(super) fn draw(run: &RunState, cursor: &mut Cursor, area: Rect, buffer: &mut
         widgets::heading(status, &run.folder, (seconds / outlook.total_seconds, progress), area, buffer);
 
     let accuracy = run.logged.episodes.get(&0).map_or(&[][..], |episode| &episode.accuracy);
-    let heights =
-        [if verdict.is_some() { 3 } else { 0 }, if accuracy.is_empty() { 0 } else { 6.max(area.height / 4) }];
-    let [result, training, table] =
-        Layout::vertical([Length(heights[0]), Length(heights[1]), Fill(1)]).areas(area);
-    if let Some(verdict) = verdict {
+    let result = if outlook.verdict.is_some() { 3 } else { 0 };
+    let training = if accuracy.is_empty() { 0 } else { 6.max(area.height / 4) };
+    let [result, training, table] = Layout::vertical([Length(result), Length(training), Fill(1)]).areas(area);
+    if let Some(verdict) = &outlook.verdict {
         Paragraph::new(&verdict[..])
             .wrap(Wrap { trim: true })
             .render(panel("Result", result, buffer), buffer);

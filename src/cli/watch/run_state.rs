@@ -14,8 +14,9 @@ use crate::study::{FIT_PROGRESS, Outlook};
 /// Of the end of each log.
 const TAIL_BYTES: u64 = 12 << 20;
 const RECENT_ROUNDS: usize = 10;
-/// The most rounds that are read for the curve, and the most environments in them all.
-const CURVE: (usize, usize) = (200, 200_000);
+/// The most that are read for the curve.
+const CURVE_ROUNDS: usize = 200;
+const CURVE_EPISODES: usize = 200_000;
 
 /// A file's length, and when it last changed.
 pub(super) type Stamp = Option<(u64, SystemTime)>;
@@ -46,8 +47,8 @@ pub(super) struct RunState {
     /// Samples of the earlier rounds, and then each of the latest.
     pub rounds: Vec<RoundRecord>,
     pub logged: LoggedRound,
-    /// A fit's, with its verdict.
-    pub outlook: (Outlook, Option<String>),
+    /// Empty unless it is a fit.
+    pub outlook: Outlook,
     stamps: Stamps,
 }
 
@@ -70,7 +71,7 @@ impl Stamps {
 
 fn read_rounds(log: &mut LogReader<RoundRecord>, envs: usize) -> Vec<RoundRecord> {
     let recent: Vec<_> = log.backwards(TAIL_BYTES).take(RECENT_ROUNDS).collect();
-    let mut rounds = log.samples(CURVE.0.min(CURVE.1 / envs) as u64);
+    let mut rounds = log.samples(CURVE_ROUNDS.min(CURVE_EPISODES / envs) as u64);
     rounds.retain(|sample| recent.last().is_none_or(|oldest| sample.round < oldest.round));
     rounds.extend(recent.into_iter().rev());
     rounds
@@ -98,7 +99,7 @@ impl RunState {
             metrics.visit_round(logged.round, |record| logged.record = record)?;
         }
         let outlook =
-            if summary.command == RunKind::Fit { Outlook::read(folder)? } else { Default::default() };
+            if summary.command == RunKind::Fit { Outlook::read(folder)? } else { Outlook::default() };
         Ok(Self { folder: folder.to_owned(), summary, scene, rounds, logged, outlook, stamps })
     }
 
@@ -131,7 +132,7 @@ impl RunState {
     /// The seconds that a fit has taken.
     pub fn fit_seconds(&self) -> f64 {
         let since = age(self.stamps.fit).filter(|_| self.summary.status == Status::Running);
-        (self.outlook.0.seconds + since.unwrap_or_default().as_secs_f64()).min(self.outlook.0.total_seconds)
+        (self.outlook.seconds + since.unwrap_or_default().as_secs_f64()).min(self.outlook.total_seconds)
     }
 
     /// The summary is only as new as the last checkpoint, and the log may have been deleted.

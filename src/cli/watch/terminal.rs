@@ -14,8 +14,10 @@ use crate::stop::Stop;
 
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(200);
-/// The folder is read no more often than this, and for at most one part in so many of the time.
-const REFRESH: (Duration, u32) = (Duration::from_millis(400), 10);
+/// The least pause between readings of the folder.
+const REFRESH: Duration = Duration::from_millis(400);
+/// A slow reading is followed by a pause of this many times its length.
+const PAUSE_FACTOR: u32 = 10;
 
 pub(super) fn show(screen: Screen, stop: &Stop) -> Result<()> {
     let take_over = || {
@@ -42,7 +44,7 @@ fn events() -> Receiver<io::Result<Event>> {
 }
 
 fn follow(terminal: &mut DefaultTerminal, mut screen: Screen, stop: &Stop) -> io::Result<()> {
-    let (events, mut due) = (events(), Instant::now() + REFRESH.0);
+    let (events, mut due) = (events(), Instant::now() + REFRESH);
     while stop.signal().is_none() {
         terminal.draw(|frame| screen.draw(frame.area(), frame.buffer_mut()))?;
         let first = match events.recv_timeout(TICK) {
@@ -60,7 +62,7 @@ fn follow(terminal: &mut DefaultTerminal, mut screen: Screen, stop: &Stop) -> io
         let now = Instant::now();
         if now >= due {
             screen.refresh();
-            due = Instant::now() + REFRESH.0.max(now.elapsed() * REFRESH.1);
+            due = Instant::now() + REFRESH.max(now.elapsed() * PAUSE_FACTOR);
         }
     }
     Ok(())

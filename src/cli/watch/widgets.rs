@@ -16,8 +16,9 @@ use ratatui::widgets::{Axis, Block, Borders, Chart, Dataset, GraphType, Widget};
 use crate::lifecycle::SeedStage;
 use crate::run::Status;
 
-/// A run is taken for silent after this long, and after this many of its rounds.
-const PATIENCE: (f64, f64) = (120.0, 3.0);
+/// A run is taken for silent once it has written nothing for both of these.
+const SILENT_SECONDS: f64 = 120.0;
+const SILENT_ROUNDS: f64 = 3.0;
 
 /// A place in a list, and the part of the list that is on show.
 #[derive(Debug, Default)]
@@ -93,7 +94,7 @@ pub(super) fn decimal(value: Option<impl Into<f64>>) -> String {
 
 /// Whether a run that says it is running has written nothing for so long that it may have been killed.
 pub(super) fn is_silent(silence: Duration, round_seconds: Option<f64>) -> bool {
-    silence.as_secs_f64() > PATIENCE.0.max(PATIENCE.1 * round_seconds.unwrap_or(0.0))
+    silence.as_secs_f64() > SILENT_SECONDS.max(SILENT_ROUNDS * round_seconds.unwrap_or(0.0))
 }
 
 pub(super) fn status(status: Status, silence: Duration, round_seconds: Option<f64>) -> Span<'static> {

@@ -81,7 +81,7 @@ impl FinalRun {
         let closing = 2 * runner.examples(Part::Validation) + runner.examples(Part::Test);
         let batch_cost = self.scene.training.batch_size as f64 * cost(&growth.simulation.task().catalog.host);
         let batch_seconds = batch_cost / rate / speed_up(setup.threads);
-        let mut pace = Pace::new(setup.watch.left() - WRITING_SECONDS, self.wanted, closing, batch_seconds);
+        let mut pace = Pace::new(setup.clock.left() - WRITING_SECONDS, self.wanted, closing, batch_seconds);
         growth.train(summary, &mut |simulation| pace.before_epoch(simulation), &|_, _| (runner.tick)())?;
         let (_, probabilities) = answers(&mut growth.simulation, Part::Validation)?;
         Ok(runner.judge.marks(&probabilities, &runner.data.part(Part::Validation).labels))
@@ -125,7 +125,7 @@ impl FinalRun {
         };
         let record = FitRecord {
             format: record::FORMAT,
-            seconds: setup.watch.now(),
+            seconds: setup.clock.now(),
             winner: race.leader,
             exported,
             test,

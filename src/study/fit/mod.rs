@@ -82,7 +82,7 @@ struct SavedFit {
 
 impl SavedFit {
     fn save(&mut self, out: &Path, setup: &RaceSetup) -> Result<()> {
-        self.seconds = setup.watch.now();
+        self.seconds = setup.clock.now();
         self.update_outlook(out, setup)
     }
 
@@ -126,20 +126,20 @@ pub(crate) fn fit(
     stored.iter().try_for_each(|stored| refuse_other_data(out, &stored.data_hash, &data_hash))?;
 
     // Reading the data again is not charged to a fit that carries on.
-    let watch = TimeBudget::new(if stored.is_some() { Instant::now() } else { began }, request.seconds());
-    let span = stored.as_ref().map_or(watch.left(), |stored| stored.span);
+    let clock = TimeBudget::new(if stored.is_some() { Instant::now() } else { began }, request.seconds());
+    let span = stored.as_ref().map_or(clock.left(), |stored| stored.span);
     let sampler = CandidateSampler::new(request, &settings, &data, (span, threads))?;
     let runner = TrialRunner {
         judge: Judge::new(&data, settings.balance),
         scene: Scene { data: settings, ..request.scene.clone() },
         data: Arc::new(data),
         options,
-        tick: &|| watcher.at_second(watch.now()),
+        tick: &|| watcher.at_second(clock.now()),
     };
-    let setup = RaceSetup { runner: &runner, sampler, watch: &watch, span, threads };
+    let setup = RaceSetup { runner: &runner, sampler, clock: &clock, span, threads };
     let mut saved = match stored {
         Some(stored) => {
-            watch.charge(stored.seconds);
+            clock.charge(stored.seconds);
             notes::inform(format!("resuming after {:.0} seconds", stored.seconds));
             stored
         }
@@ -198,30 +198,30 @@ fn summary_of(saved: &SavedFit, runner: &TrialRunner) -> Result<Summary> {
 
 /// Runs the usual candidate, once it is clear that the time will do.
 fn open_race(setup: &RaceSetup) -> Result<Race> {
-    let (runner, watch, rate) = (setup.runner, setup.watch, setup.sampler.nominal_rate());
+    let (runner, clock, rate) = (setup.runner, setup.clock, setup.sampler.nominal_rate());
     let heat = |slice| Heat { repeat: 0, slice, rate, tests_flips: false };
-    let spent = watch.now();
+    let spent = clock.now();
     let shortest = runner.run(&setup.sampler.least(), heat(0.0))?.seconds;
     let testing =
         shortest * runner.examples(Part::Test) as f64 / runner.examples(Part::Validation).max(1_000) as f64;
     let least = spent + LEAST_TRIALS * shortest + testing + final_run::WRITING_SECONDS;
-    if watch.total < least {
+    if clock.total < least {
         refuse!(
             "--minutes is {}, too little to read this data and train any network here; give at least --minutes {}",
-            watch.total / 60.0,
+            clock.total / 60.0,
             (100.0 * MARGIN * least / 60.0).ceil() / 100.0
         );
     }
     let usual = setup.sampler.usual(rate);
     // On every thread, or the idle ones would help and flatter the rate.
-    let probe = |_| runner.run(&usual, heat(PROBE_SHARE * watch.total));
+    let probe = |_| runner.run(&usual, heat(PROBE_SHARE * clock.total));
     let trial = one_on_each_thread(setup.threads, probe)?.swap_remove(0);
     let scene = usual.scene(&runner.scene);
     Ok(Race::new(usual, trial, &runner.task(&scene)?.catalog.host, runner))
 }
 
 fn race(saved: &mut SavedFit, setup: &RaceSetup, out: &Path, watcher: &dyn FitWatcher) -> Result<()> {
-    let (mut cadence, left) = (Cadence::default(), || setup.watch.left());
+    let (mut cadence, left) = (Cadence::default(), || setup.clock.left());
     if saved.stage != Stage::Racing {
         return Ok(());
     }
@@ -259,12 +259,12 @@ fn finish(
         let is_first = saved.stage == Stage::Final;
         let run = if is_first { FinalRun::of(&winner, setup) } else { FinalRun::again(&winner, setup) };
         let mut growth = run.open(setup, out, &saved.data_hash)?;
-        setup.watch.charge(growth.seconds());
+        setup.clock.charge(growth.seconds());
         saved.update_outlook(out, setup)?;
         watcher.tell(format!(
             "training it ({}); {:.0} seconds left",
             run.candidate.recipe.describe(),
-            setup.watch.left()
+            setup.clock.left()
         ));
         *summary = summary_of(saved, setup.runner)?;
         let marks = run.train(&mut growth, setup, saved.race.rate, summary)?;

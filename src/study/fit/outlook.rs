@@ -21,6 +21,9 @@ pub(crate) struct Outlook {
     pub candidates: usize,
     /// Those that have gone furthest, the best first.
     pub leaders: Vec<CandidateRecord>,
+    /// Once it has finished.
+    #[serde(skip)]
+    pub verdict: Option<String>,
 }
 
 impl Outlook {
@@ -35,15 +38,15 @@ impl Outlook {
         let outline = setup.runner.data.outline();
         let all = race.entrants.iter().map(|entrant| CandidateRecord::of(entrant, &outline));
         Self {
-            seconds: setup.watch.now(),
-            total_seconds: setup.watch.total,
+            seconds: setup.clock.now(),
+            total_seconds: setup.clock.total,
             is_racing,
             ..Self::listing(all.collect())
         }
     }
 
-    /// Of the fit in `folder`, with its verdict once it has one. It is empty before the first save.
-    pub fn read(folder: &Path) -> Result<(Self, Option<String>)> {
+    /// Of the fit in `folder`. It is empty before the first save.
+    pub fn read(folder: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Stored {
             #[serde(default)]
@@ -51,16 +54,13 @@ impl Outlook {
         }
         if folder.join(record::FILE).exists() {
             let record = record::FitRecord::read(folder)?;
-            let (verdict, seconds) = (record.verdict(), record.seconds);
-            return Ok((
-                Self { seconds, total_seconds: seconds, ..Self::listing(record.candidates) },
-                Some(verdict),
-            ));
+            let (verdict, seconds) = (Some(record.verdict()), record.seconds);
+            return Ok(Self { seconds, total_seconds: seconds, verdict, ..Self::listing(record.candidates) });
         }
         let stored = folder
             .join(PROGRESS)
             .exists()
             .then(|| read_json::<Stored>(&folder.join(PROGRESS), record::FORMAT));
-        Ok((stored.transpose()?.map(|stored| stored.outlook).unwrap_or_default(), None))
+        Ok(stored.transpose()?.map(|stored| stored.outlook).unwrap_or_default())
     }
 }

@@ -93,7 +93,7 @@ pub(super) struct Race {
 pub(super) struct RaceSetup<'a> {
     pub runner: &'a TrialRunner<'a>,
     pub sampler: CandidateSampler,
-    pub watch: &'a TimeBudget,
+    pub clock: &'a TimeBudget,
     /// The seconds that were left once the data had been read.
     pub span: f64,
     pub threads: usize,
@@ -125,7 +125,7 @@ impl Race {
     /// Runs a wave of trials, or begins or ends a phase. Returns false once the rest of the time is the leader's.
     pub fn advance(&mut self, setup: &RaceSetup) -> Result<bool> {
         match self.tournament.clone() {
-            None => return Ok(self.begin_contest(setup)),
+            None => return Ok(self.begin_tournament(setup)),
             Some(Tournament { phase: Phase::Heat { first, end, slice }, .. }) => {
                 self.heat(setup, first, end, slice)?
             }
@@ -136,29 +136,29 @@ impl Race {
         Ok(true)
     }
 
-    fn begin_contest(&mut self, setup: &RaceSetup) -> bool {
-        let (watch, leader) = (setup.watch, &self.entrants[self.leader]);
+    fn begin_tournament(&mut self, setup: &RaceSetup) -> bool {
+        let (clock, leader) = (setup.clock, &self.entrants[self.leader]);
         let trial = &leader.trials[0];
         let wanted = if leader.is_hungry() || self.proof == 0 {
             trial.training_seconds * MAX_PASSES / trial.passes / speed_up(setup.threads)
         } else {
             trial.seconds
         };
-        let reserve = wanted.min(FINAL_SHARE * setup.span).max(LEAST_RESERVE * watch.left());
-        let span = watch.left() - reserve;
-        if span < LEAST_TOURNAMENT * watch.total {
+        let reserve = wanted.min(FINAL_SHARE * setup.span).max(LEAST_RESERVE * clock.left());
+        let span = clock.left() - reserve;
+        if span < LEAST_TOURNAMENT * clock.total {
             return false;
         }
         let slice = (HEAT.0 * span / HEAT.1 / setup.first_repeats() as f64).min(reserve);
-        let phase = Phase::Heat { first: self.entrants.len(), end: watch.now() + HEAT.0 * span, slice };
-        self.tournament = Some(Tournament { end: watch.now() + span, longest_slice: reserve, phase });
+        let phase = Phase::Heat { first: self.entrants.len(), end: clock.now() + HEAT.0 * span, slice };
+        self.tournament = Some(Tournament { end: clock.now() + span, longest_slice: reserve, phase });
         true
     }
 
     fn heat(&mut self, setup: &RaceSetup, first: usize, end: f64, slice: f64) -> Result<()> {
         let (repeats, is_empty) = (setup.first_repeats(), self.entrants.len() == first);
         let leader = (self.proof > 0).then(|| &self.entrants[self.leader].candidate);
-        let is_over = |slices: usize| setup.watch.now() + 0.5 * slice * slices as f64 > end;
+        let is_over = |slices: usize| setup.clock.now() + 0.5 * slice * slices as f64 > end;
         let wave = 4 * setup.threads;
         let entrants = one_on_each_thread(wave, |index| {
             if is_over(repeats) && !(is_empty && index == 0) {
@@ -199,10 +199,10 @@ impl Race {
         let sizes = std::iter::successors(Some(field.len()), |&size| {
             (!setup.is_last(size)).then(|| (size / KEPT.1).max(2))
         });
-        let span = (tournament.end - setup.watch.now()).max(0.0) / sizes.count() as f64;
+        let span = (tournament.end - setup.clock.now()).max(0.0) / sizes.count() as f64;
         let turns = (field.len() * setup.first_repeats()).div_ceil(setup.threads);
         let slice = (span / turns as f64).min(tournament.longest_slice);
-        tournament.phase = Phase::Round { field, end: setup.watch.now() + span, slice, repeats: 0 };
+        tournament.phase = Phase::Round { field, end: setup.clock.now() + span, slice, repeats: 0 };
     }
 
     fn round(
@@ -214,7 +214,7 @@ impl Race {
     ) -> Result<()> {
         let more = if done == 0 { setup.first_repeats() } else { setup.threads.div_ceil(field.len()) };
         let seconds = field.iter().map(|&index| self.entrants[index].mean(done, |trial| trial.seconds));
-        if done > 0 && setup.watch.now() + seconds.sum::<f64>() * more as f64 / setup.threads as f64 > end {
+        if done > 0 && setup.clock.now() + seconds.sum::<f64>() * more as f64 / setup.threads as f64 > end {
             self.end_round(setup, field, done);
             return Ok(());
         }

@@ -43,7 +43,7 @@ fn dataset(
     }
 }
 
-fn with_track<T>(data: Dataset, cap: usize, work: impl FnOnce(&TrialRunner, CandidateSampler) -> T) -> T {
+fn with_runner<T>(data: Dataset, cap: usize, work: impl FnOnce(&TrialRunner, CandidateSampler) -> T) -> T {
     let mut request = request(cap);
     request.scene.data.validation = Some(data.part(Part::Validation).len());
     let sampler = CandidateSampler::new(&request, &request.scene.data, &data, (300.0, 2)).unwrap();
@@ -64,7 +64,7 @@ fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
         let least: usize = refusal(refused(0)).rsplit(' ').next().unwrap().parse().unwrap();
         assert!(refusal(refused(least - 1)).ends_with(&format!("--max-parameters {least}")));
         for cap in [least, 3 * least, 100_000] {
-            with_track(data.clone(), cap, |runner, sampler| {
+            with_runner(data.clone(), cap, |runner, sampler| {
                 let drawn = (0..8).map(|number| sampler.draw(number, 1e10, None, number == 1));
                 for candidate in drawn.chain([sampler.least()]) {
                     let scene = candidate.scene(&runner.scene);
@@ -83,7 +83,7 @@ fn on_plentiful_images_no_candidate_is_shallow_or_bold_and_on_few_some_are() {
     };
     let hasty = [40_000, 400].map(|examples| {
         let shape = Shape { height: 28, width: 28, channels: 1 };
-        with_track(
+        with_runner(
             dataset(shape, Form::Pixels, (10, examples), |_| vec![0; shape.len()]),
             20_000,
             |_, sampler| (0..40).filter(|&number| is_hasty(sampler.draw(number, 2e10, None, false))).count(),
@@ -101,7 +101,7 @@ fn allows_flips(pictures: &[fn(usize, usize) -> bool]) -> bool {
             .map(|at| 150 * u8::from(pictures[class as usize](at % 8, at / 8)) + stream.random_range(0..60))
             .collect()
     });
-    with_track(data, 3_000, |runner, sampler| {
+    with_runner(data, 3_000, |runner, sampler| {
         let mut candidate = sampler.usual(1e10);
         (candidate.recipe.passes, candidate.recipe.shift) = (30.0, 0);
         runner.run(&candidate, Heat { tests_flips: true, ..AMPLE }).unwrap().mirror.unwrap().allows_flips()
@@ -155,7 +155,7 @@ fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
     ];
     let [expected, others @ ..] = ways.map(|(kernels, devices)| {
         let options = Options::default().devices(devices);
-        with_track(data.clone(), 1_000, |runner, sampler| {
+        with_runner(data.clone(), 1_000, |runner, sampler| {
             let (mut scene, mut candidate) = (runner.scene.clone(), sampler.usual(1e10));
             (scene.engine.kernels, scene.engine.tf32, candidate.recipe.passes) = (kernels, Some(false), 0.25);
             let runner = TrialRunner {
@@ -174,7 +174,7 @@ fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
 #[test]
 fn growth_finds_widths_within_the_candidates_size() {
     let data = testing::data(&testing::scene(&["data.size=7", "data.validation=96"]));
-    with_track(data, 1_000, |runner, sampler| {
+    with_runner(data, 1_000, |runner, sampler| {
         let mut candidate = sampler.usual(1e10);
         let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
         let family = Family::Convolutional { layers, flattens: false };
@@ -191,7 +191,7 @@ fn growth_finds_widths_within_the_candidates_size() {
 #[test]
 fn a_widened_design_has_the_parameters_of_the_host_and_its_seed_whatever_follows_the_layer() {
     let data = testing::data(&testing::scene(&["data.size=8"]));
-    with_track(data, 100_000, |runner, sampler| {
+    with_runner(data, 100_000, |runner, sampler| {
         let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
         let families =
             [false, true].map(|flattens| Family::Convolutional { layers: layers.clone(), flattens });
@@ -245,7 +245,7 @@ fn stratified_folds_share_no_example_and_leave_a_rare_class_to_train_on() {
 #[test]
 fn the_final_run_repeats_the_winners_trial_also_across_a_stop() {
     let data = testing::data(&testing::scene(&["data.size=7"]));
-    with_track(data, 600, |runner, sampler| {
+    with_runner(data, 600, |runner, sampler| {
         let mut candidate = sampler.usual(1e10);
         candidate.recipe.passes = 0.5;
         let trial = runner.run(&candidate, AMPLE).unwrap();
@@ -255,11 +255,11 @@ fn the_final_run_repeats_the_winners_trial_also_across_a_stop() {
             || signal.store(usize::from(epochs.fetch_add(1, Ordering::Relaxed) == 5), Ordering::Relaxed);
         let (scene, data, judge) =
             (runner.scene.clone(), runner.data.clone(), Judge::new(&runner.data, None));
-        let (runner, watch) = (
+        let (runner, clock) = (
             TrialRunner { scene, data, judge, tick: &tick, ..*runner },
             TimeBudget::new(Instant::now(), 1e6),
         );
-        let setup = RaceSetup { runner: &runner, sampler, watch: &watch, span: 1e6, threads: 2 };
+        let setup = RaceSetup { runner: &runner, sampler, clock: &clock, span: 1e6, threads: 2 };
         let train = |run: FinalRun, out: &Path| {
             let mut growth = run.open(&setup, out, "hash").unwrap();
             let mut summary = Summary::new(RunKind::Fit, growth.simulation.scene(), growth.simulation.task());
