@@ -16,6 +16,13 @@ RESAMPLES = 10_000
 WORKLOADS = ("tiny", "rescue", "cifar")
 # glibc otherwise returns freed tensors to the kernel, which slows PyTorch by up to a third.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_MAX_": "0"}
+# A process inherits its parent's peak memory, so a small one starts the command, and prints the peak on a last line.
+LAUNCHER = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 @dataclass(frozen=True)
@@ -30,13 +37,12 @@ class Result:
 
 def execute(command: list[str], environment: dict[str, str]) -> tuple[str, float]:
     """Return what a command printed, and the peak megabytes of its largest process."""
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(command, stdout=output, env=os.environ | environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            sys.exit(f"this failed: {' '.join(command)}")
-        output.seek(0)
-        return output.read(), usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    launch = [sys.executable, "-c", LAUNCHER, *command]
+    done = subprocess.run(launch, stdout=subprocess.PIPE, text=True, env=os.environ | environment)
+    if done.returncode != 0:
+        sys.exit(f"this failed: {' '.join(command)}")
+    *printed, peak = done.stdout.splitlines(keepends=True)
+    return "".join(printed), int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def engine(binary: Path, workload: str, flags: list[str]) -> Result:

@@ -1,6 +1,7 @@
 //! The real binary, as users run it.
 
 mod api;
+mod benchmarks;
 mod doctor;
 mod faults;
 mod fit;
