@@ -34,7 +34,6 @@ impl Error {
 }
 
 /// A panic in `work` becomes an [`Error::Failure`], for callers that must outlive a bug.
-#[cfg(any(test, feature = "python"))]
 pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Protocol, TypeGuard
 
@@ -15,6 +16,8 @@ class Frame(Protocol):
 
     @property
     def columns(self) -> Iterable[Any]: ...
+
+    def __len__(self) -> int: ...
 
     def __getitem__(self, column: Any, /) -> Any: ...  # noqa: ANN401
 
@@ -42,21 +45,29 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
     return name
 
 
+def _cell(value: object) -> object:
+    """A duration counts in days. A float with three decimals gets a fourth, or they could pass for thousands."""
+    value = value / timedelta(days=1) if isinstance(value, timedelta) else value
+    return f"{value}0" if isinstance(value, float) and str(value)[-4:-3] == "." and "e" not in str(value) else value
+
+
 def write_table(file: Path, columns: dict[str, list[Any]]) -> None:
     with file.open("w", encoding="utf-8", newline="") as stream:
         # Quotes keep another delimiter in a cell from passing for the file's.
         writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(columns)
-        writer.writerows(zip(*columns.values(), strict=True))
+        writer.writerows(zip(*(map(_cell, column) for column in columns.values()), strict=True))
 
 
 def as_numbers(data: object) -> NDArray[Any]:
-    """Bytes stay bytes, which in an image are pixels."""
+    """Bytes stay bytes, which in an image are pixels. Rows keep all their digits."""
     try:
         array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
         if array.dtype.kind not in "buifO":
             raise ValueError(f"it holds {array.dtype}")
-        return array if array.dtype == np.uint8 else array.astype(np.float32, copy=False)
+        if array.dtype in (np.uint8, np.float32):
+            return array
+        return array.astype(np.float64 if array.ndim == 2 else np.float32, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"X must be an array of numbers, or else a data frame or a path: {error}") from None
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +27,7 @@ from esper_sim._data import (
     write_table,
 )
 from esper_sim._flags import Overrides, StrPath, flags
-from esper_sim._model import Model, files_of, restore, write_labels
+from esper_sim._model import Model, restore, write_labels
 from esper_sim._notes import listener
 
 
@@ -36,6 +36,8 @@ def fit(
     y: ArrayLike | str | None = None,
     *,
     label: str | None = None,
+    group: str | None = None,
+    groups: ArrayLike | None = None,
     max_parameters: int = 100_000,
     minutes: float = 5,
     seed: int | None = None,
@@ -51,6 +53,9 @@ def fit(
             Some of it is held out to test on.
         y: Each example's class or, like `label`, the name of the column that holds it.
         label: The name of a table's or a data frame's column of classes.
+        group: What names the groups that must each stay in one part, such as patients: a column, or a regular
+            expression on images' names.
+        groups: Or each example's group, for an array or a data frame.
         max_parameters: The most that the network may have.
         minutes: How long to take.
         seed: The root of every random stream. A fit goes by the clock, so it does not repeat exactly.
@@ -68,7 +73,9 @@ def fit(
         y, label = None, y
     if y is not None and (isinstance(X, str | os.PathLike) or label is not None):
         raise ValueError("give y or label, not both, and no y with a path, which holds its own classes")
-    settings = flags(overrides, max_parameters=max_parameters, minutes=minutes, seed=seed, threads=threads)
+    if groups is not None and (isinstance(X, str | os.PathLike) or group is not None):
+        raise ValueError("give group or groups, not both, and no groups with a path")
+    settings = flags(overrides, group=group, max_parameters=max_parameters, minutes=minutes, seed=seed, threads=threads)
     with tempfile.TemporaryDirectory(prefix="esper-sim-") as scratch:
         folder = Path(scratch, "run") if out is None else Path(out)
 
@@ -79,11 +86,18 @@ def fit(
         if isinstance(X, str | os.PathLike):
             run(X, flags(label=label))
         else:
-            stored = _as_table(X, y, label, Path(scratch)) if is_frame(X) else _as_arrays(X, y, Path(scratch))
+            work = Path(scratch)
+            stored = _as_table(X, y, label, groups, work) if is_frame(X) else _as_arrays(X, y, groups, work)
             with _moved(stored.file, folder) as file, called_x(file) as reword:
                 run(file, stored.reading, reword)
             write_labels(folder, stored.labels)
-        return restore(files_of(folder), threads) if out is None else Model(folder, threads)
+        return restore(_run_files(folder), threads) if out is None else Model(folder, threads)
+
+
+def _run_files(folder: Path) -> dict[str, bytes]:
+    """All but the copy of the data."""
+    kept = (file for file in folder.iterdir() if file.is_file() and not file.name.startswith((".", "data-")))
+    return {file.name: file.read_bytes() for file in kept}
 
 
 class _Stored(NamedTuple):
@@ -94,27 +108,39 @@ class _Stored(NamedTuple):
     labels: list[_labels.Label]
 
 
-def _as_table(frame: Frame, y: object, label: str | None, scratch: Path) -> _Stored:
-    columns = columns_of(frame)
+def _one_each(values: object, name: str, rows: int) -> list[Any]:
+    given = np.asarray(values, dtype=object)
+    if given.shape not in [(rows,), (rows, 1)]:
+        raise ValueError(f"{name} has the shape {given.shape}; it must have one value for each of X's {rows} rows")
+    return list(given.ravel())
+
+
+def _as_table(frame: Frame, y: object, label: str | None, groups: object, scratch: Path) -> _Stored:
+    columns, group = columns_of(frame), None
     if label is None:
         if y is None:
             raise ValueError("give y, or say with label which column holds the classes")
-        given, rows = np.asarray(y, dtype=object), max(map(len, columns.values()), default=0)
-        if given.shape not in [(rows,), (rows, 1)]:
-            raise ValueError(f"y has the shape {given.shape}; it must have one class for each of X's {rows} rows")
         label = unused_name("class", columns)
-        columns[label] = given.ravel().tolist()
-    labels = columns.get(str(label), [])
-    _labels.check_for_table(labels)
+        columns[label] = _one_each(y, "y", len(frame))
+    if groups is not None:
+        group = unused_name("group", columns)
+        columns[group] = _one_each(groups, "groups", len(frame))
+    labels = _labels.distinct(columns.get(str(label), []))
     write_table(scratch / "data.csv", columns)
-    categories = {"data.source.categories": categorical_columns(frame)}
-    return _Stored(scratch / "data.csv", flags(categories, label=label), _labels.distinct(labels))
+    source: dict[str, Any] = {"categories": categorical_columns(frame)}
+    if "NA" in labels:
+        # In a frame a missing label is None or NaN, so this one is meant.
+        source["spellings"] = [["NA"]]
+    return _Stored(scratch / "data.csv", flags({"data": {"source": source}}, label=label, group=group), labels)
 
 
-def _as_arrays(inputs: object, y: object, scratch: Path) -> _Stored:
+def _as_arrays(inputs: object, y: object, groups: object, scratch: Path) -> _Stored:
     if y is None:
         raise ValueError("an array has no named columns; give its classes as y")
-    np.savez(scratch / "data.npz", x=as_numbers(inputs), y=_labels.as_array(y))
+    arrays: dict[str, Any] = {"x": as_numbers(inputs), "y": _labels.as_array(y)}
+    if groups is not None:
+        arrays["groups"] = np.array([str(group) for group in _one_each(groups, "groups", len(arrays["x"]))])
+    np.savez(scratch / "data.npz", **arrays)
     given = np.asarray(y, dtype=object)
     is_one_hot = given.ndim == 2 and given.shape[1] > 1
     return _Stored(scratch / "data.npz", [], [] if is_one_hot else _labels.distinct(given.ravel()))

@@ -1,6 +1,7 @@
 """The engine names each class with text. This finds the user's own label for it."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,16 +34,6 @@ def distinct(labels: Iterable[object]) -> list[Label]:
     return [_plain(label) for label in dict.fromkeys(labels)]
 
 
-def check_for_table(labels: Iterable[object]) -> None:
-    """Refuses names that a table's reader would take for a blank, or for one another."""
-    seen: dict[Label, str] = {}
-    for name in dict.fromkeys(label for label in labels if isinstance(label, str) and label.strip()):
-        if name.strip().lower() in native.BLANKS:
-            raise ValueError(f"y: in a table the label {name!r} is a blank; rename it, or make it None")
-        if (other := seen.setdefault(_value(name), name)) != name:
-            raise ValueError(f"y: in a table the labels {other!r} and {name!r} are one; rename one")
-
-
 def as_array(labels: object) -> NDArray[Any]:
     """Whole numbers, one-hot rows, or names."""
     array = np.asarray(labels)
@@ -58,11 +49,11 @@ def as_array(labels: object) -> NDArray[Any]:
 
 
 def of_names(names: list[str]) -> list[Label]:
-    """Numbers or truth values if all are, and no two are then one, as pandas would read them."""
+    """Numbers or truth values if all are, none is a code such as 007, and no two are then one."""
     values = [_value(name) for name in names]
     kinds = {type(value) for value in values}
     is_typed = (kinds == {bool} or kinds <= {int, float}) and len(set(values)) == len(names)
-    return values if is_typed else list(names)
+    return values if is_typed and not any(re.match(r"0\d", name) for name in names) else list(names)
 
 
 def among(given: list[Label], names: list[str]) -> list[Label]:

@@ -23,10 +23,7 @@ Examples = ArrayLike | Frame | StrPath | Sequence[StrPath]
 # Each class's label as Python had it.
 LABELS = "python-labels.json"
 LABELS_FORMAT = 1
-FILES = (
-    *("model.onnx", "architecture.json", "model.safetensors", "model.py", LABELS),
-    *("summary.json", "fit.json", "scene.ron", "metrics.jsonl", "events.jsonl", "test-predictions.csv", "report.html"),
-)
+SUMMARY = "summary.json"
 
 
 def write_labels(folder: Path, given: list[_labels.Label]) -> None:
@@ -49,7 +46,13 @@ def _read_labels(folder: Path, names: list[str]) -> list[_labels.Label]:
 
 
 def files_of(folder: Path) -> dict[str, bytes]:
-    return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
+    """The model alone and its figures, without any example, picture or path."""
+    files = dict(native.model_files(folder))
+    if (folder / SUMMARY).exists():
+        summary = json.loads((folder / SUMMARY).read_bytes())
+        summary.pop("policy", None)
+        files[SUMMARY] = json.dumps(summary, indent=2).encode()
+    return files
 
 
 def restore(files: dict[str, bytes], threads: int | None) -> "Model":
@@ -80,8 +83,10 @@ class Model:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """Its `summary.json`, with `test_accuracy` in points, `parameters` and `multiply_adds`."""
-        summary: dict[str, Any] = json.loads((self.folder / "summary.json").read_bytes())
+        """Its `summary.json`, with `test_accuracy` in points, `test_log_loss`, `parameters` and `multiply_adds`."""
+        if not (self.folder / SUMMARY).exists():
+            raise ValueError(f"{self.folder} holds the model alone; its run has the summary")
+        summary: dict[str, Any] = json.loads((self.folder / SUMMARY).read_bytes())
         return summary
 
     def predict(self, X: Examples) -> NDArray[Any]:
@@ -104,13 +109,21 @@ class Model:
                 with called_x(file) as reword:
                     hear = listener(reword=reword)
                     probabilities = native.predict(flags(threads=self._threads), self.folder, [file], hear)
-        return probabilities.reshape(-1, len(self.classes_))
+        probabilities = probabilities.reshape(-1, len(self.classes_))
+        if self._columns and is_frame(X) and len(probabilities) < len(X):
+            raise ValueError("X: one of its last rows holds totals, and is no example; drop it")
+        return probabilities
 
     def save(self, folder: StrPath) -> None:
-        """Copies it to `folder`, for `load` or `esper-sim predict`, without its training data. It replaces no file."""
+        """Writes the model alone to `folder`, for `load` or `esper-sim predict`. It replaces no file.
+
+        Like a pickle, it holds the names of the classes, columns and categories, and no example.
+        """
         target, files = Path(folder), files_of(self.folder)
-        for name, contents in files_of(target).items():
-            if files.get(name) != contents:
+        if target.resolve() == self.folder.resolve():
+            return
+        for name, contents in files.items():
+            if (target / name).exists() and (target / name).read_bytes() != contents:
                 raise ValueError(f"{target} holds another {name}; choose another folder")
         target.mkdir(parents=True, exist_ok=True)
         for name, contents in files.items():
@@ -118,6 +131,9 @@ class Model:
                 (target / name).write_bytes(contents)
 
     def _store(self, examples: object, scratch: Path) -> Path:
+        if is_frame(examples) and not self._columns and self._takes_images():
+            write_table(scratch / "data.csv", columns_of(examples))
+            return scratch / "data.csv"
         if not self._columns:
             np.savez(scratch / "data.npz", x=as_numbers(examples))
             return scratch / "data.npz"
@@ -125,9 +141,12 @@ class Model:
             raise ValueError(f"this model learnt from a table; give a data frame with {', '.join(self._columns[:20])}")
         columns = columns_of(examples)
         # A row of nothing but blanks would be passed over.
-        numbers = list(range(max(map(len, columns.values()), default=0)))
+        numbers = list(range(len(examples)))
         write_table(scratch / "data.csv", columns | {unused_name("row", [*columns, *self._columns]): numbers})
         return scratch / "data.csv"
+
+    def _takes_images(self) -> bool:
+        return bool(json.loads((self.folder / "architecture.json").read_bytes()).get("form") == "pixels")
 
     def __reduce__(self) -> tuple[object, ...]:
         return restore, (files_of(self.folder), self._threads)
@@ -137,5 +156,5 @@ class Model:
 
 
 def load(folder: StrPath, *, threads: int | None = None) -> Model:
-    """The model in a folder that `Model.save`, `esper-sim fit` or `esper-sim grow` wrote."""
+    """The model in a folder that `Model.save` wrote, or the command's `fit`, `grow` or `export`."""
     return Model(folder, threads)

@@ -12,6 +12,7 @@ const EXAMPLES: &str = "\
 Examples:
   esper-sim fit pets/ --out runs/pets             the best small network for a folder of images
   esper-sim predict runs/pets new.jpg             classify with it
+  esper-sim export runs/pets --out pets-model     the model alone, to hand on
   esper-sim --out runs/quick                      train on the built-in scene; run it again to resume
   esper-sim watch runs/quick                      follow that from another terminal
   esper-sim --scene cifar3slot --set envs=32      train on CIFAR-10
@@ -51,6 +52,15 @@ pub(super) enum Command {
     },
     /// Classify images or a table's rows with a fitted or grown network
     Predict(PredictArgs),
+    /// Copy a fitted or grown network out of its run, without any example, picture or path
+    Export {
+        /// The folder that fit or grow wrote
+        #[arg(value_name = "RUN")]
+        run: PathBuf,
+        /// The folder to write to
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
     /// Print the resolved scene; run nothing
     Check {
         #[command(flatten)]
@@ -76,6 +86,9 @@ pub(super) enum Command {
         /// `general`, or a trained run or its policy file, which also gives the default scene [default: the scene's controller]
         #[arg(long, value_name = "RUN")]
         policy: Option<PathBuf>,
+        /// Keep each group in one part, as --set data.group does
+        #[arg(long, value_name = "GROUP")]
+        group: Option<String>,
     },
     /// Play a controller and store its episodes
     Record {
@@ -158,6 +171,9 @@ pub(crate) struct FitArgs {
     /// A table's column of classes
     #[arg(long, value_name = "COLUMN")]
     pub label: Option<String>,
+    /// Keep each group in one part: a table's column, an array, or a regular expression on images' names
+    #[arg(long, value_name = "GROUP")]
+    pub group: Option<String>,
     /// The most parameters that the network may have
     #[arg(long, value_name = "N", default_value_t = 100_000)]
     pub max_parameters: usize,
@@ -168,13 +184,13 @@ pub(crate) struct FitArgs {
 
 #[derive(Debug, Args)]
 pub(super) struct PredictArgs {
-    /// The folder that fit or grow wrote
+    /// The folder that fit, grow or export wrote
     #[arg(value_name = "RUN")]
     pub run: PathBuf,
     /// Images and folders of them, or one table, or one .npz
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
-    /// Print CSV
+    /// Print CSV, with every class's probability
     #[arg(long, conflicts_with = "json")]
     pub csv: bool,
     /// Print JSON, with every class's probability

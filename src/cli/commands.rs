@@ -50,12 +50,10 @@ fn single_task(scene: Scene, common: &Common, options: &Options) -> Result<Scene
 }
 
 pub(super) fn train(common: &Common, stop: &Stop) -> Result<()> {
-    let (mut scene, options) = (common.scene()?, common.options(stop)?);
+    let (scene, options) = (common.scene()?, common.options(stop)?);
     options.check(&scene)?;
     in_folder(common, "train", |out| {
         run::check_report(out)?;
-        // Whatever is wrong with the folder, `run::train` names it.
-        run::stored_scene(out).ok().flatten().iter().for_each(|stored| scene.keep_ways_of(stored));
         let ending = run::train(&scene, &options, out, &mut RunDisplay::new(&scene))?;
         match ending {
             Ending::Trained(run::Summary {

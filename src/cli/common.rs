@@ -88,6 +88,12 @@ impl Common {
         }
     }
 
+    /// These flags, with a `--set` for any `--group`.
+    pub fn grouped_by(mut self, group: Option<&str>) -> Self {
+        self.set.extend(group.map(|group| format!("data.group={group:?}")));
+        self
+    }
+
     /// The scene of a command that trains; `quick` without `--scene`.
     pub fn scene(&self) -> Result<Scene> {
         with_slots(self.written_scene()?)

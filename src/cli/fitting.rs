@@ -1,4 +1,4 @@
-//! `fit` and `predict`.
+//! `fit`, `predict` and `export`.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -11,6 +11,7 @@ use super::commands::{in_folder, say_report};
 use super::common::Common;
 use super::progress::{Progress, say};
 use crate::error::{Error, Result, refuse};
+use crate::exchange::Exported;
 use crate::notes::printable;
 use crate::report::report_on;
 use crate::stop::Stop;
@@ -46,7 +47,8 @@ fn process_start() -> Instant {
 
 pub(crate) fn fit_request(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<(Request, Options)> {
     let options = common.options(stop)?.for_episodes(common.threads()?);
-    let usual = study::scene_for(&arguments.data, arguments.label.as_deref(), &options)?;
+    let mut usual = study::scene_for(&arguments.data, arguments.label.as_deref(), &options)?;
+    usual.data.group = arguments.group.clone();
     let request = Request::new(common.scene_to_fit(usual)?, arguments.max_parameters, arguments.minutes)?;
     Ok((request, options))
 }
@@ -58,7 +60,7 @@ pub(super) fn fit(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<(
         let display = FitDisplay { progress: Progress::new("seconds"), seconds: request.seconds() };
         let (record, page) = study::fit(&request, &options, out, began, &display, &report_on)?;
         drop(display);
-        say(printable(&record.verdict()));
+        record.closing_lines().iter().for_each(|line| say(printable(line)));
         say(format_args!("model.onnx and model.safetensors are in {}", out.display()));
         say_report(&page);
         Ok(())
@@ -83,6 +85,15 @@ pub(super) fn predict(common: &Common, arguments: &PredictArgs, stop: &Stop) -> 
         _ => {}
     }
     refuse_unreadable(&unreadable)
+}
+
+pub(super) fn export(run: &Path, out: &Path) -> Result<()> {
+    Exported::open(run)?.copy_to(out)?;
+    say(format_args!(
+        "the model is in {}; it holds the names of its classes, columns and categories, and no example",
+        out.display()
+    ));
+    Ok(())
 }
 
 pub(crate) fn refuse_unreadable(unreadable: &[String]) -> Result<()> {

@@ -20,7 +20,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
 use self::args::{Cli, Command};
 use self::commands::{check, compare, doctor, grow, pretrain, record, report, sweep, train};
-use self::fitting::{fit, predict};
+use self::fitting::{export, fit, predict};
 use self::progress::say;
 #[cfg(feature = "python")]
 pub(crate) use self::{
@@ -84,12 +84,13 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, launcher: &[PathBuf]
         None => train(&earlier, stop),
         Some(Command::Fit { fit: arguments, common }) => fit(&common.over(earlier), &arguments, stop),
         Some(Command::Predict(arguments)) => predict(&earlier, &arguments, stop),
+        Some(Command::Export { run, out }) => export(&run, &out),
         Some(Command::Check { common, json, layers }) => check(&common.over(earlier), json, layers, stop),
         Some(Command::Compare { common, compare: arguments }) => {
             compare(&common.over(earlier), &arguments, stop)
         }
-        Some(Command::Grow { common, policy }) => {
-            grow(&common.over(earlier), policy.map(PolicySource).as_ref(), stop)
+        Some(Command::Grow { common, policy, group }) => {
+            grow(&common.over(earlier).grouped_by(group.as_deref()), policy.map(PolicySource).as_ref(), stop)
         }
         Some(Command::Record { common, policy, episodes }) => {
             record(&common.over(earlier), policy.map(PolicySource).as_ref(), episodes as usize, stop)

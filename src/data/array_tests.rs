@@ -16,14 +16,23 @@ fn arrays_read_the_same_however_numpy_saved_them_or_are_refused_with_the_cause()
         ["images", "rows", "floats", "unsplit"].map(|name| load(name, &[]).unwrap());
     assert_eq!((images.form, images.shape), (Form::Pixels, Shape { height: 6, width: 7, channels: 3 }));
     assert_eq!(
-        (rows.form, rows.shape, unsplit.part(Part::Test).len()),
-        (Form::Features, Shape::vector(5), 6)
+        (rows.form, rows.shape, unsplit.parts.iter().map(Examples::len).sum()),
+        (Form::Features, Shape::vector(5), 60)
+    );
+    let grouped = load("grouped", &[]).unwrap();
+    assert!(grouped.parts.iter().all(|part| part.len().is_multiple_of(4)));
+    assert_eq!(load("wearers", &[r#"data.group="wearer""#]).unwrap().hash(), grouped.hash());
+    assert!(refusal(load("grouped", &[r#"data.group="wearer""#])).contains("no array `wearer`"));
+    assert_eq!(load("leaky", &[]).unwrap().outline().examples, 48);
+    let offset = load("offset", &[]).unwrap();
+    assert!(
+        offset.columns[0].needs_float64 && offset.parts[0].floats().step_by(5).any(|value| value.abs() > 1.0)
     );
     assert!(
-        rows.part(Part::Test)
-            .floats()
-            .take(5)
-            .eq(images.part(Part::Test).inputs[..5].iter().map(|&byte| f32::from(byte)))
+        rows.test_cells[..5]
+            .iter()
+            .copied()
+            .eq(images.part(Part::Test).inputs[..5].iter().map(|&byte| f64::from(byte)))
     );
     for name in
         ["images-first", "images-fortran", "images-named", "images-medmnist", "rows-fortran", "rows-bytes"]
@@ -34,12 +43,12 @@ fn arrays_read_the_same_however_numpy_saved_them_or_are_refused_with_the_cause()
             "{name}"
         );
     }
-    assert_close(
-        &[floats.mean, floats.deviation].concat(),
-        &[images.mean, images.deviation].concat(),
-        1e-5,
-        "moments",
-    );
+    // Of the test part, since other bytes put other images into validation.
+    let moments = |data: &Dataset| {
+        let tested = Dataset { parts: [(); 3].map(|()| data.parts[2].clone()), ..data.clone() };
+        Vec::from_iter((0..3).flat_map(|channel| <[f32; 2]>::from(tested.moments(channel))))
+    };
+    assert_close(&moments(&floats), &moments(&images), 1e-5, "moments");
     let [bytes, floats] =
         ["images", "floats"].map(|name| load(name, &["data.size=4"]).unwrap().parts[2].clone());
     assert_close(
@@ -51,6 +60,7 @@ fn arrays_read_the_same_however_numpy_saved_them_or_are_refused_with_the_cause()
 
     for (name, expected) in [
         ("blank", "holds NaN"),
+        ("prices", "a quantity, and not classes"),
         ("objects", "Python objects"),
         ("several", "which is not one class"),
         ("unseen", "only the test set has the class 3"),

@@ -23,34 +23,6 @@ impl Examples {
         self.inputs.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
     }
 
-    /// Shuffles them, and takes out a tenth of each class to test on: at least one, unless that is all.
-    /// Also returns where each of those was.
-    pub(super) fn hold_out_test(&mut self, classes: usize) -> (Self, Vec<usize>) {
-        let mut wanted = vec![0_usize; classes];
-        self.labels.iter().for_each(|&label| wanted[label as usize] += 1);
-        wanted.iter_mut().for_each(|count| *count = (*count / 10).max(1).min(count.saturating_sub(1)));
-        // From the end, since validation takes the start and must not run short of rare classes.
-        let (test, mut rest): (Vec<usize>, Vec<usize>) =
-            fixed_order(self.len()).into_iter().rev().partition(|&index| {
-                let wanted = &mut wanted[self.labels[index] as usize];
-                std::mem::replace(wanted, wanted.saturating_sub(1)) > 0
-            });
-        rest.reverse();
-        self.rearrange(&[&rest[..], &test].concat());
-        (self.split_off(rest.len()), test)
-    }
-
-    /// Spreads each class evenly over the examples, so that any run of them has its share.
-    pub(super) fn stratify(&mut self) {
-        let mut places = Vec::new();
-        for class in by_class(&self.labels) {
-            let place = |rank: usize| (rank as f64 + 0.5) / class.len() as f64;
-            places.extend(class.iter().enumerate().map(|(rank, &index)| (place(rank), index)));
-        }
-        places.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-        self.rearrange(&places.into_iter().map(|(_, index)| index).collect::<Vec<_>>());
-    }
-
     /// The bytes of one example.
     pub fn input(&self, index: usize) -> &[u8] {
         let size = self.inputs.len() / self.len();
@@ -102,8 +74,15 @@ pub(super) fn by_class(labels: &[u32]) -> Vec<Vec<usize>> {
     classes.into_values().collect()
 }
 
-/// An order that is the same for every seed. Validation is the first examples, and users' files are
-/// often sorted by class.
+/// The label that most have, and how many those are.
+pub(crate) fn commonest(labels: impl Iterator<Item = u32>) -> (u32, usize) {
+    let mut counts = BTreeMap::<u32, usize>::new();
+    labels.for_each(|label| *counts.entry(label).or_default() += 1);
+    counts.into_iter().rev().max_by_key(|&(_, count)| count).unwrap_or_default()
+}
+
+/// An order that is the same for every seed. Validation is the first examples, and files are often
+/// sorted by class.
 pub(super) fn fixed_order(len: usize) -> Vec<usize> {
     let mut order: Vec<usize> = (0..len).collect();
     order.shuffle(&mut Key::default().stream(Purpose::DataOrder));

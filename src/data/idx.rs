@@ -9,7 +9,6 @@ use super::{Examples, MAX_BYTES, Raw, Shape, fixed_order};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::notes;
-use crate::scene::Data;
 
 const REMEDY: &str = "download the file again";
 
@@ -115,7 +114,7 @@ fn find(folder: &Path, splits: &[&str], what: &str) -> Result<PathBuf> {
     }
 }
 
-pub(super) fn read(folder: &Path, settings: &Data, budget: Budget) -> Result<Raw> {
+pub(super) fn read(folder: &Path, budget: Budget) -> Result<Raw> {
     let raw = folder.join("raw");
     let folder = if raw.is_dir() { &raw } else { folder };
     // A share is left for the copy that holding out validation makes.
@@ -127,7 +126,7 @@ pub(super) fn read(folder: &Path, settings: &Data, budget: Budget) -> Result<Raw
             let mut array =
                 parse(BufReader::new(file), room).map_err(|cause| Error::in_file(&path, cause))?;
             room -= array.values.len() as f64;
-            if settings.reader > 1 && name_of(&path).to_lowercase().starts_with("emnist") {
+            if name_of(&path).to_lowercase().starts_with("emnist") {
                 notes::inform(format!(
                     "{}: EMNIST stores its images by column, so they are turned upright",
                     folder.display()

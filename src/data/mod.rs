@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod array_tests;
+mod arrays;
 mod batches;
 mod cifar;
 mod demo;
@@ -14,6 +15,7 @@ mod npz;
 mod pickle;
 mod recognition;
 mod shape;
+mod split;
 mod subset;
 mod table;
 #[cfg(test)]
@@ -23,6 +25,7 @@ mod unlabelled;
 mod unsplit;
 mod views;
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -30,21 +33,22 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use batches::{Batches, PAD, Pick, least_of_a_class};
 
-pub(crate) use self::examples::Examples;
 use self::examples::fixed_order;
+pub(crate) use self::examples::{Examples, commonest};
 pub(crate) use self::images::{Preparation, Survey};
 pub(crate) use self::recognition::source_at;
 pub(crate) use self::shape::{Form, Shape};
-pub(crate) use self::table::{BLANKS, Column};
+pub(crate) use self::table::{
+    BLANK_NUMBERS, BLANKS, Column, Feature, Kind, MAX_CATEGORIES, TRUTHS, giveaway_warning,
+};
 pub(crate) use self::unlabelled::{InputFormat, Unlabelled};
-pub(crate) use self::unsplit::Unsplit;
+pub(crate) use self::unsplit::{Encoding, Reader};
 use crate::error::{Result, refuse};
-use crate::memory::Budget;
 use crate::notes;
-
 use crate::scene::{Data, Source};
-use crate::stop::Stop;
 
+/// The version of the rules by which users' files are read and split. Runs record it.
+pub(crate) const RULES: u32 = 2;
 /// The most bytes that a data set may take once decoded.
 const MAX_BYTES: usize = 16 << 30;
 
@@ -59,8 +63,10 @@ struct Raw {
     /// Of each test example; none if they are in the order of their file.
     origins: Vec<Origin>,
     preparation: Option<Preparation>,
-    /// If these are given, each example has a value for each, which has yet to become features.
+    /// Rows have a float64 for each of these, which has yet to become features.
     columns: Vec<Column>,
+    /// Each training and each test example's group; none if each is by itself.
+    groups: [Vec<u32>; 2],
 }
 
 /// Where an example came from.
@@ -177,31 +183,28 @@ pub(crate) struct Dataset {
     pub form: Form,
     /// Indexed by [`Part`].
     pub parts: [Examples; 3],
+    /// The runs of the training part that could each be the validation part.
+    pub folds: Vec<Range<usize>>,
     /// Of each test example.
     pub origins: Vec<Origin>,
+    /// Each test example's group, whose examples are not independent; none if each is by itself.
+    pub test_groups: Vec<u32>,
+    /// The test rows' values, one row after another.
+    pub test_cells: Vec<f64>,
+    /// The columns that alone give the label away.
+    pub giveaways: Vec<String>,
     /// What standardises each channel: the training part's, unless the host expects others. Bytes count as 0 to 1.
     pub mean: Vec<f32>,
     pub deviation: Vec<f32>,
     /// What was done to image files, which whoever deploys a network must do too.
     pub preparation: Option<Preparation>,
-    /// The columns of a table that the features were made from.
+    /// The columns of a table or an array that the features were made from.
     pub columns: Vec<Column>,
     /// Of a host that comes from a file. A run depends on that as on its examples.
     pub host_checksum: Option<String>,
 }
 
 impl Dataset {
-    /// `settings` have passed their check. Text is cut into examples of `context` bytes.
-    pub fn load(
-        settings: &Data,
-        context: Option<usize>,
-        store: &Store,
-        budget: Budget,
-        stop: &Stop,
-    ) -> Result<Self> {
-        Unsplit::read(settings, context, store, budget, stop)?.split(settings, budget)
-    }
-
     pub fn describe(&self) -> String {
         let ([train, validation, test], shape) = (self.parts.each_ref().map(Examples::len), self.shape);
         let counts = format!("{train} training, {validation} validation and {test} test");

@@ -7,7 +7,10 @@ use std::path::Path;
 use npyz::{DType, NpyFile, Order, TypeChar};
 use zip::ZipArchive;
 
-use super::{Examples, Form, MAX_BYTES, Origin, Raw, Shape, fixed_order};
+use super::arrays::Gathered;
+use super::split::hashed;
+use super::table::is_quantity;
+use super::{Examples, Form, MAX_BYTES, Raw, Reader, Shape};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::notes::{self, some_of};
@@ -32,6 +35,8 @@ struct Arrays {
     unread: Vec<String>,
     /// The bytes of memory that are left.
     room: f64,
+    /// What the arrays of groups are called.
+    groups: String,
 }
 
 /// One part of the data, before its labels become indices.
@@ -40,15 +45,35 @@ struct Labelled {
     form: Form,
     inputs: Vec<u8>,
     labels: Vec<Label>,
+    /// The hash of each example's group.
+    groups: Vec<Option<u64>>,
 }
 
-pub(super) fn read(path: &Path, budget: Budget) -> Result<Raw> {
-    let mut arrays = Arrays::in_file(path, budget)?;
-    let raw = arrays.gather().map_err(|cause| Error::in_file(path, cause))?;
+impl Label {
+    fn name(&self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Name(name) => name.clone(),
+        }
+    }
+}
+
+pub(super) fn read(path: &Path, reader: &Reader) -> Result<Raw> {
+    let mut arrays = Arrays::in_file(path, reader.budget)?;
+    arrays.groups = reader.settings.group.clone().unwrap_or(arrays.groups);
+    let gathered = arrays.gather().map_err(|cause| Error::in_file(path, cause))?;
+    if reader.settings.group.is_some() && gathered.groups.iter().all(Option::is_none) {
+        let cause = format!(
+            "--group: there is no array `{}`; the others are {}",
+            arrays.groups,
+            some_of(&arrays.unread)
+        );
+        return Err(Error::in_file(path, cause));
+    }
     if !arrays.unread.is_empty() {
         notes::warn(format!("{}: passing over {}", path.display(), some_of(&arrays.unread)));
     }
-    Ok(raw)
+    gathered.divide(path, reader)
 }
 
 /// The archive's only array, or else its test inputs or `x`, without labels.
@@ -65,6 +90,14 @@ pub(super) fn read_inputs(path: &Path, budget: Budget) -> Result<(Shape, Form, V
     name.and_then(|name| arrays.open(&name, inputs)).map_err(|cause| Error::in_file(path, cause))
 }
 
+impl Labelled {
+    fn append(&mut self, other: Self) {
+        self.inputs.extend(other.inputs);
+        self.labels.extend(other.labels);
+        self.groups.extend(other.groups);
+    }
+}
+
 impl Arrays {
     fn in_file(path: &Path, budget: Budget) -> Result<Self> {
         let file = File::open(path).map_err(|cause| Error::in_file(path, cause))?;
@@ -76,14 +109,19 @@ impl Arrays {
         })?;
         let unread = archive.file_names().flatten().map(String::from).collect();
         // A share is left for the copies that reordering and holding out make.
-        Ok(Self { archive, unread, room: (budget.check(&[])? / 3.0).min(MAX_BYTES as f64) })
+        Ok(Self {
+            archive,
+            unread,
+            room: (budget.check(&[])? / 3.0).min(MAX_BYTES as f64),
+            groups: "groups".to_owned(),
+        })
     }
 
     fn find(&self, name: &str) -> Option<String> {
         self.unread.iter().find(|file| file.eq_ignore_ascii_case(&format!("{name}.npy"))).cloned()
     }
 
-    fn gather(&mut self) -> Result<Raw, String> {
+    fn gather(&mut self) -> Result<Gathered, String> {
         let Some(mut training) = self.part(TRAINING)? else {
             return Err(format!(
                 "it needs the arrays x_train and y_train, train_images and train_labels, or x and y; it has {}",
@@ -102,40 +140,43 @@ impl Arrays {
         }
         // As with folders, validation arrays join the training set, unless they are all there is to test on.
         let testing = others.pop();
-        for Labelled { inputs, labels, .. } in others {
-            training.inputs.extend(inputs);
-            training.labels.extend(labels);
-        }
+        others.into_iter().for_each(|other| training.append(other));
         let (shape, form, mut known) = (training.shape, training.form, training.labels.clone());
         known.sort_unstable();
         known.dedup();
-        let name = |label: &Label| match label {
-            Label::Number(number) => number.to_string(),
-            Label::Name(name) => name.clone(),
-        };
-        let indexed = |Labelled { inputs, labels, .. }: Labelled| {
-            let index = |label| {
-                known
-                    .binary_search(label)
-                    .map(|index| index as u32)
-                    .map_err(|_| format!("only the test set has the class {}", name(label)))
-            };
-            Ok::<_, String>(Examples { inputs, labels: labels.iter().map(index).collect::<Result<_, _>>()? })
-        };
-        let mut train = indexed(training)?;
-        let (test, places) = match testing {
-            Some(testing) => {
-                train.rearrange(&fixed_order(train.len()));
-                (indexed(testing)?, Vec::new())
+        if form == Form::Features && matches!(known[0], Label::Number(_)) {
+            let mut counts: Vec<(String, usize)> = known.iter().map(|label| (label.name(), 0)).collect();
+            training
+                .labels
+                .iter()
+                .flat_map(|label| known.binary_search(label))
+                .for_each(|class| counts[class].1 += 1);
+            if is_quantity(
+                &Vec::from_iter(counts.iter().map(|(name, count)| (&name[..], *count))),
+                training.labels.len(),
+            ) {
+                return Err(format!(
+                    "its {} different labels are a quantity, and not classes; sort them into ranges or, if they are classes, convert them with astype(str)",
+                    known.len()
+                ));
             }
-            None => train.hold_out_test(known.len()),
-        };
-        if test.len() == 0 {
-            return Err("no example is left to test on; a class needs at least 2".to_owned());
         }
-        let (classes, origins) =
-            (known.iter().map(name).collect(), places.into_iter().map(Origin::row).collect());
-        Ok(Raw { shape, form, classes, train, test, origins, ..Raw::default() })
+        let first_tested = testing.is_some().then_some(training.labels.len());
+        testing.into_iter().for_each(|testing| training.append(testing));
+        let Labelled { inputs, labels, groups, .. } = training;
+        let index = |label: &Label| {
+            let found = known.binary_search(label).map(|index| index as u32);
+            found.map_err(|_| format!("only the test set has the class {}", label.name()))
+        };
+        let all = Examples { inputs, labels: labels.iter().map(index).collect::<Result<_, _>>()? };
+        Ok(Gathered {
+            shape,
+            form,
+            classes: known.iter().map(Label::name).collect(),
+            all,
+            groups,
+            first_tested,
+        })
     }
 
     /// The first of these pairs of arrays that the archive has.
@@ -145,16 +186,28 @@ impl Arrays {
         self.unread.retain(|file| !files.contains(file));
         let (shape, form, inputs) = self.open(&files[0], inputs)?;
         let labels = self.open(&files[1], labels)?;
-        let examples = inputs.len() / (shape.len() * form.value_bytes());
-        if examples != labels.len() {
-            return Err(format!(
-                "{} has {examples} examples, but {} has {} labels",
-                files[0],
-                files[1],
-                labels.len()
-            ));
+        let examples = inputs.len() / (shape.len() * form.raw_bytes());
+        let refuse_other = |file: &str, count: usize| match count == examples {
+            true => Ok(()),
+            false => Err(format!("{} has {examples} examples, but {file} has {count} labels", files[0])),
+        };
+        refuse_other(&files[1], labels.len())?;
+        let mut groups = vec![None; examples];
+        if let Some(file) = self.groups_beside(&files[1], names == TRAINING) {
+            self.unread.retain(|other| *other != file);
+            groups =
+                self.open(&file, self::labels)?.iter().map(|group| Some(hashed(&group.name()))).collect();
+            refuse_other(&file, groups.len())?;
         }
-        Ok(Some(Labelled { shape, form, inputs, labels }))
+        Ok(Some(Labelled { shape, form, inputs, labels, groups }))
+    }
+
+    /// The array of groups that is named as the one of `labels` is: `groups_test` beside `y_test`.
+    fn groups_beside(&self, labels: &str, is_training: bool) -> Option<String> {
+        let labels = labels.to_lowercase();
+        let part = labels.trim_end_matches(".npy").trim_start_matches("y_").trim_end_matches("_labels");
+        let names = [format!("{}_{part}", self.groups), format!("{part}_{}", self.groups)];
+        names.iter().chain(is_training.then_some(&self.groups)).find_map(|name| self.find(name))
     }
 
     /// Hands `decode` an array that fits in memory, with its sizes.
@@ -168,7 +221,15 @@ impl Arrays {
             let array = NpyFile::new(&mut entry as &mut dyn Read)?;
             let sizes: Vec<usize> = array.shape().iter().map(|&size| size as usize).collect();
             let values: f64 = sizes.iter().map(|&size| size as f64).product();
-            self.room -= values * if element(&array)? == (TypeChar::Uint, 1) { 1.0 } else { 4.0 };
+            let is_bytes = element(&array)? == (TypeChar::Uint, 1);
+            self.room -= values
+                * if sizes.len() == 2 {
+                    8.0
+                } else if is_bytes {
+                    1.0
+                } else {
+                    4.0
+                };
             if values == 0.0 || self.room < 0.0 {
                 return Err(io::Error::other(format!(
                     "its shape {sizes:?} is empty, or past the limit of {} GiB or what fits in memory",
@@ -250,16 +311,26 @@ fn inputs(array: NpyFile<&mut dyn Read>, sizes: &[usize]) -> io::Result<(Shape, 
     if sizes.len() > 2 && element(&array)? == (TypeChar::Uint, 1) {
         return Ok((shape, Form::Pixels, numbers(array, sizes, order, |value| value as u8)?));
     }
-    let values = numbers(array, sizes, order, |value| value as f32)?;
-    if let Some(at) = values.iter().position(|value| !value.is_finite()) {
-        return Err(io::Error::other(format!(
-            "example {} holds {}; fill it in, or give a Table, whose blanks are filled",
-            at / shape.len(),
-            values[at]
-        )));
+    let refuse = |(at, value): (usize, f64)| {
+        let example = at / shape.len();
+        Err(io::Error::other(format!(
+            "example {example} holds {value}; fill it in, or give a Table, which takes blanks"
+        )))
+    };
+    let is_wrong = |(_, value): &(usize, f64)| !(*value as f32).is_finite();
+    if sizes.len() == 2 {
+        let values = numbers(array, sizes, order, f64::to_le_bytes)?;
+        values.iter().copied().map(f64::from_le_bytes).enumerate().find(is_wrong).map_or(Ok(()), refuse)?;
+        return Ok((shape, Form::Features, values.into_flattened()));
     }
-    let form = if sizes.len() > 2 { Form::FloatPixels } else { Form::Features };
-    Ok((shape, form, Examples::of_floats(values, Vec::new()).inputs))
+    let values = numbers(array, sizes, order, |value| (value as f32).to_le_bytes())?;
+    values
+        .iter()
+        .map(|&bytes| f32::from_le_bytes(bytes).into())
+        .enumerate()
+        .find(is_wrong)
+        .map_or(Ok(()), refuse)?;
+    Ok((shape, Form::FloatPixels, values.into_flattened()))
 }
 
 /// Whole numbers, names, or one-hot rows.

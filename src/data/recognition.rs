@@ -31,12 +31,7 @@ pub(crate) fn source_at(given: &Path, label: Option<&str>, budget: Budget) -> Re
                     given.display()
                 )
             };
-            return Ok(Source::Table {
-                path,
-                label: label.to_owned(),
-                categories: Vec::new(),
-                ignore: Vec::new(),
-            });
+            return Ok(Source::table(path, label));
         }
     };
     if label.is_some() {

@@ -68,6 +68,11 @@ impl Form {
         matches!(self, Self::Pixels | Self::FloatPixels)
     }
 
+    /// As a reader gives it, before rows become features.
+    pub fn raw_bytes(self) -> usize {
+        if self == Self::Features { 8 } else { self.value_bytes() }
+    }
+
     pub fn value_bytes(self) -> usize {
         if self.has_floats() { 4 } else { 1 }
     }

@@ -6,7 +6,7 @@ use image::imageops::{self, FilterType};
 use image::{ImageBuffer, Luma};
 use rayon::prelude::*;
 
-use super::images::{Levels, Preparation};
+use super::images::Preparation;
 use super::{Examples, Form, MAX_BYTES, Raw, Shape};
 use crate::error::{Result, refuse};
 use crate::memory::Budget;
@@ -15,9 +15,13 @@ use crate::scene::{Data, Resize, unknown};
 pub(super) fn apply_size(raw: &mut Raw, settings: &Data, budget: Budget) -> Result<()> {
     if !raw.form.is_image() && (settings.augment || settings.size.is_some()) {
         refuse!("data.augment and data.size are for images, and data.source holds rows of features");
+    } else if let Some(name) = settings.changed_folder_setting().filter(|_| !raw.form.is_image()) {
+        refuse!("data.{name} is for image files, and data.source holds rows of features");
+    } else if raw.form.is_image() && settings.steps.is_some() {
+        refuse!("data.steps is for columns of numbers, and data.source holds images");
     }
     match settings.size {
-        Some(size) if raw.shape.sides() != [size; 2] => scale(raw, size, settings.reader, budget),
+        Some(size) if raw.shape.sides() != [size; 2] => scale(raw, size, budget),
         _ => Ok(()),
     }
 }
@@ -35,7 +39,7 @@ pub(super) fn keep_classes(raw: &mut Raw, names: &[String]) -> Result<()> {
     }
     let mut is_kept = raw.test.labels.iter().map(|&label| new_labels[label as usize].is_some());
     raw.origins.retain(|_| is_kept.next() == Some(true));
-    for part in [&mut raw.train, &mut raw.test] {
+    for (part, groups) in [&mut raw.train, &mut raw.test].into_iter().zip(&mut raw.groups) {
         let relabelled = |index: usize| Some((index, new_labels[part.labels[index] as usize]?));
         let (kept, labels): (Vec<usize>, Vec<u32>) = (0..part.len()).filter_map(relabelled).unzip();
         if kept.is_empty() {
@@ -43,12 +47,13 @@ pub(super) fn keep_classes(raw: &mut Raw, names: &[String]) -> Result<()> {
         }
         part.rearrange(&kept);
         part.labels = labels;
+        *groups = kept.iter().filter_map(|&index| groups.get(index).copied()).collect();
     }
     raw.classes = names.to_vec();
     Ok(())
 }
 
-pub(super) fn scale(raw: &mut Raw, size: usize, reader: u32, budget: Budget) -> Result<()> {
+pub(super) fn scale(raw: &mut Raw, size: usize, budget: Budget) -> Result<()> {
     let (from, to, form) = (raw.shape, Shape { height: size, width: size, ..raw.shape }, raw.form);
     let bytes = (raw.train.len() + raw.test.len()) * to.len() * form.value_bytes();
     if bytes > MAX_BYTES {
@@ -81,7 +86,7 @@ pub(super) fn scale(raw: &mut Raw, size: usize, reader: u32, budget: Budget) -> 
         part.inputs = inputs;
     }
     raw.shape = to;
-    raw.preparation = Some(Preparation { size, resize: Resize::Stretch, reader, levels: Levels::Full });
+    raw.preparation = Some(Preparation::new(size, Resize::Stretch));
     Ok(())
 }
 

@@ -9,8 +9,10 @@ use proptest::prelude::*;
 use super::download::{Remote, fetch};
 use super::*;
 use crate::error::Error;
+use crate::memory::Budget;
 use crate::random::Key;
 use crate::scene::tests::{mangled, seeded};
+use crate::stop::Stop;
 use crate::testing;
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -163,11 +165,11 @@ fn idx_file(sizes: &[u32], values: &[u8]) -> Vec<u8> {
 }
 
 fn read_idx(folder: &Path) -> Result<Raw> {
-    idx::read(folder, &Data::default(), Budget::default())
+    idx::read(folder, Budget::default())
 }
 
 #[test]
-fn emnist_is_turned_upright_unless_the_first_reader_is_asked_for() {
+fn emnist_is_turned_upright() {
     let root = tempfile::tempdir().unwrap();
     for split in ["train", "test"] {
         let file = |what| root.path().join(format!("emnist-letters-{split}-{what}-ubyte.gz"));
@@ -179,8 +181,6 @@ fn emnist_is_turned_upright_unless_the_first_reader_is_asked_for() {
         (raw.shape.height, &raw.train.inputs[..], &raw.test),
         (3, &[1, 4, 2, 5, 3, 6][..], &raw.train)
     );
-    let first = idx::read(root.path(), &Data { reader: 1, ..Data::default() }, Budget::default());
-    assert_eq!(first.unwrap().train.inputs, [1, 2, 3, 4, 5, 6]);
 }
 
 #[test]

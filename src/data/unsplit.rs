@@ -1,26 +1,52 @@
 //! The two steps from a source to a data set: reading it, and holding out validation examples.
 
-use super::{Dataset, Origin, Outline, Raw, Store, cifar, demo, idx, images, npz, subset, table, text};
+use super::split::hold_out_validation;
+use super::{
+    Column, Dataset, Form, Origin, Outline, Raw, Store, Survey, cifar, demo, idx, images, npz, subset, table,
+    text,
+};
 use crate::error::{Result, refuse};
 use crate::memory::Budget;
 use crate::notes;
 use crate::scene::{DATA_FOLDER, Data, GENERAL, Source};
 use crate::stop::Stop;
 
-/// Examples that have been read. `data.size`, `data.stratify` and `data.validation` have yet to apply.
+/// The features that a host takes of a table's or an array's columns.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Encoding<'a> {
+    /// Whichever suit the training rows.
+    Fitted,
+    /// Each number as it is, for a host that was trained elsewhere.
+    Plain,
+    /// Those that the host was grown on.
+    Stored(&'a [Column]),
+}
+
+/// All that reading a source depends on.
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    /// These have passed their check.
+    pub settings: &'a Data,
+    /// The bytes of text in an example.
+    pub context: Option<usize>,
+    pub encoding: Encoding<'a>,
+    /// Chooses the side of image files, if `data.size` does not.
+    pub side_for: Option<&'a (dyn Fn(&Survey) -> usize + Sync)>,
+    pub store: &'a Store,
+    pub budget: Budget,
+    pub stop: &'a Stop,
+}
+
+/// Examples that have been read. `data.size`, `data.stratify`, `data.validation` and `data.steps` have yet to apply.
 pub(crate) struct Unsplit(Raw);
 
-impl Unsplit {
-    pub fn read(
-        settings: &Data,
-        context: Option<usize>,
-        store: &Store,
-        budget: Budget,
-        stop: &Stop,
-    ) -> Result<Self> {
-        if settings.reader == 1 {
-            notes::warn("data.reader is 1, which can misread split folders, transparent, 16-bit or cut images, and EMNIST; a new run can set data.reader=2".to_owned());
-        }
+impl Reader<'_> {
+    pub fn load(&self) -> Result<Dataset> {
+        self.read()?.split(self)
+    }
+
+    pub fn read(&self) -> Result<Unsplit> {
+        let Self { settings, store, budget, stop, .. } = *self;
         let mut source = settings.source.clone();
         if let Some(path) = source.path_mut()
             && let Ok(rest) = path.strip_prefix(DATA_FOLDER)
@@ -36,15 +62,11 @@ impl Unsplit {
             Source::Demo => demo::read()?,
             Source::Cifar10 => cifar::read(store, stop)?,
             Source::Cifar10At { path } => cifar::read_copy(path, stop)?,
-            Source::Idx { path } => idx::read(path, settings, budget)?,
-            Source::ImageFolder { path, size } => {
-                images::read(path, settings.size.unwrap_or(*size), settings, budget, stop)?
-            }
-            Source::Text { path } => text::read(path, context.unwrap_or(1), budget, stop)?,
-            Source::Table { path, label, categories, ignore } => {
-                table::read(path, label, categories, ignore, budget)?
-            }
-            Source::Npz { path } => npz::read(path, budget)?,
+            Source::Idx { path } => idx::read(path, budget)?,
+            Source::ImageFolder { path, .. } => images::read(path, self)?,
+            Source::Text { path } => text::read(path, self.context.unwrap_or(1), budget, stop)?,
+            Source::Table { path, .. } => table::read(path, self)?,
+            Source::Npz { path } => npz::read(path, self)?,
         };
         if raw.origins.is_empty() {
             raw.origins = (0..raw.test.len()).map(Origin::row).collect();
@@ -53,29 +75,41 @@ impl Unsplit {
         if raw.classes.len() < 2 {
             refuse!("data.source has {} class; at least 2 are needed", raw.classes.len());
         }
-        Ok(Self(raw))
+        Ok(Unsplit(raw))
     }
+}
 
-    /// A table's shape still counts its columns, and not their features.
+impl Unsplit {
+    /// The shape of rows still counts their columns, and not their features.
     pub fn outline(&self) -> Outline {
         let Raw { shape, form, ref classes, ref train, .. } = self.0;
         Outline { shape, form, classes: classes.len(), examples: train.len() }
     }
 
-    pub fn split(mut self, settings: &Data, budget: Budget) -> Result<Dataset> {
-        subset::apply_size(&mut self.0, settings, budget)?;
+    pub fn split(mut self, reader: &Reader) -> Result<Dataset> {
+        let settings = reader.settings;
+        subset::apply_size(&mut self.0, settings, reader.budget)?;
         let held_out = self.outline().held_out(settings)?;
-        let Raw { shape, form, classes, train: mut validation, test, origins, preparation, columns } = self.0;
-        if settings.stratify {
-            validation.stratify();
-        }
-        let parts = [validation.split_off(held_out), validation, test];
-        let mut data =
-            Dataset { shape, classes, form, parts, origins, preparation, columns, ..Dataset::default() };
-        if data.columns.is_empty() {
-            (data.mean, data.deviation) = (0..shape.channels).map(|channel| data.moments(channel)).unzip();
+        let Raw { shape, form, classes, mut train, test, origins, preparation, columns, groups } = self.0;
+        let [groups, test_groups] = groups;
+        let (validation, folds) = hold_out_validation(&mut train, &groups, held_out, settings.stratify)?;
+        let parts = [train, validation, test];
+        let mut data = Dataset {
+            shape,
+            classes,
+            form,
+            parts,
+            folds,
+            origins,
+            test_groups,
+            preparation,
+            columns,
+            ..Dataset::default()
+        };
+        if form == Form::Features {
+            table::encode(&mut data, reader)?;
         } else {
-            table::encode(&mut data, budget)?;
+            (data.mean, data.deviation) = (0..shape.channels).map(|channel| data.moments(channel)).unzip();
         }
         if let Some(path) = settings.source.path() {
             notes::inform(format!("{}: {}", path.display(), data.describe()));

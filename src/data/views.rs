@@ -1,6 +1,7 @@
 //! A data set's examples, arranged or shown in another way.
 
 use std::io::Cursor;
+use std::ops::Range;
 
 use image::{ImageFormat, RgbImage};
 
@@ -14,17 +15,12 @@ impl Dataset {
         counts
     }
 
-    /// How many validation parts there can be, of which no two share an example.
-    pub fn folds(&self) -> usize {
-        self.outline().examples / self.part(Part::Validation).len()
-    }
-
-    /// With the `fold`th run of training examples, from 1, and the validation part exchanged.
-    pub fn fold(&self, fold: usize) -> Self {
-        let mut data = self.clone();
+    /// With the validation part and one of its `folds` exchanged.
+    pub fn fold(&self, fold: Range<usize>) -> Self {
+        let (mut data, size) = (self.clone(), self.shape.len() * self.form.value_bytes());
         let [train, Examples { inputs, labels }, _] = &mut data.parts;
-        train.inputs[(fold - 1) * inputs.len()..][..inputs.len()].swap_with_slice(inputs);
-        train.labels[(fold - 1) * labels.len()..][..labels.len()].swap_with_slice(labels);
+        *inputs = train.inputs.splice(fold.start * size..fold.end * size, std::mem::take(inputs)).collect();
+        *labels = train.labels.splice(fold, std::mem::take(labels)).collect();
         data
     }
 
@@ -51,16 +47,10 @@ impl Dataset {
         Self { parts: [first.clone(), examples, first], ..self }
     }
 
-    /// A test example's features, as a cell for each column.
+    /// A test example's cell in each column.
     pub fn test_row(&self, index: usize) -> Vec<String> {
-        let features = self.test_values(index);
-        if self.columns.is_empty() {
-            return features.iter().map(f32::to_string).collect();
-        }
-        let mut rest = &features[..];
-        let cells =
-            self.columns.iter().map(|column| Some(column.shown(rest.split_off(..column.features())?)));
-        cells.flatten().collect()
+        let values = &self.test_cells[index * self.columns.len()..];
+        self.columns.iter().zip(values).map(|(column, &value)| column.shown(value)).collect()
     }
 
     /// A test image as a network gets it, as a PNG file. Floats are stretched from black to white.

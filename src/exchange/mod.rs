@@ -1,5 +1,6 @@
 //! Networks in others' formats: ONNX in and out, and weights with a PyTorch loader out.
 
+mod migration;
 mod onnx;
 mod pytorch;
 mod reopening;
@@ -8,15 +9,18 @@ mod tests;
 
 use std::path::Path;
 
+use serde::Serialize;
+
 pub(crate) use self::onnx::{OnnxFile, OnnxInput};
 pub(crate) use self::reopening::Exported;
-use crate::data::Dataset;
+use crate::data::{Column, Dataset};
 use crate::error::{Error, Result};
 use crate::network::{Catalog, Graft, Graph, Network, Node, Weights};
-use crate::scene::Scene;
+use crate::scene::{Scene, Source};
 use crate::tensor::{Archive, Format, write_atomically};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+const LOADER: &[u8] = include_bytes!("model.py");
 const WEIGHTS: Format = Format { kind: "model", migrations: &[] };
 
 /// Each file of an export, and what it holds that another program's would not.
@@ -27,12 +31,32 @@ pub(crate) const FILES: [(&str, &str); 4] = [
     ("model.onnx", "\u{12}\u{9}esper-sim"),
 ];
 
+/// What a network's logits are multiplied by, and then have added, so that their probabilities hold.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Calibration {
+    pub scale: f32,
+    /// By class.
+    pub offsets: Vec<f32>,
+}
+
+impl Calibration {
+    /// `logits` has a row for each example.
+    pub fn apply(&self, mut logits: Vec<f32>) -> Vec<f32> {
+        logits
+            .iter_mut()
+            .zip(self.offsets.iter().cycle())
+            .for_each(|(logit, offset)| *logit = self.scale * *logit + offset);
+        logits
+    }
+}
+
 /// A grown network, to be written as files that need no esper-sim.
 pub(crate) struct Export<'a> {
     pub scene: &'a Scene,
     pub catalog: &'a Catalog,
     pub data: &'a Dataset,
     pub network: &'a Network<Weights>,
+    pub calibration: Option<&'a Calibration>,
 }
 
 /// The host or a seed, with the prefix of its tensors' names.
@@ -70,6 +94,12 @@ impl Module<'_> {
 }
 
 impl Export<'_> {
+    /// A table's columns, which go by name, and an array's, which go by place. One is empty.
+    fn columns(&self) -> [&[Column]; 2] {
+        let columns = &self.data.columns[..];
+        if matches!(self.scene.data.source, Source::Table { .. }) { [columns, &[]] } else { [&[], columns] }
+    }
+
     fn host(&self) -> Module<'_> {
         Module { prefix: "host".to_owned(), graph: &self.catalog.host, weights: &self.network.host }
     }
@@ -113,7 +143,7 @@ impl Export<'_> {
         let text = serde_json::to_string_pretty(&pytorch::architecture(self))
             .map_err(|cause| Error::writing(&architecture, cause))?;
         write_atomically(&architecture, (text + "\n").as_bytes())?;
-        write_atomically(&loader, include_bytes!("model.py"))?;
+        write_atomically(&loader, LOADER)?;
         write_atomically(&graph, &onnx::encode(self))
     }
 }

@@ -13,7 +13,10 @@ Needs torch and safetensors.
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timezone
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +25,46 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-FORMAT = 1
+FORMAT = 2
 Layer = dict[str, Any]
+Column = dict[str, Any]
+
+
+def _number(text: str, column: Column) -> float:
+    decimal = column["decimal"] or "."
+    bare = re.sub(r"[\s'$€£¥₹%]", "", text.removesuffix(column["unit"] or "")).replace("\u2212", "-")
+    groups = "." if decimal == "," else ","
+    if groups in bare and not re.fullmatch(
+        rf"\W*[1-9]\d*([{groups}]\d\d\d?)*[{groups}]\d\d\d([{decimal}]\d*)?\W*", bare
+    ):
+        decimal, groups = groups, decimal
+    bare = bare.replace(groups, "").replace(decimal, ".")
+    number = -float(bare.strip("()-")) if bare.endswith((")", "-")) else float(bare)
+    return number / 100 if "%" in text else number
+
+
+def _days(text: str, column: Column) -> float:
+    """Days since 1970. It takes ISO's spelling, and day and month in the order of the training file."""
+    if local := re.fullmatch(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})(.*)", text):
+        if column["day_first"] is None:
+            raise ValueError(text)
+        day, month = local.group(1, 2) if column["day_first"] else local.group(2, 1)
+        text = f"{local[3]}-{month:0>2}-{day:0>2}{local[4]}"
+    moment = datetime.fromisoformat(f"1970-01-01 {text}" if text[2:3] == ":" else text.replace("Z", "+00:00"))
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp() / 86_400
+
+
+def _features(cells: Tensor, column: Column) -> list[Tensor]:
+    """What the network gets of a column's cells, which are [rows, 1]."""
+    x = cells.where(cells.isfinite(), column["fill"])
+    features = [x] if column["curves"] is None and column["categories"] is None else []
+    for curve in column["curves"] or []:
+        across, up = x.new_tensor(curve).T
+        features.append(up[0] + (((x - across[:-1]) / across.diff()).clamp(0, 1) * up.diff()).sum(1, keepdim=True))
+    for period in column["cycles"]:
+        features += [wave(math.tau * x.fmod(period) / period) for wave in (torch.sin, torch.cos)]
+    features.append(x == x.new_tensor(range(len(column["categories"] or []))))
+    return [*features, ~cells.isfinite()] if column["flags_blanks"] else features
 
 
 def _sequence(x: Tensor) -> Tensor:
@@ -91,18 +132,40 @@ class GrownNetwork(nn.Module):
                 owner.register_parameter(leaf, nn.Parameter(values))
 
     def encode(self, rows: Iterable[Mapping[str, Any]]) -> Tensor:
-        """Turn a table's rows into [rows, columns]: numbers, indices of categories, and NaN for blanks."""
-
-        def value(column: Layer, cell: object) -> float:
-            text, categories = str("" if cell is None else cell).strip(), column["categories"]
-            if text.lower() in self.plan["blanks"]:
-                return math.nan
-            if categories is None:
-                return float(text)
-            return categories.index(text) if text in categories else -1
-
+        """Turn a table's rows into [rows, columns]: numbers, days, indices of categories, and NaN for blanks."""
         columns = self.plan["columns"]
-        return torch.tensor([[value(column, row[column["name"]]) for column in columns] for row in rows]).float()
+        values = [[self._value(row[column["name"]], column) for column in columns] for row in rows]
+        needs_float64 = any(column["needs_float64"] for column in columns)
+        return torch.tensor(values, dtype=torch.float64 if needs_float64 else torch.float32)
+
+    def _value(self, cell: object, column: Column) -> float:
+        def plain(text: str) -> str:
+            return re.sub(r"(?<=\d)[.,]00?$|^0+(?=\d+$)", "", " ".join(text.lower().split()))
+
+        def truth(text: str) -> int | None:
+            return next((value for value, words in enumerate(self.plan["truths"]) if plain(text) in words), None)
+
+        text, categories = str("" if cell is None else cell).strip(), column["categories"]
+        is_blank = text.lower() in self.plan["blanks"] or text in column["blanks"]
+        if categories is not None:
+            if text in categories:
+                return categories.index(text)
+            for key in [plain, truth] if {0, 1} <= set(map(truth, categories)) else [plain]:
+                alike = [index for index, name in enumerate(categories) if key(name) == key(text)]
+                if len(alike) == 1 and key(text) is not None:
+                    return alike[0]
+            return math.nan if is_blank else -1
+        if is_blank or text.lower() in self.plan["blank_numbers"]:
+            return math.nan
+        if column["type"] == "truth" and (value := truth(text)) is not None:
+            return value
+        try:
+            if column["type"] == "time":
+                return _days(text, column)
+            return float(cell) if isinstance(cell, Real) else _number(text, column)
+        except ValueError:
+            message = f"the column {column['name']!r} holds {text!r}; give a number, or a date as 2024-12-31"
+            raise ValueError(message) from None
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the logits."""
@@ -124,6 +187,8 @@ class GrownNetwork(nn.Module):
             x = earlier[-1][-1]
             if index in seeds and "widening" not in seeds[index]:
                 x = blend(seeds[index], x, x)
+        if calibration := self.plan["calibration"]:
+            x = calibration["scale"] * x + x.new_tensor(calibration["offsets"]).view(-1, 1, 1)
         return _sequence(x) if self.plan["tokens"] else x.flatten(1)
 
     def _standardised(self, x: Tensor) -> Tensor:
@@ -132,13 +197,11 @@ class GrownNetwork(nn.Module):
                 message = f"images must be floats in [0, 1] or uint8, not {x.dtype}"
                 raise TypeError(message)
             x = x / 255
-        x = x.to(next(self.parameters()).dtype)
-        if self.plan["columns"]:
-            features = []
-            for column, cells in zip(self.plan["columns"], x.split(1, 1), strict=True):
-                filled, categories = cells.where(~cells.isnan(), column["fill"]), column["categories"]
-                features.append(filled == x.new_tensor(range(len(categories))) if categories else filled)
-            x = torch.cat(features, 1).to(x.dtype)
+        dtype, columns = next(self.parameters()).dtype, self.plan["columns"] + self.plan["features"]
+        if columns:
+            pairs = zip((x if x.dtype == torch.float64 else x.to(dtype)).split(1, 1), columns, strict=True)
+            x = torch.cat([feature.to(dtype) for cells, column in pairs for feature in _features(cells, column)], 1)
+        x = x.to(dtype)
         mean, deviation = (x.new_tensor(self.plan[key]).view(-1, 1, 1) for key in ("mean", "deviation"))
         return ((x[:, :, None, None] if self.plan["form"] == "features" else x) - mean) / deviation
 

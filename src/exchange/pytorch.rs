@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Export, FORMAT, Module};
-use crate::data::{BLANKS, Form};
+use crate::data::{BLANK_NUMBERS, BLANKS, Form, TRUTHS};
 use crate::network::{Graft, Junction, Layer, Step, ValueId, Weights};
 
 pub(super) fn architecture(export: &Export) -> Value {
@@ -27,23 +27,40 @@ pub(super) fn architecture(export: &Export) -> Value {
     };
     let junctions: Vec<Junction> = export.seeds().map(|(seed, _)| seed.key.junction()).collect();
     let has_tokens = data.form == Form::Tokens;
-    json!({
+    let [columns, features] = export.columns();
+    let mut plan = json!({
         "format": FORMAT,
         "input": data.shape,
         "tokens": has_tokens,
         "form": data.form,
-        "columns": data.columns,
-        "blanks": (!data.columns.is_empty()).then_some(BLANKS),
+        "columns": columns,
+        "features": features,
         "mean": (!has_tokens).then_some(&data.mean),
         "deviation": (!has_tokens).then_some(&data.deviation),
         "classes": data.classes,
         "preparation": data.preparation,
-        "host": scene.host,
+        "calibration": export.calibration,
+        "host": host_without_path(json!(scene.host)),
         "host_parameters": catalog.host.parameters(),
         "norm_momentum": scene.training.norm_momentum,
         "seeds": export.seeds().map(seed).collect::<Vec<_>>(),
         "segments": segments(&export.host(), &junctions).0,
-    })
+    });
+    spellings()
+        .into_iter()
+        .for_each(|(key, words)| plan[key] = if columns.is_empty() { Value::Null } else { words });
+    plan
+}
+
+/// The words that `model.py` needs to read a table's cells.
+pub(super) fn spellings() -> [(&'static str, Value); 3] {
+    [("blanks", json!(BLANKS)), ("blank_numbers", json!(BLANK_NUMBERS)), ("truths", json!(TRUTHS))]
+}
+
+/// An export may leave the machine, so it does not say where an imported host was.
+pub(super) fn host_without_path(mut host: Value) -> Value {
+    host.pointer_mut("/Onnx/path").into_iter().for_each(|path| *path = json!(""));
+    host
 }
 
 /// The layers before each slot, and those after the last. In a segment, value 0 is its input and `n` the

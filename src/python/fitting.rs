@@ -41,7 +41,7 @@ pub(super) fn fit(
     workers.run(py, || {
         let (request, options) = fit_request(&common, &own, &workers.stop)?;
         let (record, _) = study::fit(&request, &options, &out, began, &AsNotes, &report_on)?;
-        AsNotes.tell(record.verdict());
+        record.closing_lines().into_iter().for_each(|line| AsNotes.tell(line));
         Ok(())
     })
 }
@@ -50,7 +50,14 @@ pub(super) fn fit(
 #[pyfunction]
 pub(super) fn describe(run: PathBuf) -> PyResult<(Vec<String>, Vec<String>)> {
     let Exported { classes, input_format, .. } = catching_panics(|| Exported::open(&run))?;
-    Ok((classes, input_format.columns.into_iter().map(|column| column.name).collect()))
+    let named = input_format.columns.into_iter().filter(|_| input_format.is_table);
+    Ok((classes, named.map(|column| column.name).collect()))
+}
+
+/// The name and the contents of each file that `export` would write.
+#[pyfunction]
+pub(super) fn model_files(run: PathBuf) -> PyResult<Vec<(&'static str, Vec<u8>)>> {
+    Ok(catching_panics(|| Exported::open(&run)?.files())?)
 }
 
 /// The probabilities of the classes, an example after another.

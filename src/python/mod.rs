@@ -69,5 +69,6 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(comparing::compare, module)?)?;
     module.add_function(wrap_pyfunction!(fitting::describe, module)?)?;
     module.add_function(wrap_pyfunction!(fitting::fit, module)?)?;
+    module.add_function(wrap_pyfunction!(fitting::model_files, module)?)?;
     module.add_function(wrap_pyfunction!(fitting::predict, module)?)
 }

@@ -242,6 +242,25 @@ pub(super) fn crosses(
     })
 }
 
+/// Percentages with their intervals, beside the line on which they would equal their places.
+pub(super) fn against_diagonal(
+    title: &str,
+    labels: (&str, &str),
+    points: &[(f64, Interval)],
+) -> Result<Figure> {
+    let diagonal = [(0.0, 0.0), (100.0, 100.0)];
+    Figure::draw(title, SIZE, Vec::new(), |area| {
+        let mut chart = plane(area, labels, diagonal.into_iter())?;
+        chart.draw_series(DashedLineSeries::new(diagonal, 7, 5, GREY.stroke_width(1)))?;
+        for &(place, Interval { mean, low, high }) in points {
+            chart
+                .draw_series([PathElement::new([(place, low), (place, high)], PALETTE[0].stroke_width(2))])?;
+            chart.draw_series([Circle::new((place, mean), 4, PALETTE[0].filled())])?;
+        }
+        Ok(())
+    })
+}
+
 /// A dot for each point, and a ring at each series' mean.
 pub(super) fn scatter(title: &str, labels: (&str, &str), series: &[Series]) -> Result<Figure> {
     Figure::draw(title, SIZE, legend(series), |area| {

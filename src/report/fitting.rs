@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::Section;
 use super::charts::{self, Series};
+use super::probabilities;
 use crate::error::Result;
 use crate::study::{CandidateRecord, FitRecord, Mistake, Table, TestRecord};
 
@@ -22,7 +23,11 @@ pub(super) struct Picture {
     origin: String,
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>, note: &str) -> Table {
+pub(super) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    note: &str,
+) -> Table {
     Table {
         header: header.map(String::from).into(),
         rows: rows.map(Vec::from).collect(),
@@ -33,13 +38,17 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
 pub(super) fn sections(folder: &Path, record: &FitRecord) -> Result<Vec<Section>> {
     let of_tables = |title: &str, tables| Section { title: title.to_owned(), tables, ..Section::default() };
     let exported = candidates([&record.exported].into_iter(), "The network that was exported.");
+    let probabilities =
+        record.test.quality.as_ref().map(|quality| probabilities::section(quality, &record.test));
     Ok(vec![
         Section {
+            warnings: record.test.doubts(),
             text: Some(format!("After {:.0} seconds: {}.", record.seconds, record.verdict())),
             ..of_tables(&format!("Fit: {}", folder.display()), vec![exported])
         },
         race(record)?,
         of_tables("Accuracy by class", vec![by_class(&record.test)]),
+        probabilities.transpose()?.unwrap_or_default(),
         of_tables("Confusion matrix", vec![confusion(&record.test)]),
         mistakes(&record.test),
     ])
@@ -105,23 +114,29 @@ fn race(record: &FitRecord) -> Result<Section> {
     })
 }
 
+pub(super) fn share(part: usize, whole: usize) -> String {
+    if whole == 0 { "-".to_owned() } else { format!("{:.1}", 100.0 * part as f64 / whole as f64) }
+}
+
 fn by_class(test: &TestRecord) -> Table {
-    let share = |part: usize, whole: usize| {
-        if whole == 0 { "-".to_owned() } else { format!("{:.1}", 100.0 * part as f64 / whole as f64) }
-    };
-    let rows = test.classes.iter().map(|class| {
+    let rows = test.classes.iter().enumerate().map(|(index, class)| {
+        let recall = test.quality.as_ref().and_then(|quality| *quality.recall.get(index)?);
         let counts = [class.training_examples, class.test_examples].map(|count| count.to_string());
         let [trained, tested] = counts;
         [
             class.name.clone(),
             trained,
             tested,
-            share(class.right, class.test_examples),
+            recall.map_or_else(|| share(class.right, class.test_examples), |recall| recall.to_string()),
             share(class.right, class.answered),
         ]
     });
-    let header = ["Class", "Training examples", "Test examples", "Accuracy (%)", "Precision (%)"];
-    table(header, rows, "Precision is how often the network is right when it gives that class.")
+    let header = ["Class", "Training examples", "Test examples", "Recall (%)", "Precision (%)"];
+    table(
+        header,
+        rows,
+        "Recall is how much of a class the network finds. Precision is how often it is right when it gives that class.",
+    )
 }
 
 fn confusion(test: &TestRecord) -> Table {

@@ -6,6 +6,7 @@ mod curves;
 mod episodes;
 mod fitting;
 mod network;
+mod probabilities;
 mod runs;
 mod studies;
 mod timeline;
@@ -24,6 +25,7 @@ use crate::tensor::write_atomically;
 #[derive(Debug, Default, Serialize)]
 struct Section {
     title: String,
+    warnings: Vec<String>,
     text: Option<String>,
     facts: Vec<(&'static str, String)>,
     tables: Vec<Table>,

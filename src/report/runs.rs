@@ -29,7 +29,7 @@ impl RunRecord {
     }
 
     /// Each with its name; `None` for those that this kind of run does not have.
-    fn facts(&self) -> [(&'static str, Option<String>); 13] {
+    fn facts(&self) -> [(&'static str, Option<String>); 15] {
         let (summary, last) = (&self.summary, self.rounds.last());
         let points = |value: Option<f64>| value.map(|value| format!("{value:.1}"));
         let of_training = |fact: String| self.is_training().then_some(fact);
@@ -41,6 +41,8 @@ impl RunRecord {
             ("Over static", summary.lead_over_static().map(|lead| format!("{lead:+.1}"))),
             ("Validation accuracy (%)", points(last.and_then(|round| round.val_accuracy))),
             ("Test accuracy (%)", points(summary.test_accuracy.map(f64::from))),
+            ("Test log loss", summary.test_log_loss.map(|loss| format!("{loss:.3}"))),
+            ("Test AUC", summary.test_auc.map(|auc| format!("{auc:.3}"))),
             ("Parameters", count(summary.parameters)),
             ("Multiply-adds", count(summary.multiply_adds)),
             ("Policy", summary.policy.clone()),

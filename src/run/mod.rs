@@ -19,8 +19,8 @@ use std::time::Instant;
 pub(crate) use self::cadence::Cadence;
 use self::checkpoint::{Checkpoints, Position};
 pub(crate) use self::folder::{
-    Folder, RECORDINGS, REPORT, REPORT_MARK, SCENE, check_report, is_foreign, refuse_foreign,
-    refuse_other_data, refuse_other_scene, stored_scene,
+    DataStamp, Folder, RECORDINGS, REPORT, REPORT_MARK, SCENE, SPLIT_OTHERWISE, check_report, first_rules,
+    is_foreign, refuse_foreign, refuse_other_scene, stored_scene,
 };
 use self::log_size::LogGrowth;
 pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
@@ -112,8 +112,9 @@ pub(crate) fn train(
 ) -> Result<Ending> {
     options.check(scene)?;
     Folder::check(out, scene, RunKind::Train)?;
+    let scene = &stored_scene(out)?.iter().fold(scene.clone(), Scene::carrying_on);
     if let Some(summary) = finished_without_checkpoints(scene, out)? {
-        refuse_other_data(out, &summary.data_hash, &options.data_hash(scene)?)?;
+        summary.data().refuse_other(out, scene, &options.data_hash(scene)?)?;
         return Ok(Ending::LeftAlone(summary));
     }
     // Before the data, which may be slow, but without creating anything for a run that cannot start.
@@ -133,7 +134,13 @@ pub(crate) fn train(
     let (position, learner) = checkpoints
         .latest(&example)?
         .unwrap_or((Position { summary: fresh.clone(), logs: Default::default() }, None));
-    refuse_other_data(out, &position.summary.data_hash, &fresh.data_hash)?;
+    position.summary.data().refuse_other(out, scene, &fresh.data_hash)?;
+    if position.summary.data().is_outdated(scene, &fresh.data_hash) {
+        notes::warn(format!(
+            "{}: {SPLIT_OTHERWISE}; it carries on with the data as it is now",
+            out.display()
+        ));
+    }
     if position.summary.rounds_done > scene.rounds {
         refuse!(
             "{}: this run has done {} rounds, so rounds cannot be {}",

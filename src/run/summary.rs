@@ -6,8 +6,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, Metrics};
+use super::{DataStamp, FORMAT, Metrics, first_rules};
 use crate::control::{observation_size, policy_spec};
+use crate::data::RULES;
 use crate::error::{Error, Result};
 use crate::json::read_json;
 use crate::network::SketchRow;
@@ -67,6 +68,11 @@ pub(crate) struct Summary {
     pub static_val_scores: Vec<f32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test_accuracy: Option<f32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test_log_loss: Option<f32>,
+    /// With two classes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test_auc: Option<f32>,
     /// Of the network that was exported, seeds included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parameters: Option<usize>,
@@ -90,6 +96,8 @@ pub(crate) struct Summary {
     pub kernels: String,
     pub cohort: usize,
     pub data_hash: String,
+    #[serde(default = "first_rules")]
+    pub data_rules: u32,
     pub classes: Vec<String>,
     /// In the order that slot indices refer to.
     pub slots: Vec<String>,
@@ -116,6 +124,8 @@ impl Summary {
             val_score_over_static: None,
             static_val_scores: Vec::new(),
             test_accuracy: None,
+            test_log_loss: None,
+            test_auc: None,
             parameters: None,
             multiply_adds: None,
             training_multiply_adds: Some(0.0),
@@ -134,6 +144,7 @@ impl Summary {
             kernels: task.trainer.kernels().to_owned(),
             cohort: task.trainer.cohorts.size,
             data_hash: task.data.hash(),
+            data_rules: RULES,
             classes: task.data.classes.clone(),
             slots: scene.slot_names(),
             layers: task.catalog.sketch(),
@@ -157,6 +168,10 @@ impl Summary {
     /// Reads the summary of the run in `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
         read_json(&folder.join(SUMMARY), FORMAT)
+    }
+
+    pub fn data(&self) -> DataStamp<'_> {
+        DataStamp { hash: &self.data_hash, rules: self.data_rules }
     }
 
     pub fn exists_in(folder: &Path) -> bool {

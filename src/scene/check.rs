@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use super::data::{MAX_SHIFT, READER};
+use super::data::MAX_SHIFT;
 use super::spelling::unknown;
 use super::{
-    Blueprint, ControllerKind, Entry, EpisodeEnd, FORMAT, Host, LrSchedule, SEED_HEADS, Scene, Source,
+    Blueprint, ControllerKind, Entry, EpisodeEnd, FORMAT, FolderLayout, Host, LrSchedule, SEED_HEADS, Scene,
+    Source,
 };
 use crate::error::{Result, refuse};
 
@@ -56,7 +57,6 @@ impl Scene {
             ("data.size", self.data.size, 1..=1_024),
             ("the length of data.classes", self.data.classes.as_ref().map(Vec::len), 2..=MAX_COUNT),
             ("data.shift", self.data.shift, 0..=MAX_SHIFT),
-            ("data.reader", Some(self.data.reader as usize), 1..=READER as usize),
             // BatchNorm has no variance to learn from in a batch of one.
             ("training.batch_size", Some(training.batch_size), 2..=65_536),
             ("training.batches_per_epoch", training.batches_per_epoch, 1..=MAX_BATCHES),
@@ -153,9 +153,9 @@ impl Scene {
                 r#"data.source: a table needs the name of its column of classes, as in Table("file.csv", "species")"#
             );
         }
-        let has_images = !matches!(data.source, Source::Text { .. } | Source::Table { .. });
+        let has_images = !matches!(data.source, Source::Text { .. });
         if data.augment && !has_images {
-            refuse!("data.augment must be false for Text and Table; it shifts and flips images");
+            refuse!("data.augment must be false for Text; it shifts and flips images");
         }
         if (data.shift.is_some() || data.flip.is_some()) && !data.augment {
             refuse!("data.shift and data.flip need data.augment=true; set that, or leave them out");
@@ -172,12 +172,21 @@ impl Scene {
         if let Some(twice) = repeated(data.classes.iter().flatten()) {
             refuse!("data.classes lists `{twice}` twice");
         }
-        if data.reader != READER && !data.source.has_readers() {
-            refuse!("data.reader is only for ImageFolder and Idx; leave it out");
+        let has_columns = matches!(data.source, Source::Table { .. } | Source::Npz { .. });
+        if data.group.is_some() && !has_columns && !data.takes_folder_settings() {
+            refuse!(
+                "data.group is for a Table, an Npz or an ImageFolder; other sources keep their published splits"
+            );
         }
+        if data.steps.is_some() && !has_columns {
+            refuse!("data.steps is for the columns of a Table or an Npz; leave it out");
+        }
+        within("data.steps", data.steps.unwrap_or(0), 0..=256)?;
+        // A table may list images.
+        let may_hold_files = matches!(data.source, Source::Table { .. }) && data.layout == FolderLayout::Auto;
         match data.changed_folder_setting() {
-            Some(name) if !data.takes_folder_settings() => {
-                refuse!("data.{name} needs a data.source that is an ImageFolder, and data.reader={READER}")
+            Some(name) if !data.takes_folder_settings() && !may_hold_files => {
+                refuse!("data.{name} needs a data.source that is an ImageFolder")
             }
             _ => Ok(()),
         }

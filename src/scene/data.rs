@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
 
-/// The newest value of [`Data::reader`].
-pub(super) const READER: u32 = 2;
 /// The most pixels that augmentation can shift an image by.
 pub(crate) const MAX_SHIFT: usize = 4;
 
@@ -21,8 +19,6 @@ pub struct Data {
     pub validation: Option<usize>,
     /// A random 4-pixel shift and a random flip of each training image.
     pub augment: bool,
-    /// The version of the rules that `ImageFolder` and `Idx` are read by. A run keeps the one it began with.
-    pub reader: u32,
     /// How an `ImageFolder`'s images become square.
     pub resize: Resize,
     /// What the folders of an `ImageFolder` stand for.
@@ -41,6 +37,10 @@ pub struct Data {
     pub(crate) stratify: bool,
     /// Repeats a rare class's training examples until it has this much of an even share.
     pub(crate) balance: Option<f64>,
+    /// What names the groups that must each stay in one part: a column, an array, or a pattern on files' names.
+    pub(crate) group: Option<String>,
+    /// The most features that a column of numbers gets for the places where its classes change; `None` is 0.
+    pub(crate) steps: Option<usize>,
 }
 
 impl Default for Data {
@@ -49,7 +49,6 @@ impl Default for Data {
             source: Source::Demo,
             validation: None,
             augment: false,
-            reader: READER,
             resize: Resize::Crop,
             layout: FolderLayout::Auto,
             skip_unreadable: false,
@@ -59,13 +58,15 @@ impl Default for Data {
             flip: None,
             stratify: false,
             balance: None,
+            group: None,
+            steps: None,
         }
     }
 }
 
 impl Data {
     /// The first of the settings for image folders that is not at its default.
-    pub(super) fn changed_folder_setting(&self) -> Option<&'static str> {
+    pub(crate) fn changed_folder_setting(&self) -> Option<&'static str> {
         let changed = [
             ("resize", self.resize != Resize::Crop),
             ("layout", self.layout != FolderLayout::Auto),
@@ -81,25 +82,22 @@ impl Data {
     }
 
     pub(super) fn takes_folder_settings(&self) -> bool {
-        matches!(self.source, Source::ImageFolder { .. }) && self.reader > 1
+        matches!(self.source, Source::ImageFolder { .. })
     }
 }
 
 /// Leaves out the settings that mean nothing to the source, and the optional ones that are not set.
 impl Serialize for Data {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let reader = self.source.has_readers() || self.reader != READER;
         let folder = self.takes_folder_settings() || self.changed_folder_setting().is_some();
-        let subset = [self.size.is_some(), self.classes.is_some()];
+        let subset =
+            [self.size.is_some(), self.classes.is_some(), self.group.is_some(), self.steps.is_some()];
         let drawing = [self.shift.is_some(), self.flip.is_some(), self.stratify, self.balance.is_some()];
-        let optional = [reader, folder, folder, folder].into_iter().chain(subset).chain(drawing);
+        let optional = [folder; 3].into_iter().chain(subset).chain(drawing);
         let mut fields = serializer.serialize_struct("Data", 3 + optional.filter(|&set| set).count())?;
         fields.serialize_field("source", &self.source)?;
         fields.serialize_field("validation", &self.validation)?;
         fields.serialize_field("augment", &self.augment)?;
-        if reader {
-            fields.serialize_field("reader", &self.reader)?;
-        }
         if folder {
             fields.serialize_field("resize", &self.resize)?;
             fields.serialize_field("layout", &self.layout)?;
@@ -111,6 +109,8 @@ impl Serialize for Data {
         self.flip.map(|flip| fields.serialize_field("flip", &Some(flip))).transpose()?;
         self.stratify.then(|| fields.serialize_field("stratify", &true)).transpose()?;
         self.balance.map(|share| fields.serialize_field("balance", &Some(share))).transpose()?;
+        self.group.as_ref().map(|group| fields.serialize_field("group", &Some(group))).transpose()?;
+        self.steps.map(|steps| fields.serialize_field("steps", &Some(steps))).transpose()?;
         fields.end()
     }
 }
@@ -171,7 +171,7 @@ pub enum Source {
     /// A table with a header and a row for each example.
     #[non_exhaustive]
     Table {
-        /// A CSV file, gzipped or not.
+        /// A CSV file, gzipped or not, a workbook or a Parquet file.
         path: PathBuf,
         /// The column that holds the classes.
         #[serde(default)]
@@ -182,6 +182,15 @@ pub enum Source {
         /// Columns to leave out.
         #[serde(default)]
         ignore: Vec<String>,
+        /// Texts that stand for a missing value, beside the usual ones.
+        #[serde(default)]
+        blanks: Vec<String>,
+        /// Lists of labels that are each one class, which the first names.
+        #[serde(default)]
+        spellings: Vec<Vec<String>>,
+        /// Whether 01/02/2024 is in February; `None` lets the dates show it.
+        #[serde(default)]
+        day_first: Option<bool>,
     },
     /// NumPy arrays of images or of features, under Keras's or MedMNIST's names.
     #[non_exhaustive]
@@ -228,8 +237,15 @@ impl Source {
         Self::Text { path: path.into() }
     }
 
-    pub(super) fn has_readers(&self) -> bool {
-        matches!(self, Self::Idx { .. } | Self::ImageFolder { .. })
+    /// The table at `path`, whose classes are in the column `label`.
+    pub(crate) fn table(path: PathBuf, label: &str) -> Self {
+        let (categories, ignore, blanks, spellings) = Default::default();
+        Self::Table { path, label: label.to_owned(), categories, ignore, blanks, spellings, day_first: None }
+    }
+
+    /// The side that image files are scaled to, unless `data.size` says.
+    pub(crate) fn image_size(&self) -> usize {
+        if let Self::ImageFolder { size, .. } = *self { size } else { default_image_size() }
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {

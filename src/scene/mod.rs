@@ -7,11 +7,12 @@ mod drawing;
 mod host;
 mod json;
 mod layers;
-mod older;
+mod migration;
 mod overrides;
 mod parse;
 mod paths;
 mod presets;
+mod resuming;
 mod slots;
 mod spelling;
 #[cfg(test)]
@@ -39,7 +40,7 @@ pub use slots::Slot;
 pub(crate) use spelling::unknown;
 
 /// The version of the scene format that this build writes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// Declares a group of settings with each field's default beside it. Those after a `;` are not public.
 macro_rules! settings {

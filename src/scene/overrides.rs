@@ -11,7 +11,6 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::data::READER;
 use super::json::Json;
 use super::parse::{Parsed, from_ron, options};
 use super::spelling::{misspelling, unknown};
@@ -132,7 +131,7 @@ impl Scene {
             closing += "\n)";
             pointer += &format!("/{name}");
         }
-        let Parsed { scene: patch, written } = from_ron(&format!("{opening}{value}{closing}"));
+        let Parsed { scene: patch, written } = from_ron(&format!("{opening}{value}{closing}"), false);
         let has_more = options()
             .from_str::<IgnoredAny>(value)
             .is_err_and(|error| error.code == ron::Error::TrailingCharacters);
@@ -160,10 +159,6 @@ impl Scene {
     fn replace_with(&mut self, mut scene: Self, key: &str, folder: &Path) -> Result<Vec<Difference>> {
         scene.anchor_paths(folder)?;
         scene.slots_written.0 = self.slots_written.0 || key == "slots";
-        // An older reader is kept for the data that it read, and not for other data.
-        if key == "data.source" && self.data.source.has_readers() && scene.data.source != self.data.source {
-            scene.data.reader = READER;
-        }
         let changes = self.differences(&scene)?;
         *self = scene;
         Ok(changes)
@@ -199,7 +194,7 @@ impl Scene {
 
     /// With the settings that a resolved scene leaves out while they are not in use.
     fn to_full_tree(&self) -> Result<Value> {
-        let (mut tree, Data { reader, resize, layout, skip_unreadable, size, classes, .. }) =
+        let (mut tree, Data { resize, layout, skip_unreadable, size, classes, .. }) =
             (self.to_tree()?, &self.data);
         tree["slots"] = json!(self.slots);
         tree["max_parameters"] = json!(self.max_parameters);
@@ -217,7 +212,6 @@ impl Scene {
         tree["blueprints"] = json!(self.blueprints);
         tree["training"]["lr_drops"] = json!(self.training.lr_drops);
         let data = &mut tree["data"];
-        data["reader"] = json!(reader);
         data["resize"] = json!(resize);
         data["layout"] = json!(layout);
         data["size"] = json!(size);
@@ -225,6 +219,8 @@ impl Scene {
         data["flip"] = json!(self.data.flip);
         data["stratify"] = json!(self.data.stratify);
         data["balance"] = json!(self.data.balance);
+        data["group"] = json!(self.data.group);
+        data["steps"] = json!(self.data.steps);
         data["classes"] = json!(classes);
         data["skip_unreadable"] = json!(skip_unreadable);
         tree["training"]["batches_by_epoch"] = json!(self.training.batches_by_epoch);

@@ -12,6 +12,7 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::json::Json;
+use super::migration::{is_format_1, reader_in, without_reader};
 use super::paths::MAX_NAMED_SCENES;
 use super::spelling::{misspelling, suggest};
 use super::{FORMAT, Scene};
@@ -83,13 +84,13 @@ impl Scene {
         let Parsed { scene, written } = match code.next() {
             None => refuse!("{origin}: the scene is empty; `()` is one that takes every default"),
             Some(line) if line.starts_with('{') => from_json(text),
-            Some(_) => from_ron(text),
+            Some(_) => from_ron(text, true),
         };
         // A newer format is the cause of any other complaint, so it is reported first.
         if let Some(format) =
             written["format"].as_u64().filter(|format| !(1..=FORMAT.into()).contains(format))
         {
-            refuse!("{origin}: scene format {format} is unknown; this esper-sim reads format {FORMAT}");
+            refuse!("{origin}: scene format {format} is unknown; this esper-sim reads up to format {FORMAT}");
         }
         let mut scene = scene.map_err(|(line, cause)| Error::Input(format!("{origin}:{line}: {cause}")))?;
         scene.slots_written.0 = written.get("slots").is_some();
@@ -98,15 +99,17 @@ impl Scene {
             let line = text.lines().position(|line| line.contains(&quoted)).unwrap_or(0) + 1;
             refuse!("{origin}:{line}: {cause}");
         }
-        Ok(scene.with_reader_of(&written))
+        scene.upgrade();
+        Ok(scene)
     }
 
     /// For `deserialize_with` on a scene that is stored inside a JSON file.
     pub(crate) fn stored<'de, D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        let written = Value::deserialize(json)?;
+        let written = without_reader(Value::deserialize(json)?);
         let mut scene = Self::deserialize(&written).map_err(serde::de::Error::custom)?;
         scene.slots_written.0 = written.get("slots").is_some();
-        Ok(scene.with_reader_of(&written))
+        scene.upgrade();
+        Ok(scene)
     }
 
     /// The scene with every field spelt out, as [`Scene::load`] reads it. Slots that its host has yet to
@@ -148,7 +151,8 @@ fn positional(variant: &str) -> &'static [&'static str] {
     }
 }
 
-pub(super) fn from_ron(text: &str) -> Parsed {
+/// A whole scene `may_be_older`, and the value of a `--set` may not.
+pub(super) fn from_ron(text: &str, may_be_older: bool) -> Parsed {
     // ron reads a variant's fields all by name or all by position, and a scene may mix the two. So
     // where the parser finds a value and wants a name, it is given that variant's next one.
     let (mut named, mut names, mut reread) = (text.to_owned(), BTreeMap::new(), 0);
@@ -167,14 +171,17 @@ pub(super) fn from_ron(text: &str) -> Parsed {
         let unused = names
             .entry(variant.clone())
             .or_insert_with(|| positional(variant.last().map_or("", String::as_str)).iter());
-        if let Some(name) = unused.next().filter(|_| wants_name) {
+        let before: usize = named.split_inclusive('\n').take(line - 1).map(str::len).sum();
+        let end = before + named[before..].chars().take(col - 1).map(char::len_utf8).sum::<usize>();
+        let outdated = reader_in(&named, &error.code, end)
+            .filter(|_| may_be_older && is_format_1(&options().from_str(&named).unwrap_or_default()));
+        let missing = unused.next().filter(|_| wants_name).map(|name| (end..end, format!("{name}: ")));
+        if let Some((place, replacement)) = missing.or(outdated.map(|place| (place, String::new()))) {
             reread += named.len();
             if reread > MAX_REREAD_BYTES {
                 break Err((line, "so long a scene must give its layers' fields by name".to_owned()));
             }
-            let before: usize = named.split_inclusive('\n').take(line - 1).map(str::len).sum();
-            let within: usize = named[before..].chars().take(col - 1).map(char::len_utf8).sum();
-            named.insert_str(before + within, &format!("{name}: "));
+            named.replace_range(place, &replacement);
             continue;
         }
         let quoted: String = text.lines().nth(line - 1).unwrap_or("").trim().chars().take(120).collect();
@@ -203,7 +210,11 @@ fn from_named_ron(text: &str) -> Result<Scene, (Box<ron::error::SpannedError>, V
 
 fn from_json(text: &str) -> Parsed {
     let written: Value = serde_json::from_str(text).unwrap_or_default();
-    let scene = serde_json::from_str(text).map_err(|error| {
+    let upgraded =
+        || Scene::deserialize(without_reader(written.clone())).ok().filter(|_| is_format_1(&written));
+    let is_outdated = without_reader(written.clone()) != written;
+    let scene = serde_json::from_str(text).or_else(|error| upgraded().filter(|_| is_outdated).ok_or(error));
+    let scene = scene.map_err(|error| {
         let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or("");
         let cause = match Scene::deserialize(Json(&written)).err().and_then(|error| misspelling(&error)) {
             Some(cause) => cause,

@@ -88,23 +88,23 @@ fn a_name_that_is_nowhere_near_gets_the_choices_and_no_guess() {
 }
 
 #[test]
-fn only_a_resolved_scene_without_a_reader_takes_the_first_one() {
-    let mut scene = Scene::default();
-    scene.set("data.source", r#"ImageFolder("/pets")"#).unwrap();
-    let (resolved, mut tree) = (scene.to_ron().unwrap(), scene.to_tree().unwrap());
-    tree["data"].as_object_mut().unwrap().remove("reader");
-    let short = r#"(format: 1, data: (source: Idx("/a")))"#;
-    let readers = [short, &resolved, &resolved.replace("reader: 2,", ""), &tree.to_string()]
-        .map(|text| load(text.as_bytes()).unwrap().data.reader);
-    assert_eq!(readers, [2, 2, 1, 1]);
-    let mut old = Scene::stored(&tree).unwrap();
-    assert_eq!(load(old.to_ron().unwrap().as_bytes()).unwrap(), old);
-    for (key, value, reader) in
-        [("data.source.path", r#""/moved""#, 1), ("data.source", r#"Idx("/other")"#, 2)]
-    {
-        old.set(key, value).unwrap();
-        assert_eq!(old.data.reader, reader);
+fn a_scene_of_format_1_opens_without_its_reader() {
+    let expected = load(br#"(data: (source: Idx("/a"), validation: 9))"#).unwrap();
+    let mut tree = expected.to_format_1().unwrap();
+    assert_eq!((&tree["format"], &tree["data"]["reader"]), (&1.into(), &2.into()));
+    assert_eq!(Scene::stored(&tree).unwrap(), expected);
+    for text in [
+        r#"(format: 1, data: (source: Idx("/a"), reader: 2, validation: 9))"#,
+        r#"(data: (source: Idx("/a"), validation: 9, reader : 1))"#,
+        &tree.to_string(),
+    ] {
+        assert_eq!(load(text.as_bytes()).unwrap(), expected, "{text}");
     }
+    tree["format"] = 2.into();
+    for text in ["(format: 2, data: (reader: 2))", &tree.to_string()] {
+        assert!(refusal(load(text.as_bytes())).contains("`reader`"), "{text}");
+    }
+    assert!(refusal(expected.clone().set("data.reader", "2")).contains("unknown key `reader`"));
 }
 
 #[test]
@@ -131,8 +131,7 @@ fn an_impossible_value_is_refused_with_its_field_and_range() {
         ("host", "ResNet(blocks: 0)", "host.blocks is 0"),
         ("host", r#"Onnx("a.onnx", deviation: [0])"#, "a value in host.deviation is 0.0"),
         ("data.resize", "Pad", "data.resize needs a data.source that is an ImageFolder"),
-        ("data.reader", "1", "data.reader is only for ImageFolder and Idx"),
-        ("data.reader", "3", "data.reader is 3; it must be from 1 to 2"),
+        ("data.steps", "1", "data.steps is for the columns of a Table or an Npz"),
         ("envs", "-1", "--set envs"),
         ("envs.x", "1", "there is no `x`"),
     ] {
@@ -140,7 +139,7 @@ fn an_impossible_value_is_refused_with_its_field_and_range() {
         let message = refusal(scene.set(key, value).and_then(|()| scene.check()));
         assert!(message.contains(expected), "{message}");
     }
-    assert!(refusal(load(b"(\n format: 2,\n novelty: 1)")).contains("format 2 is unknown"));
+    assert!(refusal(load(b"(\n format: 3,\n novelty: 1)")).contains("format 3 is unknown"));
     assert!(refusal(load(b"// nothing\n")).contains("the scene is empty"));
     assert!(refusal(load(b"// a comment\n{}")).contains(":1: JSON has no comments"));
     assert!(refusal(load(&vec![b' '; 2 << 20])).contains("at most 1048576 bytes"));

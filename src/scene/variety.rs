@@ -64,7 +64,11 @@ impl Written {
 
     /// As `--set key=` would take it.
     pub fn text_for(&self, key: &str) -> String {
-        let (raw, is_string) = (self.0.get_ron(), key.ends_with(".path") || key.ends_with(".label"));
+        let (raw, is_string) = (
+            self.0.get_ron(),
+            [".path", ".label"].iter().any(|ending| key.ends_with(ending))
+                || (key == "data.group" && self.0.get_ron().trim() != "None"),
+        );
         match options().from_str::<String>(raw) {
             Ok(unquoted) if !is_string => unquoted,
             Err(_) if is_string => format!("{raw:?}"),

@@ -14,7 +14,7 @@ use crate::control::policy_kind;
 use crate::error::Result;
 use crate::json::write_json;
 use crate::notes;
-use crate::run::{Folder, REPORT, check_report, refuse_other_data, refuse_other_scene};
+use crate::run::{Folder, REPORT, check_report, refuse_other_scene};
 use crate::scene::{ControllerKind, EventLevel, PolicyKind, Scene};
 use crate::task::Options;
 
@@ -68,7 +68,7 @@ fn earlier_comparison(scene: &Scene, out: &Path) -> Result<Option<Comparison>> {
     check_report(out)?;
     let earlier = out.join(FILE).exists().then(|| Comparison::read(out)).transpose()?;
     let is_same = |earlier: &Comparison| {
-        // An older run's scene gains this field when it resumes, and no episode depends on it.
+        // A run's scene may gain this field when it resumes, and no episode depends on it.
         let mut then = earlier.scene.clone();
         then.ppo.prior = scene.ppo.prior;
         refuse_other_scene(out, &then, scene)
@@ -108,7 +108,7 @@ pub(crate) fn compare(
     if let Some(earlier) =
         earlier.as_ref().filter(|earlier| earlier.scene.input_files() != scene.input_files())
     {
-        refuse_other_data(out, &earlier.data_hash, data_hash)?;
+        earlier.data().refuse_other(out, scene, data_hash)?;
     }
     let ledger = Ledger::open(progress::file(out, "compare", &progress::fingerprint(scene, &[data_hash])?));
 

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Interval;
 use super::grounds::Grounds;
-use crate::data::Part;
+use crate::data::{Part, RULES};
 use crate::error::Result;
 use crate::json::read_json;
 use crate::lifecycle::Blend;
+use crate::run::{DataStamp, first_rules};
 use crate::scene::{Scene, Variant};
 
 pub(crate) const FILE: &str = "compare.json";
@@ -105,6 +106,8 @@ pub(crate) struct Comparison {
     #[serde(deserialize_with = "Scene::stored")]
     pub(crate) scene: Scene,
     pub(crate) data_hash: String,
+    #[serde(default = "first_rules")]
+    data_rules: u32,
     pub(super) test_examples: usize,
     pub(crate) host_parameters: usize,
     pub(crate) controllers: Vec<ControllerResult>,
@@ -214,6 +217,7 @@ impl Comparison {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             scene: scene.clone(),
             data_hash: grounds.data_hash.clone(),
+            data_rules: RULES,
             test_examples: task.data.part(Part::Test).len(),
             host_parameters: task.catalog.host.parameters(),
             verdict: super::verdict::sentences(&controllers),
@@ -229,6 +233,10 @@ impl Comparison {
         entry.cost.map_or(Interval { mean: host + mean, low: host + low, high: host + high }, |cost| {
             cost.parameters
         })
+    }
+
+    pub(super) fn data(&self) -> DataStamp<'_> {
+        DataStamp { hash: &self.data_hash, rules: self.data_rules }
     }
 
     pub(crate) fn read(folder: &Path) -> Result<Self> {

@@ -3,15 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use super::episode::Contestant;
-use super::growth::Growth;
-use super::{PolicySource, Reporter, bookmark, progress};
+use super::growth::{Growth, Tested};
+use super::{Interval, PolicySource, Reporter, bookmark, progress};
 use crate::control::is_same_policy;
 use crate::error::{Result, refuse};
 use crate::exchange;
 use crate::lifecycle::{Action, SeedStage};
 use crate::network::Catalog;
+use crate::notes;
 use crate::run::{
-    self, Folder, RunKind, Summary, check_report, refuse_foreign, refuse_other_data, stored_scene,
+    self, Folder, RunKind, SPLIT_OTHERWISE, Summary, check_report, refuse_foreign, stored_scene,
 };
 use crate::scene::{EventLevel, Scene};
 use crate::sim::{Event, Kind};
@@ -78,13 +79,20 @@ pub(crate) fn grow(
     folder.begin(&scene, &summary)?;
     let trained =
         growth.train(&mut summary, &mut |_| {}, &|events, is_new| tell(story(events, &task.catalog), is_new));
-    let result = trained.and_then(|()| {
-        summary.test_accuracy = Some(growth.simulation.test()?[0].accuracy());
-        growth.export(&mut summary)
-    });
+    let result = trained.and_then(|()| growth.export(&mut summary));
     summary.conclude(&result);
     let written = folder.write_summary(&summary);
-    let description = result.and_then(|description| written.map(|()| description))?;
+    let Tested { mut description, test } = result.and_then(|tested| written.map(|()| tested))?;
+    if let Some((_, quality)) = test {
+        description.extend(
+            quality.doubts(&task.data.giveaways).into_iter().map(|doubt| format!("warning: {doubt}")),
+        );
+        let Interval { low, high, .. } = quality.accuracy;
+        description.push(format!(
+            "on the test set, accuracy is from {low:.1} to {high:.1}%; {}",
+            quality.of_probabilities()
+        ));
+    }
     let page = report(out)?;
     progress::remove(&out.join(bookmark::FILE)).map(|()| Grown { summary, description, page })
 }
@@ -102,9 +110,12 @@ fn refuse_other_growth(out: &Path, scene: &Scene, summary: &Summary) -> Result<(
     if !is_same {
         refuse!("{} holds a network that another policy grew; choose another --out", out.display());
     }
+    if earlier.data().is_outdated(scene, &summary.data_hash) {
+        notes::warn(format!("{}: {SPLIT_OTHERWISE}, so the network starts again", out.display()));
+    }
     match stored_scene(out)? {
         Some(stored) if stored.input_files() != scene.input_files() => {
-            refuse_other_data(out, &earlier.data_hash, &summary.data_hash)
+            earlier.data().refuse_other(out, scene, &summary.data_hash)
         }
         _ => Ok(()),
     }

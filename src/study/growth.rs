@@ -4,11 +4,16 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::bookmark::Bookmark;
+use super::calibration::{balancing_offsets, calibrate};
+use super::predictions::probabilities;
+use super::quality::Quality;
+use crate::data::{Form, Part};
 use crate::error::Result;
 use crate::exchange::Export;
 use crate::network::Graph;
 use crate::notes;
 use crate::run::{Cadence, Logs, Metrics, Summary};
+use crate::scene::Host;
 use crate::sim::{Event, Simulation};
 use crate::task::Task;
 
@@ -18,6 +23,14 @@ pub(super) struct Growth<'a> {
     /// The events of each epoch that an earlier process ran.
     replayed: Vec<Vec<Event>>,
     out: &'a Path,
+}
+
+/// What came of [`Growth::export`].
+pub(super) struct Tested {
+    /// Some lines about the network.
+    pub description: Vec<String>,
+    /// A classifier's probabilities for each test example, and how good they are.
+    pub test: Option<(Vec<f32>, Quality)>,
 }
 
 impl<'a> Growth<'a> {
@@ -78,13 +91,38 @@ impl<'a> Growth<'a> {
         Ok(())
     }
 
-    /// Writes the trained network, and returns some lines about it.
-    pub fn export(&mut self, summary: &mut Summary) -> Result<Vec<String>> {
+    /// Calibrates the trained network on validation data, tests it and writes it. Text is tested as it is.
+    pub fn export(&mut self, summary: &mut Summary) -> Result<Tested> {
         let network = self.simulation.networks()?.remove(0);
-        let (scene, Task { catalog, data, .. }) = (self.simulation.scene(), self.simulation.task());
+        let (scene, Task { catalog, data, trainer, .. }) = (self.simulation.scene(), self.simulation.task());
         summary.parameters = Some(catalog.total(&network, Graph::parameters));
         summary.multiply_adds = Some(catalog.total(&network, Graph::multiply_adds));
-        let export = Export { scene, catalog, data, network: &network };
-        export.write(self.out).map(|()| export.describe())
+        let (mut calibration, mut test) = (None, None);
+        if data.form != Form::Tokens {
+            let logits = |part| trainer.logits_on(network.borrowed(), part);
+            // An imported network goes on giving the logits that it came with, unless balancing has moved them.
+            if !matches!(scene.host, Host::Onnx { .. }) || scene.data.balance.is_some() {
+                let offsets = balancing_offsets(data, scene.data.balance);
+                calibration = Some(calibrate(
+                    &logits(Part::Validation)?,
+                    &data.part(Part::Validation).labels,
+                    &offsets,
+                ));
+            }
+            let logits = calibration.iter().fold(logits(Part::Test)?, |logits, own| own.apply(logits));
+            let probabilities = probabilities(logits, data.classes.len());
+            let quality = Quality::of(&probabilities, &data.part(Part::Test).labels, &data.test_groups);
+            summary.test_accuracy = Some(quality.accuracy.mean as f32);
+            summary.test_log_loss = Some(quality.log_loss.mean as f32);
+            summary.test_auc = quality.two_classes.as_ref().map(|two| two.auc.mean as f32);
+            test = Some((probabilities, quality));
+        }
+        let export = Export { scene, catalog, data, network: &network, calibration: calibration.as_ref() };
+        export.write(self.out)?;
+        let description = export.describe();
+        if test.is_none() {
+            summary.test_accuracy = Some(self.simulation.test()?[0].accuracy());
+        }
+        Ok(Tested { description, test })
     }
 }

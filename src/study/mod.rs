@@ -2,6 +2,7 @@
 
 mod arena;
 mod bookmark;
+mod calibration;
 mod compare;
 mod comparison;
 mod doctor;
@@ -18,6 +19,7 @@ mod predictions;
 mod pretrain;
 mod progress;
 mod publishing;
+mod quality;
 mod record;
 mod slurm;
 mod statistics;
@@ -38,6 +40,7 @@ pub(crate) use fit::{
 pub(crate) use grow::{Grown, Told, grow};
 pub(crate) use predict::predict;
 pub(crate) use pretrain::{Library, pretrain};
+pub(crate) use quality::{Bin, Quality, TwoClasses};
 pub(crate) use record::record;
 pub(crate) use slurm::{SbatchOptions, Submission};
 pub(crate) use statistics::Interval;

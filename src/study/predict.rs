@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::predictions::{Predictions, probabilities};
-use crate::data::{Part, Preparation, Unlabelled};
+use crate::data::{Part, Unlabelled};
 use crate::error::{Error, Result};
 use crate::exchange::{Exported, OnnxFile};
 use crate::network::{Catalog, Network, Weights};
 use crate::random::{Key, Purpose};
-use crate::run::stored_scene;
 use crate::scene::{Host, Scene};
 use crate::task::{Options, Task};
 use crate::tensor::Devices;
@@ -19,14 +18,7 @@ pub(crate) fn predict(
     files: &[PathBuf],
     options: &Options,
 ) -> Result<(Predictions, Vec<String>)> {
-    let Exported { onnx, classes, mut input_format } = Exported::open(run)?;
-    // The first release recorded its way with image files only in the scene.
-    if input_format.preparation.is_none()
-        && stored_scene(run).is_ok_and(|scene| scene.is_some_and(|scene| scene.data.reader == 1))
-    {
-        input_format.preparation =
-            Some(Preparation { reader: 1, ..Preparation::usual(input_format.shape.width) });
-    }
+    let Exported { onnx, classes, input_format, .. } = Exported::open(run)?;
     let model = OnnxFile::open(&onnx)?;
     let Unlabelled { origins, inputs, unreadable } =
         input_format.read(files, options.budget(), &options.stop)?;

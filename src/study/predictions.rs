@@ -54,13 +54,17 @@ impl Predictions {
         Table { header: self.header(), rows: rows.collect(), notes: Vec::new() }
     }
 
-    /// With a last column for the true `labels`, if they are known.
+    /// With a column for the true `labels`, if they are known, and then one for each class.
     pub fn csv(&self, labels: Option<&[u32]>) -> String {
         let mut table = Table { header: self.header(), rows: self.cells(6).collect(), notes: Vec::new() };
         if let Some(labels) = labels {
             table.header.push("truth".to_owned());
             let truths = labels.iter().map(|&label| self.classes[label as usize].clone());
             table.rows.iter_mut().zip(truths).for_each(|(row, truth)| row.push(truth));
+        }
+        table.header.extend(self.classes.iter().map(|class| format!("probability_{class}")));
+        for (cells, (_, row)) in table.rows.iter_mut().zip(self.rows()) {
+            cells.extend(row.iter().map(|share| format!("{share:.6}")));
         }
         table.csv()
     }

@@ -9,9 +9,12 @@ use sha2::{Digest, Sha256};
 use crate::error::{Error, Result};
 use crate::scene::Scene;
 
+/// The release since which an episode computes what it does now. Work that stopped before it starts again.
+const EPISODES_SINCE: &str = "0.2.0";
+
 /// Tells one piece of work from another: by its scene, and `inputs` such as the data's hash.
 pub(super) fn fingerprint(scene: &Scene, inputs: &[&str]) -> Result<String> {
-    let described = serde_json::json!([env!("CARGO_PKG_VERSION"), scene.without_paths().to_tree()?, inputs]);
+    let described = serde_json::json!([EPISODES_SINCE, scene.without_paths().to_format_1()?, inputs]);
     Ok(hex::encode(&Sha256::digest(described.to_string())[..8]))
 }
 

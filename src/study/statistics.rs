@@ -21,6 +21,11 @@ fn mean(values: &[f64]) -> f64 {
 }
 
 impl Interval {
+    /// Of a share.
+    pub fn in_points(self) -> Self {
+        Self { mean: 100.0 * self.mean, low: 100.0 * self.low, high: 100.0 * self.high }
+    }
+
     /// The percentile bootstrap, for the dozens of episodes of a comparison. `values` is not empty.
     pub fn bootstrap(values: &[f64]) -> Self {
         let mut stream = Key::default().stream(Purpose::Bootstrap);

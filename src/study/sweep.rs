@@ -12,9 +12,7 @@ use super::{Interval, Reporter, Table};
 use crate::error::{Error, Result, refuse};
 use crate::json::{read_json, write_json};
 use crate::memory::Budget;
-use crate::run::{
-    self, Ending, Folder, SCENE, Status, Summary, check_report, refuse_other_data, stored_scene,
-};
+use crate::run::{self, Ending, Folder, SCENE, Status, Summary, check_report, stored_scene};
 use crate::scene::Scene;
 use crate::task::{Options, data_settings, with_slots};
 
@@ -43,9 +41,6 @@ pub(crate) struct Sweep {
     pub(crate) runs: Vec<SweepRun>,
     #[serde(skip)]
     pub(crate) out: PathBuf,
-    /// The scene of a run that began with an older reader or older defaults, which the others must then use too.
-    #[serde(skip)]
-    older: Option<Scene>,
 }
 
 /// A folder name that any shell and file system takes. One that had to be changed ends in a hash.
@@ -102,7 +97,7 @@ impl Sweep {
             refuse!("the sweep lists {} twice; give each value and seed once", twice.folder);
         }
         let out = std::path::absolute(out).map_err(|cause| Error::in_file(out, cause))?;
-        let mut sweep = Self { format: FORMAT, scene: scene.clone(), keys, runs, out, older: None };
+        let mut sweep = Self { format: FORMAT, scene: scene.clone(), keys, runs, out };
         sweep.check_folders()?;
         let budget = sweep.budget(options);
         let options = Options { budget: Some(budget), ..options.clone() };
@@ -114,7 +109,7 @@ impl Sweep {
         sweep.check_data(&options).map(|()| sweep)
     }
 
-    /// Refuses folders that hold something else, and takes on the older ways that a run began with.
+    /// Refuses folders that hold something else. New runs learn as those that are there do, so that they compare.
     fn check_folders(&mut self) -> Result<()> {
         if self.out.join(SCENE).exists() && Summary::exists_in(&self.out) {
             refuse!("{} holds a single run; choose another --out", self.out.display());
@@ -127,10 +122,11 @@ impl Sweep {
             let (folder, scene) = (self.out.join(&run.folder), self.runnable_scene_of(run)?);
             check_report(&folder)?;
             Folder::check(&folder, &scene, run::RunKind::Train)?;
-            if let Some(stored) = stored_scene(&folder)?.filter(|stored| scene.with_ways_of(stored) != scene)
+            if let Some(stored) = stored_scene(&folder)?
+                && !self.keys.iter().any(|key| ["ppo", "ppo.prior"].contains(&&key[..]))
+                && stored.ppo.prior_strength() != scene.ppo.prior_strength()
             {
-                self.scene.keep_ways_of(&stored);
-                self.older = Some(stored);
+                self.scene.ppo.prior = stored.ppo.prior;
             }
         }
         Ok(())
@@ -151,7 +147,7 @@ impl Sweep {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(unknown) => unknown.insert(options.data_hash(&scene)?),
                 };
-                refuse_other_data(&folder, &summary.data_hash, hash)?;
+                summary.data().refuse_other(&folder, &scene, hash)?;
             }
         }
         Ok(())
@@ -186,7 +182,6 @@ impl Sweep {
             &self.keys.iter().zip(&run.values).map(|(key, value)| (&key[..], &value[..])).collect::<Vec<_>>(),
         )?;
         scene.seed = run.seed;
-        self.older.iter().for_each(|older| scene.keep_ways_of(older));
         Ok(scene)
     }
 

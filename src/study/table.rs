@@ -19,7 +19,7 @@ fn inert(text: &str) -> String {
 }
 
 impl Table {
-    /// Without the notes. The header is ours, and goes in as it is.
+    /// Without the notes. A name in the header starts with our own words, so it is no formula.
     pub fn csv(&self) -> String {
         // A spreadsheet that divides cells by semicolons or tabs would start one inside unquoted text.
         let mut writer =
@@ -28,9 +28,13 @@ impl Table {
             // Writing lines of one length to memory cannot fail.
             let _ = writer.write_record(row.iter().map(|cell| inert(cell)));
         }
+        let name = |name: &String| match name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+            true => name.clone(),
+            false => format!("\"{}\"", name.replace('"', "\"\"")),
+        };
         format!(
             "{}\n{}",
-            self.header.join(","),
+            self.header.iter().map(name).collect::<Vec<_>>().join(","),
             String::from_utf8_lossy(&writer.into_inner().unwrap_or_default())
         )
     }

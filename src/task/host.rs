@@ -1,10 +1,10 @@
 //! A scene's host, whether the scene writes it or a file holds it, fitted to the data.
 
-use crate::data::{Column, Dataset, Form, Outline, Shape};
+use crate::data::{Dataset, Encoding, Form, Outline, Shape};
 use crate::error::{Error, Result, refuse};
 use crate::exchange::{OnnxFile, OnnxInput};
 use crate::network::{Catalog, Draft, written_host};
-use crate::notes::{self, some_of};
+use crate::notes;
 use crate::scene::{Entry, Host, Scene, Source};
 
 /// Stands for a side that neither a model nor its scene fixes, while only its blocks are counted.
@@ -102,23 +102,18 @@ impl HostSource {
         }
     }
 
+    pub fn encoding(&self) -> Encoding<'_> {
+        match self {
+            Self::Written(_) => Encoding::Fitted,
+            Self::Imported(file) => file.columns.as_deref().map_or(Encoding::Plain, Encoding::Stored),
+        }
+    }
+
     /// Gives `data` the channels and the scale that an imported host expects.
     pub fn adapt(&self, data: &mut Dataset, scene: &Scene) -> Result<()> {
         let (Self::Imported(file), Host::Onnx { mean, deviation, .. }) = (self, &scene.host) else {
             return Ok(());
         };
-        let layout = |columns: &[Column]| {
-            columns.iter().map(|column| (column.name.clone(), column.categories.clone())).collect::<Vec<_>>()
-        };
-        if let Some(columns) =
-            file.columns.as_ref().filter(|columns| layout(columns) != layout(&data.columns))
-        {
-            let names = some_of(columns.iter().map(|column| &column.name));
-            refuse!(
-                "{} was grown on a table of other columns or categories than the training rows have; it reads {names}",
-                file.path.display()
-            );
-        }
         let channels = fitted_shape(file, &data.outline())?.channels;
         if channels != data.shape.channels {
             notes::inform(format!(

@@ -6,12 +6,12 @@ use super::footprint::{Work, check_fit, check_round};
 use super::host::{HostSource, with_slots};
 use super::{Task, Tasks};
 use crate::backend::{check_backend, too_small_for_a_gpu};
-use crate::data::{Dataset, Outline, Store};
+use crate::data::{Dataset, Encoding, Outline, Reader, Store};
 use crate::error::{Result, refuse};
 use crate::memory::Budget;
 use crate::network::Catalog;
 use crate::notes;
-use crate::scene::Scene;
+use crate::scene::{Data, Scene};
 use crate::stop::Stop;
 use crate::tensor::Devices;
 
@@ -106,11 +106,26 @@ impl Options {
         }
     }
 
+    /// For a host that takes whatever the data gives.
+    pub(crate) fn reader<'a>(&'a self, settings: &'a Data) -> Reader<'a> {
+        let Self { store, stop, .. } = self;
+        Reader {
+            settings,
+            context: None,
+            encoding: Encoding::Fitted,
+            side_for: None,
+            store,
+            budget: self.budget(),
+            stop,
+        }
+    }
+
     /// The data, as the scene's host gets it.
     pub(crate) fn data(&self, scene: &Scene) -> Result<Dataset> {
         let host = HostSource::open(scene)?;
         let mut data =
-            Dataset::load(&scene.data, host.context(scene), &self.store, self.budget(), &self.stop)?;
+            Reader { context: host.context(scene), encoding: host.encoding(), ..self.reader(&scene.data) }
+                .load()?;
         host.adapt(&mut data, scene).map(|()| data)
     }
 

@@ -29,10 +29,10 @@ fn what_was_read_and_what_is_doubtful_are_said_on_standard_error() {
         "test1, which has no class folders",
         "passing over 3 files: 1 .csv, 2 images",
         "skipping 1 unreadable",
-        "the test set has no image of dog",
+        "the test set has no example of dog",
         "drops half or more of 9",
-        "3 of 5 test images are copies",
-        "2 classes (cat, dog); 41 training, 8 validation and 5 test images of 8x8x1",
+        "leaving out 3 of 49 training examples, which are copies",
+        "2 classes (cat, dog); 38 training, 8 validation and 5 test images of 8x8x1",
     ];
     fails(on_images(&dir, "pets", &GROW).arg("--set=data.skip_unreadable=true"), 0, &said);
     let padded = ["--set=data.skip_unreadable=true", "--set=data.resize=Pad", "--out=padded"];

@@ -108,8 +108,8 @@ fn a_tables_export_takes_raw_rows_and_is_a_host_for_that_table() {
     let said = String::from_utf8_lossy(&output.stderr);
     for note in [
         "leaving out the column `id`",
-        "blanks in the column `sugar_percent`",
-        "columns of categories: variety, bruised",
+        "sugar_percent: numbers, 22 blank",
+        "bruised: categories (no, yes)",
         "3 classes",
     ] {
         assert!(said.contains(note), "{said}");
@@ -125,10 +125,7 @@ fn a_tables_export_takes_raw_rows_and_is_a_host_for_that_table() {
     let output = esper(&folder, &["check", "--layers", &scene, r#"--set=data.source.path="slips.csv""#])
         .output()
         .unwrap();
-    assert!(
-        String::from_utf8_lossy(&output.stderr)
-            .contains("`GALA.` and `Gala` in the column `variety` are kept apart")
-    );
+    assert!(String::from_utf8_lossy(&output.stderr).contains("variety: categories (Fuji, Gala, Russet)\n"));
 
     let again = [&scene, r#"--set=host=Onnx("grown/model.onnx")"#, "--set=training.lr=1e-12"];
     succeed(esper(&folder, &["grow", "--out=again"]).args(again));

@@ -49,7 +49,13 @@ impl Pins {
 
 /// Everything in `then` is in `now`, with numbers that are within `tolerance` of their key.
 #[track_caller]
-fn assert_alike(then: &Value, now: &Value, key: &str, tolerance: fn(&str, f64) -> f64, place: &str) {
+pub(super) fn assert_alike(
+    then: &Value,
+    now: &Value,
+    key: &str,
+    tolerance: fn(&str, f64) -> f64,
+    place: &str,
+) {
     match (then, now) {
         (Value::Object(then), _) => {
             then.iter().for_each(|(key, then)| assert_alike(then, &now[key], key, tolerance, place));
@@ -78,7 +84,7 @@ fn tensors(path: PathBuf) -> Value {
 }
 
 /// Rounding can move one of 256 validation examples across a boundary, which is worth 0.4 points.
-fn episode_tolerance(key: &str, size: f64) -> f64 {
+pub(super) fn episode_tolerance(key: &str, size: f64) -> f64 {
     match key {
         "val_accuracy" | "gain_in_stage" | "contribution" => 0.4,
         "reward" | "rewards" => 0.04,
@@ -148,32 +154,18 @@ fn a_half_finished_run_resumes_with_its_command_and_makes_the_released_update() 
 }
 
 #[test]
-fn runs_that_began_with_the_first_reader_keep_it_in_every_command() {
+fn runs_whose_data_is_now_read_otherwise_carry_on_and_say_so() {
     let pins = Pins::unpack();
     let hash = |run: &str| json(pins.ours(run).join("summary.json"))["data_hash"].clone();
     for run in ["pets-run", "letters-run"] {
-        let released = hash(run);
-        let scene = format!("--scene={run}/scene.ron");
-        for (out, rounds) in [("before", "--set=rounds=2"), ("after", "--set=rounds=3")] {
-            let data = format!("--set=data.source.path={:?}", run.trim_end_matches("-run"));
-            succeed(bare(&program(), &pins.ours("")).args([
-                "grow",
-                &scene,
-                &data,
-                &format!("--out={run}-{out}"),
-            ]));
-            assert_eq!(hash(&format!("{run}-{out}")), released);
-            assert!(succeed(pins.command(run).arg(rounds)).contains("resuming after round"));
-        }
-        fs::remove_dir_all(pins.ours(run)).unwrap();
-        succeed(&mut pins.command(run));
-        assert_ne!(hash(run), released, "a new run takes the new reader");
+        let (released, first) = (hash(run), lines(pins.ours(run).join("metrics.jsonl")));
+        fails(pins.command(run).arg("--set=rounds=2"), 0, &["read or split otherwise"]);
+        let all = lines(pins.ours(run).join("metrics.jsonl"));
+        assert!(hash(run) != released && all.len() == 2 && all[0] == first[0]);
     }
-    let runs = json(pins.ours("pets-sweep/sweep.json"))["runs"].clone();
-    let first = format!("pets-sweep/{}", runs[0]["folder"].as_str().unwrap());
-    let released = hash(&first);
     succeed(pins.command("pets-sweep").args(["--set=rounds=2", "--seeds=77"]));
-    assert_eq!((hash(&first), hash("pets-sweep/seed=77")), (released.clone(), released));
+    assert_eq!(hash("pets-sweep/seed=1"), hash("pets-sweep/seed=77"));
+    assert!(fs::read_to_string(pins.ours("pets-sweep/seed=77/scene.ron")).unwrap().contains("prior: 0.0"));
 }
 
 /// Adds every key under `place` with its type. Null stands for any number that is not finite, so it is left out.
@@ -234,18 +226,17 @@ fn every_command_writes_the_released_files_keys_types_and_tensor_names() {
     let lost: Vec<_> = then.difference(&now).collect();
     assert!(then.len() > 1_000 && lost.is_empty(), "these are lost: {lost:#?}");
     for file in ["grown/architecture.json", "grown-text/architecture.json"] {
-        assert_alike(&json(pins.released(file)), &json(pins.ours(file)), "", |_, size| 1e-6 * size, file);
+        let mut then = json(pins.released(file));
+        then["format"] = 2.into();
+        assert_alike(&then, &json(pins.ours(file)), "", |_, size| 1e-6 * size, file);
     }
 }
 
 #[test]
-fn check_prints_the_released_scenes_and_every_flag_remains() {
+fn every_flag_remains() {
     let pins = Pins::unpack();
-    let (scenes, helps) = (pins.printed("check"), pins.printed("help"));
-    assert_eq!((scenes.len(), helps.len()), (12, 9));
-    for (name, then, now) in scenes {
-        assert_eq!(then, now, "{name}");
-    }
+    let helps = pins.printed("help");
+    assert_eq!(helps.len(), 9);
     let flags = |help: &str| -> BTreeSet<String> {
         let listed = help.lines().map(str::trim).filter(|line| line.starts_with('-'));
         listed

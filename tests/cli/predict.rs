@@ -14,6 +14,15 @@ pub(super) fn agrees_with_onnxruntime(dir: &TempDir, run: &str, data: &str) {
     succeed(check.current_dir(dir).args([run, data, "answers.json"]));
 }
 
+/// `model.py` must read `table`'s cells as `predict` does.
+#[track_caller]
+pub(super) fn agrees_with_pytorch(dir: &TempDir, run: &str, table: &str) {
+    let Some(mut check) = outside::python("check_loader.py", "safetensors, torch") else { return };
+    fs::write(dir.path().join("answers.json"), Value::from(predicted(dir, &[run, table])).to_string())
+        .unwrap();
+    succeed(check.current_dir(dir).args([run, table, "answers.json"]));
+}
+
 #[test]
 fn images_are_prepared_as_in_training_and_the_unreadable_are_all_named() {
     let dir = tempdir().unwrap();
@@ -67,16 +76,23 @@ fn columns_match_by_name_and_no_class_becomes_a_formula() {
         [r#"--set=data.source=Table("t.csv", "class")"#, "--set=host=Mlp(widths: [8])", "--set=epochs=40"];
     succeed(small(&dir, &["grow", "--set=controller=Static", "--out=run"]).args(settings));
 
-    write("clean.csv", "size,sort\n0.5,b\n10.5,new\n0.5,\n");
-    write("saved.csv", "\u{feff}New rows\r\nid;Sort;SIZE\r\n1;B;0,5\r\n\r\n2;new;\"10,5\"\r\n3;NA;0,5\r\n");
+    write("clean.csv", "size,sort\n0.5,b\n10.5,new\n0.5,\n0.5,new\n");
+    write(
+        "saved.csv",
+        "\u{feff}New rows\r\nid;Sort;SIZE\r\n1;B;0,5\r\n\r\n2;new;\"10,5\"\r\n3;NA;0,5\r\n4;old;0,5\r\n",
+    );
     let answers = predicted(&dir, &["run", "saved.csv"]);
     assert!(
         answers == predicted(&dir, &["run", "clean.csv"])
-            && answers[0]["probability"] == answers[2]["probability"]
+            && answers[2]["probability"] == answers[3]["probability"]
     );
     let printed = succeed(&mut esper(&dir, &["predict", "--csv", "run", "saved.csv"]));
-    let starts: Vec<_> = printed.lines().map(|line| line.rsplit_once(',').unwrap().0).collect();
-    assert_eq!(starts, ["row,class", "1,\"'=1+1\"", "2,-1", "3,\"'=1+1\""]);
+    let starts: Vec<_> = printed.lines().map(|line| line.rsplitn(4, ',').last().unwrap()).collect();
+    assert!(
+        printed.starts_with("row,class,probability,\"probability_-1\",\"probability_=1+1\"\n"),
+        "{printed}"
+    );
+    assert_eq!(starts, ["row,class", "1,\"'=1+1\"", "2,-1", "3,\"'=1+1\"", "4,\"'=1+1\""]);
 
     let full = fs::File::options().write(true).open("/dev/full").unwrap();
     fails(esper(&dir, &["predict", "run", "clean.csv"]).stdout(full), 1, &["cannot write the predictions"]);
@@ -106,4 +122,8 @@ fn arrays_and_a_released_export_are_classified() {
     succeed(small(&dir, &["grow", "--set=controller=Static", "--out=run"]).args(settings));
     agrees_with_onnxruntime(&dir, "run", "images.npz");
     fails(&mut esper(&dir, &["predict", "run", "rows.npz"]), 2, &["Features of 5", "Pixels of 6x7x3"]);
+    let on_offsets =
+        [r#"--set=data.source=Npz("offset.npz")"#, "--set=host=Mlp(widths: [8])", "--out=offset"];
+    succeed(small(&dir, &["grow", "--set=controller=Static"]).args(settings).args(on_offsets));
+    agrees_with_onnxruntime(&dir, "offset", "offset.npz");
 }

@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import signal
+import tarfile
 import threading
 import time
 from pathlib import Path
@@ -49,7 +50,9 @@ def test_arrays_give_a_model_that_is_saved_loaded_pickled_and_read_by_the_comman
 
     model.save("saved")
     model.save("saved")
-    assert not list(Path("saved").glob("*.npz"))
+    names = {"model.onnx", "model.safetensors", "model.py", "architecture.json", "python-labels.json", "summary.json"}
+    assert {file.name for file in Path("saved").iterdir()} == names
+    assert (model.folder / "report.html").exists()
     stored, folder = pickle.dumps(model), model.folder
     del model
     assert not folder.exists()
@@ -58,7 +61,6 @@ def test_arrays_give_a_model_that_is_saved_loaded_pickled_and_read_by_the_comman
     np.savez("new.npz", new)
     rows = json.loads(run(WITH_LIBTORCH, "predict", "saved", "new.npz", "--json").stdout)
     assert np.array_equal(np.float32([list(row["probabilities"].values()) for row in rows]), probabilities)
-    run(COMMAND, "report", "saved")
 
     for wrong, words in [(new[:, :3], "^X: it holds"), (new[0], "^X: its shape"), (new * np.nan, "^X: example 0")]:
         with pytest.raises(ValueError, match=words):
@@ -100,6 +102,39 @@ def test_a_data_frame_keeps_its_labels_and_its_columns_match_by_name(capsys):
     assert sorted(Path("run").iterdir()) == before
 
 
+def test_a_frames_types_and_groups_are_kept_and_a_stored_model_holds_no_row():
+    stream = np.random.default_rng(0)
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(stream.integers(0, 10**7, 600), "s")
+    frame = pd.DataFrame({"when": times, "income": stream.lognormal(10, 1, 600).round(2), "paid": times.day % 2 == 0})
+    frame["name"] = [f"customer {index}" for index in range(600)]
+    labels, groups = np.where(times.hour < 12, "NA", "Europe"), np.arange(600) % 40
+    model = esper_sim.fit(frame, labels, groups=groups, **QUICK | {"minutes": 0.06})
+    assert model.classes_.tolist() == ["Europe", "NA"]
+    assert (model.predict(frame) == labels).mean() > 0.9
+    assert model.summary["test_auc"] > 0.9
+    tested = pd.read_csv(model.folder / "test-predictions.csv")["row"] - 1
+    assert len(tested) == 15 * len(set(groups[tested]))
+    respelt = frame.assign(when=times.strftime("%d.%m.%Y %H:%M:%S"), paid=frame["paid"].astype(float))
+    assert np.array_equal(model.predict_proba(respelt), model.predict_proba(frame))
+
+    stored = pickle.dumps(model)
+    assert not any(text.encode() in stored for text in ["customer", str(model.folder.parent), "data-"])
+    assert not any(f"{income}".encode() in stored for income in frame["income"] if income % 1)
+
+
+def test_what_the_last_release_saved_and_pickled_gives_its_answers():
+    with tarfile.open(Path(__file__).parent.parent / "fixtures/models-1.tar.gz") as archive:
+        archive.extractall(filter="data")
+    _, rows = json.loads(Path("answers.json").read_text())["predicted"]["saved"]
+    old = pickle.loads(Path("model.pickle").read_bytes())
+    old.save("again")
+    for model in (old, esper_sim.load("saved"), esper_sim.load("again"), pickle.loads(pickle.dumps(old))):
+        assert model.classes_.tolist() == [1, 2, 10]
+        expected = [list(row["probabilities"].values()) for row in rows]
+        np.testing.assert_allclose(model.predict_proba(pd.read_csv("new.csv")), expected, atol=1e-5)
+        assert model.summary["parameters"] <= 600
+
+
 def test_a_tables_path_and_a_folder_of_images_work_as_on_the_command_line():
     frame, labels = table(0)
     frame.assign(won=labels == "2").to_csv("-games.csv", index=False)
@@ -115,6 +150,8 @@ def test_a_tables_path_and_a_folder_of_images_work_as_on_the_command_line():
     model = esper_sim.fit(Path("pets"), minutes=0.06, max_parameters=900)
     assert (model.predict(files) == np.array(["cat", "dog"])[classes]).mean() > 0.9
     assert np.array_equal(model.predict_proba(images), model.predict_proba(files))
+    listed = pd.DataFrame({"file": map(str, files), "pet": classes})
+    assert np.array_equal(model.predict_proba(listed), model.predict_proba(files))
     files[3].write_bytes(b"")
     with pytest.raises(ValueError, match=r"3\.png"):
         model.predict(files)
@@ -153,8 +190,8 @@ def test_ctrl_c_stops_a_fit_and_the_same_call_carries_it_on(capsys):
         (lambda x, y: ((pd.DataFrame(x), y[1:]), {}), "240 rows"),
         (lambda x, y: ((pd.DataFrame(x, columns=[*"abcd"]), "e"), {}), "^X: .*column"),
         (lambda x, y: ((pd.DataFrame(x, columns=[*"abca"]), y), {}), "two columns are named `a`"),
-        (lambda x, y: ((pd.DataFrame(x), ["EU", "NA"] * 120), {}), "'NA' is a blank"),
-        (lambda x, y: ((pd.DataFrame(x), ["1", "01"] * 120), {}), "'1' and '01' are one"),
+        (lambda x, y: ((pd.DataFrame(x), ["big", "big."] * 120), {}), "spelt nearly alike"),
+        (lambda x, y: ((x, y), {"groups": [1, 2]}), "groups has the shape"),
         (lambda x, y: (("gone.csv", y), {}), "no y with a path"),
     ],
 )
@@ -175,6 +212,7 @@ def test_wrong_data_is_named_and_leaves_nothing(change, words):
         ([2**53 + 1, 2**53 + 3], [str(2**53 + 1), str(2**53 + 3)], [2**53 + 1, 2**53 + 3]),
         ([], ["0.5", "2"], [0.5, 2]),
         ([], ["01", "1"], ["01", "1"]),
+        ([], ["007", "042"], ["007", "042"]),
         ([], ["1", "inf"], ["1", "inf"]),
     ],
 )

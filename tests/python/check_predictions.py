@@ -17,16 +17,22 @@ metadata = {key: json.loads(value) for key, value in session.get_modelmeta().cus
 if data.is_dir():
     assert len(answers) == len(list(data.rglob("*.png")))
     inputs = np.array([np.array(Image.open(answer["file"]))[None] for answer in answers]) / 255
+elif data.suffix == ".npz" and "features" in metadata:
+    inputs = np.load(data)["x_test"]
 elif data.suffix == ".npz":
     inputs = np.load(data)["x_test"].transpose(0, 3, 1, 2) / 255
 else:
     table = pd.read_csv(data)
     for column in metadata["columns"]:
+        name = column["name"]
         if column["categories"]:
-            table[column["name"]] = table[column["name"]].map(column["categories"].index, na_action="ignore")
-    inputs = table[[column["name"] for column in metadata["columns"]]].to_numpy()
+            table[name] = table[name].astype(object).map(str, "ignore").map(column["categories"].index, "ignore")
+        elif column["type"] == "time":
+            table[name] = (pd.to_datetime(table[name]) - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    inputs = table[[column["name"] for column in metadata["columns"]]].to_numpy(float)
 
-(logits,) = session.run(None, {"input": inputs.astype(np.float32)})
+is_double = session.get_inputs()[0].type == "tensor(double)"
+(logits,) = session.run(None, {"input": inputs.astype(np.float64 if is_double else np.float32)})
 shares = np.exp(logits - logits.max(1, keepdims=True))
 found = [[answer["probabilities"][name] for name in metadata["classes"]] for answer in answers]
 np.testing.assert_allclose(found, shares / shares.sum(1, keepdims=True), atol=1e-4)

@@ -83,7 +83,7 @@ def write_taken(name: str, model: nn.Module, dynamo: bool, **options: object) ->
     if name.startswith("plain"):
         logits = model[:-1](inputs).detach().numpy()
     labels = np.arange(40) % CLASSES
-    np.savez(folder / "data.npz", x_train=inputs, y_train=labels, x_test=inputs, y_test=labels)
+    np.savez(folder / "data.npz", x_train=torch.rand_like(inputs), y_train=labels, x_test=inputs, y_test=labels)
     (folder / "logits.json").write_text(json.dumps(logits.ravel().tolist()))
 
 

@@ -27,3 +27,10 @@ for name, image, options in [
 ]:
     image.save(folder / "same" / name, **options, **({} if "tif" in name else {"quality": 100}))
 colour.quantize().save(folder / "palette.tif")
+
+# Orientation 6 asks for a quarter turn clockwise. Pillow drops JPEG's prefix from the chunk once, so it gets two.
+tags = Image.Exif()
+tags[0x0112] = 6
+for name, exif in [("turned.webp", tags.tobytes()), ("prefixed.webp", b"Exif\0\0" + tags.tobytes())]:
+    colour.rotate(90).save(folder / "same" / name, lossless=True, exif=exif)
+assert b"Exif\0\0" in (folder / "same/prefixed.webp").read_bytes()

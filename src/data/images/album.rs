@@ -7,13 +7,14 @@ use std::sync::RwLock;
 use rayon::prelude::*;
 
 use super::decode::{Levels, MAX_IMAGE_BYTES, Preparation, TOO_LARGE, Traits, decode};
+use crate::data::split::Thumbnail;
 use crate::data::{MAX_BYTES, progress};
 use crate::error::{Error, Result, refuse};
 use crate::memory::Budget;
 use crate::stop::Stop;
 
 /// The most that decoding holds at once for each pixel of an image.
-const BYTES_PER_PIXEL: f64 = 20.0;
+const BYTES_PER_PIXEL: f64 = 24.0;
 
 pub(super) struct Album<'a> {
     files: &'a [&'a Path],
@@ -45,14 +46,17 @@ impl<'a> Album<'a> {
             );
         }
         // Splitting the parts copies the smaller.
-        let spare = budget.check(&[("the decoded images (data.source.size)", 1.5 * bytes as f64)])?;
-        let results = vec![Ok(Traits::default()); count];
+        let spare = budget.check(&[(
+            "the decoded images (data.source.size)",
+            1.5 * bytes as f64 + (2 * count * Thumbnail::BYTES) as f64,
+        )])?;
+        let results = vec![Err(String::new()); count];
         let mut album = Self { files, preparation, sides, pixels: vec![0; bytes], results, spare };
         album.fill(|_| true, stop).map(|()| album)
     }
 
-    /// Decodes each readable file whose traits so far are `wanted`.
-    fn fill(&mut self, wanted: fn(&Traits) -> bool, stop: &Stop) -> Result<()> {
+    /// Decodes each file whose result so far is `wanted`.
+    fn fill(&mut self, wanted: fn(&Result<Traits, String>) -> bool, stop: &Stop) -> Result<()> {
         let (how, spare, bar) =
             (self.preparation, self.spare, progress("Decoding", "{pos}/{len} images", self.files.len()));
         let sides = self.sides;
@@ -78,7 +82,7 @@ impl<'a> Album<'a> {
         let places = self.pixels.par_chunks_mut(3 * sides[0] * sides[1]).zip(&mut self.results);
         places.zip(self.files).try_for_each(|((place, result), path)| {
             stop.check()?;
-            if result.as_ref().is_ok_and(wanted) {
+            if wanted(result) {
                 *result = load(path)?.map(|(pixels, traits)| {
                     place.copy_from_slice(&pixels);
                     traits
@@ -106,6 +110,6 @@ impl<'a> Album<'a> {
         } else {
             return Ok(());
         };
-        self.fill(|traits| traits.deep_range.is_some(), stop)
+        self.fill(|result| result.as_ref().is_ok_and(|traits| traits.deep_range.is_some()), stop)
     }
 }

@@ -6,7 +6,9 @@ use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageError, RgbImage};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::data::split::Thumbnail;
 use crate::scene::{Data, Resize};
 
 /// The `image` crate's limit on one decoded image.
@@ -28,26 +30,31 @@ pub(crate) enum Levels {
 pub(crate) struct Preparation {
     pub size: usize,
     pub resize: Resize,
-    /// `data.reader`. The first ignores transparency, and takes a JPEG that is cut short.
-    pub reader: u32,
     pub levels: Levels,
+    /// Whether a transparent pixel shows its own colour, and not the canvas.
+    pub ignores_alpha: bool,
 }
 
 impl Preparation {
     /// That of a folder with no settings.
     pub fn usual(size: usize) -> Self {
-        let Data { resize, reader, .. } = Data::default();
-        Self { size, resize, reader, levels: Levels::Full }
+        Self::new(size, Data::default().resize)
+    }
+
+    pub fn new(size: usize, resize: Resize) -> Self {
+        Self { size, resize, levels: Levels::Full, ignores_alpha: false }
     }
 }
 
 /// What decoding showed of an image.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Clone)]
 pub(super) struct Traits {
     /// The least and the greatest value of a 16-bit image.
     pub deep_range: Option<(u16, u16)>,
     /// Whether one side is at least twice the other.
     pub is_long: bool,
+    /// It does not depend on the preparation.
+    pub thumbnail: Thumbnail,
 }
 
 /// Fails with a cause and its remedy. Only a network of arrays asks for sides that are not `how.size`.
@@ -59,7 +66,7 @@ pub(super) fn decode(
     if file.is_empty() {
         return Err("empty; restore or remove it");
     }
-    if how.reader > 1 && is_cut_jpeg(file) {
+    if is_cut_jpeg(file) {
         return Err("truncated; restore or remove it");
     }
     let mut image = image::load_from_memory(file).map_err(|error| match error {
@@ -74,13 +81,21 @@ pub(super) fn decode(
     if short == 0 {
         return Err("without a pixel; remove it");
     }
-    let traits = Traits { deep_range: deep_range(&image), is_long: long >= 2 * short };
+    let flattened = |image: DynamicImage| {
+        if image.color().has_alpha() && !how.ignores_alpha { on_canvas(image) } else { image.into_rgb8() }
+    };
+    let deep_range = deep_range(&image);
+    let of_deep = deep_range.map(|(black, white)| {
+        Thumbnail::new(&flattened(stretched(image.clone(), black, white)), xxh3_64(image.as_bytes()))
+    });
     if let (Levels::Between(black, white), Some(_)) | (Levels::Own, Some((black, white))) =
-        (how.levels, traits.deep_range)
+        (how.levels, deep_range)
     {
         image = stretched(image, black, white);
     }
-    let flat = if how.reader > 1 && image.color().has_alpha() { on_canvas(image) } else { image.into_rgb8() };
+    let flat = flattened(image);
+    let thumbnail = of_deep.unwrap_or_else(|| Thumbnail::new(&flat, xxh3_64(&flat)));
+    let traits = Traits { deep_range, is_long: long >= 2 * short, thumbnail };
     let sized = if height == width {
         squared(flat, how.size as u32, how.resize)
     } else {
@@ -107,7 +122,14 @@ fn is_cut_jpeg(file: &[u8]) -> bool {
 
 /// `image` gives it only through generic decoders, which double this crate's build time.
 fn orientation(file: &[u8]) -> Option<Orientation> {
-    let tags = exif::Reader::new().continue_on_error(true).read_from_container(&mut Cursor::new(file));
+    let mut reader = exif::Reader::new();
+    let tags = reader.continue_on_error(true).read_from_container(&mut Cursor::new(file)).or_else(|error| {
+        // Some libraries put JPEG's prefix in the chunk of a WebP or a PNG too.
+        let is_prefixed = |start: &[u8]| [b"Exif\0\0II", b"Exif\0\0MM"].iter().any(|known| start == *known);
+        let start =
+            matches!(error, exif::Error::InvalidFormat(_)).then(|| file.windows(8).position(is_prefixed));
+        start.flatten().map_or(Err(error), |start| reader.read_raw(file[start + 6..].to_vec()))
+    });
     let tags = tags.or_else(|error| error.distill_partial_result(drop)).ok()?;
     let turn = tags.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0)?;
     Orientation::from_exif(u8::try_from(turn).ok()?)

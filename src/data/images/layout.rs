@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::named;
 use super::roles::{SplitRole, hinted_role, is_plain_role, names_data, stated_role};
 use super::tree::{Listing, Splits, Tree};
 use crate::data::files::name_of;
@@ -14,6 +15,9 @@ use crate::notes::{self, some_of};
 
 pub(super) fn splits(tree: &Tree) -> Result<Splits> {
     let top = tree.unwrapped(&tree.root);
+    if let Some(splits) = named::splits(tree, top) {
+        return Ok(splits);
+    }
     tree.classes_in(top)?;
     if let Some(splits) = splits_within_classes(tree, top) {
         return Ok(splits);
@@ -41,7 +45,7 @@ pub(super) fn splits(tree: &Tree) -> Result<Splits> {
     let testing = test.or(validation);
     told.push(format!(
         "the test set is {}",
-        testing.map_or("a tenth of each class".to_owned(), |split| tree.shown(split))
+        testing.map_or("about a tenth of them".to_owned(), |split| tree.shown(split))
     ));
     notes::inform(format!("{}: {}", tree.root.display(), told.join("; ")));
     Ok(Splits { testing: testing.map(|split| held_out_classes(tree, split, &listing)), training: listing })

@@ -1,9 +1,10 @@
-//! A folder of images for each class, with or without splits above them.
+//! Image files with classes: from their folders, their names, or a table.
 
 mod album;
 mod decode;
-mod first_layout;
+mod grouping;
 mod layout;
+mod named;
 mod roles;
 mod survey;
 #[cfg(test)]
@@ -11,133 +12,134 @@ mod tests;
 mod tree;
 mod unlabelled;
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use self::album::Album;
-pub(super) use self::decode::Levels;
+use self::decode::Levels;
 pub(crate) use self::decode::Preparation;
 pub(crate) use self::survey::Survey;
-pub(super) use self::tree::is_image;
 use self::tree::{Listing, Splits, Tree};
-pub(super) use self::unlabelled::pictures;
-use super::{Examples, Origin, Raw, Shape, fixed_order};
+pub(super) use self::tree::{images_below, is_image};
+pub(super) use self::unlabelled::{gathered, pictures};
+use super::split::{Division, Groups};
+use super::{Examples, Origin, Raw, Reader, Shape};
 use crate::error::{Error, Result};
-use crate::memory::Budget;
 use crate::notes::{self, some_of};
-use crate::scene::{Data, FolderLayout, Resize};
-use crate::stop::Stop;
+use crate::scene::{FolderLayout, Resize};
 
-pub(super) fn read(root: &Path, size: usize, settings: &Data, budget: Budget, stop: &Stop) -> Result<Raw> {
+pub(super) struct ImageFile {
+    pub path: PathBuf,
+    /// As users know it.
+    pub shown: String,
+    pub label: u32,
+    /// Whether the user has put it in the test set.
+    pub is_test: bool,
+    /// The hash of its group's name.
+    pub group: Option<u64>,
+}
+
+pub(super) fn read(root: &Path, reader: &Reader) -> Result<Raw> {
     let tree = Tree::scan(root)?;
-    let mut splits = match settings.layout {
-        _ if settings.reader == 1 => first_layout::splits(&tree)?,
+    let Splits { training, testing } = match reader.settings.layout {
         FolderLayout::Auto => layout::splits(&tree)?,
         FolderLayout::Classes => Splits { training: tree.classes_in(root)?, testing: None },
     };
-    splits.check(root)?;
-    let files = splits.renumber(&tree);
+    let unknown =
+        some_of(testing.iter().flat_map(Listing::keys).filter(|&class| !training.contains_key(class)));
+    if !unknown.is_empty() {
+        let cause = format!(
+            "only the test set has the class {unknown}; add it to the training set, or rename or remove it"
+        );
+        return Err(Error::in_file(root, cause));
+    }
+    let mut files = Vec::new();
+    for (listing, is_test) in
+        [(&training, false)].into_iter().chain(testing.iter().map(|listing| (listing, true)))
+    {
+        for (class, label) in training.keys().zip(0..) {
+            files.extend(listing.get(class).into_iter().flatten().map(|&image| {
+                let path = tree.images[image].clone();
+                ImageFile { shown: tree.shown(&path), path, label, is_test, group: None }
+            }));
+        }
+    }
     tree.note_passed_over(files.len());
-    let preparation =
-        Preparation { size, resize: settings.resize, reader: settings.reader, levels: Levels::Full };
-    let mut album = Album::decode(&files, preparation, [size; 2], budget, stop)?;
-    if let Some(list) = list_unreadable(&tree, &files, &album) {
+    if let Some(pattern) = reader.settings.group.as_ref().filter(|_| !files.is_empty()) {
+        grouping::by_pattern(&mut files, pattern, root)?;
+    }
+    read_list(root, training.into_keys().collect(), files, reader)
+}
+
+/// `source` is the folder or the table that lists the `files`, of which any test images come last.
+pub(super) fn read_list(
+    source: &Path,
+    classes: Vec<String>,
+    files: Vec<ImageFile>,
+    reader: &Reader,
+) -> Result<Raw> {
+    let Reader { settings, budget, stop, .. } = *reader;
+    refuse_empty_class(source, &classes, files.iter())?;
+    let paths: Vec<&Path> = files.iter().map(|file| file.path.as_path()).collect();
+    let chosen = || reader.side_for.map(|side_for| side_for(&Survey::of_files(&paths)));
+    let size = settings.size.or_else(chosen).unwrap_or(settings.source.image_size());
+    let mut album = Album::decode(&paths, Preparation::new(size, settings.resize), [size; 2], budget, stop)?;
+    if let Some(list) = list_unreadable(&files, &album) {
         if !settings.skip_unreadable {
             return Err(Error::in_file(
-                root,
+                source,
                 format!("{list}\nMend these, or set data.skip_unreadable=true"),
             ));
         }
-        notes::warn(format!("{}: skipping {list}", root.display()));
-        splits.lists().for_each(|images| images.retain(|&file| album.results[file].is_ok()));
-        splits.check(root)?;
+        notes::warn(format!("{}: skipping {list}", source.display()));
     }
+    let thumbnail = |(at, result): (usize, &Result<decode::Traits, _>)| {
+        Some((at, result.as_ref().ok()?.thumbnail.clone()))
+    };
+    let (readable, thumbnails): (Vec<usize>, Vec<_>) =
+        album.results.iter().enumerate().filter_map(thumbnail).unzip();
+    let kept = || readable.iter().map(|&at| &files[at]);
+    refuse_empty_class(source, &classes, kept())?;
 
-    let Splits { mut training, testing } = splits;
-    let testing = testing.unwrap_or_else(|| {
-        training.iter_mut().map(|(class, images)| (class.clone(), hold_out(images))).collect()
-    });
-    let classes: Vec<String> = training.keys().cloned().collect();
-    let [(train_files, train_labels), (test_files, test_labels)] =
-        [&training, &testing].map(|listing| shuffled(listing, &classes));
-    if test_files.is_empty() {
-        return Err(Error::in_file(root, "no image is left to test on; a class needs at least 2"));
-    }
-    let untested: Vec<_> =
-        classes.iter().filter(|&class| testing.get(class).is_none_or(Vec::is_empty)).collect();
-    if !untested.is_empty() {
-        notes::warn(format!("{}: the test set has no image of {}", root.display(), some_of(untested)));
-    }
-    if settings.reader > 1 {
-        album.stretch_if_narrow(&train_files, stop)?;
-    }
-    note_preparation(root, &album);
+    let labels: Vec<u32> = kept().map(|file| file.label).collect();
+    let mut groups = Groups::of_pictures(&thumbnails, &labels, stop)?;
+    groups.name(kept().map(|file| grouping::source_of(&file.path, &classes[file.label as usize])));
+    groups.name(kept().map(|file| file.group));
+    let first_tested =
+        files.iter().any(|file| file.is_test).then(|| kept().filter(|file| !file.is_test).count());
+    let division = Division::new(source, groups, (&labels, &classes), first_tested)?;
+    album.stretch_if_narrow(
+        &Vec::from_iter(division.parts[0].iter().map(|&example| readable[example])),
+        stop,
+    )?;
+    note_preparation(source, &album);
 
-    let origins = test_files.iter().map(|&file| Origin::File(tree.shown(files[file]))).collect();
-    let mut train = Examples { inputs: album.pixels, labels: vec![0; files.len()] };
-    train.rearrange(&[train_files, test_files].concat());
-    train.labels = [&train_labels[..], &test_labels].concat();
-    let test = train.split_off(train_labels.len());
+    let mut all = Examples { inputs: album.pixels, labels: files.iter().map(|file| file.label).collect() };
+    all.rearrange(&readable);
     let shape = Shape { height: size, width: size, channels: 3 };
-    let preparation = Some(album.preparation);
-    let mut raw = Raw { shape, classes, train, test, origins, preparation, ..Raw::default() };
+    let raw = Raw { shape, classes, preparation: Some(album.preparation), ..Raw::default() };
+    let mut raw = division.apply(all, |example| Origin::File(files[readable[example]].shown.clone()), raw);
     make_grey_if_all_are(&mut raw);
-    check_pictures(root, &raw, settings).map(|()| raw)
+    check_pictures(source, &raw).map(|()| raw)
 }
 
-impl Splits {
-    fn lists(&mut self) -> impl Iterator<Item = &mut Vec<usize>> {
-        self.training.values_mut().chain(self.testing.iter_mut().flat_map(Listing::values_mut))
-    }
-
-    /// Returns the images that are listed, and makes the listings index those instead of the tree's.
-    fn renumber<'a>(&mut self, tree: &'a Tree) -> Vec<&'a Path> {
-        let mut files = Vec::new();
-        for image in self.lists().flatten() {
-            files.push(tree.images[*image].as_path());
-            *image = files.len() - 1;
-        }
-        files
-    }
-
-    fn check(&self, root: &Path) -> Result<()> {
-        if let Some((class, _)) = self.training.iter().find(|(_, images)| images.is_empty()) {
-            return Err(Error::in_file(
-                root,
-                format!("the class `{class}` has no training images; fill or remove its folder"),
-            ));
-        }
-        let tested = self.testing.iter().flat_map(Listing::keys);
-        let unknown: Vec<_> = tested.filter(|&class| !self.training.contains_key(class)).collect();
-        if !unknown.is_empty() {
-            let cause = format!(
-                "only the test set has the class {}; add it to the training set, or rename or remove it",
-                some_of(unknown)
-            );
-            return Err(Error::in_file(root, cause));
-        }
-        Ok(())
-    }
+fn refuse_empty_class<'a>(
+    source: &Path,
+    classes: &[String],
+    files: impl Iterator<Item = &'a ImageFile>,
+) -> Result<()> {
+    let mut is_filled = vec![false; classes.len()];
+    files.filter(|file| !file.is_test).for_each(|file| is_filled[file.label as usize] = true);
+    is_filled.iter().position(|&is_filled| !is_filled).map_or(Ok(()), |empty| {
+        Err(Error::in_file(
+            source,
+            format!("the class `{}` has no training images; give it some, or remove it", classes[empty]),
+        ))
+    })
 }
 
-/// Takes a tenth of a class, and at least one image unless that is all there is.
-fn hold_out(images: &mut Vec<usize>) -> Vec<usize> {
-    *images = fixed_order(images.len()).into_iter().map(|index| images[index]).collect();
-    images.split_off(images.len() - (images.len() / 10).max(1).min(images.len() - 1))
-}
-
-/// The images and their labels, in an order that is the same for every seed.
-fn shuffled(listing: &Listing, classes: &[String]) -> (Vec<usize>, Vec<u32>) {
-    let labelled = classes.iter().zip(0..).flat_map(|(class, label)| {
-        listing.get(class).into_iter().flatten().map(move |&image| (image, label))
-    });
-    let labelled: Vec<(usize, u32)> = labelled.collect();
-    fixed_order(labelled.len()).into_iter().map(|index| labelled[index]).unzip()
-}
-
-fn list_unreadable(tree: &Tree, files: &[&Path], album: &Album) -> Option<String> {
-    let line = |(file, result): (&&Path, &Result<_, String>)| {
-        Some(format!("\n  {}: {}", tree.shown(file), result.as_ref().err()?))
+fn list_unreadable(files: &[ImageFile], album: &Album) -> Option<String> {
+    let line = |(file, result): (&ImageFile, &Result<_, String>)| {
+        Some(format!("\n  {}: {}", file.shown, result.as_ref().err()?))
     };
     let lines: Vec<String> = files.iter().zip(&album.results).filter_map(line).collect();
     (!lines.is_empty())
@@ -177,11 +179,11 @@ fn make_grey(pixels: &mut Vec<u8>) {
     pixels.shrink_to_fit();
 }
 
-/// Refuses blanks, and warns of test images that training has too.
-fn check_pictures(root: &Path, raw: &Raw, settings: &Data) -> Result<()> {
+/// Refuses a training set of one blank, and warns of many blanks.
+fn check_pictures(root: &Path, raw: &Raw) -> Result<()> {
     let (size, channels) = (raw.shape.len(), raw.shape.channels);
     let is_blank = |image: &[u8]| image.chunks_exact(channels).all(|pixel| pixel == &image[..channels]);
-    if settings.reader > 1 && is_blank(&raw.train.inputs) {
+    if is_blank(&raw.train.inputs) {
         let cause = "every training image decodes to the same blank; save them as 8-bit PNG as a viewer shows them, or try data.resize=Pad";
         return Err(Error::in_file(root, cause));
     }
@@ -191,15 +193,6 @@ fn check_pictures(root: &Path, raw: &Raw, settings: &Data) -> Result<()> {
             "{}: {blanks} of {} training images are one flat colour",
             root.display(),
             raw.train.len()
-        ));
-    }
-    let training: HashSet<&[u8]> = raw.train.inputs.chunks_exact(size).collect();
-    let copies = raw.test.inputs.chunks_exact(size).filter(|image| training.contains(image)).count();
-    if copies > 0 {
-        notes::warn(format!(
-            "{}: {copies} of {} test images are copies of training images, which flatters test accuracy",
-            root.display(),
-            raw.test.len()
         ));
     }
     Ok(())

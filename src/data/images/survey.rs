@@ -17,16 +17,19 @@ pub(crate) struct Survey {
 
 impl Survey {
     pub fn of(root: &Path) -> Result<Self> {
-        let files = Tree::scan(root)?.images;
+        Tree::scan(root).map(|tree| Self::of_files(&Vec::from_iter(tree.images.iter().map(AsRef::as_ref))))
+    }
+
+    pub(super) fn of_files(files: &[&Path]) -> Self {
         let sizes = files.iter().step_by(files.len().div_ceil(SAMPLE).max(1)).flat_map(imagesize::size);
         let mut sides: Vec<_> =
             sizes.map(|size| (size.width.min(size.height), size.width.max(size.height))).collect();
         sides.sort_unstable();
         let long = sides.iter().filter(|&&(short, long)| long >= short.saturating_mul(2)).count();
-        Ok(Self {
+        Self {
             images: files.len(),
             side: sides.get(sides.len() / 2).map(|&(short, _)| short.max(1)),
             are_long: 10 * long >= sides.len().max(1),
-        })
+        }
     }
 }

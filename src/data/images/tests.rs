@@ -7,13 +7,14 @@ use proptest::prelude::*;
 use super::*;
 use crate::data::demo;
 use crate::data::tests::{assert_refused, write};
+use crate::scene::Data;
 use crate::scene::tests::{mangled, seeded};
 use crate::testing::outside;
 
 static PICTURES: LazyLock<Vec<u8>> = LazyLock::new(|| demo::read().unwrap().test.inputs);
 
 fn plain(size: usize) -> Preparation {
-    Preparation { size, resize: Resize::Crop, reader: 2, levels: Levels::Full }
+    Preparation::usual(size)
 }
 
 fn decode(file: &[u8], how: Preparation) -> Result<(Vec<u8>, decode::Traits), &'static str> {
@@ -21,7 +22,7 @@ fn decode(file: &[u8], how: Preparation) -> Result<(Vec<u8>, decode::Traits), &'
 }
 
 fn read_with(root: &Path, settings: Data) -> Result<Raw> {
-    read(root, 8, &settings, Budget::default(), &Stop::default())
+    read(root, &crate::Options::default().reader(&Data { size: Some(8), ..settings }))
 }
 
 fn encoded(image: &DynamicImage, format: ImageFormat) -> Vec<u8> {
@@ -66,12 +67,23 @@ fn what_pillow_saves_reads_as_its_picture_or_is_refused_with_a_remedy() {
     outside::succeed(save.arg(root.path()));
     let read = |path: &Path| decode(&std::fs::read(path).unwrap(), plain(14)).map(|(pixels, _)| pixels);
     let files = Tree::scan(&root.path().join("same")).unwrap().images;
-    assert_eq!(files.len(), 12);
+    assert_eq!(files.len(), 14);
     for file in files {
         let pairs = read(&file).unwrap().into_iter().zip(picture(1).to_rgb8().into_raw());
         assert!(pairs.into_iter().all(|(found, expected)| found.abs_diff(expected) <= 2), "{file:?}");
     }
     assert!(read(&root.path().join("palette.tif")).unwrap_err().contains("convert it to PNG"));
+}
+
+/// A `test` set of a tenth is one that the images' contents decide, so it is only about that.
+#[track_caller]
+fn assert_sizes(raw: &Raw, train: usize, test: usize, what: &str) {
+    let sizes = if 9 * test == train { raw.classes.len()..=train / 3 } else { test..=test };
+    assert!(
+        raw.train.len() + raw.test.len() == train + test && sizes.contains(&raw.test.len()),
+        "{what}: {}",
+        raw.test.len()
+    );
 }
 
 #[test]
@@ -85,15 +97,14 @@ fn image_folders_load_with_or_without_a_test_split() {
     ];
     for (splits, train, test) in layouts {
         let root = tempfile::tempdir().unwrap();
-        for (split, class) in
-            splits.iter().flat_map(|split| ["café", "car", "train"].map(|class| (split, class)))
-        {
+        let folders = splits.iter().flat_map(|split| ["café", "car", "train"].map(|class| (split, class)));
+        for ((split, class), first) in folders.zip((0..).step_by(10)) {
             let folder = root.path().join(split).join(class);
             (0..10).for_each(|index| {
                 write(
                     folder.join(format!("é{index}.JPG")),
                     &encoded(
-                        &picture(index).resize_exact(9 + index as u32, 20, image::imageops::Nearest),
+                        &picture(first + index).resize_exact(9 + index as u32, 20, image::imageops::Nearest),
                         ImageFormat::Jpeg,
                     ),
                 )
@@ -104,11 +115,8 @@ fn image_folders_load_with_or_without_a_test_split() {
         }
         let read = || read_with(root.path(), Data::default());
         let raw = read().unwrap();
-        assert_eq!(
-            (raw.train.len(), raw.test.len(), raw.shape),
-            (train, test, Shape { height: 8, width: 8, channels: 1 }),
-            "{splits:?}"
-        );
+        assert_sizes(&raw, train, test, &format!("{splits:?}"));
+        assert_eq!(raw.shape, Shape { height: 8, width: 8, channels: 1 });
         assert_eq!(raw.classes, ["café", "car", "train"]);
         assert!((0..3).all(|class| raw.test.labels.contains(&class)) && !raw.train.labels.is_sorted());
         let class = root.path().join(splits[0]).join("car");
@@ -165,12 +173,38 @@ fn the_true_classes_are_found_in_each_layout() {
     ] {
         let raw = read_with(laid_out(folders).path(), Data::default())
             .unwrap_or_else(|error| panic!("{folders}: {error}"));
-        assert_eq!(
-            (&raw.classes.join(" ")[..], raw.train.len(), raw.test.len()),
-            (classes, train, test),
-            "{folders}"
-        );
+        assert_eq!(raw.classes.join(" "), classes, "{folders}");
+        assert_sizes(&raw, train, test, folders);
     }
+}
+
+#[test]
+fn classes_are_read_from_the_names_of_files_unless_a_camera_gave_those() {
+    let read = |patterns: &str| {
+        let root = tempfile::tempdir().unwrap();
+        for (index, pattern) in patterns.split('|').flat_map(|pattern| [pattern; 10]).enumerate() {
+            write(
+                root.path().join(pattern.replace('#', &index.to_string())),
+                &encoded(&picture(index), ImageFormat::Png),
+            );
+        }
+        read_with(root.path(), Data::default())
+    };
+    for (patterns, classes, train, test) in [
+        ("train/cat.#.png|train/dog.#.png|test1/#.png", "cat dog", 20, None),
+        ("train/train/cat.#.png|train/train/dog.#.png|test/Cat_#.png", "cat dog", 30, Some(10)),
+        ("images/great_dane_#.png|images/Pug (#).png", "Pug great_dane", 20, None),
+        ("#_cat.png|IMG_#-dog.png", "cat dog", 20, None),
+    ] {
+        let raw = read(patterns).unwrap();
+        assert_eq!(
+            (&raw.classes.join(" ")[..], raw.train.len() + raw.test.len()),
+            (classes, train),
+            "{patterns}"
+        );
+        assert!(test.is_none_or(|test| raw.test.len() == test));
+    }
+    assert_refused(read("IMG_#.png|DSC_#.png"), &["no class folders"]);
 }
 
 #[test]
@@ -199,16 +233,6 @@ fn a_layout_with_two_readings_is_refused_and_the_remedy_works() {
 }
 
 #[test]
-fn both_readers_agree_on_ordinary_folders() {
-    for folders in ["a b", "train/a train/b val/a val/b test/a test/b", "train/a train/b val/a val/b"] {
-        let root = laid_out(folders);
-        let [first, second] =
-            [1, 2].map(|reader| read_with(root.path(), Data { reader, ..Data::default() }).unwrap());
-        assert!((first.train, first.test) == (second.train, second.test), "{folders}");
-    }
-}
-
-#[test]
 fn transparent_and_narrow_images_read_as_a_viewer_shows_them() {
     let inputs = |draw: &dyn Fn(usize, GrayImage) -> DynamicImage| {
         let root = drawn("a b", |index, picture| {
@@ -216,7 +240,12 @@ fn transparent_and_narrow_images_read_as_a_viewer_shows_them() {
             (*picture)[..2].copy_from_slice(&[0, 255]);
             draw(index, picture)
         });
-        read_with(root.path(), Data::default()).map(|raw| raw.train.inputs)
+        // Sorted, since their order follows from their contents.
+        let raw = read_with(root.path(), Data::default())?;
+        let mut images: Vec<&[u8]> =
+            [&raw.train, &raw.test].iter().flat_map(|part| part.inputs.chunks(64)).collect();
+        images.sort_unstable();
+        Ok(images.concat())
     };
     let ink = |ink: u8| {
         move |_, picture: GrayImage| {

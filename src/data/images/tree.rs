@@ -33,6 +33,10 @@ pub(in crate::data) fn is_image(path: &Path) -> bool {
     has_extension(path, EXTENSIONS)
 }
 
+pub(in crate::data) fn images_below(folder: &Path) -> Result<Vec<PathBuf>> {
+    Tree::scan(folder).map(|tree| tree.images)
+}
+
 fn run_under(sorted: &[PathBuf], folder: &Path) -> std::ops::Range<usize> {
     let start = sorted.partition_point(|path| path.as_path() <= folder);
     start..start + sorted[start..].partition_point(|path| path.starts_with(folder))
@@ -71,7 +75,7 @@ impl Tree {
     /// Each child of `folder` as a class.
     pub fn classes_in(&self, folder: &Path) -> Result<Listing> {
         if self.filled(folder).is_empty() {
-            let cause = "there are no class folders with images; lay them out as CLASS/image.jpg";
+            let cause = "there are no class folders with images; lay them out as CLASS/image.jpg, name them as CLASS.1.jpg, or give a table that lists them";
             return Err(Error::in_file(folder, cause));
         }
         Ok(self.listing(&self.children(folder)))

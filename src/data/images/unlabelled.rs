@@ -10,15 +10,8 @@ use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::stop::Stop;
 
-/// The images that `paths` are or hold, in this `shape` of 1 or 3 channels. A network that learnt from
-/// arrays has no `preparation`, and gets a folder's default.
-pub(in crate::data) fn pictures(
-    paths: &[PathBuf],
-    shape: Shape,
-    preparation: Option<Preparation>,
-    budget: Budget,
-    stop: &Stop,
-) -> Result<Unlabelled> {
+/// The images that `paths` are or hold, each with its name in the output.
+pub(in crate::data) fn gathered(paths: &[PathBuf]) -> Result<Vec<(PathBuf, String)>> {
     let mut files = Vec::new();
     for path in paths {
         if !path.is_dir() {
@@ -32,19 +25,31 @@ pub(in crate::data) fn pictures(
         }
         files.extend(tree.images);
     }
+    Ok(files.into_iter().map(|file| (file.clone(), file.display().to_string())).collect())
+}
+
+/// `files` in this `shape` of 1 or 3 channels. A network that learnt from arrays has no `preparation`, and gets a
+/// folder's default.
+pub(in crate::data) fn pictures(
+    files: Vec<(PathBuf, String)>,
+    shape: Shape,
+    preparation: Option<Preparation>,
+    budget: Budget,
+    stop: &Stop,
+) -> Result<Unlabelled> {
     let preparation = preparation.unwrap_or(Preparation::usual(shape.width));
-    let files: Vec<&Path> = files.iter().map(PathBuf::as_path).collect();
-    let album = Album::decode(&files, preparation, shape.sides(), budget, stop)?;
+    let paths: Vec<&Path> = files.iter().map(|(path, _)| path.as_path()).collect();
+    let album = Album::decode(&paths, preparation, shape.sides(), budget, stop)?;
     let mut read = Unlabelled::default();
-    for ((file, result), pixels) in
+    for (((_, shown), result), pixels) in
         files.iter().zip(&album.results).zip(album.pixels.chunks(3 * shape.pixels()))
     {
         match result {
             Ok(_) => {
-                read.origins.push(Origin::File(file.display().to_string()));
+                read.origins.push(Origin::File(shown.clone()));
                 read.inputs.extend(pixels);
             }
-            Err(cause) => read.unreadable.push(format!("{}: {cause}", file.display())),
+            Err(cause) => read.unreadable.push(format!("{shown}: {cause}")),
         }
     }
     if shape.channels == 1 {

@@ -1,152 +1,226 @@
-//! A table's columns as features. Only the training part decides how.
+//! Giving a table's columns their features. Only the training part decides how.
 
-use serde::{Deserialize, Serialize};
+use rayon::prelude::*;
 
-use crate::data::{Dataset, Examples, Part, Shape, float_moments};
+use super::column::{Column, Kind};
+use super::{curves, giveaways};
+use crate::data::arrays::columns_of;
+use crate::data::{Dataset, Encoding, Part, Reader, Shape};
 use crate::error::{Result, refuse};
-use crate::memory::Budget;
 use crate::notes::{self, some_of};
+use crate::scene::Source;
+use crate::stop::Stop;
 
 /// The rest of a column's categories, which are the rarest, get no feature.
-const MAX_CATEGORIES: usize = 256;
+pub(crate) const MAX_CATEGORIES: usize = 256;
+/// A day, a week and a year.
+const CYCLES: [f64; 3] = [1.0, 7.0, 365.2425];
+/// Float32 will do unless its rounding moves a feature by this much.
+const ROUNDING: f32 = 0.005;
+/// The training rows that a quantity's curves are fitted to.
+const SAMPLE: usize = 50_000;
+/// The columns that are described one by one.
+const LISTED: usize = 100;
 
-/// A column that a network reads. An export takes its number, or the index of its category.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Column {
-    pub name: String,
-    /// Each gets a feature that is 1 or 0. `None` for numbers.
-    pub categories: Option<Vec<String>>,
-    /// What a blank becomes: the median, or the commonest category's index.
-    pub fill: f32,
+/// Keeps the categories that `least` of the first `trained` rows have, and numbers them anew. Any other is -1.
+fn fit_categories(column: &mut Column, values: &mut [f64], trained: usize, least: usize) {
+    let all = column.categories.take().unwrap_or_default();
+    let mut counts = vec![0_usize; all.len()];
+    values[..trained].iter().filter(|value| !value.is_nan()).for_each(|&code| counts[code as usize] += 1);
+    let mut kept: Vec<usize> =
+        (0..all.len()).filter(|&code| counts[code] >= least && counts[code] < trained).collect();
+    kept.sort_by_key(|&code| std::cmp::Reverse(counts[code]));
+    kept.truncate(MAX_CATEGORIES);
+    kept.sort_unstable();
+    let mut codes = vec![-1.0; all.len()];
+    (0..).zip(&kept).for_each(|(new, &old)| codes[old] = f64::from(new));
+    values.iter_mut().filter(|value| !value.is_nan()).for_each(|code| *code = codes[*code as usize]);
+    let covered: usize = kept.iter().map(|&code| counts[code]).sum();
+    column.coverage = (100.0 * covered as f64 / counts.iter().sum::<usize>().max(1) as f64).round() / 100.0;
+    // pandas reads these as blanks, so a blank in a new row is likely one of them.
+    let is_lost = |&code: &usize| !column.flags_blanks && ["NA", "None"].contains(&&all[code][..]);
+    column.fill = kept.iter().position(is_lost).map_or(-1.0, |code| code as f64);
+    column.categories = Some(kept.into_iter().map(|code| all[code].clone()).collect());
 }
 
-impl Column {
-    pub fn features(&self) -> usize {
-        self.categories.as_ref().map_or(1, Vec::len)
-    }
-
-    /// Its `features` in one row, as a cell. A category that has no feature is blank.
-    pub fn shown(&self, features: &[f32]) -> String {
-        let Some(categories) = &self.categories else { return features[0].to_string() };
-        features.iter().position(|&feature| feature == 1.0).map_or(String::new(), |at| categories[at].clone())
-    }
-}
-
-/// A column as the training part shows it.
-struct Fitted {
-    column: Column,
-    /// Its place among the columns that were read.
-    source: usize,
-    /// For each category that is kept, its index among all that were read.
-    codes: Vec<f32>,
-}
-
-impl Fitted {
-    /// `None` if the column tells no two training rows apart.
-    fn new(read: &Column, source: usize, values: impl Iterator<Item = f32>) -> Option<Self> {
-        let mut values: Vec<f32> = values.filter(|value| !value.is_nan()).collect();
-        values.sort_by(f32::total_cmp);
-        if values.first() == values.last() {
-            return None;
-        }
-        let name = read.name.clone();
-        let Some(all) = &read.categories else {
-            return Some(Self {
-                column: Column { name, categories: None, fill: values[values.len() / 2] },
-                source,
-                codes: Vec::new(),
-            });
+/// Without `most_steps`, not even 0, it is passed on as it is.
+fn fit_quantity(column: &mut Column, values: &[f64], labels: &[u32], most_steps: Option<usize>) {
+    let mut sorted: Vec<(f64, u32)> = values
+        .iter()
+        .copied()
+        .zip(labels.iter().copied())
+        .filter(|(value, _)| !value.is_nan())
+        .take(SAMPLE)
+        .collect();
+    sorted.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let is_constant = sorted.first().map(|pair| pair.0) == sorted.last().map(|pair| pair.0);
+    column.curves = most_steps.map_or(is_constant.then(Vec::new), |most| Some(curves::fitted(&sorted, most)));
+    let (Some(first), Some(last)) = (sorted.first(), sorted.last()) else { return };
+    column.fill = curves::median(&sorted);
+    if column.kind == Kind::Time && most_steps.is_some() {
+        let is_seen = |period: f64| {
+            let phase = |days: f64| ((days - first.0) % period / period * 100.0).round() % 100.0;
+            let is_clock = period == 1.0 && (0.0..1.0).contains(&first.0) && last.0 < 1.0;
+            (is_clock || last.0 - first.0 >= 1.5 * period)
+                && sorted.iter().any(|&(days, _)| phase(days) != 0.0)
         };
-        let mut runs: Vec<&[f32]> = values.chunk_by(f32::eq).collect();
-        runs.sort_by_key(|run| std::cmp::Reverse(run.len()));
-        let mut codes: Vec<f32> = runs.iter().take(MAX_CATEGORIES).map(|run| run[0]).collect();
-        codes.sort_by(f32::total_cmp);
-        let fill = codes.partition_point(|&code| code < runs[0][0]) as f32;
-        let categories = Some(codes.iter().map(|&code| all[code as usize].clone()).collect());
-        Some(Self { column: Column { name, categories, fill }, source, codes })
+        column.cycles = CYCLES.into_iter().filter(|&period| is_seen(period)).collect();
     }
-
-    fn features(&self, value: f32) -> impl Iterator<Item = f32> {
-        (0..self.column.features()).map(move |feature| match self.codes.get(feature) {
-            None if value.is_nan() => self.column.fill,
-            None => value,
-            Some(_) if value.is_nan() => f32::from(feature == self.column.fill as usize),
-            Some(&code) => f32::from(code == value),
-        })
-    }
+    let is_lost = |value: f64| {
+        let rounded = f64::from(value as f32);
+        rounded != value
+            && column
+                .encode(value)
+                .zip(column.encode(rounded))
+                .any(|(a, b)| !(0.0..ROUNDING).contains(&(a - b).abs()))
+    };
+    let corners = column.curves.iter().flatten().flatten().map(|corner| corner[0]);
+    let has_narrow_step = column
+        .curves
+        .iter()
+        .flatten()
+        .any(|curve| curve.windows(2).any(|pair| pair[0][0] as f32 == pair[1][0] as f32));
+    column.needs_float64 = most_steps.is_some()
+        && (has_narrow_step
+            || corners.clone().any(|corner| !(corner as f32).is_finite())
+            || corners
+                .chain(sorted.iter().step_by(sorted.len().div_ceil(1_000)).map(|pair| pair.0))
+                .any(is_lost));
 }
 
-/// Turns each example's value for each column into features, and sets their standardisation.
-pub(in crate::data) fn encode(data: &mut Dataset, budget: Budget) -> Result<()> {
-    let (read, width) = (std::mem::take(&mut data.columns), data.shape.channels);
-    let mut fitted = Vec::new();
-    for (source, column) in read.iter().enumerate() {
-        let values = |part: &Examples| part.floats().skip(source).step_by(width).collect::<Vec<_>>();
-        match Fitted::new(column, source, values(data.part(Part::Train)).into_iter()) {
-            Some(own) => {
-                note_gaps(column, &own, &data.parts.each_ref().map(values).concat());
-                fitted.push(own);
-            }
-            None => notes::warn(format!(
-                "leaving out the column `{}`, which is the same in every training row",
-                column.name
-            )),
+/// Turns each example's value for each column into features.
+pub(in crate::data) fn encode(data: &mut Dataset, reader: &Reader) -> Result<()> {
+    let Reader { settings, encoding, budget, stop, .. } = *reader;
+    let labels = data.parts.each_ref().map(|part| &part.labels[..]).concat();
+    let values = columns_of(&data.parts.each_ref().map(|part| &part.inputs[..]), data.columns.len(), 8);
+    data.parts.iter_mut().for_each(|part| part.inputs = Vec::new());
+    let (trained, is_table) = (data.part(Part::Train).len(), matches!(settings.source, Source::Table { .. }));
+    let fit = |(mut column, mut values): (Column, Vec<f64>)| {
+        stop.check()?;
+        let is_plain = match encoding {
+            Encoding::Stored(_) => return Ok((column, values)),
+            other => other == Encoding::Plain,
+        };
+        let blanks = values[..trained].iter().filter(|value| value.is_nan()).count();
+        column.flags_blanks = !is_plain && (1..trained).contains(&blanks);
+        match column.kind {
+            // One row's category could be its owner's name, and teaches nothing.
+            Kind::Category => fit_categories(&mut column, &mut values, trained, if is_plain { 1 } else { 2 }),
+            _ => fit_quantity(
+                &mut column,
+                &values[..trained],
+                &labels,
+                (!is_plain).then_some(settings.steps.unwrap_or(0)),
+            ),
         }
+        // An array's columns go by their places, so none is left out.
+        if !is_table && column.features().count() == 0 {
+            column.curves = (!is_plain).then(|| vec![vec![[0.0, 0.0], [1.0, 0.0]]]);
+        }
+        Ok((column, values))
+    };
+    let fitted: Vec<_> =
+        std::mem::take(&mut data.columns).into_par_iter().zip(values).map(fit).collect::<Result<_>>()?;
+    let (fitted, unused): (Vec<_>, Vec<_>) =
+        fitted.into_iter().partition(|(column, _)| column.features().count() > 0);
+    if !unused.is_empty() {
+        let names = some_of(unused.iter().map(|(column, _)| format!("`{}`", column.name)));
+        notes::warn(format!("leaving out the column {names}, which tells no training rows apart"));
     }
-    let (features, rows) = (
-        fitted.iter().map(|own| own.column.features()).sum(),
-        data.parts.iter().map(Examples::len).sum::<usize>(),
-    );
-    if features == 0 {
+    if fitted.is_empty() {
         refuse!("data.source: no column is left to learn from");
     }
-    budget.check(&[("the table's features (data.source.ignore)", 8.0 * features as f64 * rows as f64)])?;
+    if is_table {
+        describe(&fitted);
+    }
+    let (columns, values): (Vec<Column>, Vec<Vec<f64>>) = fitted.into_iter().unzip();
+    let gives_away = |(column, values): (&Column, &Vec<f64>)| {
+        giveaways::gives_away(values, column.kind != Kind::Category, &labels, trained)
+            .then(|| column.name.clone())
+    };
+    data.giveaways = columns.par_iter().zip(&values).filter_map(gives_away).collect();
+    giveaways::warning(&data.giveaways).into_iter().for_each(notes::warn);
+
+    let (width, mut first) = (Column::width(&columns), 0);
+    budget
+        .check(&[("the table's features (data.source.ignore)", 8.0 * width as f64 * labels.len() as f64)])?;
     for part in &mut data.parts {
-        let values: Vec<f32> = part.floats().collect();
-        let encoded = values
-            .chunks_exact(width)
-            .flat_map(|row| fitted.iter().flat_map(|own| own.features(row[own.source])));
-        *part = Examples::of_floats(encoded, std::mem::take(&mut part.labels));
+        let rows = first..first + part.len();
+        (part.inputs, first) = (features(&columns, &values, rows.clone(), stop)?, rows.end);
     }
-    data.shape = Shape::vector(features);
-    for Fitted { column, .. } in &fitted {
-        // Standardising a rare category would make it huge.
-        let (mean, deviation) = match column.categories {
-            Some(_) => (0.0, 1.0),
-            None => float_moments(data.part(Part::Train).floats().skip(data.mean.len()).step_by(features)),
-        };
-        data.mean.extend(vec![mean; column.features()]);
-        data.deviation.extend(vec![deviation; column.features()]);
-    }
-    data.columns = fitted.into_iter().map(|own| own.column).collect();
-    let (categorical, numeric): (Vec<&Column>, Vec<&Column>) =
-        data.columns.iter().partition(|column| column.categories.is_some());
-    for (kind, columns) in [("numbers", numeric), ("categories", categorical)]
-        .into_iter()
-        .filter(|(_, columns)| !columns.is_empty())
-    {
-        notes::inform(format!("columns of {kind}: {}", some_of(columns.iter().map(|column| &column.name))));
-    }
+    let tested = labels.len() - data.part(Part::Test).len()..labels.len();
+    data.test_cells = tested.flat_map(|row| values.iter().map(move |column| column[row])).collect();
+    (data.shape, data.mean, data.deviation) = (Shape::vector(width), vec![0.0; width], vec![1.0; width]);
+    data.columns = columns;
     Ok(())
 }
 
-/// Tells of the blanks among a column's `values`, and of the categories that have no feature.
-fn note_gaps(read: &Column, fitted: &Fitted, values: &[f32]) {
-    let Column { name, categories, fill } = &fitted.column;
-    let (blanks, mut unknown): (Vec<f32>, Vec<f32>) = values.iter().partition(|value| value.is_nan());
-    if !blanks.is_empty() {
-        let fill =
-            categories.as_ref().map_or(fill.to_string(), |categories| categories[*fill as usize].clone());
-        notes::inform(format!("{} blanks in the column `{name}` become {fill}", blanks.len()));
+/// The features of these `rows`, as a data set holds them.
+pub(in crate::data) fn features(
+    columns: &[Column],
+    values: &[Vec<f64>],
+    rows: std::ops::Range<usize>,
+    stop: &Stop,
+) -> Result<Vec<u8>> {
+    // In blocks of rows, so that a wide table's columns are each read in runs.
+    const BLOCK: usize = 64;
+    let width = Column::width(columns);
+    let mut inputs = vec![0; 4 * width * rows.len()];
+    inputs.par_chunks_mut(4 * width * BLOCK).zip(rows.into_par_iter().step_by(BLOCK)).try_for_each(
+        |(block, first)| {
+            let mut start = 0;
+            for (column, values) in columns.iter().zip(values) {
+                for (row, &value) in block.as_chunks_mut().0.chunks_mut(width).zip(&values[first..]) {
+                    row[start..]
+                        .iter_mut()
+                        .zip(column.encode(value))
+                        .for_each(|(place, feature)| *place = feature.to_le_bytes());
+                }
+                start += column.features().count();
+            }
+            stop.check()
+        },
+    )?;
+    Ok(inputs)
+}
+
+/// Prints each column with its type.
+fn describe(columns: &[(Column, Vec<f64>)]) {
+    let line = |(column, values): &(Column, Vec<f64>)| {
+        let count = |is_counted: fn(f64) -> bool| values.iter().filter(|&&value| is_counted(value)).count();
+        let mut words = vec![match (column.kind, &column.categories) {
+            (_, Some(names)) => {
+                let first =
+                    names.iter().take(5).map(|name| format!("{name:.30}")).collect::<Vec<_>>().join(", ");
+                format!(
+                    "categories ({first}{})",
+                    if names.len() > 5 { format!(" and {} more", names.len() - 5) } else { String::new() }
+                )
+            }
+            (Kind::Time, _) => "dates or times".to_owned(),
+            (Kind::Truth, _) => "true or false".to_owned(),
+            _ => "numbers".to_owned(),
+        }];
+        words.extend(column.unit.as_ref().map(|unit| format!("in {unit}")));
+        words
+            .extend((column.decimal == Some(super::DecimalMark::Comma)).then(|| "decimal commas".to_owned()));
+        words.extend(
+            column.day_first.map(|day_first| if day_first { "day first" } else { "month first" }.to_owned()),
+        );
+        let rare = if column.kind == Kind::Category { count(|code| code < 0.0) } else { 0 };
+        for (count, what) in [(count(f64::is_nan), "blank"), (rare, "too rare to learn from")] {
+            words.extend((count > 0).then(|| format!("{count} {what}")));
+        }
+        format!("\n  {}: {}", column.name.replace('\n', " "), words.join(", "))
+    };
+    let (listed, rest) = columns.split_at(columns.len().min(LISTED));
+    let mut text: String = listed.iter().map(line).collect();
+    if !rest.is_empty() {
+        let count = |kinds: &[Kind]| rest.iter().filter(|(column, _)| kinds.contains(&column.kind)).count();
+        let [numbers, times, categories] =
+            [&[Kind::Number, Kind::Truth][..], &[Kind::Time], &[Kind::Category]].map(count);
+        text +=
+            &format!("\n  and {numbers} more of numbers, {times} of times and {categories} of categories");
     }
-    let Some(all) = &read.categories else { return };
-    unknown.retain(|code| !fitted.codes.contains(code));
-    unknown.sort_by(f32::total_cmp);
-    unknown.dedup();
-    if !unknown.is_empty() {
-        let names = some_of(unknown.iter().map(|&code| &all[code as usize]));
-        notes::warn(format!(
-            "in the column `{name}`, training rows have no or too few {names}, which count as no category"
-        ));
-    }
+    notes::inform(format!("the columns are read as:{text}"));
 }

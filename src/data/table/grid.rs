@@ -1,176 +1,232 @@
 //! A table's file as named columns of text.
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{BufReader, Read};
+use std::collections::HashMap;
 use std::path::Path;
 
 use csv::StringRecord;
-use unicode_normalization::UnicodeNormalization;
 
-use crate::data::files::unzipped;
+use super::files::{self, Layout, MAX_COLUMNS, Row, TableFile};
+use super::header::Header;
+use super::spelling::folded;
+use crate::data::progress;
 use crate::error::{Error, Result};
 use crate::memory::Budget;
-use crate::notes;
+use crate::notes::{self, some_of};
 use crate::scene::unknown;
+use crate::stop::Stop;
 
-const MAX_BYTES: usize = 1 << 30;
-const MAX_COLUMNS: usize = 100_000;
-/// The memory that reading takes for each byte of a file of short cells.
-const BYTES_PER_BYTE: f64 = 32.0;
-const DELIMITERS: [u8; 4] = *b",;\t|";
-/// The header is among this many first rows.
-const SEARCHED_ROWS: usize = 100;
+/// Without the spaces around it, or the quotes that a space or an apostrophe hid from `csv`.
+pub(super) fn bare(cell: &str) -> &str {
+    let text = cell.trim();
+    // Excel's way to keep a code's zeros.
+    let text = text.strip_prefix('=').filter(|rest| rest.starts_with('"')).unwrap_or(text);
+    ['"', '\'']
+        .into_iter()
+        .find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote))
+        .unwrap_or(text)
+        .trim()
+}
+
+/// How many of a row's cells there are, up to the last that is not empty.
+pub(super) fn used(row: &StringRecord) -> usize {
+    row.len() - row.iter().rev().take_while(|cell| bare(cell).is_empty()).count()
+}
+
+/// A column's cells, end to end.
+#[derive(Clone, Default)]
+struct Cells {
+    text: String,
+    ends: Vec<u32>,
+}
+
+/// Where a row is.
+#[derive(Clone, Copy)]
+struct Place {
+    line: u64,
+    /// Among the rows below the header that are not blank.
+    number: usize,
+    /// Among the stored cells.
+    index: usize,
+}
 
 pub(super) struct Grid {
     pub names: Vec<String>,
-    /// None is blank, and each has a cell for every column.
-    pub rows: Vec<StringRecord>,
-    pub delimiter: u8,
-}
-
-/// Without the spaces around it, or the quotes that a space or an apostrophe hid from `csv`.
-pub(super) fn cell(row: &StringRecord, column: usize) -> &str {
-    let text = row[column].trim();
-    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
-}
-
-/// The same for texts that differ only in letter case, in a final full stop, or in how Unicode spells them.
-pub(super) fn folded(text: &str) -> String {
-    text.trim().trim_end_matches('.').nfkc().collect::<String>().to_lowercase()
-}
-
-pub(super) fn line_of(row: &StringRecord) -> u64 {
-    row.position().map_or(0, csv::Position::line)
-}
-
-fn filled(row: &StringRecord) -> impl DoubleEndedIterator<Item = usize> {
-    (0..row.len()).filter(|&column| !cell(row, column).is_empty())
-}
-
-/// The rows that are not blank.
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
-    let reader = csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes());
-    // From valid text in memory, and with rows of any length allowed, no row fails.
-    reader.into_records().flatten().filter(|row| filled(row).next().is_some())
+    columns: Vec<Cells>,
+    rows: Vec<Place>,
+    pub has_semicolons: bool,
+    /// Each column by its name, and by that name folded.
+    by_name: [HashMap<String, usize>; 2],
 }
 
 impl Grid {
-    /// The header is the widest of the first rows that has `least` cells, and among them one of any `known`
-    /// names. It also tells the delimiter.
-    pub fn read(path: &Path, known: &[&str], least: usize, budget: Budget) -> Result<Self> {
-        let text = text_of(path, budget)?;
-        let first_rows = |delimiter| {
-            rows(&text, delimiter)
-                .take(SEARCHED_ROWS)
-                .enumerate()
-                .map(move |(above, row)| (delimiter, above, row))
+    /// The header has `least` cells or more, and among them one of any `known` names.
+    pub fn read(path: &Path, known: &[&str], least: usize, budget: Budget, stop: &Stop) -> Result<Self> {
+        let (room, blame) = (files::room(budget)?, |cause| Error::in_file(path, cause));
+        let mut file = TableFile::open(path, room)?;
+        let header = Header::find(&mut file, known, least).map_err(blame)?;
+        header.note(path);
+        let mut body = Body::below(&header, room);
+        let (bar, mut failure) = (progress("Reading", "{percent}%", 1_000), None);
+        let mut add = |row: &Row, share: f64| {
+            if row.0.is_multiple_of(64) {
+                bar.set_position((1_000.0 * share) as u64);
+            }
+            failure = stop.check().and_then(|()| body.add(row).map_err(blame)).err();
+            failure.is_none()
         };
-        let mut candidates: Vec<_> = DELIMITERS
-            .into_iter()
-            .flat_map(first_rows)
-            .filter(|(.., row)| filled(row).count() >= least)
-            .collect();
-        candidates.sort_by_key(|(_, above, row)| (std::cmp::Reverse(row.len()), *above));
-        let sought: BTreeSet<String> = known.iter().map(|name| folded(name)).collect();
-        let is_header = |row: &StringRecord| {
-            known.is_empty() || filled(row).any(|column| sought.contains(&folded(cell(row, column))))
-        };
-        let Some((delimiter, above, header)) = candidates.iter().find(|(.., row)| is_header(row)) else {
-            let cause = match candidates.first() {
-                Some((.., row)) => unknown("column", known[0], filled(row).map(|column| cell(row, column))),
-                None => {
-                    "it needs a header and columns that commas, semicolons, tabs or bars divide".to_owned()
-                }
-            };
-            return Err(Error::in_file(path, cause));
-        };
-        if *above > 0 {
-            notes::inform(format!(
-                "{}: the header is in line {}; what is above it is passed over",
-                path.display(),
-                line_of(header)
-            ));
-        }
-        Self::below(header, rows(&text, *delimiter).skip(above + 1).collect(), *delimiter)
-            .map_err(|cause| Error::in_file(path, cause))
-    }
-
-    fn below(header: &StringRecord, rows: Vec<StringRecord>, delimiter: u8) -> Result<Self, String> {
-        // Spreadsheets pad some rows with empty cells.
-        let used = |row: &StringRecord| filled(row).next_back().map_or(0, |last| last + 1);
-        let width = rows.iter().map(used).filter(|&used| used <= header.len()).fold(used(header), usize::max);
-        if width > MAX_COLUMNS || rows.is_empty() {
-            return Err(format!(
-                "it has {} rows of {width} columns; it needs some rows, of at most {MAX_COLUMNS} columns",
-                rows.len()
-            ));
-        }
-        if let Some(row) = rows.iter().find(|row| row.len() < width || used(row) > width) {
-            return Err(format!(
-                "line {} has {} cells, and the header {width}; mend or remove it. A cell that holds {:?} or a quote must be in quotes",
-                line_of(row),
-                row.len(),
-                char::from(delimiter)
-            ));
-        }
-        if let Some(row) =
-            rows.iter().find(|row| (0..width).all(|column| cell(row, column) == cell(header, column)))
+        file.read(&header.layout, &mut add).map_err(blame)?;
+        failure.map_or(Ok(()), Err)?;
+        for (lines, what) in
+            [(&body.headers, "repeats the header"), (&body.footers, "is a note below the table")]
         {
-            return Err(format!("line {} repeats the header; remove it", line_of(row)));
+            if !lines.is_empty() {
+                let lines = some_of(lines.iter().map(u64::to_string));
+                notes::warn(format!("{}: passing over line {lines}, which {what}", path.display()));
+            }
         }
-        let name = |column: usize| match cell(header, column) {
-            "" => format!("Unnamed: {column}"),
-            name => name.to_owned(),
-        };
-        let (names, mut seen): (Vec<String>, _) = ((0..width).map(name).collect(), BTreeSet::new());
-        match names.iter().find(|&name| !seen.insert(name)) {
-            Some(twice) => Err(format!("two columns are named `{twice}`; rename one")),
-            None => Ok(Self { names, rows, delimiter }),
-        }
+        body.finish().map_err(blame)
     }
 
     pub fn column(&self, name: &str) -> Result<usize, String> {
-        let exact = self.names.iter().position(|known| known == name.trim());
-        let found = exact.or_else(|| self.names.iter().position(|known| folded(known) == folded(name)));
-        found.ok_or_else(|| unknown("column", name, self.names.iter().map(String::as_str)))
+        self.find(name).ok_or_else(|| unknown("column", name, self.names.iter().map(String::as_str)))
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.by_name[0].get(name.trim()).or_else(|| self.by_name[1].get(&folded(name))).copied()
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> &str {
+        let (Cells { text, ends }, index) = (&self.columns[column], self.rows[row].index);
+        &text[index.checked_sub(1).map_or(0, |before| ends[before] as usize)..ends[index] as usize]
     }
 
     pub fn cells(&self, column: usize) -> impl Iterator<Item = &str> + Clone {
-        self.rows.iter().map(move |row| cell(row, column))
+        (0..self.len()).map(move |row| self.cell(row, column))
+    }
+
+    pub fn line(&self, row: usize) -> u64 {
+        self.rows[row].line
+    }
+
+    /// The index that a row had before any was passed over.
+    pub fn number(&self, row: usize) -> usize {
+        self.rows[row].number
+    }
+
+    pub fn retain(&mut self, is_kept: &[bool]) {
+        let mut is_kept = is_kept.iter();
+        self.rows.retain(|_| is_kept.next() == Some(&true));
     }
 }
 
-fn text_of(path: &Path, budget: Budget) -> Result<String> {
-    let (room, mut bytes) = (MAX_BYTES.min((budget.check(&[])? / BYTES_PER_BYTE) as usize), Vec::new());
-    let mut read = || {
-        let file = File::open(path)?;
-        let size = file.metadata()?.len() as usize;
-        if size > room {
-            Ok(size)
-        } else {
-            unzipped(BufReader::new(file))?.take(room as u64 + 1).read_to_end(&mut bytes)
-        }
-    };
-    if read().map_err(|cause| Error::in_file(path, cause))? > room {
-        return Err(Error::in_file(
-            path,
-            format!(
-                "the table passes {} MB, which is 1 GiB or what fits in memory; take a sample of its rows",
-                room / 1_000_000
-            ),
-        ));
+/// The rows below a header, as they come.
+struct Body<'a> {
+    header: &'a Header,
+    columns: Vec<Cells>,
+    rows: Vec<Place>,
+    /// The bytes that it holds, and may hold.
+    bytes: (usize, usize),
+    /// The lines that repeat the header, and those of one cell that no row has followed.
+    headers: Vec<u64>,
+    footers: Vec<u64>,
+}
+
+impl<'a> Body<'a> {
+    fn below(header: &'a Header, room: usize) -> Self {
+        let columns = vec![Cells::default(); header.cells.len().min(MAX_COLUMNS + 1)];
+        Self { header, columns, rows: Vec::new(), bytes: (0, room), headers: Vec::new(), footers: Vec::new() }
     }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        // `csv` counts only line feeds as lines.
-        (text, _, false) if !text.contains('\0') => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
-        _ => Err(Error::in_file(
-            path,
-            "this is not UTF-8 or UTF-16 text; in a spreadsheet, save it as \"CSV UTF-8\"",
-        )),
+
+    fn ragged(&self, line: u64, cells: usize) -> String {
+        let hint = match self.header.layout {
+            Layout::Delimited(delimiter) => {
+                format!(". A cell that holds {:?} or a quote must be in quotes", char::from(delimiter))
+            }
+            _ => String::new(),
+        };
+        format!(
+            "line {line} has {cells} cells, and the header {}; mend or remove it{hint}",
+            used(&self.header.cells)
+        )
+    }
+
+    fn add(&mut self, (line, row): &Row) -> Result<(), String> {
+        let (header, filled, width) = (&self.header.cells, used(row), used(&self.header.cells));
+        if *line <= self.header.line || filled == 0 {
+            return Ok(());
+        } else if width > MAX_COLUMNS {
+            return Err(format!("it has {width} columns; a table may have at most {MAX_COLUMNS}"));
+        }
+        // A sheet's rows end with their last value.
+        let is_text = matches!(self.header.layout, Layout::Delimited(_));
+        let is_short = is_text && row.len() < width;
+        if is_short && filled == 1 && row[0].contains(char::is_alphabetic) && !self.rows.is_empty() {
+            self.footers.push(*line);
+            return Ok(());
+        } else if let Some(&line) = self.footers.first() {
+            return Err(self.ragged(line, 1));
+        } else if is_short || (is_text && filled > self.columns.len()) || filled > MAX_COLUMNS {
+            return Err(self.ragged(*line, row.len()));
+        }
+        let number = self.rows.len() + self.headers.len();
+        if filled == width
+            && row
+                .iter()
+                .zip(header)
+                .all(|(cell, name)| bare(cell).trim_start_matches('\u{feff}') == bare(name))
+        {
+            self.headers.push(*line);
+            return Ok(());
+        }
+        let blank = Cells {
+            text: String::new(),
+            ends: vec![0; if filled > self.columns.len() { self.rows.len() } else { 0 }],
+        };
+        self.bytes.0 += row.as_slice().len()
+            + self.columns.len()
+            + filled.saturating_sub(self.columns.len()) * self.rows.len();
+        if self.bytes.0 > self.bytes.1 {
+            return Err(files::too_large(self.bytes.1));
+        }
+        self.columns.resize(self.columns.len().max(filled), blank);
+        for (Cells { text, ends }, cell) in
+            self.columns.iter_mut().zip(row.iter().chain(std::iter::repeat("")))
+        {
+            text.push_str(bare(cell));
+            ends.push(text.len() as u32);
+        }
+        self.rows.push(Place { line: *line, number, index: self.rows.len() });
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Grid, String> {
+        let Self { header, mut columns, rows, .. } = self;
+        if rows.is_empty() {
+            return Err("it has 0 rows below its header".to_owned());
+        }
+        // Spreadsheets pad rows with empty cells.
+        let filled = columns.iter().rposition(|cells| !cells.text.is_empty()).map_or(0, |last| last + 1);
+        columns.truncate(filled.max(used(&header.cells)));
+        let (mut names, mut by_name) = (Vec::new(), <[HashMap<_, _>; 2]>::default());
+        let given: Vec<&str> =
+            (0..columns.len()).map(|column| header.cells.get(column).map_or("", bare)).collect();
+        let taken: Vec<&str> = given.iter().copied().filter(|name| name.starts_with("Unnamed: ")).collect();
+        for (column, &name) in given.iter().enumerate() {
+            // As pandas names them.
+            let unnamed = |repeat| {
+                format!("Unnamed: {column}") + &if repeat > 0 { format!(".{repeat}") } else { String::new() }
+            };
+            let free = || (0..).map(unnamed).find(|name| !taken.contains(&&name[..])).unwrap_or_default();
+            names.push(if name.is_empty() { free() } else { name.to_owned() });
+            if by_name[0].insert(names[column].clone(), column).is_some() {
+                return Err(format!("two columns are named `{name}`; rename one"));
+            }
+            by_name[1].entry(folded(&names[column])).or_insert(column);
+        }
+        Ok(Grid { names, columns, rows, has_semicolons: header.layout == Layout::Delimited(b';'), by_name })
     }
 }

@@ -1,92 +1,173 @@
-//! A table that is to be classified, as the features that a network learnt from.
+//! Reading a table by the columns that a model has stored.
 
-use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use super::Column;
-use super::columns::{is_blank, is_blank_number};
-use super::grid::{Grid, cell, folded, line_of};
-use super::numbers::DecimalMark;
+use rayon::prelude::*;
+
+use super::column::{Column, Kind};
+use super::conventions::{Conventions, unanimous};
+use super::grid::Grid;
+use super::numbers::{DecimalMark, MarkEvidence, any_number};
+use super::spelling::{Distinct, Vocabulary, is_blank, is_blank_number, truth};
+use super::times::{self, OrderEvidence};
+use super::{encoding, summaries};
+use crate::data::{Origin, Unlabelled};
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::notes::{self, some_of};
+use crate::stop::Stop;
 
-/// Each row's features, end to end. `columns` are found by name, and any others are passed over.
-pub(in crate::data) fn features(path: &Path, columns: &[Column], budget: Budget) -> Result<Vec<f32>> {
-    let blame = |cause: String| Error::in_file(path, cause);
+/// Up to this many cells of no known category are only noted, however small the table.
+const FEW_CELLS: usize = 4;
+
+/// `columns` are found by name, and any others are passed over.
+pub(in crate::data) fn rows(
+    path: &Path,
+    columns: &[Column],
+    budget: Budget,
+    stop: &Stop,
+) -> Result<Unlabelled> {
     let names: Vec<&str> = columns.iter().map(|column| &column.name[..]).collect();
-    let grid = Grid::read(path, &names, names.len().min(2), budget)?;
-    let missing: Vec<_> = names.iter().filter(|name| grid.column(name).is_err()).collect();
-    if !missing.is_empty() {
-        let (missing, found) = (some_of(missing), some_of(&grid.names));
-        return Err(blame(format!("the network needs the columns {missing}; this table has {found}")));
-    }
-    let sources: Vec<(&Column, usize)> =
-        columns.iter().zip(names.iter().flat_map(|name| grid.column(name))).collect();
-    let numeric = sources.iter().filter(|(column, _)| column.categories.is_none());
-    let mark = DecimalMark::of(numeric.flat_map(|&(_, source)| grid.cells(source)), grid.delimiter)
-        .map_err(blame)?;
-    let width: usize = columns.iter().map(Column::features).sum();
-    budget.check(&[("the table's features", 12.0 * width as f64 * grid.rows.len() as f64)])?;
-
-    let (mut features, mut first) = (vec![0.0; width * grid.rows.len()], 0);
-    for (column, source) in sources {
-        let places = features.chunks_mut(width).map(|row| &mut row[first..]);
-        let (name, shown) = (&column.name, path.display());
-        if let Some(categories) = &column.categories {
-            let unknown = mark_categories(categories, column.fill as usize, grid.cells(source).zip(places));
-            if !unknown.is_empty() {
-                let unknown = some_of(unknown);
-                notes::warn(format!(
-                    "{shown}: in the column `{name}`, the network knows no {unknown}, which count as no category"
-                ));
-            }
-        } else {
-            for (row, features) in grid.rows.iter().zip(places) {
-                let text = cell(row, source);
-                let number = mark.parse(text).map(|number| number as f32).filter(|number| number.is_finite());
-                features[0] = number.or(is_blank_number(text).then_some(column.fill)).ok_or_else(|| {
-                    blame(format!(
-                        "the column `{name}` holds numbers, but line {} has `{text:.60}`",
-                        line_of(row)
-                    ))
-                })?;
-            }
-        }
-        let blanks = grid.cells(source).filter(|text| is_blank(text)).count();
-        if blanks > 0 {
-            notes::inform(format!(
-                "{shown}: {blanks} blanks in the column `{name}` are filled as in training"
-            ));
-        }
-        first += column.features();
-    }
-    Ok(features)
+    let mut grid = Grid::read(path, &names, names.len().min(2), budget, stop)?;
+    let has_known_category = |grid: &Grid, row: usize| {
+        let find = |column: &Column| {
+            Vocabulary::new(column.categories.as_ref()?).find(grid.cell(row, grid.find(&column.name)?))
+        };
+        columns.iter().any(|column| find(column).is_some())
+    };
+    summaries::pass_over(&mut grid, None, has_known_category, path);
+    budget.check(&[("the table's features", 12.0 * Column::width(columns) as f64 * grid.len() as f64)])?;
+    let inputs = encoding::features(columns, &values(&grid, columns, path, stop)?, 0..grid.len(), stop)?;
+    let origins = (0..grid.len()).map(|row| Origin::row(grid.number(row))).collect();
+    Ok(Unlabelled { origins, inputs, unreadable: Vec::new() })
 }
 
-/// Sets the feature of each cell's category, or for a blank that of `fill`. A cell may be spelt a little
-/// differently, if only one category is. Returns the cells that are none.
-fn mark_categories<'a>(
-    categories: &[String],
-    fill: usize,
-    cells: impl Iterator<Item = (&'a str, &'a mut [f32])>,
-) -> BTreeSet<&'a str> {
-    let spellings: Vec<String> = categories.iter().map(|category| folded(category)).collect();
-    let code_of = |text: &str| {
-        let spelling = folded(text);
-        let alike: Vec<usize> = (0..spellings.len()).filter(|&code| spellings[code] == spelling).collect();
-        match alike[..] {
-            _ if is_blank(text) => Some(fill),
-            [only] => Some(only),
-            _ => categories.iter().position(|category| category == text),
-        }
+/// Each column's value in each row.
+pub(super) fn values(grid: &Grid, columns: &[Column], path: &Path, stop: &Stop) -> Result<Vec<Vec<f64>>> {
+    let Some(sources) = columns.iter().map(|column| grid.find(&column.name)).collect::<Option<Vec<_>>>()
+    else {
+        let missing =
+            some_of(columns.iter().map(|column| &column.name).filter(|name| grid.find(name).is_none()));
+        let cause =
+            format!("the network needs the columns {missing}; this table has {}", some_of(&grid.names));
+        return Err(Error::in_file(path, cause));
     };
-    let (mut codes, mut unknown) = (HashMap::new(), BTreeSet::new());
-    for (text, features) in cells {
-        match *codes.entry(text).or_insert_with(|| code_of(text)) {
-            Some(code) => features[code] = 1.0,
-            None => drop(unknown.insert(text)),
+    let reader = Reader { grid, columns, conventions: Conventions::new(grid, sources.clone()) };
+    let read = |(column, &source): (&Column, &usize)| {
+        stop.check().map(|()| reader.read(column, &Distinct::of(grid.cells(source))))
+    };
+    let mut values = Vec::new();
+    for result in columns.par_iter().zip(&sources).map(read).collect::<Result<Vec<_>>>()? {
+        let (own, note) = result.map_err(|cause| Error::in_file(path, cause))?;
+        note.into_iter().for_each(|note| notes::warn(format!("{}: {note}", path.display())));
+        values.push(own);
+    }
+    Ok(values)
+}
+
+struct Reader<'a> {
+    grid: &'a Grid,
+    columns: &'a [Column],
+    conventions: Conventions<'a>,
+}
+
+impl Reader<'_> {
+    /// With anything that users should know of them.
+    fn read(&self, column: &Column, distinct: &Distinct) -> Result<(Vec<f64>, Option<String>), String> {
+        let (name, texts) = (&column.name, || distinct.texts.iter().copied());
+        let is_own_blank = |text: &str| column.blanks.iter().any(|blank| blank == text);
+        let (values, kind): (Vec<Option<f64>>, _) = match &column.categories {
+            Some(categories) => return self.categories(column, &Vocabulary::new(categories), distinct),
+            None if column.kind == Kind::Time => {
+                let readings: Vec<_> = texts().map(times::readings).collect();
+                let evidence = OrderEvidence::of(texts().zip(readings.iter().copied()));
+                let day_first = self.conventions.day_first(name, &evidence, column.day_first)? == Some(true);
+                let day = |(text, both): (&str, [Option<f64>; 2])| {
+                    both[usize::from(day_first)].or_else(|| times::of_serial(any_number(text)?))
+                };
+                (texts().zip(readings).map(day).collect(), "dates or times")
+            }
+            None => {
+                let unit = column.unit.as_deref();
+                let digits =
+                    |text| unit.and_then(|unit| str::strip_suffix(text, unit)).map_or(text, str::trim_end);
+                let mark = self.mark(column, &MarkEvidence::of(texts().map(digits)))?;
+                let as_truth = |text| truth(text).filter(|_| column.kind == Kind::Truth).map(f64::from);
+                (texts().map(|text| mark.parse(digits(text)).or_else(|| as_truth(text))).collect(), "numbers")
+            }
+        };
+        let value = |(index, (text, value)): (usize, (&str, Option<f64>))| match value {
+            _ if is_blank_number(text) || is_own_blank(text) => Ok(f64::NAN),
+            Some(value) => Ok(value),
+            None => {
+                let line = self.grid.line(distinct.first_row(index));
+                Err(format!("the column `{name}` holds {kind}, but line {line} has `{text:.60}`"))
+            }
+        };
+        let values =
+            distinct.spread(&texts().zip(values).enumerate().map(value).collect::<Result<Vec<_>, _>>()?);
+        let blanks = values.iter().filter(|value| value.is_nan()).count();
+        let note =
+            format!("{blanks} blanks in the column `{name}` are read as {}", column.shown(column.fill));
+        Ok((values, (blanks > 0 && !column.flags_blanks).then_some(note)))
+    }
+
+    /// The stored one, unless the cells prove that the file was saved with the other.
+    fn mark(&self, column: &Column, evidence: &MarkEvidence) -> Result<DecimalMark, String> {
+        let (Some(stored), None, Some(cell)) = (column.decimal, evidence.proven(), evidence.ambiguous) else {
+            return Ok(self.conventions.mark(&column.name, evidence)?.unwrap_or(DecimalMark::Point));
+        };
+        let alike = self
+            .columns
+            .iter()
+            .zip(self.conventions.marks())
+            .filter(|(other, _)| other.decimal == Some(stored));
+        match unanimous(alike.filter_map(|(_, mark)| *mark)) {
+            None if stored == DecimalMark::Point && self.grid.has_semicolons && cell.contains(',') => {
+                Err(format!(
+                    "in the column `{}`, the comma in `{cell}` may mark decimals or thousands; write it with a decimal point, as in training",
+                    column.name
+                ))
+            }
+            found => Ok(found.unwrap_or(stored)),
         }
     }
-    unknown
+
+    fn categories(
+        &self,
+        column: &Column,
+        vocabulary: &Vocabulary,
+        distinct: &Distinct,
+    ) -> Result<(Vec<f64>, Option<String>), String> {
+        let code = |&text: &&str| match vocabulary.find(text) {
+            Some(code) => code as f64,
+            None if is_blank(text) || (column.flags_blanks && is_blank_number(text)) => f64::NAN,
+            None if column.blanks.iter().any(|blank| blank == text) => f64::NAN,
+            None => -1.0,
+        };
+        let codes: Vec<f64> = distinct.texts.iter().map(code).collect();
+        let cells = |is_counted: fn(f64) -> bool| -> usize {
+            codes
+                .iter()
+                .zip(&distinct.counts)
+                .filter(|&(&code, _)| is_counted(code))
+                .map(|(_, count)| count)
+                .sum()
+        };
+        let (known, new, name) = (cells(|code| code >= 0.0), cells(|code| code < 0.0), &column.name);
+        let unknown = distinct.texts.iter().zip(&codes).filter(|&(_, &code)| code < 0.0);
+        let unknown = some_of(unknown.map(|(text, _)| format!("{text:.60}")));
+        // Training may have had a long tail of rare categories itself.
+        let expected = column.coverage * (known + new) as f64;
+        if (known as f64) < 0.5 * expected && expected - known as f64 > FEW_CELLS as f64 {
+            return Err(format!(
+                "{new} of {} cells in the column `{name}` match no category that the network knows. They have {unknown}, and it knows {}",
+                known + new,
+                some_of(column.categories.iter().flatten())
+            ));
+        }
+        let note =
+            format!("in the column `{name}`, the network knows no {unknown}, which count as no category");
+        Ok((distinct.spread(&codes), (new > 0).then_some(note)))
+    }
 }

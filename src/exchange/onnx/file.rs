@@ -13,6 +13,7 @@ use super::proto::{self, DOUBLE, FLOAT, INT64};
 use super::{FEATURES, PRODUCER};
 use crate::data::Column;
 use crate::error::{Error, Result};
+use crate::exchange::migration;
 
 /// The most that protobuf allows.
 const MAX_BYTES: u64 = 2 << 30;
@@ -33,7 +34,7 @@ pub(crate) enum OnnxInput {
 pub(crate) struct OnnxFile {
     pub path: PathBuf,
     pub input: OnnxInput,
-    /// The classes and a table's columns, which our own exports give.
+    /// The classes and the columns of a table or an array, which our own exports give.
     pub classes: Option<Vec<String>>,
     pub columns: Option<Vec<Column>>,
     /// Of its nodes and weights.
@@ -89,9 +90,16 @@ impl OnnxFile {
             ));
         };
         let is_ours = model.producer_name == PRODUCER;
-        let columns: Option<Vec<Column>> = metadata(&model, "columns").filter(|_| is_ours);
+        let columns: Option<Vec<Column>> = match model.model_version {
+            _ if !is_ours => None,
+            1 => metadata(&model, "columns").and_then(|stored| migration::columns(&stored)),
+            _ => metadata(&model, "columns").or_else(|| metadata(&model, "features")),
+        };
+        if !columns.iter().flatten().all(Column::is_sound) {
+            return Err("the columns in its metadata are damaged".to_owned());
+        }
         let input = match (port.element(), &port.sizes()[..], &columns) {
-            (.., Some(columns)) => OnnxInput::Features(columns.iter().map(Column::features).sum()),
+            (.., Some(columns)) => OnnxInput::Features(Column::width(columns)),
             (FLOAT | DOUBLE, &[_, Some(channels), height, width], _) => {
                 OnnxInput::Images { channels, sides: [height, width] }
             }

@@ -31,6 +31,10 @@ impl OnnxFile {
                 (node.starts, node.statistics) = (Vec::new(), None);
                 if let Layer::Conv { channels, .. } = &mut node.layer {
                     *channels = classes;
+                } else if matches!(node.layer, Layer::Rescale { .. }) {
+                    // It was for the old classes.
+                    renumbered.insert(value, node.inputs[0]);
+                    continue;
                 }
             }
             let added = draft.add(node)?;

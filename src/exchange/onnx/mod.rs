@@ -1,5 +1,6 @@
 //! ONNX: writing a grown network, and reading a host.
 
+mod columns;
 mod constants;
 mod file;
 mod host;

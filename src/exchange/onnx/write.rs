@@ -6,9 +6,9 @@ use prost::Message;
 use serde_json::json;
 
 use super::proto::{self, Attribute, BOOL, FLOAT, INT64, Port};
-use super::{FEATURES, PRODUCER};
-use crate::data::{Column, Dataset, Form, Shape};
-use crate::exchange::{Export, FORMAT, Module};
+use super::{FEATURES, PRODUCER, columns};
+use crate::data::{Dataset, Form, Shape};
+use crate::exchange::{Calibration, Export, FORMAT, Module};
 use crate::network::{Graft, Layer, Node, Window};
 
 /// Old enough for any runtime since 2022.
@@ -42,7 +42,10 @@ pub(in crate::exchange) fn encode(export: &Export) -> Vec<u8> {
         let weighted = graph.with_channels("Mul", &values[module.graph.output()], &[seed.alpha]);
         Some(graph.op("Add", &[x, &weighted], vec![]))
     });
-    let output = values.pop().unwrap_or_default();
+    let mut output = values.pop().unwrap_or_default();
+    if let Some(Calibration { scale, offsets }) = export.calibration {
+        output = graph.affine(&output, &[*scale], offsets);
+    }
     let (classes, tokens) = (data.classes.len(), data.shape.width);
     let (logits, sizes) = if data.form == Form::Tokens {
         let rows = graph.reshape(&output, &[classes, tokens]);
@@ -53,7 +56,10 @@ pub(in crate::exchange) fn encode(export: &Export) -> Vec<u8> {
     graph.rename(&logits, "logits");
     graph.outputs.push(Port::batch("logits", FLOAT, &sizes));
     let mut metadata = vec![("classes", json!(data.classes)), ("preparation", json!(data.preparation))];
-    metadata.extend((!data.columns.is_empty()).then(|| ("columns", json!(data.columns))));
+    let columns = ["columns", "features"].into_iter().zip(export.columns());
+    metadata.extend(
+        columns.filter(|(_, columns)| !columns.is_empty()).map(|(key, columns)| (key, json!(columns))),
+    );
     let model = proto::Model {
         ir_version: IR_VERSION,
         producer_name: PRODUCER.to_owned(),
@@ -79,7 +85,7 @@ fn window_attributes(Window { kernel, stride, before, after }: Window) -> Vec<At
 
 /// Each method adds to the graph and returns the name of its result.
 impl proto::Graph {
-    fn op(&mut self, op: &str, inputs: &[&str], attributes: Vec<Attribute>) -> String {
+    pub(super) fn op(&mut self, op: &str, inputs: &[&str], attributes: Vec<Attribute>) -> String {
         let output = format!("{}_{}", op.to_lowercase(), self.nodes.len());
         let inputs = inputs.iter().map(|&input| input.to_owned()).collect();
         self.nodes.push(proto::Node {
@@ -92,7 +98,7 @@ impl proto::Graph {
         output
     }
 
-    fn initializer(&mut self, element: i32, shape: &[usize], bytes: Vec<u8>) -> String {
+    pub(super) fn initializer(&mut self, element: i32, shape: &[usize], bytes: Vec<u8>) -> String {
         let name = format!("constant_{}", self.initializers.len());
         let shape = shape.iter().map(|&size| size as i64).collect();
         self.initializers.push(proto::Tensor {
@@ -110,7 +116,7 @@ impl proto::Graph {
     }
 
     /// Gives each example of the batch these `sizes`.
-    fn reshape(&mut self, x: &str, sizes: &[usize]) -> String {
+    pub(super) fn reshape(&mut self, x: &str, sizes: &[usize]) -> String {
         // A size of 0 keeps the input's.
         let bytes = [0].iter().chain(sizes).flat_map(|&size| (size as i64).to_le_bytes()).collect();
         let shape = self.initializer(INT64, &[1 + sizes.len()], bytes);
@@ -137,51 +143,20 @@ impl proto::Graph {
         let (element, sizes) = match data.form {
             Form::Tokens => (INT64, vec![width]),
             Form::Pixels | Form::FloatPixels => (FLOAT, vec![channels, height, width]),
-            Form::Features => {
-                (FLOAT, vec![if data.columns.is_empty() { channels } else { data.columns.len() }])
-            }
+            Form::Features => (columns::element(&data.columns), vec![data.columns.len()]),
         };
         self.inputs.push(Port::batch("input", element, &sizes));
         let x = match data.form {
             Form::Tokens => return "input".to_owned(),
             Form::Pixels | Form::FloatPixels => "input".to_owned(),
-            Form::Features if data.columns.is_empty() => self.reshape("input", &[channels, 1, 1]),
             Form::Features => {
-                let features = self.encoded(&data.columns);
+                let features = self.encoded("input", &data.columns);
                 self.rename(&features, FEATURES);
                 self.reshape(FEATURES, &[channels, 1, 1])
             }
         };
         let centred = self.with_channels("Sub", &x, &data.mean);
         self.with_channels("Div", &centred, &data.deviation)
-    }
-
-    /// A table's features: blanks are filled, and each category's index is compared with the column's value.
-    fn encoded(&mut self, columns: &[Column]) -> String {
-        let fills =
-            self.constant(&[columns.len()], &columns.iter().map(|column| column.fill).collect::<Vec<_>>());
-        let blanks = self.op("IsNaN", &["input"], vec![]);
-        let filled = self.op("Where", &[&blanks, &fills, "input"], vec![]);
-        // Each feature's column, and its place among that column's features.
-        let features: Vec<(usize, usize)> = (0..columns.len())
-            .flat_map(|column| (0..columns[column].features()).map(move |code| (column, code)))
-            .collect();
-        let count = [features.len()];
-        let sources = self.initializer(
-            INT64,
-            &count,
-            features.iter().flat_map(|&(column, _)| (column as i64).to_le_bytes()).collect(),
-        );
-        let codes = self.constant(&count, &features.iter().map(|&(_, code)| code as f32).collect::<Vec<_>>());
-        let is_category = self.initializer(
-            BOOL,
-            &count,
-            features.iter().map(|&(column, _)| u8::from(columns[column].categories.is_some())).collect(),
-        );
-        let values = self.op("Gather", &[&filled, &sources], vec![Attribute::count("axis", 1)]);
-        let matches = self.op("Equal", &[&values, &codes], vec![]);
-        let one_hot = self.op("Cast", &[&matches], vec![Attribute::count("to", FLOAT as usize)]);
-        self.op("Where", &[&is_category, &one_hot, &values], vec![])
     }
 
     /// Returns every value. `outside` gives the output of a port, or of a junction that has a seed.

@@ -99,7 +99,7 @@ fn compare((draft, data): &(Draft, Dataset), widens: bool, number: usize, out: &
     let tasks = tasks(draft, data, widens);
     let (scene, Task { catalog, .. }) = &tasks[0];
     let start = networks(&tasks[0].1, number).remove(0);
-    let export = Export { scene, catalog, data, network: &start };
+    let export = Export { calibration: None, scene, catalog, data, network: &start };
     std::fs::create_dir(out).unwrap();
     export.write(out).unwrap();
     let found = tasks.iter().map(|(scene, task)| figures(scene, task, &mut networks(task, number)));

@@ -16,7 +16,7 @@ fn assert_gives_its_logits(folder: &Path) {
         folder.join("model.onnx"),
         format!("data=(source: Npz({:?}), validation: 1)", folder.join("data.npz")),
     );
-    let mut data = testing::data(&testing::scene(&[&source]));
+    let mut data = testing::data(&testing::scene(&[&source, &format!("host=Onnx({model:?})"), "slots=[]"]));
     data.parts[Part::Validation as usize] = data.part(Part::Test).clone();
     let expected: Vec<f32> = serde_json::from_slice(&fs::read(folder.join("logits.json")).unwrap()).unwrap();
     // As many as the model has, so that its last layer stays.
@@ -97,9 +97,15 @@ fn a_given_model_gives_its_own_logits() {
 fn a_host_gets_its_input_as_the_scene_says_that_it_expects() {
     let (folder, scene) = (tempfile::tempdir().unwrap(), testing::scene(&[]));
     let task = testing::task(&scene);
-    Export { scene: &scene, catalog: &task.catalog, data: &task.data, network: &network(&task, 0, &[]) }
-        .write(folder.path())
-        .unwrap();
+    Export {
+        calibration: None,
+        scene: &scene,
+        catalog: &task.catalog,
+        data: &task.data,
+        network: &network(&task, 0, &[]),
+    }
+    .write(folder.path())
+    .unwrap();
     let moments = |fields: &str| {
         let data = testing::data(&testing::scene(&[&format!(
             "host=Onnx({:?}, {fields})",
@@ -176,6 +182,7 @@ fn an_export() -> Vec<u8> {
     ]);
     let task = testing::task(&scene);
     onnx::encode(&Export {
+        calibration: None,
         scene: &scene,
         catalog: &task.catalog,
         data: &task.data,

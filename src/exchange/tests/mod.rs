@@ -35,7 +35,7 @@ fn onnxruntime_int8_opencv_and_pytorch_give_our_logits_for_every_blueprint_and_b
         train(&task, scene, &mut networks);
         let out = folder.path().join(format!("{env}-{blueprint:?}-{blend:?}"));
         std::fs::create_dir(&out).unwrap();
-        Export { scene, catalog: &task.catalog, data: &task.data, network: &networks[0] }
+        Export { calibration: None, scene, catalog: &task.catalog, data: &task.data, network: &networks[0] }
             .write(&out)
             .unwrap();
         let imported = imported_logits(&out.join("model.onnx"), (*task.data).clone(), "engine.kernels=Auto");

@@ -24,16 +24,14 @@ pub fn dataset(form: Form, shape: Shape, stream: &mut Stream) -> Dataset {
         [0.4, 0.3].map(|base| (0..shape.channels).map(|channel| base + 0.1 * channel as f32).collect());
     let classes = (0..classes).map(|class| class.to_string()).collect();
     Dataset {
-        origins: Vec::new(),
         shape,
         classes,
         form,
         parts,
         mean,
         deviation,
-        preparation: None,
-        columns: Vec::new(),
-        host_checksum: None,
+        columns: crate::data::Column::of_array(if form == Form::Features { shape.channels } else { 0 }),
+        ..Dataset::default()
     }
 }
 

@@ -1,11 +1,13 @@
 //! Taking charge of an output folder without harming what is in it.
 
+mod data;
 mod owner;
 
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::data::{DataStamp, SPLIT_OTHERWISE, first_rules};
 use self::owner::OwnerFile;
 use super::checkpoint::{CHECKPOINTS, Checkpoints};
 use super::summary::SUMMARY;
@@ -167,14 +169,15 @@ impl Folder {
 
 /// The scene of the run in `folder`, if there is one.
 pub(crate) fn stored_scene(folder: &Path) -> Result<Option<Scene>> {
-    folder.join(SCENE).exists().then(|| Scene::load(folder.join(SCENE)).map(Scene::for_resuming)).transpose()
+    folder.join(SCENE).exists().then(|| Scene::load_stored(&folder.join(SCENE))).transpose()
 }
 
-/// Where the data lies and which reader reads it are left to [`refuse_other_data`]. A log may be thinned at any time.
+/// Where the data lies is left to [`DataStamp`]. A log may be thinned at any time.
 pub(crate) fn refuse_other_scene(folder: &Path, stored: &Scene, wanted: &Scene) -> Result<()> {
-    let mut differences = stored.for_storing().differences(&wanted.with_ways_of(stored).for_storing())?;
+    let mut differences =
+        stored.for_storing().differences(&wanted.clone().carrying_on(stored).for_storing())?;
     differences.retain(|difference| match &difference.key[..] {
-        "data.source.path" | "data.reader" | "telemetry.every" => false,
+        "data.source.path" | "telemetry.every" => false,
         "ppo.init_policy" => !matches!(
             (&stored.ppo.init_policy, &wanted.ppo.init_policy),
             (Some(then), Some(now)) if is_same_policy(then, now)
@@ -184,17 +187,6 @@ pub(crate) fn refuse_other_scene(folder: &Path, stored: &Scene, wanted: &Scene) 
     if !differences.is_empty() {
         let listed = differences.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         refuse!("{} holds results for a different scene: {listed}; choose another --out", folder.display());
-    }
-    Ok(())
-}
-
-/// Takes the hashes of the data that `folder`'s results are from, and of the data at hand.
-pub(crate) fn refuse_other_data(folder: &Path, then: &str, now: &str) -> Result<()> {
-    if then != now {
-        refuse!(
-            "{}: this run began on other data, or another Onnx host (hash {then}, now {now}); restore that or choose another --out",
-            folder.display()
-        );
     }
     Ok(())
 }

@@ -9,10 +9,9 @@ use super::pace::Pace;
 use super::race::{Entrant, Race, RaceSetup};
 use super::record::{self, CandidateRecord, FitRecord, TestRecord};
 use super::request::Request;
-use super::trial::answers;
 use crate::backend::cost;
 use crate::data::Part;
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::json::write_json;
 use crate::notes::{self, some_of};
 use crate::run::{Folder, Summary};
@@ -26,7 +25,7 @@ use crate::tensor::write_atomically;
 
 pub(super) const TEST_PREDICTIONS: &str = "test-predictions.csv";
 /// What that file holds, and another program's would not.
-pub(super) const TEST_PREDICTIONS_MARK: &str = ",class,probability,truth\n";
+pub(super) const TEST_PREDICTIONS_MARK: &str = ",class,probability,truth";
 /// A long run gets a finer schedule than a trial.
 const LONG_EPOCHS: usize = 48;
 /// Writing the export and the report.
@@ -78,12 +77,13 @@ impl FinalRun {
         summary: &mut Summary,
     ) -> Result<Marks> {
         let runner = setup.runner;
-        let closing = 2 * runner.examples(Part::Validation) + runner.examples(Part::Test);
+        let closing = 3 * runner.examples(Part::Validation) + runner.examples(Part::Test);
         let batch_cost = self.scene.training.batch_size as f64 * cost(&growth.simulation.task().catalog.host);
         let batch_seconds = batch_cost / rate / speed_up(setup.threads);
         let mut pace = Pace::new(setup.clock.left() - WRITING_SECONDS, self.wanted, closing, batch_seconds);
         growth.train(summary, &mut |simulation| pace.before_epoch(simulation), &|_, _| (runner.tick)())?;
-        let (_, probabilities) = answers(&mut growth.simulation, Part::Validation)?;
+        let network = growth.simulation.networks()?.remove(0);
+        let probabilities = runner.answers(&network, growth.simulation.task())?;
         Ok(runner.judge.marks(&probabilities, &runner.data.part(Part::Validation).labels))
     }
 
@@ -96,10 +96,12 @@ impl FinalRun {
         summary: &mut Summary,
     ) -> Result<FitRecord> {
         let (data, outline) = (&setup.runner.data, setup.runner.data.outline());
-        let (_, probabilities) = answers(&mut growth.simulation, Part::Test)?;
+        let Some((probabilities, quality)) = growth.export(summary)?.test else {
+            refuse!("fit is for classes, not text")
+        };
         let predictions =
             Predictions { classes: data.classes.clone(), origins: data.origins.clone(), probabilities };
-        let test = TestRecord::of(&predictions, data);
+        let test = TestRecord::of(&predictions, quality, data);
         let missed: Vec<_> = test.classes.iter().filter(|class| class.accuracy() == Some(0.0)).collect();
         if !missed.is_empty() {
             let names = some_of(
@@ -107,8 +109,6 @@ impl FinalRun {
             );
             notes::warn(format!("the network gets no test example right of {names}"));
         }
-        summary.test_accuracy = Some(test.accuracy as f32);
-        growth.export(summary)?;
         folder.begin(growth.simulation.scene(), summary)?;
         let listing = predictions.csv(Some(&data.part(Part::Test).labels));
         write_atomically(&folder.path.join(TEST_PREDICTIONS), listing.as_bytes())?;

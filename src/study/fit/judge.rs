@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Dataset, Part, least_of_a_class};
-use crate::study::predictions::likeliest;
+use crate::exchange::Calibration;
+use crate::study::calibration::balancing_offsets;
+use crate::study::predictions::{likeliest, probabilities};
 
 /// Flips may cost this share of what a network has learnt, and one class this much of Brier's score.
 const FLIP_TOLERANCE: (f64, f64) = (0.2, 0.1);
@@ -28,6 +30,7 @@ pub(super) struct Marks {
 pub(super) struct Judge {
     /// By class.
     weights: Vec<f64>,
+    unbalancing: Calibration,
 }
 
 impl Judge {
@@ -36,16 +39,28 @@ impl Judge {
         let least =
             least_of_a_class(balance.unwrap_or(0.0), data.outline().examples, data.classes.len()) as f64;
         let counts = data.class_counts(&[Part::Train, Part::Validation]);
-        Self { weights: counts.iter().map(|&count| (least / count.max(1) as f64).max(1.0).sqrt()).collect() }
+        let weights = counts.iter().map(|&count| (least / count.max(1) as f64).max(1.0).sqrt()).collect();
+        Self { weights, unbalancing: Calibration { scale: 1.0, offsets: balancing_offsets(data, balance) } }
+    }
+
+    /// True to the classes' shares. They get no temperature, which a small fold would fit to its own luck.
+    pub fn probabilities(&self, logits: Vec<f32>) -> Vec<f32> {
+        probabilities(self.unbalancing.apply(logits), self.weights.len())
     }
 
     pub fn marks(&self, probabilities: &[f32], labels: &[u32]) -> Marks {
         let answers = || probabilities.chunks(self.weights.len()).zip(labels);
-        let weighted = || answers().map(|(row, &label)| (self.weights[label as usize], brier(row, label)));
-        let total: f64 = weighted().map(|(weight, _)| weight).sum();
-        let loss = weighted().map(|(weight, own)| weight * own).sum::<f64>() / total;
+        // The odds are tilted as the examples are weighed, or a network would gain by overstating the rare classes.
+        let scored = |(row, &label): (&[f32], &u32)| {
+            let tilted = || row.iter().zip(&self.weights).map(|(&share, &weight)| share * weight as f32);
+            let total: f32 = tilted().sum();
+            (self.weights[label as usize], brier(&Vec::from_iter(tilted().map(|share| share / total)), label))
+        };
+        let weighted: Vec<(f64, f64)> = answers().map(scored).collect();
+        let total: f64 = weighted.iter().map(|(weight, _)| weight).sum();
+        let loss = weighted.iter().map(|(weight, own)| weight * own).sum::<f64>() / total;
         let error =
-            weighted().map(|(weight, own)| (weight * (own - loss)).powi(2)).sum::<f64>().sqrt() / total;
+            weighted.iter().map(|(weight, own)| (weight * (own - loss)).powi(2)).sum::<f64>().sqrt() / total;
         let right = answers().filter(|&(row, &label)| likeliest(row) == label as usize).count();
         Marks { accuracy: 100.0 * right as f64 / labels.len() as f64, loss, error }
     }

@@ -32,11 +32,12 @@ use self::sampling::CandidateSampler;
 use self::time_budget::TimeBudget;
 use self::trial::{Heat, TrialRunner};
 use super::{Reporter, bookmark, progress};
-use crate::data::Part;
+use crate::data::{Part, RULES};
 use crate::error::{Result, refuse};
 use crate::json::read_json;
 use crate::run::{
-    Cadence, Folder, REPORT, RunKind, Status, Summary, check_report, refuse_foreign, refuse_other_data,
+    self, Cadence, DataStamp, Folder, REPORT, RunKind, SPLIT_OTHERWISE, Status, Summary, check_report,
+    first_rules, refuse_foreign,
 };
 use crate::scene::Scene;
 use crate::task::Options;
@@ -71,6 +72,8 @@ struct SavedFit {
     request: Request,
     size: Option<usize>,
     data_hash: String,
+    #[serde(default = "first_rules")]
+    data_rules: u32,
     seconds: f64,
     /// The seconds that reading left.
     span: f64,
@@ -81,6 +84,10 @@ struct SavedFit {
 }
 
 impl SavedFit {
+    fn data(&self) -> DataStamp<'_> {
+        DataStamp { hash: &self.data_hash, rules: self.data_rules }
+    }
+
     fn save(&mut self, out: &Path, setup: &RaceSetup) -> Result<()> {
         self.seconds = setup.clock.now();
         self.update_outlook(out, setup)
@@ -118,12 +125,18 @@ pub(crate) fn fit(
     if claimed.is_some() && Summary::read(out)?.status == Status::Finished {
         return finished_already(request, options, out, watcher, report);
     }
-    let stored: Option<SavedFit> =
+    let mut stored: Option<SavedFit> =
         out.join(PROGRESS).exists().then(|| read_json(&out.join(PROGRESS), record::FORMAT)).transpose()?;
     stored.iter().try_for_each(|stored| request.refuse_other(&stored.request, out))?;
     let (settings, data) = request.read(options, stored.as_ref().map(|stored| stored.size))?;
     let (data_hash, threads) = (data.hash(), options.budget().threads);
-    stored.iter().try_for_each(|stored| refuse_other_data(out, &stored.data_hash, &data_hash))?;
+    if let Some(then) = stored.as_ref().map(SavedFit::data) {
+        then.refuse_other(out, &request.scene, &data_hash)?;
+        if then.is_outdated(&request.scene, &data_hash) {
+            claimed.iter().try_for_each(start_again)?;
+            stored = None;
+        }
+    }
 
     // Reading the data again is not charged to a fit that carries on.
     let clock = TimeBudget::new(if stored.is_some() { Instant::now() } else { began }, request.seconds());
@@ -150,6 +163,7 @@ pub(crate) fn fit(
                 request: request.clone(),
                 size,
                 data_hash,
+                data_rules: RULES,
                 seconds: 0.0,
                 span,
                 stage: Stage::Racing,
@@ -169,6 +183,14 @@ pub(crate) fn fit(
     tidy(out, report).map(|page| (record, page))
 }
 
+/// Sets aside a fit that might be tested on what it has learnt from.
+fn start_again(folder: &Folder) -> Result<()> {
+    notes::warn(format!("{}: {SPLIT_OTHERWISE}, so the fit starts again", folder.path.display()));
+    let own = [run::METRICS, run::EVENTS, run::TENSORBOARD, run::SCENE, FIT, TEST_PREDICTIONS];
+    let moved = [&exchange::FILES.map(|(name, _)| name)[..], &own, &[bookmark::FILE, PROGRESS]].concat();
+    folder.set_aside(&moved, &[run::SUMMARY])
+}
+
 /// Writes the report unless that has been done, and removes what only an unfinished fit needs.
 fn tidy(out: &Path, report: Reporter) -> Result<PathBuf> {
     let is_written = out.join(REPORT).exists() && !out.join(PROGRESS).exists();
@@ -185,8 +207,8 @@ fn finished_already(
 ) -> Result<(FitRecord, PathBuf)> {
     let record = FitRecord::read(out)?;
     request.refuse_other(&record.request, out)?;
-    let size = crate::run::stored_scene(out)?.map(|scene| scene.data.size);
-    refuse_other_data(out, &Summary::read(out)?.data_hash, &request.read(options, size)?.1.hash())?;
+    let size = run::stored_scene(out)?.map(|scene| scene.data.size);
+    Summary::read(out)?.data().refuse_other(out, &request.scene, &request.read(options, size)?.1.hash())?;
     watcher.tell("this fit is finished already".to_owned());
     tidy(out, report).map(|page| (record, page))
 }

@@ -13,7 +13,10 @@ use crate::data::{Dataset, Origin, Outline, Part};
 use crate::error::Result;
 use crate::json::read_json;
 use crate::network::Graph;
+use crate::notes::some_of;
+use crate::study::Interval;
 use crate::study::predictions::{Predictions, likeliest};
+use crate::study::quality::{Quality, wilson};
 
 pub(crate) const FILE: &str = "fit.json";
 pub(super) const FORMAT: u32 = 1;
@@ -62,8 +65,14 @@ pub(crate) struct TestRecord {
     pub accuracy: f64,
     /// The mean over the classes that have a test example.
     pub balanced_accuracy: f64,
-    /// Of always answering the training part's commonest class.
+    /// Of always answering the commonest class.
     pub guessing_accuracy: f64,
+    /// These with their intervals, and more. A fit of 0.2.0 has none.
+    #[serde(default)]
+    pub quality: Option<Quality>,
+    /// The columns that alone give the label away.
+    #[serde(default)]
+    pub giveaways: Vec<String>,
     pub classes: Vec<ClassRecord>,
     /// The true class, the answer and the count, wherever that is not 0.
     pub confusion: Vec<(usize, usize, usize)>,
@@ -124,7 +133,7 @@ impl CandidateRecord {
 }
 
 impl TestRecord {
-    pub(super) fn of(predictions: &Predictions, data: &Dataset) -> Self {
+    pub(super) fn of(predictions: &Predictions, quality: Quality, data: &Dataset) -> Self {
         let (labels, names) = (&data.part(Part::Test).labels, &data.classes);
         let trained = data.class_counts(&[Part::Train]);
         let blank = |(name, &training_examples): (&String, &usize)| ClassRecord {
@@ -155,26 +164,16 @@ impl TestRecord {
                 .then(|| data.test_picture(index))
                 .flatten()
                 .map(|file| BASE64_STANDARD.encode(file)),
-            cells: if is_image {
-                Vec::new()
-            } else {
-                data.test_row(index).into_iter().take(SHOWN_COLUMNS).collect()
-            },
+            cells: data.test_row(index).into_iter().take(SHOWN_COLUMNS).collect(),
         };
-        let columns: Vec<String> = match &data.columns[..] {
-            _ if is_image => Vec::new(),
-            [] => (0..data.shape.channels).map(|feature| format!("x[{feature}]")).collect(),
-            columns => columns.iter().map(|column| column.name.clone()).collect(),
-        };
-        let by_class: Vec<f64> = classes.iter().filter_map(ClassRecord::accuracy).collect();
-        let points = |count: usize| 100.0 * count as f64 / labels.len() as f64;
-        let commonest = classes.iter().max_by_key(|class| class.training_examples);
         Self {
-            accuracy: points(classes.iter().map(|class| class.right).sum()),
-            balanced_accuracy: by_class.iter().sum::<f64>() / by_class.len() as f64,
-            guessing_accuracy: points(commonest.map_or(0, |class| class.test_examples)),
+            accuracy: quality.accuracy.mean,
+            balanced_accuracy: quality.balanced_accuracy.mean,
+            guessing_accuracy: quality.guessing_accuracy.mean,
+            quality: Some(quality),
+            giveaways: data.giveaways.clone(),
             confusion: confusion.into_iter().map(|((truth, answer), count)| (truth, answer, count)).collect(),
-            columns: columns.into_iter().take(SHOWN_COLUMNS).collect(),
+            columns: data.columns.iter().take(SHOWN_COLUMNS).map(|column| column.name.clone()).collect(),
             mistakes: wrong.iter().take(MISTAKES).map(mistake).collect(),
             classes,
         }
@@ -184,12 +183,9 @@ impl TestRecord {
         self.classes.iter().map(|class| class.test_examples).sum()
     }
 
-    /// Wilson's 95% interval for the accuracy.
-    fn interval(&self) -> [f64; 2] {
-        let (count, share, quantile) = (self.examples() as f64, self.accuracy / 100.0, 1.96_f64);
-        let pull = quantile.powi(2) / count;
-        let reach = (pull * share * (1.0 - share) + pull.powi(2) / 4.0).sqrt();
-        [-reach, reach].map(|reach| (100.0 * (share + pull / 2.0 + reach) / (1.0 + pull)).max(0.0))
+    /// Why the network should not be taken at its accuracy.
+    pub fn doubts(&self) -> Vec<String> {
+        self.quality.iter().flat_map(|quality| quality.doubts(&self.giveaways)).collect()
     }
 }
 
@@ -205,12 +201,42 @@ impl FitRecord {
     }
 
     pub fn verdict(&self) -> String {
-        let (TestRecord { accuracy, balanced_accuracy, guessing_accuracy, .. }, [low, high]) =
-            (&self.test, self.test.interval());
+        let (TestRecord { accuracy, balanced_accuracy, guessing_accuracy, quality, .. }, examples) =
+            (&self.test, self.test.examples());
+        let Interval { low, high, .. } = quality.as_ref().map_or_else(
+            || wilson(accuracy / 100.0, examples as f64).in_points(),
+            |quality| quality.accuracy,
+        );
+        let [balanced, guessing] = quality.as_ref().map_or_else(Default::default, |quality| {
+            [quality.balanced_accuracy, quality.guessing_accuracy]
+                .map(|own| format!(" ({:.1} to {:.1})", own.low, own.high))
+        });
         format!(
-            "test accuracy {accuracy:.1}% ({low:.1} to {high:.1}, on {} examples) with {} parameters; the mean over classes is {balanced_accuracy:.1}%, and always answering the commonest gives {guessing_accuracy:.1}%",
-            self.test.examples(),
+            "test accuracy {accuracy:.1}% ({low:.1} to {high:.1}, on {examples} examples) with {} parameters; the mean over classes is {balanced_accuracy:.1}%{balanced}, and always answering the commonest gives {guessing_accuracy:.1}%{guessing}",
             self.exported.parameters,
         )
+    }
+
+    /// The verdict, and all else that a user should know before relying on the network.
+    pub fn closing_lines(&self) -> Vec<String> {
+        let mut classes: Vec<&ClassRecord> =
+            self.test.classes.iter().filter(|class| class.test_examples > 0).collect();
+        classes.sort_by_key(|class| class.training_examples);
+        let recall = |class: &&ClassRecord| {
+            format!(
+                "{} {:.1}% ({} of {})",
+                class.name,
+                class.accuracy().unwrap_or_default(),
+                class.right,
+                class.test_examples
+            )
+        };
+        let mut lines = vec![
+            self.verdict(),
+            format!("recall, the rarest class first: {}", some_of(classes.iter().map(recall))),
+        ];
+        lines.extend(self.test.quality.as_ref().map(Quality::of_probabilities));
+        lines.extend(self.test.doubts().into_iter().map(|doubt| format!("warning: {doubt}")));
+        lines
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::allowance::Allowance;
-use crate::data::{Dataset, Outline, Part, Survey, Unsplit, least_of_a_class, source_at};
+use crate::data::{Dataset, Outline, Part, Reader, Survey, least_of_a_class, source_at};
 use crate::error::{Result, refuse};
 use crate::notes::{self, some_of};
 use crate::run::refuse_other_scene;
@@ -18,6 +18,8 @@ const MAX_MINUTES: f64 = 525_600.0;
 const BALANCE: f64 = 0.5;
 /// More validation examples than this would tell little more, and are better trained on.
 const MAX_VALIDATION: usize = 3_000;
+/// The most steps of a column and of all columns, and the parameters of the cap that each needs.
+const STEPS: (usize, usize, usize) = (16, 256, 40);
 /// The sides that larger images are scaled to.
 const SIDES: [usize; 5] = [16, 24, 32, 48, 64];
 /// The least cost of a network that can use a pixel.
@@ -37,7 +39,7 @@ pub(crate) fn scene_for(path: &Path, label: Option<&str>, options: &Options) -> 
     (scene.rounds, scene.envs) = (1, 1);
     scene.data.source = source_at(path, label, options.budget())?;
     (scene.data.stratify, scene.data.balance) = (true, Some(BALANCE));
-    scene.data.augment = !matches!(scene.data.source, Source::Table { .. });
+    scene.data.augment = true;
     if matches!(scene.data.source, Source::ImageFolder { .. }) && Survey::of(path)?.are_long {
         scene.data.resize = Resize::Stretch;
     }
@@ -70,7 +72,10 @@ impl Request {
                 "{folder} holds a fit of {minutes} minutes; give --minutes {minutes}, or choose another --out"
             );
         }
-        refuse_other_scene(folder, &earlier.scene, &self.scene)
+        let mut then = earlier.scene.clone();
+        // It is only a wish, until a table has shown whether it lists images.
+        then.data.augment |= self.scene.data.augment && matches!(then.data.source, Source::Table { .. });
+        refuse_other_scene(folder, &then, &self.scene)
     }
 
     /// The data, and the settings that read it. A fit that carries on has the `size` that it chose before.
@@ -84,15 +89,18 @@ impl Request {
                 .unwrap_or(SIDES[0])
         };
         settings.size = size.unwrap_or(settings.size);
-        if let Source::ImageFolder { path, size } = &mut settings.source {
-            if settings.size.is_none() {
-                let Survey { images, side, .. } = Survey::of(path)?;
-                settings.size = Some(affordable(images).min(side.unwrap_or(usize::MAX)));
-            }
-            *size = settings.size.unwrap_or(*size);
-        }
-        let read = Unsplit::read(&settings, None, &options.store, options.budget(), &options.stop)?;
+        let side_for = |survey: &Survey| affordable(survey.images).min(survey.side.unwrap_or(usize::MAX));
+        let read = Reader { side_for: Some(&side_for), ..options.reader(&settings) }.read()?;
         let Outline { shape, form, examples, .. } = read.outline();
+        match &mut settings.source {
+            Source::ImageFolder { size, .. } => (*size, settings.size) = (shape.width, Some(shape.width)),
+            Source::Table { .. } if form.is_image() => settings.size = Some(shape.width),
+            _ => {}
+        }
+        if !form.is_image() {
+            let steps = STEPS.0.min(STEPS.1.min(self.cap() / STEPS.2) / shape.channels);
+            settings.steps = settings.steps.or((steps > 0).then_some(steps));
+        }
         if examples < 3 {
             refuse!("only {examples} examples are left once the test set is held out; at least 3 are needed");
         }
@@ -103,7 +111,7 @@ impl Request {
         }
         settings.validation = settings.validation.or(Some((examples / 10).clamp(1, MAX_VALIDATION)));
         settings.augment &= form.is_image() || settings.shift.is_some() || settings.flip.is_some();
-        let data = read.split(&settings, options.budget())?;
+        let data = read.split(&options.reader(&settings))?;
         note_choices(&settings, &data);
         Ok((settings, data))
     }

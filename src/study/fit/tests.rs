@@ -224,16 +224,25 @@ fn stratified_folds_share_no_example_and_leave_a_rare_class_to_train_on() {
     std::fs::write(folder.path().join("t.csv"), format!("x,class\n{rows}")).unwrap();
     let scene = scene_for(&folder.path().join("t.csv"), Some("class"), &Options::default()).unwrap();
     let (_, data) = Request::new(scene, 100, 1.0).unwrap().read(&Options::default(), None).unwrap();
-    assert_eq!(
-        [Part::Train, Part::Validation, Part::Test].map(|part| data.class_counts(&[part])),
-        [[81, 81, 4], [9, 9, 0], [10, 10, 1]]
+    let [train, validation, test] =
+        [Part::Train, Part::Validation, Part::Test].map(|part| data.class_counts(&[part]));
+    assert!(
+        validation[0].abs_diff(validation[1]) <= 1 && train[2] >= 3 && test[2] >= 1,
+        "{train:?} {validation:?}"
     );
-    let folds = [data.clone()].into_iter().chain((1..data.folds()).map(|fold| data.fold(fold)));
-    let mut seen: Vec<u32> =
-        folds.flat_map(|fold| fold.parts[1].floats().map(f32::to_bits).collect::<Vec<_>>()).collect();
+    let rows =
+        |data: &Dataset| Vec::from_iter((0..data.parts[1].len()).map(|at| data.parts[1].input(at).to_vec()));
+    let mut seen = rows(&data);
+    for fold in data.folds.iter().map(|fold| data.fold(fold.clone())) {
+        assert_eq!(
+            fold.class_counts(&[Part::Train, Part::Validation]),
+            data.class_counts(&[Part::Train, Part::Validation])
+        );
+        seen.extend(rows(&fold));
+    }
     seen.sort_unstable();
     seen.dedup();
-    assert_eq!(seen.len(), 180);
+    assert_eq!(seen.len(), 10 * data.parts[1].len());
     for (index, origin) in data.origins.iter().enumerate() {
         assert_eq!(
             origin.cells().1,

@@ -17,7 +17,6 @@ use crate::scene::{ControllerKind, Scene};
 use crate::sim::{EpochSet, Simulation};
 use crate::study::bookmark::listed_epochs;
 use crate::study::episode::Contestant;
-use crate::study::predictions::probabilities;
 use crate::task::{Options, Task, with_slots};
 
 /// A trial copies the data to validate on another fold, so larger data has one.
@@ -69,19 +68,14 @@ pub(super) struct Heat {
     pub tests_flips: bool,
 }
 
-/// The network that `simulation` has trained, and its probabilities for each example of `part`.
-pub(super) fn answers(simulation: &mut Simulation, part: Part) -> Result<(Network<Weights>, Vec<f32>)> {
-    let network = simulation.networks()?.remove(0);
-    answers_of(&network, simulation.task(), part).map(|answers| (network, answers))
-}
-
-fn answers_of(network: &Network<Weights>, task: &Task, part: Part) -> Result<Vec<f32>> {
-    Ok(probabilities(task.trainer.logits_on(network.borrowed(), part)?, task.data.classes.len()))
-}
-
 impl TrialRunner<'_> {
+    /// `network`'s probabilities for `task`'s validation part.
+    pub fn answers(&self, network: &Network<Weights>, task: &Task) -> Result<Vec<f32>> {
+        Ok(self.judge.probabilities(task.trainer.logits_on(network.borrowed(), Part::Validation)?))
+    }
+
     pub fn folds(&self) -> usize {
-        if self.data.outline().bytes() > MAX_FOLDED_BYTES { 1 } else { self.data.folds() }
+        if self.data.outline().bytes() > MAX_FOLDED_BYTES { 1 } else { 1 + self.data.folds.len() }
     }
 
     pub fn examples(&self, part: Part) -> usize {
@@ -144,7 +138,7 @@ impl TrialRunner<'_> {
         scene.seed = scene.seed.wrapping_add(heat.repeat as u64);
         let data = match heat.repeat % self.folds() {
             0 => self.data.clone(),
-            fold => Arc::new(self.data.fold(fold)),
+            fold => Arc::new(self.data.fold(self.data.folds[fold - 1].clone())),
         };
         let task = self.task_on(&scene, data)?;
         let mut simulation = contestant.episode(&scene, &task, 1)?;
@@ -157,12 +151,12 @@ impl TrialRunner<'_> {
             pace.before_epoch(&mut simulation);
             simulation.run_epoch()?;
         }
-        let (network, plain) = answers(&mut simulation, Part::Validation)?;
+        let network = simulation.networks()?.remove(0);
+        let plain = self.answers(&network, &task)?;
         let (labels, mut mirror) = (&task.data.part(Part::Validation).labels, None);
         if heat.tests_flips {
             let mirrored = self.task_on(&scene, Arc::new(task.data.mirrored()))?;
-            mirror =
-                Some(MirrorTest::new(&plain, &answers_of(&network, &mirrored, Part::Validation)?, labels));
+            mirror = Some(MirrorTest::new(&plain, &self.answers(&network, &mirrored)?, labels));
         }
         let done: usize = listed_epochs(&simulation).iter().sum();
         let trial = Trial {

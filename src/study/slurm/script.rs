@@ -84,7 +84,6 @@ impl Submission<'_> {
         let varied = self.sweep.keys.iter().zip(&run.values);
         let mut flags: Vec<_> = varied.map(|(key, value)| format!("--set={key}={value}")).collect();
         let scene = self.sweep.runnable_scene_of(run)?;
-        flags.extend((scene.data.reader == 1).then(|| "--set=data.reader=1".to_owned()));
         if self.sweep.scene_of(run)?.lacks_slots() {
             flags.push(format!("--set=slots={}", ron::to_string(&scene.slots).unwrap_or_default()));
         }

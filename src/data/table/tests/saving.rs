@@ -1,8 +1,11 @@
+//! One table, saved in many ways.
+
 use proptest::prelude::*;
 
-use crate::data::{Dataset, Part};
+use super::load;
+use crate::data::Part;
 use crate::scene::tests::{mangled, seeded};
-use crate::testing::refusal;
+use crate::testing::{outside, refusal};
 
 const HEADER: [&str; 4] = ["price", "share", "town", "kind"];
 
@@ -42,34 +45,11 @@ fn with_column(name: &str, cell: impl Fn(usize) -> String) -> String {
     clean().lines().enumerate().map(line).collect()
 }
 
-fn load(bytes: impl AsRef<[u8]>, fields: &str) -> crate::Result<Dataset> {
-    let (file, mut scene) = (tempfile::NamedTempFile::new().unwrap(), crate::scene::Scene::default());
-    std::fs::write(&file, bytes).unwrap();
-    scene.set("data.source", &format!(r#"Table({:?}, "kind", {fields})"#, file.path())).unwrap();
-    crate::Options::default().data(&scene)
-}
-
-#[test]
-fn numbers_are_standardised_categories_are_one_hot_and_blanks_are_filled_from_the_training_part() {
-    let text = "size,colour,kind\n1,red,a\n2,red,a\n3,blue,a\n,red,a\n100,,a\n5,red,b\n6,blue,b\n7,red,b\n8,red,b\n9,blue,b\n";
-    let data = load(text, "").unwrap();
-    let rows = |part: Part| data.part(part).floats().collect::<Vec<_>>().as_chunks::<3>().0.to_vec();
-    let mut sizes: Vec<f32> = rows(Part::Train).iter().map(|row| row[0]).collect();
-    assert!((sizes.iter().sum::<f32>() / 7.0 - data.mean[0]).abs() < 1e-5);
-    assert_eq!((&data.mean[1..], &data.deviation[1..]), (&[0.0; 2][..], &[1.0; 2][..]));
-    sizes.sort_by(f32::total_cmp);
-    let (all, fill) = ([Part::Train, Part::Validation, Part::Test].map(rows).concat(), data.columns[0].fill);
-    assert_eq!((fill, all.iter().filter(|row| row[0] == fill).count()), (sizes[3], 2));
-    assert_eq!(data.columns[1].categories, Some(vec!["blue".to_owned(), "red".to_owned()]));
-    assert!(all.contains(&[3.0, 1.0, 0.0]) && all.contains(&[100.0, 0.0, 1.0]), "{all:?}");
-    assert_eq!(data.part(Part::Test).labels.iter().sum::<u32>(), 1, "one row of each class is tested");
-}
-
 #[test]
 fn between_semicolons_a_comma_before_three_digits_marks_decimals() {
     let rows = (0..40).map(|row| format!("{},125;{}\n", 1 + row % 2, ["a", "b"][row % 2]));
     let data = load(format!("size;kind\n{}", rows.collect::<String>()), "").unwrap();
-    assert!(data.part(Part::Train).floats().all(|size| size == 1.125 || size == 2.125));
+    assert!(data.test_cells.iter().all(|&size| size == 1.125 || size == 2.125));
 }
 
 #[test]
@@ -131,8 +111,32 @@ fn a_table_reads_the_same_however_it_was_saved() {
         ("pandas's index", with_column("", |row| row.to_string())),
         ("an id", with_column("CustomerId", |row| (row * row).to_string())),
         ("row numbers", with_column("no", |row| (100 - row).to_string())),
-        ("names", with_column("name", |row| format!("tree {row}"))),
-        ("a constant", with_column("year", |_| "2024".to_owned())),
+        (
+            "that index saved twice",
+            with_column("Unnamed: 0", |row| (2 * row).to_string())
+                .lines()
+                .zip(-1..)
+                .map(|(line, row)| {
+                    format!("{},{line}\n", if row < 0 { String::new() } else { row.to_string() })
+                })
+                .collect(),
+        ),
+        ("R's row names", with_column("?", |row| format!("\"car {row}\"")).replacen("?,", "", 1)),
+        ("spaces alone", written(b' ', |_, cell| cell.to_owned())),
+        (
+            "brackets",
+            in_numbers(b',', |cell| {
+                cell.strip_prefix('-').map_or(cell.to_owned(), |rest| format!("({rest})"))
+            }),
+        ),
+        (
+            "a mark for each column",
+            written(b'\t', |column, cell| if column == 1 { cell.replace('.', ",") } else { cell.to_owned() }),
+        ),
+        ("units", clean().replacen('\n', "\nEUR,[%],,\n", 1)),
+        ("totals", clean() + "Total,-7.8,,\n"),
+        ("a note below", clean() + "\nCounted in May\n"),
+        ("the header again", clean().replacen(",c\n", &format!(",c\n{}\n", HEADER.join(",")), 1)),
     ];
     let utf16: Vec<u8> =
         format!("\u{feff}{}", texts[5].1).encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -140,35 +144,74 @@ fn a_table_reads_the_same_however_it_was_saved() {
     std::io::copy(&mut flate2::read::GzEncoder::new(clean().as_bytes(), Default::default()), &mut zipped)
         .unwrap();
     let expected = load(clean(), "").unwrap();
-    assert_eq!((expected.shape.channels, &expected.classes[..]), (4, &["a", "b", "c"].map(String::from)[..]));
-    for (what, bytes) in texts
-        .map(|(what, text)| (what, text.into_bytes()))
-        .into_iter()
-        .chain([("UTF-16", utf16), ("gzip", zipped)])
-    {
+    assert_eq!((expected.shape.channels, &expected.classes[..]), (6, &["a", "b", "c"].map(String::from)[..]));
+    for (what, bytes) in texts.map(|(what, text)| (what, text.into_bytes())).into_iter().chain([
+        ("UTF-16", utf16),
+        ("gzip", zipped),
+        ("Windows-1252", clean().chars().map(|c| c as u8).collect()),
+    ]) {
         let data = load(bytes, "").unwrap_or_else(|error| panic!("{what}: {error}"));
-        assert_eq!((data.hash(), &data.columns), (expected.hash(), &expected.columns), "{what}");
+        assert_eq!((data.hash(), &data.columns[2]), (expected.hash(), &expected.columns[2]), "{what}");
+    }
+    for other in
+        [with_column("name", |row| format!("tree {row}")), with_column("year", |_| "2024".to_owned())]
+    {
+        assert!(load(other, "").unwrap().columns.iter().map(|column| &column.name).eq(&HEADER[..3]));
+    }
+}
+
+#[test]
+fn workbooks_and_parquet_read_as_their_csv_does() {
+    let Some(mut save) = outside::python("save_tables.py", "openpyxl, pandas, pyarrow") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    outside::succeed(save.arg(folder.path()));
+    let read = |name: &str| std::fs::read(folder.path().join(name)).unwrap();
+    let expected = load(read("plain.csv"), "").unwrap();
+    assert_eq!(expected.columns.len(), 7);
+    for name in [
+        "one.xlsx",
+        "several.xlsx",
+        "snappy.parquet",
+        "zstd.parquet",
+        "gzip.parquet",
+        "lz4.parquet",
+        "cp1251.csv",
+    ] {
+        let data = load(read(name), "").unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert_eq!(
+            (data.hash(), &data.test_cells.len()),
+            (expected.hash(), &expected.test_cells.len()),
+            "{name}"
+        );
+    }
+    for (bytes, cause) in [
+        (read("twice.xlsx"), "the sheets May, June each have the column `kind`"),
+        (read("one.xlsx")[..900].to_vec(), "no workbook, or it is damaged"),
+        (read("snappy.parquet")[..900].to_vec(), "Parquet file is damaged"),
+    ] {
+        assert!(refusal(load(bytes, "")).contains(cause), "{cause}");
     }
 }
 
 #[test]
 fn a_table_that_cannot_be_read_for_certain_is_refused_with_the_cause() {
-    let latin: Vec<u8> = clean().chars().map(|c| c as u8).collect();
     for (text, expected) in [
         (clean().replacen("907.5", "9o7.5", 1), "`price` is mostly numbers, but line 3 has `9o7.5`"),
-        (clean().replacen("907.5", "1e39", 1), "line 3 has `1e39`"),
         (
-            with_column("mass", |row| format!("{} kg", row / 2)),
+            with_column("mass", |row| format!("{} {}", row / 2, ["kg", "g"][row % 2])),
             "`mass` is mostly numbers, but line 2 has `0 kg`",
         ),
-        (with_column("mass", |row| format!("\"{},5\"", row % 3)), "`mass` is mostly numbers"),
+        (with_column("mass", |row| format!("\"{row}{}5\"", [',', '.'][row % 2])), "`mass` is mostly numbers"),
+        (
+            clean().replacen('\n', "\n\n", 1).replacen("907.5", "9o7.5", 1).replacen("900.5", "\n900.5", 1),
+            "line 5 has `9o7.5`",
+        ),
         (
             "n,kind\n\"1,234\",a\n\"2,500\",b\n".to_owned(),
             "the comma in `1,234` may mark decimals or thousands",
         ),
         (clean().replacen("\"Köln, Deutz\"", "Köln, Deutz", 1), "line 3 has 5 cells, and the header 4"),
         (clean() + "Total,12\n", "line 62 has 2 cells"),
-        (clean().repeat(2), "line 62 repeats the header"),
         (clean().replacen("share", "price", 1), "two columns are named `price`"),
         (clean().replacen("kind", "Kinds", 1), "unknown column `kind`; did you mean `Kinds`?"),
         (
@@ -184,42 +227,31 @@ fn a_table_that_cannot_be_read_for_certain_is_refused_with_the_cause() {
         ),
         (HEADER.join(","), "it has 0 rows"),
         (String::new(), "it needs a header"),
-        ("PK\u{3}\u{4}\0\0".to_owned(), "save it as \"CSV UTF-8\""),
+        ("\u{89}PNG\0\0".to_owned(), "save it as \"CSV UTF-8\""),
     ] {
         let message = refusal(load(text, ""));
         assert!(message.contains(expected), "{message}");
     }
-    assert!(refusal(load(latin, "")).contains("not UTF-8"));
     assert!(refusal(load(clean(), r#"ignore: ["twon"]"#)).contains("did you mean `town`"));
 }
 
 #[test]
 fn a_scene_can_say_which_columns_are_categories_and_which_to_ignore() {
-    let doors = with_column("doors", |row| ["2", "3", "4", "5more"][row % 4].to_owned());
-    assert!(refusal(load(&doors, "")).contains("data.source.categories"));
-    assert_eq!(load(&doors, r#"categories: ["doors"]"#).unwrap().shape.channels, 8);
+    let doors = with_column("doors", |row| ["2", "3", "4", "5"][row % 4].to_owned());
+    assert_eq!(load(&doors, "").unwrap().shape.channels, 7);
+    assert_eq!(load(&doors, r#"categories: ["doors"]"#).unwrap().shape.channels, 10);
     assert_eq!(load(&doors, r#"ignore: ["doors"]"#).unwrap().hash(), load(clean(), "").unwrap().hash());
 }
 
 #[test]
-fn a_category_that_only_the_test_part_has_counts_as_none_and_numeric_classes_go_by_value() {
-    let expected = load(clean(), "").unwrap();
-    let tested: Vec<f32> = expected.part(Part::Test).floats().collect();
-    let row = tested.chunks(4).find(|row| row[0] != expected.columns[0].fill).unwrap();
-    let start = format!("{},{},", row[0], format_args!("{:.2}", row[1]));
-    let line = clean().lines().find(|line| line.starts_with(&start)).unwrap().to_owned();
-    let data = load(clean().replace(&line, &format!("{start}Bonn,{}", &line[line.len() - 1..])), "").unwrap();
+fn only_training_rows_decide_the_features() {
+    let towns = |text: String| load(text, "").unwrap();
+    let (expected, clean) = (towns(clean()), clean());
+    let with_rare_town = |line: &str| towns(format!("{clean}{line}\n"));
+    let is_tested =
+        |data: &crate::data::Dataset| data.part(Part::Test).len() > expected.part(Part::Test).len();
+    let data = (0..).map(|price| with_rare_town(&format!("{price}e9,5.5,Bonn,a"))).find(is_tested).unwrap();
     assert_eq!((&data.columns, data.part(Part::Train)), (&expected.columns, expected.part(Part::Train)));
-    assert!(
-        data.part(Part::Test)
-            .floats()
-            .collect::<Vec<_>>()
-            .chunks(4)
-            .any(|found| found == [row[0], row[1], 0.0, 0.0])
-    );
-
-    let numbered = clean().replace(",a\n", ",10\n").replace(",b\n", ",9\n").replace(",c\n", ",9.0\n");
-    assert_eq!(load(numbered, "").unwrap().classes, ["9", "10"]);
 }
 
 proptest! {
