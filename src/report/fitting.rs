@@ -42,7 +42,6 @@ pub(super) fn sections(folder: &Path, record: &FitRecord) -> Result<Vec<Section>
         record.test.quality.as_ref().map(|quality| probabilities::section(quality, &record.test));
     Ok(vec![
         Section {
-            warnings: record.test.doubts(),
             text: Some(format!("After {:.0} seconds: {}.", record.seconds, record.verdict())),
             ..of_tables(&format!("Fit: {}", folder.display()), vec![exported])
         },

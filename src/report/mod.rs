@@ -75,6 +75,7 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
                 of_fit.splice(1..1, own);
                 own = of_fit;
             }
+            own[0].warnings.clone_from(&run.summary.warnings);
             of_runs.extend(own);
             runs.push(run);
         } else if !compared && !swept {

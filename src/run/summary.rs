@@ -73,6 +73,9 @@ pub(crate) struct Summary {
     /// With two classes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test_auc: Option<f32>,
+    /// Why an exported network should not be taken at its accuracy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Of the network that was exported, seeds included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parameters: Option<usize>,
@@ -126,6 +129,7 @@ impl Summary {
             test_accuracy: None,
             test_log_loss: None,
             test_auc: None,
+            warnings: Vec::new(),
             parameters: None,
             multiply_adds: None,
             training_multiply_adds: Some(0.0),

@@ -115,6 +115,7 @@ impl<'a> Growth<'a> {
             summary.test_accuracy = Some(quality.accuracy.mean as f32);
             summary.test_log_loss = Some(quality.log_loss.mean as f32);
             summary.test_auc = quality.two_classes.as_ref().map(|two| two.auc.mean as f32);
+            summary.warnings = quality.doubts(&data.giveaways);
             test = Some((probabilities, quality));
         }
         let export = Export { scene, catalog, data, network: &network, calibration: calibration.as_ref() };

@@ -91,9 +91,9 @@ fn clock(text: &str, formats: &[&str]) -> Option<f64> {
 
 fn days(text: &str, format: &str) -> Option<f64> {
     let (day, rest) = NaiveDate::parse_and_remainder(text, format).ok()?;
-    // Digits alone are a date only if there are eight, and of these centuries.
+    // Digits alone are a date only if there are eight. Those, and months alone, could be codes in other centuries.
     let is_compact = format == "%Y%m%d";
-    let years = if is_compact { 1_900..=2_100 } else { 1_000..=9_999 };
+    let years = if is_compact || format.contains('|') { 1_900..=2_100 } else { 1_000..=9_999 };
     (years.contains(&day.year()) && (!is_compact || text.len() - rest.len() == 8)).then_some(())?;
     // A version such as 1.2.3 is no date.
     let is_padded = text[..text.len() - rest.len()].bytes().rev().take_while(u8::is_ascii_digit).count() > 1;

@@ -184,7 +184,7 @@ impl TestRecord {
     }
 
     /// Why the network should not be taken at its accuracy.
-    pub fn doubts(&self) -> Vec<String> {
+    fn doubts(&self) -> Vec<String> {
         self.quality.iter().flat_map(|quality| quality.doubts(&self.giveaways)).collect()
     }
 }
