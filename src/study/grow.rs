@@ -84,9 +84,7 @@ pub(crate) fn grow(
     let written = folder.write_summary(&summary);
     let Tested { mut description, test } = result.and_then(|tested| written.map(|()| tested))?;
     if let Some((_, quality)) = test {
-        description.extend(
-            quality.doubts(&task.data.giveaways).into_iter().map(|doubt| format!("warning: {doubt}")),
-        );
+        description.extend(summary.warnings.iter().map(|doubt| format!("warning: {doubt}")));
         let Interval { low, high, .. } = quality.accuracy;
         description.push(format!(
             "on the test set, accuracy is from {low:.1} to {high:.1}%; {}",

@@ -12,9 +12,11 @@ use crate::stop::Stop;
 
 pub(super) const DIMENSIONS: usize = 40;
 pub(super) const NEIGHBOURS: usize = 12;
-const ORDERS: usize = 12;
+/// The orders that find nearly all near neighbours.
+pub(super) const ORDERS: usize = 12;
 const PLANES: usize = 48;
 const REACH: usize = 6;
+const BLOCK: usize = 2_048;
 
 pub(super) type Point = [f32; DIMENSIONS];
 /// Distances and indices, the nearest first. Places that are not filled are infinitely far.
@@ -37,10 +39,22 @@ fn heights(point: &Point, normals: &[[f32; PLANES]; DIMENSIONS]) -> [f32; PLANES
     heights
 }
 
-pub(super) fn nearest(points: &[Point], stop: &Stop) -> Result<Vec<Neighbours>> {
+fn insert(list: &mut Neighbours, entry: (f32, u32)) {
+    if entry.0 < list[NEIGHBOURS - 1].0 && !list.contains(&entry) {
+        let mut rank = NEIGHBOURS - 1;
+        while rank > 0 && entry < list[rank - 1] {
+            list[rank] = list[rank - 1];
+            rank -= 1;
+        }
+        list[rank] = entry;
+    }
+}
+
+/// Each of the `orders` takes as long, and finds some that the others missed.
+pub(super) fn nearest(points: &[Point], orders: usize, stop: &Stop) -> Result<Vec<Neighbours>> {
     let mut found = vec![[(f32::INFINITY, 0); NEIGHBOURS]; points.len()];
-    let (mut stream, mut places) = (Key::default().stream(Purpose::DataOrder), vec![0; points.len()]);
-    for _ in 0..if points.is_empty() { 0 } else { ORDERS } {
+    let mut stream = Key::default().stream(Purpose::DataOrder);
+    for _ in 0..if points.is_empty() { 0 } else { orders } {
         stop.check()?;
         let normals = [(); DIMENSIONS].map(|()| [(); PLANES].map(|()| stream.random_range(-1.0..1.0)));
         // Each plane passes through the mean of a few points, so that it divides them.
@@ -55,19 +69,22 @@ pub(super) fn nearest(points: &[Point], stop: &Stop) -> Result<Vec<Neighbours>> 
         };
         let mut order: Vec<(u64, u32)> = points.par_iter().map(sides).zip(0..points.len() as u32).collect();
         order.sort_unstable();
-        order.iter().enumerate().for_each(|(place, &(_, index))| places[index as usize] = place);
-        found.par_iter_mut().zip(points).zip(&places).for_each(|((nearest, point), &place)| {
-            let beside =
-                (place.saturating_sub(REACH)..order.len().min(place + REACH + 1)).filter(|&at| at != place);
-            for other in beside.map(|at| order[at].1) {
-                let entry = (distance(point, &points[other as usize]), other);
-                if entry < nearest[NEIGHBOURS - 1] && !nearest.contains(&entry) {
-                    let rank = nearest.partition_point(|&nearer| nearer < entry);
-                    nearest[rank..].rotate_right(1);
-                    nearest[rank] = entry;
+        // In blocks that are gathered first, so that each point is fetched from memory once.
+        for start in (0..order.len()).step_by(BLOCK) {
+            let (own, first) = (start..order.len().min(start + BLOCK), start.saturating_sub(REACH));
+            let near = &order[first..order.len().min(own.end + REACH)];
+            let gathered: Vec<Point> = near.iter().map(|&(_, index)| points[index as usize]).collect();
+            let mut lists: Vec<Neighbours> =
+                order[own.clone()].iter().map(|&(_, index)| found[index as usize]).collect();
+            lists.par_iter_mut().zip(own.start - first..own.end - first).for_each(|(list, place)| {
+                for other in
+                    (place.saturating_sub(REACH)..near.len().min(place + REACH + 1)).filter(|&at| at != place)
+                {
+                    insert(list, (distance(&gathered[place], &gathered[other]), near[other].1));
                 }
-            }
-        });
+            });
+            order[own].iter().zip(lists).for_each(|(&(_, index), list)| found[index as usize] = list);
+        }
     }
     Ok(found)
 }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::alignment::{Prepared, Template};
 use super::groups::{Groups, equal_pairs};
-use super::neighbours::{Neighbours, nearest};
+use super::neighbours::{Neighbours, ORDERS, nearest};
 use super::thumbnail::{Plane, SIDE, Thumbnail};
 use crate::data::progress;
 use crate::error::Result;
@@ -70,7 +70,7 @@ impl Groups {
             Ok(near[..CANDIDATES].iter().filter(|entry| entry.0.is_finite()).filter_map(pair).collect())
         };
         let pairs: Vec<Vec<_>> =
-            nearest(&points, stop)?.par_iter().enumerate().map(compare).collect::<Result<_>>()?;
+            nearest(&points, ORDERS, stop)?.par_iter().enumerate().map(compare).collect::<Result<_>>()?;
         groups.join_near_copies(&standing_out(pairs.concat()), labels);
         Ok(groups)
     }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::combined;
 use super::groups::{Groups, equal_pairs};
-use super::neighbours::{DIMENSIONS, NEIGHBOURS, Neighbours, nearest};
+use super::neighbours::{DIMENSIONS, NEIGHBOURS, Neighbours, ORDERS, nearest};
 use crate::error::Result;
 use crate::stop::Stop;
 
@@ -17,6 +17,7 @@ const FEW_VALUES: usize = 20;
 /// The most that noise is taken to move a row, in its columns' spreads, and the empty space around such a set.
 const MOST_NOISE: f32 = 0.25;
 const GAP: f32 = 2.0;
+const THINNING: usize = 8;
 
 /// In a wider table, one other cell moves a row no further than noise does.
 const MOST_EDITED_COLUMNS: usize = 64;
@@ -121,6 +122,11 @@ fn spread((values, is_quantity): Values, rows: &[usize]) -> Option<(f64, f64)> {
     (is_quantity && sorted.len() > FEW_VALUES).then(|| (at(0.5), (at(0.84) - at(0.16)) / 2.0))
 }
 
+/// Brings an outlier near, so that it does not decide every distance.
+fn tamed(deviations: f64) -> f64 {
+    deviations / (1.0 + deviations.abs() / 8.0)
+}
+
 /// The pairs among `rows` that differ only by a little noise in their measurements.
 fn jittered(columns: &[Values], rows: &[usize], stop: &Stop) -> Result<Vec<[usize; 2]>> {
     let spreads: Vec<_> = columns.par_iter().map(|&column| spread(column, rows)).collect();
@@ -137,14 +143,34 @@ fn jittered(columns: &[Values], rows: &[usize], stop: &Stop) -> Result<Vec<[usiz
         for ((point, other), &row) in points.iter_mut().zip(&mut others).zip(rows) {
             match spread.filter(|_| !values[row].is_nan()) {
                 Some((middle, spread)) => {
-                    point[next % DIMENSIONS] += (sign * ((values[row] - middle) / spread).asinh()) as f32
+                    point[next % DIMENSIONS] += (sign * tamed((values[row] - middle) / spread)) as f32
                 }
                 None => *other ^= cell_hash(column, values[row]),
             }
         }
         next += usize::from(spread.is_some());
     }
-    let neighbours = nearest(&points, stop)?;
+    let mut radius = None;
+    // Dozens of copies fill a row's list of neighbours, and show the space around them only in a sample.
+    for sample in [&points[..], &points[..points.len() / THINNING]] {
+        // Most tables have none, as a quick search shows.
+        if radius.is_none() && noise_radius(&nearest(sample, 1, stop)?).is_some() {
+            radius = noise_radius(&nearest(sample, ORDERS, stop)?);
+        }
+    }
+    let Some(radius) = radius else { return Ok(Vec::new()) };
+    let neighbours = nearest(&points, ORDERS, stop)?;
+    let within = |(at, near): (usize, &Neighbours)| {
+        near.map(|(distance, other)| {
+            (distance <= radius && others[at] == others[other as usize])
+                .then(|| [rows[at], rows[other as usize]])
+        })
+    };
+    Ok(neighbours.iter().enumerate().flat_map(within).flatten().collect())
+}
+
+/// The greatest distance within which rows are noisy copies of each other, if there are such.
+fn noise_radius(neighbours: &[Neighbours]) -> Option<f32> {
     let is_tight = |near: &Neighbours, radius: f32| {
         near[0].0 <= radius
             && near.iter().find(|entry| entry.0 > radius).is_some_and(|entry| entry.0 > GAP * radius)
@@ -156,12 +182,5 @@ fn jittered(columns: &[Values], rows: &[usize], stop: &Stop) -> Result<Vec<[usiz
         tight >= NEIGHBOURS && tight > 3 * loose
     };
     let mut radii = std::iter::successors(Some(MOST_NOISE), |radius| Some(0.7 * radius)).take(24);
-    let Some(radius) = radii.find(is_noise) else { return Ok(Vec::new()) };
-    let within = |(at, near): (usize, &Neighbours)| {
-        near.map(|(distance, other)| {
-            (distance <= radius && others[at] == others[other as usize])
-                .then(|| [rows[at], rows[other as usize]])
-        })
-    };
-    Ok(neighbours.iter().enumerate().flat_map(within).flatten().collect())
+    radii.find(is_noise)
 }

@@ -63,20 +63,20 @@ fn a_row_keeps_its_part_when_rows_are_added_or_reordered() {
 fn copies_of_a_row_stay_together_with_noise_or_another_time_stamp() {
     let mut stream = stream();
     let sources: Vec<_> = (0..300).map(|_| measurements(&mut stream)).collect();
-    for (noise, stamps) in [(0.0, false), (0.1, false), (0.0, true)] {
+    for (noise, stamps, each) in [(0.0, false, 5), (0.1, false, 5), (0.1, false, 30), (0.0, true, 5)] {
         let mut copy = |index: usize| {
             let mut values = sources[index % 300].map(|value| value + noise * stream.random_range(-1.0..1.0));
             values[0] += if stamps { stream.random_range(0.0..50.0) } else { 0.0 };
             row(&values, index % 2)
         };
-        let data = table("a,b,c,d,e,f", &(0..1_500).map(&mut copy).collect::<Vec<_>>(), &[]);
+        let data = table("a,b,c,d,e,f", &(0..300 * each).map(&mut copy).collect::<Vec<_>>(), &[]);
         let mut copies = BTreeMap::<usize, usize>::new();
         tested(&data).into_iter().for_each(|index| *copies.entry(index % 300).or_default() += 1);
         assert!(
-            (20..45).contains(&copies.len()) && copies.values().all(|&count| count == 5),
+            (20..45).contains(&copies.len()) && copies.values().all(|&count| count == each),
             "{noise} {stamps}: {copies:?}"
         );
-        assert!(data.part(Part::Validation).len().is_multiple_of(5));
+        assert!(data.part(Part::Validation).len().is_multiple_of(each));
     }
 }
 

@@ -42,6 +42,7 @@ use self::numbers::DecimalMark;
 pub(crate) use self::spelling::{BLANK_NUMBERS, BLANKS, TRUTHS};
 use self::spelling::{Distinct, folded, is_blank};
 pub(super) use self::unlabelled::rows;
+use super::arrays::rows_of;
 use super::images::{self, ImageFile};
 use super::split::{Division, Groups, hashed};
 use super::{Encoding, Examples, Form, Origin, Raw, Reader, Shape, progress};
@@ -205,10 +206,8 @@ impl Labelled<'_> {
             (columns, values) =
                 (stored.to_vec(), unlabelled::values(&self.grid, stored, self.path, reader.stop)?);
         }
-        let mut inputs = Vec::with_capacity(8 * columns.len() * self.grid.len());
-        for row in 0..self.grid.len() {
-            values.iter().for_each(|column| inputs.extend(column[row].to_le_bytes()));
-        }
+        let inputs = rows_of(&values);
+        drop(values);
         let (shape, classes) = (Shape::vector(columns.len()), self.classes.clone());
         let raw = Raw { shape, form: Form::Features, classes, columns, ..Raw::default() };
         let all = Examples { inputs, labels: self.labels.clone() };
