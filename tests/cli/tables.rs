@@ -129,7 +129,8 @@ fn both_exports_and_a_host_that_is_imported_again_encode_as_predict_does() {
                 (stream.random_range(0.0..9.0_f64).exp(), day(stream.random_range(17_500..19_700)));
             let (town, paid) =
                 (one_of(&mut stream, &["Ulm", "Bonn", ""]), one_of(&mut stream, &["True", "False"]));
-            let clock = if has_clock { format!(" {:02}:30:07", index % 24) } else { String::new() };
+            let clock =
+                if has_clock { format!(" {:02}:{:02}:07", index % 24, index % 59) } else { String::new() };
             let ratio = one_of(&mut stream, &["", "inf", "0.5", "2", "7"]);
             format!(
                 "{price:.2},{date}{clock},{town},{paid},{ratio},{}\n",
