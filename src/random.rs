@@ -19,7 +19,8 @@ pub(crate) enum Purpose {
     PolicyWeights,
     Minibatches,
     DataOrder,
-    Bootstrap,
+    #[cfg(test)]
+    Tests,
     /// The root of an epoch's masks.
     Dropout {
         epoch: usize,
@@ -56,7 +57,8 @@ impl Key {
             Purpose::PolicyWeights => (4, 0, 0),
             Purpose::Minibatches => (5, 0, 0),
             Purpose::DataOrder => (6, 0, 0),
-            Purpose::Bootstrap => (7, 0, 0),
+            #[cfg(test)]
+            Purpose::Tests => (7, 0, 0),
             Purpose::Dropout { epoch } => (8, 0, epoch),
             Purpose::Plans => (9, 0, 0),
             Purpose::Tasks => (10, 0, 0),

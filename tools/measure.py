@@ -2,17 +2,15 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
+from statistics import mean, stdev
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-RESAMPLES = 10_000
 WORKLOADS = ("tiny", "rescue", "cifar")
 # glibc otherwise returns freed tensors to the kernel, which slows PyTorch by up to a third.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_MAX_": "0"}
@@ -68,10 +66,14 @@ def baseline(workload: str, data_dir: Path, device: str) -> Result:
 
 
 def interval(values: list[float]) -> str:
-    """Return the mean, with its 95% bootstrap interval."""
-    stream = random.Random(0)
-    means = sorted(mean(stream.choices(values, k=len(values))) for _ in range(RESAMPLES))
-    return f"{mean(values):+.2f} [{means[RESAMPLES // 40]:+.2f}, {means[-RESAMPLES // 40]:+.2f}]"
+    """Return the mean, with Student's 95% interval if there are two values."""
+    from scipy.stats import t
+
+    centre = mean(values)
+    if len(values) < 2:
+        return f"{centre:+.2f}"
+    half = t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5
+    return f"{centre:+.2f} [{centre - half:+.2f}, {centre + half:+.2f}]"
 
 
 def row(*cells: object) -> None:

@@ -88,7 +88,8 @@ def compare(
         scene: With `overrides`, `actions` and `threads`, as for `EsperEnv`.
         episodes: For each controller.
         policies: "general", or runs of our own PPO, to play too.
-        skip: Controls to leave out: "random", "heuristic", "schedule", "scratch", "widened" or "search".
+        skip: Controls to leave out: "random", "heuristic", "schedule", "scratch", "widened", "matched"
+            or "search".
         search: The random plans that the control `search` tries.
         name: The agent's, in the tables.
         seed: In place of the scene's.

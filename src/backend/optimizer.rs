@@ -22,14 +22,9 @@ impl Weights {
         }
     }
 
-    /// Clips `gradient` and steps the parameters that it covers, which may stop short of a gate.
-    pub(super) fn step(&mut self, gradient: &[f32], rule: &StepRule) {
+    /// Steps the parameters that `gradient` covers, which may stop short of a gate, along `clip` times it.
+    pub(super) fn step(&mut self, gradient: &[f32], clip: f32, rule: &StepRule) {
         self.count_steps(1, gradient.len());
-        let mut squares = vec![0.0; gradient.len().div_ceil(RUN)];
-        let runs = gradient.chunks(RUN).zip(&mut squares);
-        spread::each(runs, gradient.len(), |(run, square)| *square = squared_norm(run));
-        // `clamp` keeps a NaN, as PyTorch does; `min` would hide it.
-        let clip = (rule.max_norm / (squares.iter().sum::<f32>().sqrt() + CLIP_EPSILON)).clamp(0.0, 1.0);
         let (gate, end) = (self.gate.start.unwrap_or(gradient.len()), gradient.len());
         for (part, steps) in [(0..gate, self.steps), (gate..end, self.steps - self.gate.missed_steps)] {
             let [values, momentum, variance] = [&mut self.values, &mut self.momentum, &mut self.variance]
@@ -51,6 +46,8 @@ pub(crate) struct StepRule {
     pub decay: f32,
     pub max_norm: f32,
     pub norm_momentum: f32,
+    /// Whether seeds decay as their host does, and are clipped together with it.
+    pub seeds_as_host: bool,
 }
 
 impl StepRule {
@@ -63,7 +60,21 @@ impl StepRule {
             decay: training.weight_decay as f32,
             max_norm: training.max_grad_norm as f32,
             norm_momentum: training.norm_momentum as f32,
+            seeds_as_host: false,
         }
+    }
+
+    /// What `gradients` that are clipped together are multiplied by.
+    pub fn clip(&self, gradients: &[Vec<f32>]) -> f32 {
+        let sum_of_squares = |gradient: &Vec<f32>| {
+            let mut squares = vec![0.0; gradient.len().div_ceil(RUN)];
+            let runs = gradient.chunks(RUN).zip(&mut squares);
+            spread::each(runs, gradient.len(), |(run, square)| *square = squared_norm(run));
+            squares.iter().sum::<f32>()
+        };
+        // `clamp` keeps a NaN, as PyTorch does; `min` would hide it.
+        (self.max_norm / (gradients.iter().map(sum_of_squares).sum::<f32>().sqrt() + CLIP_EPSILON))
+            .clamp(0.0, 1.0)
     }
 
     /// Takes step number `step`, from 1, along `clip` times `gradient`.
@@ -91,7 +102,7 @@ impl StepRule {
     }
 
     pub fn for_seeds(self) -> Self {
-        Self { decay: 0.0, ..self }
+        if self.seeds_as_host { self } else { Self { decay: 0.0, ..self } }
     }
 
     /// BatchNorm's momentum in a seed. A frozen one's statistics stay as they are.

@@ -14,7 +14,9 @@ use crate::report::report_on;
 use crate::run::{self, Ending};
 use crate::scene::Scene;
 use crate::stop::Stop;
-use crate::study::{self, Contest, Grown, Library, PolicySource, SbatchOptions, Submission, Sweep, Told};
+use crate::study::{
+    self, Contest, Grown, Interval, Library, PolicySource, SbatchOptions, Submission, Sweep, Told,
+};
 use crate::task::{Options, one_task};
 use crate::tensor::with_threads;
 
@@ -182,10 +184,12 @@ pub(super) fn record(
     options.check(&scene)?;
     let work = |out: &Path| {
         let progress = Progress::new("episodes");
-        let (file, score) = study::record(&scene, &options, (policy, episodes), out, &|is_new| {
+        let (file, scores) = study::record(&scene, &options, (policy, episodes), out, &|is_new| {
             progress.step(is_new, episodes)
         })?;
         progress.finish();
+        let score =
+            Interval::student(&scores).map_or_else(|| format!("{:.1}", scores[0]), |score| score.to_string());
         say(format_args!("{episodes} episodes with validation score {score} are in {}", file.display()));
         Ok(())
     };

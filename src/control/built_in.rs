@@ -5,10 +5,10 @@ use rand::seq::IteratorRandom;
 use super::heuristic::Heuristic;
 use super::{Controller, Decision, Observations, Round, SharedLearner, Situation, Trainee, starting_policy};
 use crate::error::Result;
-use crate::lifecycle::{Action, HEADS, HeadIndices, SeedStage, Style, Target, Tempo};
+use crate::lifecycle::{Action, HEADS, HeadIndices, SeedStage};
 use crate::ppo::Learner;
 use crate::random::Stream;
-use crate::scene::{Blueprint, ControllerKind, Planting, Scene};
+use crate::scene::{ControllerKind, Planting, Scene};
 
 /// The scene's own controller, before any learning.
 pub(crate) fn controller_for(scene: &Scene) -> Result<Box<dyn Controller>> {
@@ -54,13 +54,13 @@ impl Controller for Random {
     }
 }
 
-/// Takes each listed seed to a fossil as fast as the lifecycle allows.
+/// Takes each listed seed as far as its target lets it go, without waiting.
 struct Schedule(Vec<Listed>);
 
 /// A [`Planting`] with its names looked up.
 struct Listed {
     slot: usize,
-    blueprint: Blueprint,
+    germination: Action,
     from_epoch: usize,
 }
 
@@ -69,20 +69,25 @@ impl Schedule {
         let (names, menu) = (scene.slot_names(), scene.menu());
         let located = |planting: &Planting| {
             let slot = names.iter().position(|name| *name == planting.slot)?;
-            Some(Listed { slot, blueprint: planting.blueprint_in(&menu), from_epoch: planting.from_epoch })
+            let (&Planting { style, tempo, target, from_epoch, .. }, blueprint) =
+                (planting, planting.blueprint_in(&menu));
+            Some(Listed {
+                slot,
+                germination: Action::Germinate { slot, blueprint, style, tempo, target },
+                from_epoch,
+            })
         };
         Self(plantings.iter().filter_map(located).collect())
     }
 
     fn choose(&self, situation: Situation) -> Decision {
-        let next_step = |&Listed { slot, blueprint, from_epoch }: &Listed| {
-            let (style, tempo, target) = (Style::LinearAdd, Tempo::Fast, Target::Full);
+        let next_step = |&Listed { slot, germination, from_epoch }: &Listed| {
             let (rank, action, reason) = match situation.slots[slot].stage {
                 SeedStage::Germinated | SeedStage::Training => {
                     (0, Action::Advance { slot }, "a listed seed is not blending yet")
                 }
                 SeedStage::Dormant if situation.signals.epoch >= from_epoch => {
-                    (1, Action::Germinate { slot, blueprint, style, tempo, target }, "a listed slot is empty")
+                    (1, germination, "a listed slot is empty")
                 }
                 SeedStage::Blending => (2, Action::Advance { slot }, "a listed seed is fully blended"),
                 SeedStage::Holding => (3, Action::Fossilize { slot }, "a listed seed is holding"),

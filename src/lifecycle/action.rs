@@ -3,24 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::BlueprintSet;
-use crate::scene::{Blueprint, Scene};
-
-/// Declares the values of a head, in their fixed order.
-macro_rules! head_values {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$variant_doc])* $variant,)*
-        }
-
-        impl $name {
-            /// Every value, in its fixed order.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-        }
-    };
-}
+pub use crate::scene::planting::{Style, Target, Tempo};
+use crate::scene::{Blueprint, Scene, head_values};
 
 head_values! {
     /// The kind of an action.
@@ -37,44 +21,6 @@ head_values! {
         Fossilize,
         /// Moves a seed to its next stage.
         Advance,
-    }
-}
-
-head_values! {
-    /// A blend, and the curve of a seed's first ramp.
-    Style {
-        /// Add, on a linear ramp.
-        LinearAdd,
-        /// Multiply, on a linear ramp.
-        LinearMultiply,
-        /// Add, on a sigmoid ramp of steepness 12.
-        SigmoidAdd,
-        /// Gate, on a linear ramp.
-        Gated,
-    }
-}
-
-head_values! {
-    /// The length of a seed's first ramp.
-    Tempo {
-        /// 3 epochs.
-        Fast,
-        /// 5 epochs.
-        Medium,
-        /// 8 epochs.
-        Slow,
-    }
-}
-
-head_values! {
-    /// The alpha that a ramp leads to.
-    Target {
-        /// 0.5.
-        Half,
-        /// 0.7.
-        Most,
-        /// 1.
-        Full,
     }
 }
 

@@ -114,7 +114,7 @@ impl Catalog {
         }
         let planted = |slot: &String| {
             let planting = plantings.iter().find(|planting| planting.slot == *slot)?;
-            Some((planting.blueprint_in(&self.menu), Blend::Add))
+            Some((planting.blueprint_in(&self.menu), planting.style.blend()))
         };
         let needed = self.parameters(&self.slots.iter().map(planted).collect::<Vec<_>>());
         if needed > cap {

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::draft::lay_out;
 use super::widening::{LINK, copy_name, for_new_channels, mixes};
-use super::{Catalog, DraftNode, Graft, Graph, Layer, Network, Node, Role, ValueId, fusion};
+use super::{Catalog, DraftNode, Graft, Graph, Init, Layer, Network, Node, Role, ValueId, Weights, fusion};
 use crate::lifecycle::Blend;
+use crate::random::Stream;
 
 /// The host, 0, or a network's `n`th seed.
 type Owner = usize;
@@ -48,6 +49,7 @@ struct Added {
 struct Folding<'a, W> {
     catalog: &'a Catalog,
     seeds: &'a [Graft<W>],
+    must_run: bool,
     folded: Folded,
 }
 
@@ -61,10 +63,15 @@ impl Folded {
         {
             return None;
         }
+        Self::laid_out(catalog, seeds, true)
+    }
+
+    /// Unless it `must_run`, the graph only tells where the numbers of the wide layers lie.
+    fn laid_out<W>(catalog: &Catalog, seeds: &[Graft<W>], must_run: bool) -> Option<Self> {
         let host = &catalog.host;
         let graph = Graph { nodes: Vec::new(), tensors: Vec::new(), ..host.clone() };
         let folded = Self { graph, parameters: Runs::default(), statistics: Runs::default() };
-        let (mut folding, mut added) = (Folding { catalog, seeds, folded }, vec![Added::default()]);
+        let (mut folding, mut added) = (Folding { catalog, seeds, must_run, folded }, vec![Added::default()]);
         for (value, node) in (1..).zip(&host.nodes) {
             let read = &added[node.inputs[0]];
             let (layer, written) = if mixes(node) {
@@ -81,6 +88,26 @@ impl Folded {
         }
         folding.folded.graph.steps = fusion::steps(&folding.folded.graph.nodes);
         Some(folding.folded)
+    }
+}
+
+impl Network<Weights> {
+    /// Draws the random weights of the host and its widening seeds as those of one wider host.
+    pub fn start_as_one(&mut self, catalog: &Catalog, stream: Stream) {
+        let Some(Folded { graph, parameters, .. }) = Folded::laid_out(catalog, &self.seeds, false) else {
+            return;
+        };
+        let (drawn, mut values) = (
+            Weights::new(&graph, stream).values,
+            parameters.gather(&self.borrowed().parts(|weights| &weights.values)),
+        );
+        for (wide, own) in graph.tensors.iter().zip(&catalog.host.tensors) {
+            if matches!(own.init, Init::FanIn(_)) {
+                values[wide.range.clone()].copy_from_slice(&drawn[wide.range.clone()]);
+            }
+        }
+        let parts = [&mut self.host].into_iter().chain(self.seeds.iter_mut().map(|seed| &mut seed.weights));
+        parameters.scatter(&values, &mut parts.map(|weights| &mut weights.values[..]).collect::<Vec<_>>());
     }
 }
 
@@ -151,7 +178,8 @@ impl<'a, W> Folding<'a, W> {
                 _ => false,
             };
             let channels = self.folded.graph.shape(node.inputs[0]).channels;
-            layer = for_new_channels(&self.catalog.host, node, channels).filter(|_| !is_apart)?;
+            layer = for_new_channels(&self.catalog.host, node, channels)
+                .filter(|_| !(is_apart && self.must_run))?;
             written.layers += usize::from(!node.tensors.is_empty());
             for &seed in read.seeds.iter().filter(|_| !node.tensors.is_empty()) {
                 parts.push((seed, self.node(seed, &copy_name(&layer, written.layers))?));

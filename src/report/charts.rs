@@ -10,8 +10,8 @@ use serde::Serialize;
 use crate::error::{Error, Result};
 use crate::study::Interval;
 
-/// Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-pub(super) const PALETTE: [RGBColor; 8] = [
+/// Okabe and Ito's palette and two of Tol's colours, which readers with any common colour blindness can tell apart.
+pub(super) const PALETTE: [RGBColor; 10] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),
@@ -20,12 +20,15 @@ pub(super) const PALETTE: [RGBColor; 8] = [
     RGBColor(213, 94, 0),
     RGBColor(240, 228, 66),
     RGBColor(0, 0, 0),
+    RGBColor(136, 34, 85),
+    RGBColor(153, 153, 51),
 ];
 pub(super) const FONT: (&str, u32) = ("sans-serif", 15);
 const SIZE: (u32, u32) = (420, 270);
 /// The most points in a line. Longer ones are averaged down, which also bounds the page's size.
 const MAX_POINTS: usize = 500;
 const BAND_OPACITY: f64 = 0.16;
+const DOT: i32 = 4;
 const GREY: RGBColor = RGBColor(90, 90, 90);
 
 pub(super) type Point = (f64, f64);
@@ -218,7 +221,8 @@ pub(super) fn lines(
     })
 }
 
-/// A named dot for each pair of means, with a bar along each axis for its interval.
+/// A named dot for each pair of means, with a bar along each axis for its interval. One that would hide an earlier
+/// dot is a ring around it.
 pub(super) fn crosses(
     title: &str,
     labels: (&str, &str),
@@ -232,11 +236,23 @@ pub(super) fn crosses(
     let series: Vec<_> = crosses.iter().enumerate().map(bars).collect();
     Figure::draw(title, SIZE, legend(&series), |area| {
         let mut chart = plane(area, labels, series.iter().flat_map(|series| series.points.iter().copied()))?;
-        for Series { colour, points, .. } in &series {
+        for Series { colour, points, .. } in series.iter().rev() {
             chart.draw_series(
                 points[1..].chunks(2).map(|bar| PathElement::new(bar, colour.stroke_width(2))),
             )?;
-            chart.draw_series([Circle::new(points[0], 4, colour.filled())])?;
+        }
+        let mut drawn: Vec<((i32, i32), i32)> = Vec::new();
+        for Series { colour, points, .. } in &series {
+            let (x, y) = chart.backend_coord(&points[0]);
+            let distance =
+                |(left, top): (i32, i32)| f64::from(x - left).hypot(f64::from(y - top)).ceil() as i32;
+            let hidden = drawn.iter().filter(|&&(centre, _)| distance(centre) < 2 * DOT);
+            let (radius, style) = match hidden.map(|&(centre, radius)| distance(centre) + radius).max() {
+                Some(covered) => (covered + 3, colour.stroke_width(2)),
+                None => (DOT, colour.filled()),
+            };
+            chart.draw_series([Circle::new(points[0], radius, style)])?;
+            drawn.push(((x, y), radius));
         }
         Ok(())
     })

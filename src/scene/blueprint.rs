@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::HostKind::{self, Cnn, Mlp, Transformer};
 use super::layers::Entry;
-use super::{ControllerKind, Scene};
+use super::{ControllerKind, Planting, Scene};
 
 /// Declares the enum, its fixed order, the hosts that get each variant by default, and its written forms.
 macro_rules! blueprints {
@@ -66,7 +66,7 @@ macro_rules! blueprints {
 
         /// A blueprint as a `Schedule` writes it.
         #[derive(Serialize, Deserialize)]
-        enum Mention {
+        pub(super) enum Mention {
             $($name,)*
             $($wide,)*
             $($custom,)*
@@ -74,7 +74,7 @@ macro_rules! blueprints {
         }
 
         impl Mention {
-            fn new(blueprint: Blueprint, custom: Option<String>) -> Self {
+            pub fn new(blueprint: Blueprint, custom: Option<String>) -> Self {
                 match (blueprint, custom) {
                     (Blueprint::Noop, Some(name)) => Self::Custom(name),
                     $((Blueprint::$name, _) => Self::$name,)*
@@ -83,7 +83,7 @@ macro_rules! blueprints {
                 }
             }
 
-            fn into_parts(self) -> (Blueprint, Option<String>) {
+            pub fn into_parts(self) -> (Blueprint, Option<String>) {
                 match self {
                     $(Self::$name => (Blueprint::$name, None),)*
                     $(Self::$wide => (Blueprint::$wide, None),)*
@@ -231,58 +231,5 @@ impl Scene {
             names.push(name.to_owned());
         }
         Menu { offered, indexed, names }
-    }
-}
-
-/// One seed of a `Schedule`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(from = "WrittenPlanting", into = "WrittenPlanting")]
-#[non_exhaustive]
-pub struct Planting {
-    /// The slot's name.
-    pub slot: String,
-    /// What to grow there. It is `Noop` where the scene names one of its own, as `Custom("name")`.
-    pub blueprint: Blueprint,
-    /// The first epoch in which it may germinate.
-    pub from_epoch: usize,
-    custom: Option<String>,
-}
-
-impl Planting {
-    /// Grows `blueprint` in `slot` as early as possible.
-    pub fn new(slot: impl Into<String>, blueprint: Blueprint) -> Self {
-        Self { slot: slot.into(), blueprint, from_epoch: 1, custom: None }
-    }
-
-    /// The name that it gives instead of a blueprint.
-    pub(super) fn custom_name(&self) -> Option<&str> {
-        self.custom.as_deref().filter(|_| self.blueprint == Blueprint::Noop)
-    }
-
-    /// What it grows.
-    pub(crate) fn blueprint_in(&self, menu: &Menu) -> Blueprint {
-        self.custom_name().and_then(|name| menu.find(name)).unwrap_or(self.blueprint)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename = "Planting", deny_unknown_fields)]
-struct WrittenPlanting {
-    slot: String,
-    blueprint: Mention,
-    #[serde(default = "super::layers::size::<1>")]
-    from_epoch: usize,
-}
-
-impl From<WrittenPlanting> for Planting {
-    fn from(WrittenPlanting { slot, blueprint, from_epoch }: WrittenPlanting) -> Self {
-        let (blueprint, custom) = blueprint.into_parts();
-        Self { slot, blueprint, from_epoch, custom }
-    }
-}
-
-impl From<Planting> for WrittenPlanting {
-    fn from(Planting { slot, blueprint, from_epoch, custom }: Planting) -> Self {
-        Self { slot, blueprint: Mention::new(blueprint, custom), from_epoch }
     }
 }

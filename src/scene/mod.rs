@@ -11,6 +11,7 @@ mod migration;
 mod overrides;
 mod parse;
 mod paths;
+pub(crate) mod planting;
 mod presets;
 mod resuming;
 mod slots;
@@ -25,8 +26,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use blueprint::Blueprint;
 pub(crate) use blueprint::Menu;
-pub use blueprint::{Blueprint, Planting};
 pub(crate) use check::MAX_BATCHES;
 pub(crate) use data::MAX_SHIFT;
 pub use data::{Data, FolderLayout, Resize, Source};
@@ -36,6 +37,8 @@ pub(crate) use host::{HostKind, SEED_HEADS};
 pub use layers::Layers;
 pub(crate) use layers::{Entry, Width};
 pub(crate) use paths::{DATA_FOLDER, GENERAL, POLICY, names_general};
+pub use planting::Planting;
+pub(crate) use planting::head_values;
 pub use slots::Slot;
 pub(crate) use spelling::unknown;
 

@@ -38,6 +38,7 @@ pub use self::resources::Clock;
 use self::resources::{ActiveController, ActiveTask, Inheritance, Rollout, Settings, SuppliedActions};
 pub use self::schedule::EpochSet;
 use self::schedule::{After, Fault, Half, Stopwatch};
+pub(crate) use self::train::PASSES_IN_A_STEP;
 use crate::backend::Evaluation;
 use crate::control::{Controller, Describer, Observations, RewardModel, controller_for};
 use crate::error::{Error, Result, refuse};

@@ -83,7 +83,7 @@ pub(super) struct SuppliedActions(pub Option<Vec<Action>>);
 #[derive(Resource)]
 pub(super) struct Feed(pub Batches);
 
-/// Seeds that every host starts with, as fossils.
+/// Seeds that every host starts with, as fossils. They start and train as the host's own layers do.
 #[derive(Resource, Default)]
 pub(super) struct Inheritance(pub Vec<SeedKey>);
 

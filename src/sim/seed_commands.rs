@@ -38,15 +38,19 @@ pub(super) struct NewSeed {
 
 impl SeedCommands<'_, '_> {
     /// The starting weights of a slot's seed number `count`.
-    fn fresh_weights(&self, env: usize, key: SeedKey, count: usize) -> Weights {
+    pub fn fresh_weights(&self, env: usize, key: SeedKey, count: usize) -> Weights {
         let stream = self.clock.weights_key(env).stream(Purpose::SeedWeights { slot: key.slot, count });
         Weights::new(self.task.catalog.seed(key), stream)
     }
 
     pub fn germinate(&mut self, slot: Entity, new_seed: NewSeed) {
+        let weights = self.fresh_weights(new_seed.env, new_seed.key, new_seed.count);
+        self.plant(slot, new_seed, weights);
+    }
+
+    pub fn plant(&mut self, slot: Entity, new_seed: NewSeed, weights: Weights) {
         let NewSeed { env, key, count, stage, alpha, first_ramp, accuracy } = new_seed;
         let (place, span) = (Place { env, slot: key.slot }, Span { epochs: 0, accuracy });
-        let weights = self.fresh_weights(env, key, count);
         let seed_blend =
             SeedBlend { blend: key.blend, sources: key.sources, parameters: weights.values.len() };
         self.commands.entity(slot).insert(Germinations(count + 1));

@@ -13,7 +13,7 @@ use super::validate::EarlierSignals;
 use crate::control::{ActionFeedback, Probes, Signals, Standing};
 use crate::data::{Batches, Part};
 use crate::lifecycle::{Curve, SeedStage, Tempo};
-use crate::network::Weights;
+use crate::network::{Graft, Network, Role, SeedKey, Weights};
 use crate::ppo::Episode;
 use crate::random::Purpose;
 
@@ -37,7 +37,18 @@ pub(super) fn spawn_round(
         &scene,
     )));
     for env in 0..scene.envs {
-        let weights = Weights::new(&task.catalog.host, clock.weights_key(env).stream(Purpose::HostWeights));
+        let stream = || clock.weights_key(env).stream(Purpose::HostWeights);
+        let held = |slot| inheritance.0.iter().find(|key| key.slot == slot).map(|key| key.blueprint);
+        let inherit = |&key: &SeedKey| {
+            let key = task.catalog.linked(key, held);
+            Graft { key, role: Role::Blended, alpha: 1.0, weights: seed_commands.fresh_weights(env, key, 0) }
+        };
+        let seeds = inheritance.0.iter().map(inherit).collect();
+        let mut network = Network { env, host: Weights::new(&task.catalog.host, stream()), seeds };
+        if !network.seeds.is_empty() {
+            network.start_as_one(&task.catalog, stream());
+        }
+        let Network { host: weights, mut seeds, .. } = network;
         let host = (Environment { index: env }, Snapshot(weights.clone()), weights);
         let progress = (
             TrainLoss::default(),
@@ -54,10 +65,11 @@ pub(super) fn spawn_round(
                 .commands
                 .spawn((SlotOf(host), Place { env, slot }, Germinations::default()))
                 .id();
-            if let Some(&key) = inheritance.0.iter().find(|key| key.slot == slot) {
+            if let Some(index) = seeds.iter().position(|seed| seed.key.slot == slot) {
+                let Graft { key, weights, .. } = seeds.remove(index);
                 let alpha = Alpha { value: 1.0, target: 1.0, change: 0.0 };
                 let first_ramp = FirstRamp { tempo: Tempo::Fast, curve: Curve::Linear };
-                seed_commands.germinate(
+                seed_commands.plant(
                     entity,
                     NewSeed {
                         env,
@@ -68,6 +80,7 @@ pub(super) fn spawn_round(
                         first_ramp,
                         accuracy: 0.0,
                     },
+                    weights,
                 );
             }
         }

@@ -8,7 +8,7 @@ use super::components::{
 };
 use super::events::Journal;
 use super::networks::assemble;
-use super::resources::{ActiveTask, Clock, Feed, Settings};
+use super::resources::{ActiveTask, Clock, Feed, Inheritance, Settings};
 use super::transcript::Transcript;
 use crate::backend::{Epoch, StepRule};
 use crate::control::Probes;
@@ -19,10 +19,10 @@ use crate::network::{Graph, SeedKey, TensorSpec, Weights, is_link};
 use crate::random::Purpose;
 
 /// A training step costs a forward pass, and two of its size backward.
-const PASSES_IN_A_STEP: f64 = 3.0;
+pub(crate) const PASSES_IN_A_STEP: f64 = 3.0;
 
 pub(super) fn train_networks(
-    (scene, clock, task): (Res<Settings>, Res<Clock>, Res<ActiveTask>),
+    (scene, clock, task, inheritance): (Res<Settings>, Res<Clock>, Res<ActiveTask>, Res<Inheritance>),
     (mut feed, mut journal): (ResMut<Feed>, ResMut<Journal>),
     mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Weights)>,
@@ -36,7 +36,10 @@ pub(super) fn train_networks(
     );
     let keys: Vec<Vec<SeedKey>> =
         networks.iter().map(|network| network.seeds.iter().map(|seed| seed.key).collect()).collect();
-    let rule = StepRule::new(&scene.training, scene.training.rate(clock.epoch, scene.epochs));
+    let rule = StepRule {
+        seeds_as_host: !inheritance.0.is_empty(),
+        ..StepRule::new(&scene.training, scene.training.rate(clock.epoch, scene.epochs))
+    };
     let batches = scene.training.batches(clock.epoch, task.data.part(Part::Train).len());
     let picks = feed.0.take(batches * scene.training.batch_size);
     let forward = networks.iter().map(|network| task.catalog.total(network, Graph::multiply_adds) as f64);

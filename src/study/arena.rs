@@ -41,9 +41,10 @@ impl Arena<'_> {
         (1..=self.episodes).map(play).collect()
     }
 
-    /// Trains each of the `grown` networks again, with its seeds in place from the start.
+    /// Trains each of the `grown` networks again, as a plain one: its seeds are there from the start, and share the
+    /// host's recipe.
     pub fn play_scratch(&self, identity: &str, grown: &[EpisodeResult]) -> Result<Vec<EpisodeResult>> {
-        self.play_each(&format!("scratch of {identity}"), self.episodes, |episode| {
+        self.play_each(&format!("plain network of {identity}"), self.episodes, |episode| {
             let (scene, task) = self.grounds.of(episode)?;
             let (mut simulation, row) = (STATIC.episode(scene, &task, episode)?, &grown[episode - 1]);
             let menu = &task.catalog.menu;

@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_network_that_is_too_sure_and_was_balanced_gets_its_true_odds_back() {
-        let mut stream = Key::of_run(1).stream(Purpose::Bootstrap);
+        let mut stream = Key::of_run(1).stream(Purpose::Tests);
         let odds: Vec<f32> = (0..20_000).map(|_| stream.random_range(-6.0..2.0)).collect();
         let labels: Vec<u32> =
             odds.iter().map(|odds| stream.random_bool(1.0 / (1.0 + f64::from(-odds).exp())).into()).collect();

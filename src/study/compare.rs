@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::arena::{Agent, Arena};
-use super::comparison::{Beforehand, Comparison, FILE, Played, training_cost};
+use super::comparison::{Beforehand, Comparison, EpisodeResult, FILE, Played, training_cost};
 use super::episode::Contestant;
 use super::grounds::Grounds;
 use super::ledger::Ledger;
 use super::plans::{Plan, random_plans, uniform_plans};
+use super::replicates::replicates;
 use super::task_plans::{SinglePlan, trials};
 use super::{PolicySource, Reporter, progress, publishing};
 use crate::control::policy_kind;
@@ -26,6 +27,7 @@ pub(crate) enum Control {
     Schedule,
     Scratch,
     Widened,
+    Matched,
     Search,
 }
 
@@ -55,12 +57,13 @@ impl Plans {
     }
 }
 
-/// What `scratch` and `widened` need first: the network that `grower` grew, and all that led to that.
-fn after(grower: &Played) -> Option<Beforehand> {
+/// A control that copies `grower`'s network, and so needs that first, with all that led to it.
+fn following(name: &'static str, grower: &Played, rows: Vec<EpisodeResult>) -> Played {
     let episode = training_cost(&grower.rows).map(|all| all / grower.rows.len() as f64);
     let earlier = grower.beforehand.as_ref().map_or(Some(0.0), |earlier| earlier.multiply_adds);
     let multiply_adds = episode.zip(earlier).map(|(episode, earlier)| episode + earlier);
-    Some(Beforehand { what: format!("all that {} cost", grower.name), multiply_adds })
+    let beforehand = Some(Beforehand { what: format!("all that {} cost", grower.name), multiply_adds });
+    Played { name, detail: grower.detail.clone(), rows, beforehand }
 }
 
 /// The comparison that `out` holds, if it is of this scene. Anything else that would be replaced is refused.
@@ -129,30 +132,40 @@ pub(crate) fn compare(
     let schedules = if wanted(Control::Schedule) { schedules } else { 0 };
     let contenders = learned.len() + contest.agent.iter().count();
     let growers = contenders.max(usize::from(rules.iter().any(|(name, _)| *name == "scene")));
-    let widens = wanted(Control::Widened)
-        && grounds
-            .variants()
-            .map(|variant| &variant.scene)
-            .chain([example])
-            .all(|scene| scene.host.scaled(1.0).is_some());
-    if wanted(Control::Widened) && !widens && growers > 0 {
-        notes::inform("widened is left out, since an imported host cannot be scaled".to_owned());
+    let can_scale = grounds
+        .variants()
+        .map(|variant| &variant.scene)
+        .chain([example])
+        .all(|scene| scene.host.scaled(1.0).is_some());
+    let mut scaled = vec![("widened", Control::Widened), ("matched", Control::Matched)];
+    scaled.retain(|&(_, control)| wanted(control) && growers > 0);
+    for (name, _) in scaled.extract_if(.., |_| !can_scale) {
+        notes::inform(format!("{name} is left out, since an imported host cannot be scaled"));
     }
-    let of_contenders = contenders * (1 + usize::from(wanted(Control::Scratch)));
-    let others = growers * usize::from(widens) + usize::from(trials > 0);
-    let total = contest.episodes * (rules.len() + schedules + of_contenders + others) + trials;
+    let followers = growers * (usize::from(wanted(Control::Scratch)) + scaled.len());
+    let others = contenders + followers + usize::from(trials > 0);
+    let total = contest.episodes * (rules.len() + schedules + others) + trials;
     let progress = &|is_new| progress(is_new, total);
     let arena = Arena { grounds, episodes: contest.episodes, ledger, progress };
 
     let mut played = Vec::new();
-    // The identities of those whose size `widened` matches, and their places in `played`.
+    // The identities of those that `scratch`, `widened` and `matched` follow, and their places in `played`.
     let mut growers = Vec::new();
+    let mut add_grower = |identity: String, played: &mut Vec<Played>| -> Result<()> {
+        let index = played.len() - 1;
+        if wanted(Control::Scratch) {
+            let rows = arena.play_scratch(&identity, &played[index].rows)?;
+            played.push(following("scratch", &played[index], rows));
+        }
+        growers.push((identity, index));
+        Ok(())
+    };
     for (name, kind) in rules {
         let contestant = Contestant::Rule(kind);
-        if name == "scene" && contenders == 0 {
-            growers.push((contestant.identity(), played.len()));
-        }
         played.push(Played { name, detail: None, rows: arena.play(&contestant)?, beforehand: None });
+        if name == "scene" && contenders == 0 {
+            add_grower(contestant.identity(), &mut played)?;
+        }
     }
     let (schedule, plan_scores) = match &plans {
         _ if !wanted(Control::Schedule) => (None, Vec::new()),
@@ -177,30 +190,22 @@ pub(crate) fn compare(
     });
     for contender in of_agent.chain(of_policies) {
         let (identity, grower) = contender?;
-        let scratch =
-            wanted(Control::Scratch).then(|| arena.play_scratch(&identity, &grower.rows)).transpose()?;
-        let detail = grower.detail.clone();
-        let scratch =
-            scratch.map(|rows| Played { name: "scratch", detail, rows, beforehand: after(&grower) });
-        growers.push((identity, played.len()));
-        played.extend([grower].into_iter().chain(scratch));
+        played.push(grower);
+        add_grower(identity, &mut played)?;
     }
-    for (identity, index) in growers.into_iter().filter(|_| widens) {
-        let grower = &played[index];
-        let rows = arena.play_widened(&identity, &grower.rows, options)?;
-        played.push(Played {
-            name: "widened",
-            detail: grower.detail.clone(),
-            rows,
-            beforehand: after(grower),
-        });
+    for (name, control) in scaled {
+        for (identity, index) in &growers {
+            let rows =
+                arena.play_widened(identity, &played[*index].rows, control == Control::Matched, options)?;
+            played.push(following(name, &played[*index], rows));
+        }
     }
     played.extend(match &plans {
         Plans::ForOneTask(_, random) => arena.search(random)?,
         Plans::ForEachTask(_, trials) => arena.search_each_task(trials, &played[0].rows)?,
     });
 
-    let comparison = Comparison::new(scene, grounds, &played, plan_scores)?;
+    let comparison = Comparison::new(scene, grounds, &played, plan_scores, &replicates(&learned))?;
     show(&comparison);
     // A kill may have come between writing it and closing the ledger.
     if !(arena.ledger.resumed && serde_json::json!(earlier) == serde_json::json!(comparison)) {

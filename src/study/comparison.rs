@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Interval;
 use super::grounds::Grounds;
+use super::replicates::OverPolicies;
 use crate::data::{Part, RULES};
 use crate::error::Result;
 use crate::json::read_json;
@@ -16,10 +17,11 @@ use crate::scene::{Scene, Variant};
 
 pub(crate) const FILE: &str = "compare.json";
 const FORMAT: u32 = 1;
-/// What every controller is measured against, where it was played.
-const CONTROLS: [&str; 6] = ["static", "random", "heuristic", "schedule", "scene", "search"];
+/// What every controller is measured against, where it was played, in the order that they are shown.
+pub(super) const CONTROLS: [&str; 9] =
+    ["static", "random", "heuristic", "schedule", "scene", "scratch", "widened", "matched", "search"];
 /// The controls that follow one controller, whose detail they share.
-const FOLLOWERS: [&str; 2] = ["scratch", "widened"];
+const FOLLOWERS: [&str; 3] = ["scratch", "widened", "matched"];
 
 /// A seed that an episode ended with in its network.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -111,6 +113,11 @@ pub(crate) struct Comparison {
     pub(super) test_examples: usize,
     pub(crate) host_parameters: usize,
     pub(crate) controllers: Vec<ControllerResult>,
+    /// For each set of policies that were trained on one scene.
+    #[serde(default)]
+    pub(super) over_policies: Vec<OverPolicies>,
+    #[serde(default)]
+    pub(super) intervals: IntervalMethod,
     /// What it all comes to, in sentences.
     #[serde(default)]
     pub(crate) verdict: Vec<String>,
@@ -120,6 +127,14 @@ pub(crate) struct Comparison {
     /// With a variety, all that `schedule` chose from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     single_plans: Vec<PlanScores>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) enum IntervalMethod {
+    /// That of a file which names none.
+    #[default]
+    Bootstrap,
+    Student,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -143,28 +158,38 @@ impl PlanScores {
     }
 }
 
+impl Played {
+    /// The controls among `all` that it is measured against.
+    pub fn rivals<'a>(&self, all: &'a [Self]) -> impl Iterator<Item = &'a Self> {
+        all.iter().filter(|other| {
+            other.name != self.name
+                && CONTROLS.contains(&other.name)
+                && (!FOLLOWERS.contains(&other.name) || other.detail == self.detail)
+        })
+    }
+
+    /// By episode.
+    pub fn leads_over(&self, other: &Self) -> Vec<f64> {
+        self.rows.iter().zip(&other.rows).map(|(own, other)| own.score - other.score).collect()
+    }
+}
+
 impl ControllerResult {
-    /// `all` starts with `static`.
-    fn new(Played { name, detail, rows, beforehand }: &Played, all: &[Played]) -> Self {
+    /// `all` starts with `static`. One test example is worth `step` points.
+    fn new(own: &Played, all: &[Played], step: f64) -> Self {
+        let Played { name, detail, rows, beforehand } = own;
         let interval = |figure: fn(&EpisodeResult) -> f64| {
-            Interval::bootstrap(&rows.iter().map(figure).collect::<Vec<_>>())
+            Interval::of_steps(&rows.iter().map(figure).collect::<Vec<_>>(), 0.0)
         };
-        let over = |others: &[EpisodeResult]| {
-            Interval::bootstrap(&rows.iter().zip(others).map(|(a, b)| a.score - b.score).collect::<Vec<_>>())
-        };
+        let over = |other: &Played| Interval::of_steps(&own.leads_over(other), step);
         let loss_less = |base: &dyn Fn(usize) -> Option<f32>| {
             let excess =
                 |(index, row): (usize, &EpisodeResult)| Some(f64::from(row.test_loss? - base(index)?));
-            Some(Interval::bootstrap(&rows.iter().enumerate().map(excess).collect::<Option<Vec<_>>>()?))
+            Some(Interval::of_steps(&rows.iter().enumerate().map(excess).collect::<Option<Vec<_>>>()?, 0.0))
         };
-        let rivals = all.iter().filter(|other| {
-            other.name != *name
-                && (CONTROLS.contains(&other.name)
-                    || (FOLLOWERS.contains(&other.name) && other.detail == *detail))
-        });
         let cost = rows.iter().map(|row| row.cost).collect::<Option<Vec<_>>>().map(|costs| {
             let interval = |figure: fn(&Cost<usize, f64>) -> f64| {
-                Interval::bootstrap(&costs.iter().map(figure).collect::<Vec<_>>())
+                Interval::of_steps(&costs.iter().map(figure).collect::<Vec<_>>(), 0.0).within(0.0, f64::MAX)
             };
             Cost {
                 parameters: interval(|cost| cost.parameters as f64),
@@ -177,13 +202,13 @@ impl ControllerResult {
             spent_beforehand: beforehand.clone(),
             name: (*name).to_owned(),
             detail: detail.clone(),
-            score: interval(|row| row.score),
-            test_accuracy: interval(|row| row.test_accuracy),
-            added_parameters: interval(|row| row.added_parameters as f64),
-            score_over_static: over(&all[0].rows),
+            score: interval(|row| row.score).within(f64::MIN, 100.0),
+            test_accuracy: interval(|row| row.test_accuracy).within(0.0, 100.0),
+            added_parameters: interval(|row| row.added_parameters as f64).within(0.0, f64::MAX),
+            score_over_static: over(&all[0]),
             test_loss: loss_less(&|_| Some(0.0)),
             test_loss_over_static: loss_less(&|index| all[0].rows[index].test_loss),
-            score_over: rivals.map(|other| (other.name.to_owned(), over(&other.rows))).collect(),
+            score_over: own.rivals(all).map(|other| (other.name.to_owned(), over(other))).collect(),
             episodes: rows.clone(),
         }
     }
@@ -204,14 +229,18 @@ impl Comparison {
         grounds: &Grounds,
         played: &[Played],
         single_plans: Vec<PlanScores>,
+        replicates: &[Vec<String>],
     ) -> Result<Self> {
         let task = grounds.of(1)?.1;
         let record = |(variant, unchanged): (&Variant, &EpisodeResult)| ComparedTask {
             settings: variant.settings_as_json(),
             host_parameters: unchanged.cost.map_or(0, |cost| cost.parameters),
         };
+        let step = 100.0 / (task.data.part(Part::Test).len() * task.data.target_shape().len()) as f64;
         let controllers: Vec<ControllerResult> =
-            played.iter().map(|own| ControllerResult::new(own, played)).collect();
+            played.iter().map(|own| ControllerResult::new(own, played, step)).collect();
+        let over_policies: Vec<_> =
+            replicates.iter().map(|policies| OverPolicies::new(policies, played, step)).collect();
         Ok(Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -220,7 +249,9 @@ impl Comparison {
             data_rules: RULES,
             test_examples: task.data.part(Part::Test).len(),
             host_parameters: task.catalog.host.parameters(),
-            verdict: super::verdict::sentences(&controllers),
+            verdict: super::verdict::sentences(&controllers, &over_policies),
+            over_policies,
+            intervals: IntervalMethod::Student,
             controllers,
             tasks: grounds.variants().zip(&played[0].rows).map(record).collect(),
             single_plans,

@@ -1,29 +1,19 @@
 //! A comparison as tables, for the terminal and the report.
 
-use super::Table;
-use super::comparison::{ComparedTask, Comparison, ControllerResult, EpisodeResult};
+use std::collections::BTreeMap;
 
-/// The order of a policy's rivals.
-const RIVALS: [&str; 8] =
-    ["static", "random", "heuristic", "schedule", "scene", "scratch", "widened", "search"];
+use super::comparison::{
+    CONTROLS, ComparedTask, Comparison, ControllerResult, EpisodeResult, IntervalMethod,
+};
+use super::{Interval, Table};
 
 /// As `12.3 G`.
-fn abbreviated(count: f64) -> String {
+pub(super) fn abbreviated(count: f64) -> String {
     let thousands = (0..6).find(|&power| count < 999.95 * 1e3_f64.powi(power)).unwrap_or(6);
     match ["", "k", "M", "G", "T", "P", "E"][thousands as usize] {
         "" => format!("{count:.0}"),
         prefix => format!("{:.1} {prefix}", count / 1e3_f64.powi(thousands)),
     }
-}
-
-fn verdict_on_scratch(entry: &ControllerResult) -> Option<String> {
-    let lead = entry.score_over.get("scratch")?;
-    let verdict = match (lead.low > 0.0, lead.high < 0.0) {
-        (true, _) => "growing beats training the same architecture from scratch",
-        (_, true) => "training the same architecture from scratch wins",
-        _ => "growing and training the same architecture from scratch cannot be told apart",
-    };
-    Some(format!("For {}, {verdict}.", entry.label()))
 }
 
 impl Comparison {
@@ -62,12 +52,23 @@ impl Comparison {
 
     pub(super) fn method(&self) -> Vec<String> {
         let episodes = self.controllers.first().map_or(0, |entry| entry.episodes.len());
+        let method = match self.intervals {
+            IntervalMethod::Student => "Student's t",
+            IntervalMethod::Bootstrap => "bootstrap",
+        };
+        let of_sets = if self.over_policies.is_empty() {
+            ""
+        } else {
+            " Those of several policies cover their differences too."
+        };
+        let intervals =
+            |unit: &str| format!("Intervals are 95% {method} over {unit}, paired for differences.{of_sets}");
         if !self.tasks.is_empty() {
             return vec![
                 format!(
                     "Means over the same {episodes} drawn tasks, with one unseen episode of each, on test data."
                 ),
-                "Intervals are 95% bootstrap over tasks, paired for differences.".to_owned(),
+                intervals("tasks"),
                 "Score is accuracy less the task's rent on added parameters. The report has each task's."
                     .to_owned(),
             ];
@@ -77,7 +78,7 @@ impl Comparison {
                 "Means over the same {episodes} unseen episodes, on {} test examples.",
                 self.test_examples
             ),
-            "Intervals are 95% bootstrap over episodes, paired for differences.".to_owned(),
+            intervals("episodes"),
             format!(
                 "Score is accuracy less rent ({}) on added parameters; the host has {}.",
                 self.scene.reward.rent, self.host_parameters
@@ -121,21 +122,23 @@ impl Comparison {
     }
 
     fn leads(&self) -> Option<Table> {
-        let learned: Vec<&ControllerResult> =
-            self.controllers.iter().filter(|entry| entry.is_contender()).collect();
-        let first = learned.first()?;
-        let rivals: Vec<&str> =
-            RIVALS.into_iter().filter(|name| first.score_over.contains_key(*name)).collect();
-        let leads = |entry: &&ControllerResult| {
-            let lead = |rival: &&str| {
-                entry.score_over.get(*rival).map(|lead| format!("{lead:+}")).unwrap_or_default()
-            };
-            [entry.label()].into_iter().chain(rivals.iter().map(lead)).collect()
+        let is_judged = |entry: &&ControllerResult| {
+            entry.is_contender()
+                || entry.name == "scene" && !self.controllers.iter().any(ControllerResult::is_contender)
+        };
+        let each = self.controllers.iter().filter(is_judged).map(|entry| (entry.label(), &entry.score_over));
+        let judged: Vec<_> =
+            each.chain(self.over_policies.iter().map(|set| (set.label(), &set.score_over))).collect();
+        let (_, first) = judged.first()?;
+        let rivals: Vec<&str> = CONTROLS.into_iter().filter(|name| first.contains_key(*name)).collect();
+        let row = |(label, leads): &(String, &BTreeMap<String, Interval>)| {
+            let lead = |rival: &&str| leads.get(*rival).map(|lead| format!("{lead:+}")).unwrap_or_default();
+            [label.clone()].into_iter().chain(rivals.iter().map(lead)).collect()
         };
         Some(Table {
             header: ["Score over"].iter().chain(&rivals).map(|name| (*name).to_owned()).collect(),
-            rows: learned.iter().map(leads).collect(),
-            notes: learned.into_iter().filter_map(verdict_on_scratch).collect(),
+            rows: judged.iter().map(row).collect(),
+            notes: Vec::new(),
         })
     }
 

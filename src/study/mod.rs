@@ -21,6 +21,7 @@ mod progress;
 mod publishing;
 mod quality;
 mod record;
+mod replicates;
 mod slurm;
 mod statistics;
 mod sweep;

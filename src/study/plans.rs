@@ -7,34 +7,45 @@ use super::arena::{Arena, played};
 use super::comparison::{Beforehand, EpisodeResult, Played, training_cost};
 use super::episode::Contestant;
 use crate::error::Result;
-use crate::lifecycle::{Blend, Holding, Room};
+use crate::lifecycle::{Holding, Room, Style, Target, Tempo};
 use crate::network::Catalog;
-use crate::random::{Key, Purpose};
+use crate::random::{Key, Purpose, Stream};
 use crate::scene::{Blueprint, ControllerKind, Planting, Scene};
 
 /// The episode on which a search tries its plans. No comparison has so many.
 pub(super) const TRIAL_EPISODE: usize = 1 << 20;
 /// The chance that a random plan leaves a slot empty.
 const EMPTY_SLOT: f64 = 1.0 / 3.0;
+/// The chance that a seed's style, tempo or target is not the plain one. Those are seldom better, and a search
+/// that spent most of its plans on them would be a weak rival.
+const UNUSUAL_CHOICE: f64 = 0.2;
 /// A small scene has few plans, so the draws for each must end.
 const DRAWS_PER_PLAN: usize = 100;
 
-/// Slots and their blueprints, in the order that they germinate.
-pub(super) type Plan = Vec<(usize, Blueprint)>;
+/// Seeds, in the order that they germinate.
+pub(super) type Plan = Vec<Planting>;
 
-pub(super) fn follower(plan: &Plan, catalog: &Catalog) -> Contestant {
-    let plantings = plan.iter().map(|&(slot, blueprint)| Planting::new(&catalog.slots[slot], blueprint));
-    Contestant::Rule(ControllerKind::Schedule(plantings.collect()))
+pub(super) fn follower(plan: &Plan) -> Contestant {
+    Contestant::Rule(ControllerKind::Schedule(plan.clone()))
 }
 
-/// For each blueprint, the plan that grows it in every slot that it fits.
+/// `blueprint` in every slot that it fits.
+pub(super) fn everywhere(blueprint: Blueprint, catalog: &Catalog) -> Plan {
+    let slots = catalog.slots.iter().enumerate().filter(|&(slot, _)| catalog.fits(slot, blueprint));
+    slots.map(|(_, name)| Planting::new(name, blueprint)).collect()
+}
+
+/// For each blueprint, the plan that grows it everywhere.
 pub(super) fn uniform_plans(catalog: &Catalog) -> Vec<(Blueprint, Plan)> {
-    let plan = |blueprint| {
-        let slots = (0..catalog.slots.len()).filter(|&slot| catalog.fits(slot, blueprint));
-        (blueprint, slots.map(|slot| (slot, blueprint)).collect())
-    };
-    let plans = catalog.menu.offered.iter().copied().map(plan);
-    plans.filter(|(blueprint, plan): &(_, Plan)| !(blueprint.widens() && plan.is_empty())).collect()
+    let plans = catalog.menu.offered.iter().map(|&blueprint| (blueprint, everywhere(blueprint, catalog)));
+    plans.filter(|(blueprint, plan)| !(blueprint.widens() && plan.is_empty())).collect()
+}
+
+/// Now and then, replaces `choice` by another of `all`.
+fn vary<T: Copy + PartialEq>(choice: &mut T, all: &[T], stream: &mut Stream) {
+    if stream.random_bool(UNUSUAL_CHOICE) {
+        *choice = all.iter().copied().filter(|other| other != choice).choose(stream).unwrap_or(*choice);
+    }
 }
 
 /// Up to `count` different plans that grow something, within the scene's caps.
@@ -46,14 +57,22 @@ pub(super) fn random_plans(scene: &Scene, catalog: &Catalog, count: usize) -> Ve
         slots.shuffle(stream);
         let (mut seeds, mut plan): (Vec<Holding>, _) = (vec![None; catalog.slots.len()], Plan::new());
         for slot in slots.into_iter().take(scene.max_seeds.unwrap_or(usize::MAX)) {
+            let mut planting = Planting::new(&catalog.slots[slot], Blueprint::Noop);
+            vary(&mut planting.style, Style::ALL, stream);
+            vary(&mut planting.tempo, Tempo::ALL, stream);
+            vary(&mut planting.target, Target::ALL, stream);
+            let blend = planting.style.blend();
             let open = catalog.menu.offered.iter().filter(|&&blueprint| {
-                seeds[slot] = Some((blueprint, Blend::Add));
+                seeds[slot] = Some((blueprint, blend));
                 catalog.fits(slot, blueprint)
                     && scene.max_parameters.is_none_or(|cap| catalog.parameters(&seeds) <= cap)
             });
             let chosen = open.copied().choose(stream);
-            seeds[slot] = chosen.map(|blueprint| (blueprint, Blend::Add));
-            plan.extend(chosen.map(|blueprint| (slot, blueprint)));
+            seeds[slot] = chosen.map(|blueprint| (blueprint, blend));
+            if let Some(blueprint) = chosen {
+                planting.blueprint = blueprint;
+                plan.push(planting);
+            }
         }
         if !plan.is_empty() && !plans.contains(&plan) {
             plans.push(plan);
@@ -70,7 +89,7 @@ impl Arena<'_> {
     pub fn best_schedule(&self) -> Result<Option<Played>> {
         let catalog = &self.grounds.of(1)?.1.catalog;
         let play = |(blueprint, plan): (Blueprint, Plan)| {
-            Ok((catalog.menu.name(blueprint).to_owned(), self.play(&follower(&plan, catalog))?))
+            Ok((catalog.menu.name(blueprint).to_owned(), self.play(&follower(&plan))?))
         };
         Ok(self.best_of(uniform_plans(catalog).into_iter().map(play).collect::<Result<_>>()?))
     }
@@ -89,21 +108,18 @@ impl Arena<'_> {
     /// Trains each of `plans` once, from the same weights and batches, and plays the best afresh.
     pub fn search(&self, plans: &[Plan]) -> Result<Option<Played>> {
         let (scene, task) = self.grounds.of(1)?;
-        let catalog = &task.catalog;
-        let trials = self.play_each("search", plans.len(), |number| {
-            let trial = follower(&plans[number - 1], catalog).episode(scene, &task, TRIAL_EPISODE)?;
+        let trials = self.play_each("trials", plans.len(), |number| {
+            let trial = follower(&plans[number - 1]).episode(scene, &task, TRIAL_EPISODE)?;
             played(trial, number, None)
         })?;
         let best = plans.iter().zip(&trials).max_by(|a, b| a.1.val_score.total_cmp(&b.1.val_score));
         let Some((plan, _)) = best else { return Ok(None) };
-        let seed = |&(slot, blueprint): &(usize, Blueprint)| {
-            format!("{} in {}", catalog.menu.name(blueprint), catalog.slots[slot])
-        };
+        let seed = |planting: &Planting| planting.describe(&task.catalog.menu);
         let what = format!("{} plans, once each", plans.len());
         Ok(Some(Played {
             name: "search",
             detail: Some(plan.iter().map(seed).collect::<Vec<_>>().join(", ")),
-            rows: self.play(&follower(plan, catalog))?,
+            rows: self.play(&follower(plan))?,
             beforehand: Some(Beforehand { what, multiply_adds: training_cost(&trials) }),
         }))
     }

@@ -116,20 +116,34 @@ impl Comparison {
 
     /// Narrow enough for a page. `text` escapes words, and `figure` sets an interval.
     fn for_a_page(&self, text: fn(&str) -> String, figure: fn(String) -> String) -> Table {
-        let row = |entry: &ControllerResult| {
+        let row = |(label, parameters, [accuracy, score, lead]): (String, Interval, [Interval; 3])| {
             vec![
-                text(&entry.label()),
-                format!("{:.0}", self.parameters_of(entry).mean),
-                figure(format!("{}", entry.test_accuracy)),
-                figure(format!("{}", entry.score)),
-                figure(format!("{:+}", entry.score_over_static)),
+                text(&label),
+                format!("{:.0}", parameters.mean),
+                figure(format!("{accuracy}")),
+                figure(format!("{score}")),
+                figure(format!("{lead:+}")),
             ]
         };
+        let each = self.controllers.iter().map(|entry| {
+            (
+                entry.label(),
+                self.parameters_of(entry),
+                [entry.test_accuracy, entry.score, entry.score_over_static],
+            )
+        });
+        let sets = self.over_policies.iter().filter_map(|set| {
+            Some((
+                set.label(),
+                set.parameters,
+                [set.test_accuracy, set.score, *set.score_over.get("static")?],
+            ))
+        });
         Table {
             header: ["Controller", "Parameters", "Test accuracy (%)", "Score", "Score over static"]
                 .map(text)
                 .into(),
-            rows: self.controllers.iter().map(row).collect(),
+            rows: each.chain(sets).map(row).collect(),
             notes: self.method().iter().map(|note| text(note)).collect(),
         }
     }

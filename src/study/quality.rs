@@ -269,7 +269,7 @@ mod tests {
 
     #[test]
     fn intervals_hold_when_examples_come_in_groups() {
-        let (mut stream, mut held) = (Key::of_run(1).stream(Purpose::Bootstrap), [0; 2]);
+        let (mut stream, mut held) = (Key::of_run(1).stream(Purpose::Tests), [0; 2]);
         let groups: Vec<u32> = (0..400).map(|example| example / 40).collect();
         for _ in 0..400 {
             let skills: Vec<f64> = (0..10).map(|_| stream.random_range(0.4..1.0)).collect();

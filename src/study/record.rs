@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::episode::Contestant;
 use super::grounds::Grounds;
 use super::ledger::Ledger;
-use super::{Interval, PolicySource, progress};
+use super::{PolicySource, progress};
 use crate::control::{Recording, policy_kind, save_recording};
 use crate::error::{Error, Result, refuse};
 use crate::ppo::Episode;
@@ -24,7 +24,7 @@ pub(crate) fn record(
     (policy, episodes): (Option<&PolicySource>, usize),
     out: &Path,
     progress: &(dyn Fn(bool) + Sync),
-) -> Result<(PathBuf, Interval)> {
+) -> Result<(PathBuf, Vec<f64>)> {
     let mut scene = scene.clone();
     // A policy's episodes hold what it saw, and only PerSlot's observations suit any task.
     match policy {
@@ -89,7 +89,7 @@ pub(crate) fn record(
     }
     // Whoever takes the lock from here on finds the file.
     progress::remove(&lock)?;
-    ledger.close().map(|()| (file, Interval::bootstrap(&scores)))
+    ledger.close().map(|()| (file, scores))
 }
 
 fn observations(episodes: &[Episode]) -> impl Iterator<Item = &Vec<f32>> {

@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use super::arena::{Arena, played};
 use super::comparison::{Beforehand, EpisodeResult, PlanScores, Played, training_cost};
 use super::grounds::Grounds;
-use super::plans::{Plan, TRIAL_EPISODE, follower, random_plans};
+use super::plans::{Plan, TRIAL_EPISODE, everywhere, follower, random_plans};
 use crate::error::Result;
-use crate::lifecycle::Room;
 use crate::network::Catalog;
 
 /// Which of the slots that a blueprint fits it grows in.
@@ -48,9 +47,7 @@ impl SinglePlan {
 
     fn on(&self, catalog: &Catalog) -> Plan {
         let Some(blueprint) = catalog.menu.find(&self.blueprint) else { return Plan::new() };
-        let mut fitting = (0..catalog.slots.len())
-            .filter(|&slot| catalog.fits(slot, blueprint))
-            .map(|slot| (slot, blueprint));
+        let mut fitting = everywhere(blueprint, catalog).into_iter();
         match self.placing {
             Placing::Every => fitting.collect(),
             Placing::First => fitting.next().into_iter().collect(),
@@ -83,7 +80,7 @@ impl Arena<'_> {
             let (scene, task) = self.grounds.of(episode)?;
             match plan(episode, &task.catalog) {
                 plan if plan.is_empty() => Ok(unchanged[episode - 1].clone()),
-                plan => played(follower(&plan, &task.catalog).episode(scene, &task, episode)?, episode, None),
+                plan => played(follower(&plan).episode(scene, &task, episode)?, episode, None),
             }
         })
     }
@@ -109,10 +106,10 @@ impl Arena<'_> {
         unchanged: &[EpisodeResult],
     ) -> Result<Option<Played>> {
         let Some(most) = trials.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len).max() else { return Ok(None) };
-        let rows = self.play_each(&format!("search of {most}"), trials.len(), |number| {
+        let rows = self.play_each(&format!("{most} trials"), trials.len(), |number| {
             let (episode, plan) = &trials[number - 1];
             let (scene, task) = self.grounds.of(*episode)?;
-            played(follower(plan, &task.catalog).episode(scene, &task, TRIAL_EPISODE)?, *episode, None)
+            played(follower(plan).episode(scene, &task, TRIAL_EPISODE)?, *episode, None)
         })?;
         let tried: Vec<_> = trials.iter().zip(&rows).collect();
         let by_task = tried.chunk_by(|a, b| a.1.episode == b.1.episode);
@@ -124,8 +121,9 @@ impl Arena<'_> {
             what: format!("for each task, {most} plans, once each"),
             multiply_adds: training_cost(&rows).map(|all| all / self.episodes as f64),
         };
-        let rows =
-            self.play_plans(&format!("best of {most}"), unchanged, |episode, _| best[episode - 1].clone())?;
+        let rows = self.play_plans(&format!("best of {most} trials"), unchanged, |episode, _| {
+            best[episode - 1].clone()
+        })?;
         Ok(Some(Played { name: "search", detail: None, rows, beforehand: Some(beforehand) }))
     }
 }

@@ -1,11 +1,12 @@
-//! The control `widened`: the static host, scaled evenly to the size that growth reached.
+//! The controls `widened` and `matched`: the static host, scaled evenly to the size that growth reached.
 
 use super::arena::{Arena, STATIC, played};
 use super::comparison::EpisodeResult;
-use crate::data::Outline;
+use crate::data::{Outline, Part};
 use crate::error::Result;
 use crate::network::written_host;
 use crate::scene::{Host, Scene};
+use crate::sim::PASSES_IN_A_STEP;
 use crate::task::Options;
 
 /// The factors between which the right one is sought, and the halvings that find it.
@@ -29,22 +30,45 @@ pub(super) fn host_of_size(scene: &Scene, data: &Outline, target: usize) -> Host
     nearest.map_or_else(|| scene.host.clone(), |(host, _)| host)
 }
 
+/// Gives `scene` this `share` of the batches that it has, spread over its epochs as those are.
+fn scale_training(scene: &mut Scene, examples: usize, share: f64) {
+    let (mut before, mut after, mut batches) = (0, 0, Vec::new());
+    for epoch in 1..=scene.epochs {
+        before += scene.training.batches(epoch, examples);
+        let so_far = ((before as f64 * share).round() as usize).max(1);
+        batches.extend((so_far > after).then_some(so_far - after));
+        after = so_far;
+    }
+    scene.epochs = batches.len();
+    scene.training.batches_by_epoch = Some(batches);
+}
+
 impl Arena<'_> {
-    /// Trains a host of each `grown` network's size from scratch. It pays rent on what it gained.
+    /// Trains a host of each `grown` network's size from scratch. It pays rent on what it gained. If it
+    /// `is_matched`, it takes as many steps as cost what growth did.
     pub fn play_widened(
         &self,
         identity: &str,
         grown: &[EpisodeResult],
+        is_matched: bool,
         options: &Options,
     ) -> Result<Vec<EpisodeResult>> {
-        self.play_each(&format!("widened as {identity}"), self.episodes, |episode| {
+        let name = if is_matched { "matched" } else { "widened" };
+        self.play_each(&format!("{name} as {identity}"), self.episodes, |episode| {
             let (scene, mut task) = self.grounds.of(episode)?;
             let (mut scene, own, prices) = (scene.clone(), task.catalog.host.parameters(), task.prices);
-            let target = grown[episode - 1].cost.map_or(own, |cost| cost.parameters);
-            let host = host_of_size(&scene, &task.data.outline(), target);
+            let cost = grown[episode - 1].cost;
+            let host = host_of_size(&scene, &task.data.outline(), cost.map_or(own, |cost| cost.parameters));
             if host != scene.host {
                 scene = scene.without_growth(host);
                 task = task.with_catalog(&scene, options.catalog(&scene, &task.data)?)?;
+            }
+            if let Some(cost) = cost.filter(|_| is_matched) {
+                let (training, examples) = (&scene.training, task.data.part(Part::Train).len());
+                let batches: usize = (1..=scene.epochs).map(|epoch| training.batches(epoch, examples)).sum();
+                let seen = (batches * training.batch_size) as f64;
+                let in_full = PASSES_IN_A_STEP * seen * task.catalog.host.multiply_adds() as f64;
+                scale_training(&mut scene, examples, cost.training_multiply_adds / in_full);
             }
             let added_parameters = task.catalog.host.parameters() - own;
             let rent = prices.rent_on(added_parameters as f32);

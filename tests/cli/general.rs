@@ -46,7 +46,7 @@ fn it_widens_the_narrow_layer_unless_the_rent_is_too_high() {
             "compare",
             "--policy=general",
             "--episodes=4",
-            "--skip=random,heuristic,schedule,scratch,widened,search",
+            "--skip=random,heuristic,schedule,scratch,widened,matched,search",
         ];
         succeed(
             esper(&dir, &flags)

@@ -29,6 +29,7 @@ mod sweeps;
 mod tables;
 mod telemetry;
 mod variety;
+mod verdicts;
 mod watch;
 mod widening;
 

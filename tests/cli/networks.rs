@@ -84,7 +84,7 @@ fn a_scenes_own_blueprints_go_by_their_names_in_every_output() {
         assert!(read(file).contains("inverted") && !read(file).contains("Custom1"), "{file}");
     }
     let controllers = json(folder.path().join("compared/compare.json"))["controllers"].clone();
-    let scratch = controllers.as_array().unwrap().iter().nth_back(2).unwrap();
+    let scratch = controllers.as_array().unwrap().iter().nth_back(3).unwrap();
     assert_eq!(
         (&scratch["name"], &scratch["episodes"][0]["seeds"][0]["blueprint"]),
         (&"scratch".into(), &"inverted".into())

@@ -5,12 +5,12 @@ fn compare_pairs_every_controller_on_independent_episodes() {
     let dir = tempdir().unwrap();
     succeed(&mut small(&dir, &["--out=run"]));
     let table = succeed(&mut esper(&dir, &["compare", "--policy=run", "--episodes=4", "--out=compared"]));
-    assert!(table.contains("| learned (run)") && table.contains("from scratch"), "{table}");
+    assert!(table.contains("| learned (run)") && table.contains("| scratch (run)"), "{table}");
     let controllers =
         json(dir.path().join("compared/compare.json"))["controllers"].as_array().unwrap().clone();
     assert_eq!(
         controllers.iter().map(|entry| entry["name"].as_str().unwrap()).collect::<Vec<_>>(),
-        ["static", "random", "heuristic", "schedule", "learned", "scratch", "widened", "search"]
+        ["static", "random", "heuristic", "schedule", "learned", "scratch", "widened", "matched", "search"]
     );
     let column = |entry: &Value, key: &str| {
         entry["episodes"].as_array().unwrap().iter().map(|row| row[key].as_f64().unwrap()).collect::<Vec<_>>()
@@ -41,7 +41,7 @@ fn compare_pairs_every_controller_on_independent_episodes() {
 
     succeed(&mut small(&dir, &["compare", "--episodes=4", "--skip=schedule", "--threads=1", "--out=alone"]));
     let alone = json(dir.path().join("alone/compare.json"))["controllers"].as_array().unwrap().clone();
-    let same = [0, 1, 2, 7].map(|index| &controllers[index]);
+    let same = [0, 1, 2, 8].map(|index| &controllers[index]);
     assert!(alone.len() == 4 && alone.iter().zip(same).all(|(a, b)| a["episodes"] == b["episodes"]));
 
     let one_slot = r#"--set=slots=[(name: "a", block: 0)]"#;

@@ -103,14 +103,14 @@ fn compare_draws_a_task_for_each_episode_and_grow_draws_one() {
         &dir,
         &["compare", "--policy=run", "--episodes=6", "--search=3", "--out=compared"],
     ));
-    assert!(said.contains("bootstrap over tasks") && said.contains("training, 5 episodes"), "{said}");
+    assert!(said.contains("Student's t over tasks") && said.contains("training, 5 episodes"), "{said}");
     let comparison = json(dir.path().join("compared/compare.json"));
     let [tasks, controllers, plans] =
         ["tasks", "controllers", "single_plans"].map(|key| comparison[key].as_array().unwrap());
     let names: Vec<&str> = controllers.iter().map(|entry| entry["name"].as_str().unwrap()).collect();
     assert_eq!(
         names,
-        ["static", "random", "heuristic", "schedule", "learned", "scratch", "widened", "search"]
+        ["static", "random", "heuristic", "schedule", "learned", "scratch", "widened", "matched", "search"]
     );
     assert!(
         tasks.len() == 6 && tasks.iter().any(|task| task["host_parameters"] != tasks[0]["host_parameters"])

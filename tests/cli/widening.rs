@@ -2,9 +2,9 @@
 
 use super::*;
 
-const WIDEN_ALL: &str = r#"--set=controller=Schedule([(slot: "early", blueprint: Widen), (slot: "mid", blueprint: Widen), (slot: "late", blueprint: Widen)])"#;
+pub const WIDEN_ALL: &str = r#"--set=controller=Schedule([(slot: "early", blueprint: Widen), (slot: "mid", blueprint: Widen), (slot: "late", blueprint: Widen)])"#;
 
-fn controllers(folder: &TempDir, out: &str) -> BTreeMap<String, Value> {
+pub fn controllers(folder: &TempDir, out: &str) -> BTreeMap<String, Value> {
     let comparison = json(folder.path().join(out).join("compare.json"));
     let named = |entry: &Value| (entry["name"].as_str().unwrap().to_owned(), entry.clone());
     comparison["controllers"].as_array().unwrap().iter().map(named).collect()
@@ -46,7 +46,7 @@ fn widening_a_narrow_host_pays_and_the_controls_have_its_size_its_rent_and_their
         WIDEN_ALL,
         "--set=epochs=20",
         "--episodes=32",
-        "--skip=heuristic,schedule,widened,search",
+        "--skip=heuristic,schedule,scratch,widened,matched,search",
     ];
     succeed(small(&dir, &flags).arg("--out=random"));
     assert!(controllers(&dir, "random")["random"]["episodes"].to_string().contains("Widen"));
@@ -69,7 +69,7 @@ fn any_written_host_is_scaled_to_the_grown_size_and_the_new_controls_can_be_left
         let flags = [
             "compare",
             "--episodes=2",
-            "--skip=random,heuristic,schedule",
+            "--skip=random,heuristic,schedule,scratch,matched",
             "--search=0",
             &format!("--out={out}"),
         ];
@@ -84,7 +84,13 @@ fn any_written_host_is_scaled_to_the_grown_size_and_the_new_controls_can_be_left
     }
     succeed(&mut small(
         &dir,
-        &["compare", WIDEN_ALL, "--episodes=2", "--skip=schedule,widened,search", "--out=few"],
+        &[
+            "compare",
+            WIDEN_ALL,
+            "--episodes=2",
+            "--skip=schedule,scratch,widened,matched,search",
+            "--out=few",
+        ],
     ));
     assert!(controllers(&dir, "few").keys().eq(["heuristic", "random", "scene", "static"]));
 }

@@ -36,7 +36,7 @@ def test_an_agent_meets_the_episodes_and_the_controls_of_the_command_line():
 def test_a_policy_of_ours_plays_beside_it():
     comparison = esper_sim.compare(lambda *_: 0, policies="general", **FEW)
     names = [entry["name"] for entry in comparison.controllers]
-    assert names == ["static", "agent", "scratch", "learned", "scratch", "widened", "widened"]
+    assert names == ["static", "agent", "scratch", "learned", "scratch", "widened", "widened", "matched", "matched"]
     assert comparison["agent"]["episodes"] == comparison["static"]["episodes"]
     assert "grew nothing" in comparison.verdict[0]
     assert comparison.verdict[1].startswith("Verdict on learned (general)")

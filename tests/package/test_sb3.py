@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 import esper_sim
 from esper_sim.sb3 import EsperVecEnv
 
-FEW = {"overrides": SMALL, "episodes": 2, "skip": "random,heuristic,schedule,scratch,widened,search"}
+FEW = {"overrides": SMALL, "episodes": 2, "skip": "random,heuristic,schedule,scratch,widened,matched,search"}
 
 
 @pytest.mark.parametrize("actions", ["discrete", "factored"])

@@ -57,11 +57,11 @@ impl<S: Simd> Kernels<S> {
                 let grafts = Grafts::new(self.instructions, catalog, network.seeds.iter_mut().zip(of_seeds));
                 report.loss += self.differentiate(trunk, grafts, batch, epoch, &noise);
             }
-            network.host.step(&gradients[0], &epoch.rule);
-            for (seed, gradient) in
-                network.seeds.iter_mut().zip(&gradients[1..]).filter(|(seed, _)| seed.role != Role::Frozen)
-            {
-                seed.weights.step(gradient, &epoch.rule.for_seeds());
+            let shared = epoch.rule.seeds_as_host.then(|| epoch.rule.clip(&gradients));
+            let clip = |owner: usize| shared.unwrap_or_else(|| epoch.rule.clip(&gradients[owner..=owner]));
+            network.host.step(&gradients[0], clip(0), &epoch.rule);
+            for (owner, seed) in (1..).zip(&mut network.seeds).filter(|(_, seed)| seed.role != Role::Frozen) {
+                seed.weights.step(&gradients[owner], clip(owner), &epoch.rule.for_seeds());
             }
         }
         report.host_norms = catalog.host.norms(&gradients[0]);

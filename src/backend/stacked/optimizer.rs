@@ -60,7 +60,12 @@ impl StackOptimizer {
             upload(&values.iter().map(|&value| value as i64).collect::<Vec<_>>(), &[-1], device)
         };
         stack.tensors.iter().try_for_each(|tensor| tensor.f_set_requires_grad(true).map(drop))?;
-        let owners: Vec<&[usize]> = order.chunk_by(|&a, &b| segments[a].owner == segments[b].owner).collect();
+        // Where seeds train as their host does, it is the owner of them all.
+        let owner = |segment: usize| {
+            let Owner { row, seed } = segments[segment].owner;
+            Owner { row, seed: seed.filter(|_| !rule.seeds_as_host) }
+        };
+        let owners: Vec<&[usize]> = order.chunk_by(|&a, &b| owner(a) == owner(b)).collect();
         let mut owner_of_segment = vec![0; segments.len()];
         for (owner, own) in owners.iter().enumerate() {
             own.iter().for_each(|&segment| owner_of_segment[segment] = owner);
@@ -89,12 +94,12 @@ impl StackOptimizer {
                 upload(&segments.iter().map(age).collect::<Vec<_>>(), &[-1], device)?,
             )),
         };
-        let of_hosts = segments.iter().filter(|segment| segment.owner.seed.is_none());
+        let of_hosts = (0..segments.len()).filter(|&segment| owner(segment).seed.is_none());
         Ok(Self {
             rule,
             momentum,
             adam,
-            decaying: of_hosts.map(|segment| segment.range.len() as i64).sum(),
+            decaying: of_hosts.map(|segment| segments[segment].range.len() as i64).sum(),
             frozen,
             by_owner: [integers(order.clone())?, integers(owners.iter().map(|own| own.len()).collect())?],
             owner_of_parameter: integers(owner_of_segment)?.f_index_select(0, &segment_of_parameter)?,

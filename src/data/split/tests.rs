@@ -13,7 +13,7 @@ use crate::scene::Scene;
 use crate::stop::Stop;
 
 fn stream() -> Stream {
-    Key::of_run(1).stream(Purpose::Bootstrap)
+    Key::of_run(1).stream(Purpose::Tests)
 }
 
 fn load(source: String, settings: &[(&str, &str)]) -> Result<Dataset> {
