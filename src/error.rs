@@ -3,15 +3,17 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use crate::notes::brief;
+
 /// Why something could not be done. The message names the cause and, where there is one, a remedy.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A scene, flag or file that the user gave is wrong. The command exits with status 2.
-    #[error("{0}")]
+    #[error("{}", brief(.0))]
     Input(String),
     /// The machine let us down: a full disk, a GPU out of memory. The command exits with status 1.
-    #[error("{0}")]
+    #[error("{}", brief(.0))]
     Failure(String),
     /// The work was asked to stop.
     #[error("interrupted")]

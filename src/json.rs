@@ -26,3 +26,13 @@ pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path, newest: u32
     }
     T::deserialize(value).map_err(foreign)
 }
+
+/// `value` with an escape for each control code. JSON asks for that of only some.
+pub(crate) fn printable_json(value: &serde_json::Value) -> String {
+    let text = format!("{value:#}");
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && c != '\n' { shown += &format!("\\u{:04x}", c as u32) } else { shown.push(c) }
+    }
+    shown
+}

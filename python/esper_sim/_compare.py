@@ -3,7 +3,6 @@
 import inspect
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from _esper_sim import native
 from esper_sim._env import Actions, Info, Observation, action_parts, info_of, is_factored
 from esper_sim._flags import Overrides, StrPath, flags
 from esper_sim._notes import listener
+from esper_sim._scratch import scratch_folder
 
 Act = Callable[[Observation, Info], ArrayLike]
 
@@ -110,7 +110,7 @@ def compare(
         observations, _, _, infos = view
         return action_parts(act(observations[0], info_of(infos, 0)))
 
-    with tempfile.TemporaryDirectory(prefix="esper-sim-") as scratch:
+    with scratch_folder() as scratch:
         folder = Path(scratch if out is None else out)
         tables = native.compare(settings, folder, (label, decide, is_factored(actions)), listener())
         record = json.loads((folder / "compare.json").read_bytes())

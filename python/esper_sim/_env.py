@@ -89,8 +89,9 @@ class Hosts:
         return self._engine
 
     def reset(self, seed: int | None = None) -> tuple[Observation, Info]:
-        self._seed, self._round = (self._seed, self._round + 1) if seed is None else (seed, 1)
-        observations, _, _, infos = self.engine.reset(self._seed, self._round)
+        episode = (self._seed, self._round + 1) if seed is None else (seed, 1)
+        observations, _, _, infos = self.engine.reset(*episode)
+        self._seed, self._round = episode
         self._masks = infos["action_mask"] != 0
         return observations, infos
 

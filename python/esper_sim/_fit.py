@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,6 +28,7 @@ from esper_sim._data import (
 from esper_sim._flags import Overrides, StrPath, flags
 from esper_sim._model import Model, restore, write_labels
 from esper_sim._notes import listener
+from esper_sim._scratch import scratch_folder
 
 
 def fit(
@@ -76,8 +76,8 @@ def fit(
     if groups is not None and (isinstance(X, str | os.PathLike) or group is not None):
         raise ValueError("give group or groups, not both, and no groups with a path")
     settings = flags(overrides, group=group, max_parameters=max_parameters, minutes=minutes, seed=seed, threads=threads)
-    with tempfile.TemporaryDirectory(prefix="esper-sim-") as scratch:
-        folder = Path(scratch, "run") if out is None else Path(out)
+    with scratch_folder() as scratch:
+        folder = scratch / "run" if out is None else Path(out)
 
         def run(data: StrPath, reading: list[str], reword: Callable[[str], str] = str) -> None:
             spent, hear = timedelta(seconds=time.monotonic() - began), listener(verbose=verbose, reword=reword)
@@ -86,8 +86,7 @@ def fit(
         if isinstance(X, str | os.PathLike):
             run(X, flags(label=label))
         else:
-            work = Path(scratch)
-            stored = _as_table(X, y, label, groups, work) if is_frame(X) else _as_arrays(X, y, groups, work)
+            stored = _as_table(X, y, label, groups, scratch) if is_frame(X) else _as_arrays(X, y, groups, scratch)
             with _moved(stored.file, folder) as file, called_x(file) as reword:
                 run(file, stored.reading, reword)
             write_labels(folder, stored.labels)

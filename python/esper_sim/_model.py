@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import tempfile
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +15,7 @@ from esper_sim import _labels
 from esper_sim._data import Frame, as_numbers, called_x, columns_of, is_frame, unused_name, write_table
 from esper_sim._flags import StrPath, flags
 from esper_sim._notes import listener
+from esper_sim._scratch import new_folder, scratch_folder
 
 Examples = ArrayLike | Frame | StrPath | Sequence[StrPath]
 
@@ -57,11 +56,11 @@ def files_of(folder: Path) -> dict[str, bytes]:
 
 def restore(files: dict[str, bytes], threads: int | None) -> "Model":
     """A model in a temporary folder, which goes when it does."""
-    folder = Path(tempfile.mkdtemp(prefix="esper-sim-"))
+    folder, remove = new_folder()
     for name, contents in files.items():
         (folder / name).write_bytes(contents)
     model = Model(folder, threads)
-    weakref.finalize(model, shutil.rmtree, folder, ignore_errors=True)
+    weakref.finalize(model, remove)
     return model
 
 
@@ -69,7 +68,7 @@ class Model:
     """A classifier from `fit` or `load`. It can be pickled.
 
     Attributes:
-        classes_: The labels, in the order of `predict_proba`'s columns.
+        classes_: The labels, sorted as `numpy.unique` has them. `predict_proba`'s columns are in that order.
         folder: Where its `model.onnx` and `report.html` are. Without `fit`'s `out` it is temporary.
     """
 
@@ -79,7 +78,8 @@ class Model:
         names, self._columns = native.describe(self.folder)
         labels = _read_labels(self.folder, names)
         is_mixed = len({isinstance(label, str) for label in labels}) > 1
-        self.classes_: NDArray[Any] = np.array(labels, dtype=object if is_mixed else None)
+        self._order = sorted(range(len(labels)), key=lambda at: (isinstance(labels[at], str), labels[at]))
+        self.classes_: NDArray[Any] = np.array([labels[at] for at in self._order], dtype=object if is_mixed else None)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -104,12 +104,12 @@ class Model:
         if isinstance(paths, list | tuple) and paths and all(isinstance(path, str | os.PathLike) for path in paths):
             probabilities = native.predict(flags(threads=self._threads), self.folder, paths, listener())
         else:
-            with tempfile.TemporaryDirectory(prefix="esper-sim-") as scratch:
-                file = self._store(X, Path(scratch))
+            with scratch_folder() as scratch:
+                file = self._store(X, scratch)
                 with called_x(file) as reword:
                     hear = listener(reword=reword)
                     probabilities = native.predict(flags(threads=self._threads), self.folder, [file], hear)
-        probabilities = probabilities.reshape(-1, len(self.classes_))
+        probabilities = probabilities.reshape(-1, len(self.classes_))[:, self._order]
         if self._columns and is_frame(X) and len(probabilities) < len(X):
             raise ValueError("X: one of its last rows holds totals, and is no example; drop it")
         return probabilities

@@ -1,8 +1,8 @@
 use super::stacked;
 use super::tests::{BACKENDS, assert_agree, figures, mixed, train};
 use crate::scene::Scene;
-use crate::tensor::{Devices, WORKERS_PER_GPU, gpu_count};
-use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, assert_close, outside, scene};
+use crate::tensor::{Devices, WORKERS_PER_GPU};
+use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, assert_close, scene};
 
 #[test]
 fn cohorts_are_dealt_to_the_devices_in_turn() {
@@ -68,18 +68,14 @@ fn a_few_tiny_hosts_are_too_small_for_a_gpu_and_many_or_one_large_one_are_not() 
 }
 
 #[test]
-fn amp_on_a_gpu_rounds_differently_but_stays_close() {
-    if gpu_count() < 1 {
-        return outside::say_skipped("it needs a GPU");
-    }
+#[ignore = "it needs a GPU"]
+fn amp_on_a_gpu_rounds_differently_but_stays_close_needs_one_gpu() {
     assert_amp_is_close("cuda:0".parse().unwrap());
 }
 
 #[test]
-fn libtorch_on_a_gpu_repeats_itself_and_keeps_to_its_settings() {
-    if gpu_count() < 1 {
-        return outside::say_skipped("it needs a GPU");
-    }
+#[ignore = "it needs a GPU"]
+fn libtorch_on_a_gpu_repeats_itself_and_keeps_to_its_settings_needs_one_gpu() {
     let wide = "host=Cnn(widths: [32, 64, 64], kernel: 3)";
     let found = |settings: &[&str]| {
         let scene = scene(&[&[BACKENDS[1], "envs=3", "training.batch_size=64"], settings].concat());
@@ -97,10 +93,8 @@ fn libtorch_on_a_gpu_repeats_itself_and_keeps_to_its_settings() {
 }
 
 #[test]
-fn two_gpus_both_do_work() {
-    if gpu_count() < 2 {
-        return outside::say_skipped("it needs two GPUs");
-    }
+#[ignore = "it needs two GPUs"]
+fn two_gpus_both_do_work_needs_two_gpus() {
     let both = || "cuda:0,cuda:1".parse().unwrap();
     assert_agree(&[], (LIBTORCH_ON_GPU, both()), (BACKENDS[0], Devices::cpu()), 2e-3);
     let scene = scene(&["envs=22", BACKENDS[1]]);

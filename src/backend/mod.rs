@@ -26,6 +26,7 @@ mod trainer;
 #[cfg(test)]
 mod widening_tests;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -46,6 +47,9 @@ type TrainingJob<'a> = (Network<&'a mut Weights>, Trained);
 type EvaluationJob<'a> = (Network<&'a Weights>, Vec<(Pass, Evaluation)>);
 /// A network to probe, and a figure to fill in for each slot.
 type ProbeJob<'a> = (Network<&'a Weights>, Vec<f32>);
+
+/// The mean of some values, and that of their squares.
+pub(crate) type Moments = [f64; 2];
 
 /// Runs graphs. It decides how jobs are spread over threads and devices, and where their weights live
 /// while it works on them. Jobs come in environment order.
@@ -69,6 +73,9 @@ trait Backend: Send + Sync {
 
     /// Finds the share of each slot's channels that are 0 on all of the first `examples` of the validation part.
     fn dead_shares(&self, jobs: &mut [ProbeJob], examples: usize, cohorts: Cohorts) -> Result<()>;
+
+    /// For each of the host's BatchNorms, the moments of each channel that it reads, on these training `examples`.
+    fn norm_inputs(&self, host: &Weights, examples: Range<usize>) -> Result<Vec<Vec<Moments>>>;
 
     /// A network's logits on all of `part`, flat.
     fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>>;

@@ -1,4 +1,4 @@
-//! Looking at the features that reach each slot.
+//! Looking at the features that reach each slot, or each BatchNorm.
 
 use std::cell::RefCell;
 
@@ -12,7 +12,9 @@ pub(super) const PROBED_EXAMPLES: usize = 32;
 struct Watched<'a, N: Stepwise, T> {
     network: &'a N,
     measure: &'a dyn Fn(&N::Features) -> Result<T>,
+    /// By slot or, if it is `of_norms`, by node.
     found: RefCell<Vec<(usize, T)>>,
+    of_norms: bool,
 }
 
 impl<N: Stepwise, T> Stepwise for Watched<'_, N, T> {
@@ -23,6 +25,9 @@ impl<N: Stepwise, T> Stepwise for Watched<'_, N, T> {
     }
 
     fn step(&self, step: &Step, inputs: [&N::Features; 2]) -> Result<N::Features> {
+        if self.of_norms && !self.host().nodes[step.node].statistics.is_empty() {
+            self.found.borrow_mut().push((step.node, (self.measure)(inputs[0])?));
+        }
         self.network.step(step, inputs)
     }
 
@@ -32,7 +37,7 @@ impl<N: Stepwise, T> Stepwise for Watched<'_, N, T> {
         inputs: [&N::Features; 2],
         earlier: &NewChannels<N::Features>,
     ) -> Result<Option<Blended<N::Features>>> {
-        if !junction.widens {
+        if !junction.widens && !self.of_norms {
             self.found.borrow_mut().push((junction.slot, (self.measure)(inputs[0])?));
         }
         self.network.blend(junction, inputs, earlier)
@@ -45,9 +50,23 @@ pub(super) fn at_slots<N: Stepwise, T>(
     input: &N::Features,
     measure: &dyn Fn(&N::Features) -> Result<T>,
 ) -> Result<Vec<T>> {
-    let watched = Watched { network, measure, found: RefCell::default() };
-    run_passes(&watched, input, &[0], &mut |_, _| Ok(()))?;
-    let mut found = watched.found.into_inner();
-    found.sort_by_key(|&(slot, _)| slot);
-    Ok(found.into_iter().map(|(_, measured)| measured).collect())
+    Watched { network, measure, found: RefCell::default(), of_norms: false }.run(input)
+}
+
+/// Likewise for the input of each of the host's BatchNorms.
+pub(super) fn at_norms<N: Stepwise, T>(
+    network: &N,
+    input: &N::Features,
+    measure: &dyn Fn(&N::Features) -> Result<T>,
+) -> Result<Vec<T>> {
+    Watched { network, measure, found: RefCell::default(), of_norms: true }.run(input)
+}
+
+impl<N: Stepwise, T> Watched<'_, N, T> {
+    fn run(self, input: &N::Features) -> Result<Vec<T>> {
+        run_passes(&self, input, &[0], &mut |_, _| Ok(()))?;
+        let mut found = self.found.into_inner();
+        found.sort_by_key(|&(place, _)| place);
+        Ok(found.into_iter().map(|(_, measured)| measured).collect())
+    }
 }

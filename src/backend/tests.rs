@@ -6,7 +6,7 @@ use crate::random::{Key, Purpose};
 use crate::scene::{Blueprint, HostKind, Scene};
 use crate::task::Task;
 use crate::tensor::{Devices, HAS_LIBTORCH, gpu_count};
-use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, assert_close, outside, scene};
+use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, assert_close, scene};
 
 pub(crate) const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
 
@@ -61,6 +61,13 @@ pub(crate) fn train(task: &Task, scene: &Scene, networks: &mut [Owned]) -> Vec<T
     train_on(task, scene, networks, &Batches::new(Key::of_run(7), labels, scene).take(examples))
 }
 
+const NOISE: u32 = 7;
+
+/// The key of a dropout `node`'s mask, in the host or a slot, on the first batch of [`train_on`].
+pub(crate) fn first_mask(env: usize, slot: Option<usize>, node: usize) -> u32 {
+    dropout::narrowed(dropout::key(NOISE, env, slot, 0), node)
+}
+
 pub(crate) fn train_on(task: &Task, scene: &Scene, networks: &mut [Owned], picks: &[Pick]) -> Vec<Trained> {
     fn lend(Network { env, host, seeds }: &mut Owned) -> Network<&mut Weights> {
         Network {
@@ -77,7 +84,7 @@ pub(crate) fn train_on(task: &Task, scene: &Scene, networks: &mut [Owned], picks
                 .collect(),
         }
     }
-    let epoch = Epoch { picks, rule: StepRule::new(&scene.training, scene.training.lr), noise: 7 };
+    let epoch = Epoch { picks, rule: StepRule::new(&scene.training, scene.training.lr), noise: NOISE };
     let reports = task.trainer.train(networks.iter_mut().map(lend).collect(), &epoch).unwrap();
     for Network { host, seeds, .. } in networks {
         seeds
@@ -213,11 +220,10 @@ fn our_kernels_match_libtorch_forward_and_backward() {
 }
 
 #[test]
-fn avx512_and_avx2_give_the_same_bits() {
+#[ignore = "it needs AVX-512"]
+fn avx512_and_avx2_give_the_same_bits_needs_avx512f() {
     let cpus: Vec<_> = lanes::Cpu::available().collect();
-    if cpus.len() < 2 {
-        return outside::say_skipped("it needs AVX-512");
-    }
+    assert!(cpus.len() >= 2);
     for shape in SHAPES {
         let scene = scene(&[&["envs=22", "training.batches_per_epoch=2"], shape].concat());
         let on = |&cpu| {
@@ -229,6 +235,16 @@ fn avx512_and_avx2_give_the_same_bits() {
         };
         let results: Vec<_> = cpus.iter().map(on).collect();
         assert!(results.iter().all(|result| *result == results[0]), "{shape:?}");
+    }
+}
+
+#[test]
+fn logits_that_are_not_finite_count_as_no_class() {
+    for (backend, value) in backends().flat_map(|backend| [(backend, f32::NAN), (backend, f32::INFINITY)]) {
+        let task = testing::task(&scene(&[backend, "data.validation=200"]));
+        let mut networks = [network(&task, 0, &[])];
+        networks[0].host.values[task.catalog.host.tensors.last().unwrap().range.start] = value;
+        assert_eq!(validate(&task, &networks, &[0])[0][0].correct, 0.0, "{backend}, {value}");
     }
 }
 

@@ -6,7 +6,7 @@ use super::lanes::{self, Cpu};
 use super::probe::PROBED_EXAMPLES;
 #[cfg(feature = "libtorch")]
 use super::stacked::{self, Stacked};
-use super::{Backend, Cohorts, Epoch, Evaluation, Pass, Trained, Workload};
+use super::{Backend, Cohorts, Epoch, Evaluation, Moments, Pass, Trained, Workload};
 use crate::data::{Dataset, Outline, Part};
 use crate::error::Result;
 use crate::network::{Catalog, Network, Weights};
@@ -146,6 +146,27 @@ impl Trainer {
     /// A network's logits on all of `part`, an example after another. Isolated seeds must be left out.
     pub fn logits_on(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
         self.backend.logits(network, part)
+    }
+
+    /// For each of the `host`'s BatchNorms, the moments of each channel that it reads, on some training examples.
+    pub fn norm_inputs(&self, host: &Weights) -> Result<Vec<Vec<Moments>>> {
+        const CHUNKS: usize = 32;
+        let length = self.data.part(Part::Train).len();
+        let size = length.min(16);
+        let chunks = CHUNKS.min(length / size);
+        let of_chunk = |chunk: usize| {
+            let start = chunk * length / chunks;
+            self.backend.norm_inputs(host, start..start + size)
+        };
+        let mut means = of_chunk(0)?;
+        for chunk in 1..chunks {
+            for (mean, own) in
+                means.iter_mut().flatten().flatten().zip(of_chunk(chunk)?.iter().flatten().flatten())
+            {
+                *mean += (own - *mean) / (chunk + 1) as f64;
+            }
+        }
+        Ok(means)
     }
 
     /// For each network and slot, the share of its channels that some validation examples all leave at 0.

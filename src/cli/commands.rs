@@ -7,6 +7,7 @@ use super::args::{CompareArgs, SweepArgs};
 use super::common::Common;
 use super::progress::{Progress, RunDisplay, say};
 use crate::error::{Error, Result, refuse};
+use crate::json::printable_json;
 use crate::memory::Budget;
 use crate::notes;
 use crate::ppo::{Agreement, Method};
@@ -87,9 +88,9 @@ pub(super) fn check(common: &Common, json: bool, layers: bool, stop: &Stop) -> R
         known => known,
     };
     let text = match (catalog, json) {
-        (Some(catalog), true) => format!("{:#}", super::layers::as_json(&catalog)),
+        (Some(catalog), true) => printable_json(&super::layers::as_json(&catalog)),
         (Some(catalog), false) => super::layers::as_text(&catalog),
-        (None, true) => format!("{:#}", scene.to_tree()?),
+        (None, true) => printable_json(&scene.to_tree()?),
         (None, false) => scene.to_ron()?,
     };
     say(text.trim_end());
@@ -126,7 +127,7 @@ pub(super) fn compare(common: &Common, arguments: &CompareArgs, stop: &Stop) -> 
             &|is_new, total| progress.step(is_new, total),
             &|comparison| {
                 progress.finish();
-                comparison.tables().iter().for_each(|table| say(notes::printable(&format!("{table}\n"))));
+                comparison.tables().iter().for_each(|table| say(format_args!("{table}\n")));
             },
             &report_on,
         );
@@ -136,13 +137,13 @@ pub(super) fn compare(common: &Common, arguments: &CompareArgs, stop: &Stop) -> 
 
 /// One line for scripts. On a terminal, each clause of a long reason gets its own.
 fn story_line(Told { deed, reason }: &Told) -> String {
-    notes::printable(&match reason {
+    match reason {
         Some(reason) if reason.contains("; ") && io::stdout().is_terminal() => {
             format!("{deed}\n    {}", reason.replace("; ", "\n    "))
         }
         Some(reason) => format!("{deed}: {reason}"),
         None => deed.clone(),
-    })
+    }
 }
 
 pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) -> Result<()> {
@@ -163,7 +164,7 @@ pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) 
             &report_on,
         )?;
         progress.finish();
-        description.iter().for_each(|line| say(notes::printable(line)));
+        description.iter().for_each(say);
         let accuracy = summary.test_accuracy.unwrap_or(f32::NAN);
         say(format_args!(
             "test accuracy {accuracy:.1}%; model.onnx and model.safetensors are in {}",

@@ -12,7 +12,7 @@ use crate::notes;
 use crate::scene::{ControllerKind, PolicyKind, Scene};
 use crate::stop::Stop;
 use crate::study::PolicySource;
-use crate::task::{Options, with_slots};
+use crate::task::{Options, with_defaults};
 use crate::tensor::{gpu_count, unusable_gpu};
 
 const MAX_THREADS: usize = 1_024;
@@ -96,7 +96,7 @@ impl Common {
 
     /// The scene of a command that trains; `quick` without `--scene`.
     pub fn scene(&self) -> Result<Scene> {
-        with_slots(self.written_scene()?)
+        with_defaults(self.written_scene()?)
     }
 
     /// The same before it is checked, and before it gets slots if it names none.
@@ -131,7 +131,7 @@ impl Common {
     }
 
     pub fn scene_or(&self, default: impl FnOnce() -> Result<Scene>) -> Result<Scene> {
-        with_slots(self.written_scene_or(default)?)
+        with_defaults(self.written_scene_or(default)?)
     }
 
     fn written_scene_or(&self, default: impl FnOnce() -> Result<Scene>) -> Result<Scene> {

@@ -1,6 +1,6 @@
 //! `fit`, `predict` and `export`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, Stdout, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -12,10 +12,9 @@ use super::common::Common;
 use super::progress::{Progress, say};
 use crate::error::{Error, Result, refuse};
 use crate::exchange::Exported;
-use crate::notes::printable;
 use crate::report::report_on;
 use crate::stop::Stop;
-use crate::study::{self, FitWatcher, Request};
+use crate::study::{self, FitWatcher, Predictions, Request, Table};
 use crate::task::Options;
 use crate::tensor::with_threads;
 
@@ -30,7 +29,7 @@ impl FitWatcher for FitDisplay {
     }
 
     fn tell(&self, line: String) {
-        self.progress.say(printable(&line));
+        self.progress.say(line);
     }
 }
 
@@ -60,7 +59,7 @@ pub(super) fn fit(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<(
         let display = FitDisplay { progress: Progress::new("seconds"), seconds: request.seconds() };
         let (record, page) = study::fit(&request, &options, out, began, &display, &report_on)?;
         drop(display);
-        record.closing_lines().iter().for_each(|line| say(printable(line)));
+        record.closing_lines().iter().for_each(say);
         say(format_args!("model.onnx and model.safetensors are in {}", out.display()));
         say_report(&page);
         Ok(())
@@ -69,22 +68,59 @@ pub(super) fn fit(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<(
 
 pub(super) fn predict(common: &Common, arguments: &PredictArgs, stop: &Stop) -> Result<()> {
     let options = common.options(stop)?;
-    let (predictions, unreadable) =
-        with_threads(common.threads()?, || study::predict(&arguments.run, &arguments.files, &options))?;
-    let text = match (arguments.csv, arguments.json) {
-        (true, _) => predictions.csv(None),
-        (_, true) => format!("{:#}", predictions.json()),
-        _ => predictions.table().to_string(),
-    };
-    let text = if io::stdout().is_terminal() { printable(&text) } else { text };
+    let mut printer =
+        Printer { arguments, out: BufWriter::with_capacity(1 << 16, io::stdout()), table: None, count: 0 };
     // Here the output is the result, so only a reader that has had enough may cut it short.
-    match writeln!(io::stdout(), "{}", text.trim_end()) {
+    let goes_on = |written: io::Result<()>| match written {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            return Err(Error::writing(Path::new("the predictions"), cause));
+            Err(Error::writing(Path::new("the predictions"), cause))
         }
-        _ => {}
-    }
+        written => Ok(written.is_ok()),
+    };
+    let unreadable = with_threads(common.threads()?, || {
+        study::predict(&arguments.run, &arguments.files, &options, &mut |some| goes_on(printer.add(some)))
+    })?;
+    goes_on(printer.finish())?;
     refuse_unreadable(&unreadable)
+}
+
+/// Writes predictions as they come, but for a table, whose widths depend on them all.
+struct Printer<'a> {
+    arguments: &'a PredictArgs,
+    out: BufWriter<Stdout>,
+    table: Option<Table>,
+    count: usize,
+}
+
+impl Printer<'_> {
+    fn add(&mut self, some: &Predictions) -> io::Result<()> {
+        if self.arguments.csv {
+            if self.count == 0 {
+                self.out.write_all(some.csv_header(false).as_bytes())?;
+            }
+            self.count += 1;
+            self.out.write_all(&some.csv_lines(None).concat())?;
+        } else if self.arguments.json {
+            for object in some.json_objects() {
+                self.out.write_all(if self.count == 0 { b"[\n" } else { b",\n" })?;
+                self.out.write_all(&object)?;
+                self.count += 1;
+            }
+        } else {
+            let Table { header, rows, .. } = some.table();
+            self.table.get_or_insert(Table { header, ..Table::default() }).rows.extend(rows);
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> io::Result<()> {
+        match self.table {
+            Some(table) => write!(self.out, "{table}")?,
+            None if self.arguments.csv => {}
+            None => writeln!(self.out, "{}]", if self.count == 0 { '[' } else { '\n' })?,
+        }
+        self.out.flush()
+    }
 }
 
 pub(super) fn export(run: &Path, out: &Path) -> Result<()> {
@@ -98,11 +134,10 @@ pub(super) fn export(run: &Path, out: &Path) -> Result<()> {
 
 pub(crate) fn refuse_unreadable(unreadable: &[String]) -> Result<()> {
     if !unreadable.is_empty() {
-        refuse!(
-            "{} files cannot be read, and have no class:\n  {}",
-            unreadable.len(),
-            unreadable.join("\n  ")
-        );
+        const LISTED: usize = 30;
+        let (count, listed) = (unreadable.len(), unreadable[..unreadable.len().min(LISTED)].join("\n  "));
+        let rest = if count > LISTED { format!("\n  and {} more", count - LISTED) } else { String::new() };
+        refuse!("{count} examples cannot be read or classified, and have no class:\n  {listed}{rest}");
     }
     Ok(())
 }

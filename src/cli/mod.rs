@@ -107,7 +107,7 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, launcher: &[PathBuf]
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "esper-sim", &mut script);
-            say(String::from_utf8_lossy(&script));
+            let _ = std::io::stdout().write_all(&script);
             Ok(())
         }
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::notes::printable;
 use crate::run::{Figures, Metrics, Summary, Watcher};
 use crate::scene::Scene;
 use crate::task::Task;
@@ -16,7 +17,7 @@ use crate::task::Task;
 const HEARTBEAT: Duration = Duration::from_secs(30);
 
 pub(super) fn say(line: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
+    let _ = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
 }
 
 /// A bar with speed and time left on a terminal, and an occasional plain line elsewhere.

@@ -1,6 +1,9 @@
 //! `.npz` files, and the subsets that any source can be cut to.
 
+use proptest::prelude::*;
+
 use super::*;
+use crate::scene::tests::{mangled, seeded};
 use crate::testing::{self, assert_close, outside, refusal, scene};
 
 #[test]
@@ -99,4 +102,25 @@ fn classes_are_kept_in_the_order_given_and_size_scales_each_image() {
     assert!(expected.iter().zip(&cut.part(Part::Test).inputs).all(|(&a, &b)| a.abs_diff(b) <= 1));
     let misspelt = crate::Options::default().data(&scene(&[r#"data.classes=["Bag", "Trousers"]"#]));
     assert!(refusal(misspelt).contains("did you mean `Trouser`"));
+}
+
+fn an_array() -> Vec<u8> {
+    let header = "{'descr': '<i2', 'fortran_order': False, 'shape': (2, 3, 2), }\n";
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), &[1; 24]].concat()
+}
+
+proptest! {
+    #![proptest_config(seeded(1_000))]
+
+    #[test]
+    fn any_array_is_whole_or_a_refusal(bytes in mangled(an_array())) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut archive = zip::ZipWriter::new(file.as_file());
+        archive.start_file("x.npy", zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut archive, &bytes).unwrap();
+        archive.finish().unwrap();
+        if let Ok((shape, form, inputs)) = npz::read_inputs(file.path(), crate::memory::Budget::default()) {
+            prop_assert!(!inputs.is_empty() && inputs.len().is_multiple_of(shape.len() * form.raw_bytes()));
+        }
+    }
 }

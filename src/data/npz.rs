@@ -22,6 +22,13 @@ const TEST: &[[&str; 2]] = &[["x_test", "y_test"], ["test_images", "test_labels"
 /// An axis no longer than this may be an image's channels.
 const MAX_CHANNELS: usize = 4;
 
+/// NumPy's own limit.
+const MAX_HEADER_BYTES: usize = 10_000;
+/// What each array takes for an example beside its values: a label, a group, and a place in the split.
+const EXAMPLE_BYTES: f64 = 32.0;
+const NOT_PLAIN: &str =
+    "it holds Python objects or records; convert it with astype(float), or labels with astype(str)";
+
 /// Sorts numbers by value, and names by spelling.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {
@@ -218,21 +225,20 @@ impl Arrays {
     ) -> Result<T, String> {
         let read = || {
             let mut entry = BufReader::new(self.archive.by_name(name)?);
+            let mut entry = io::Cursor::new(plain_header(&mut entry)?).chain(entry);
             let array = NpyFile::new(&mut entry as &mut dyn Read)?;
             let sizes: Vec<usize> = array.shape().iter().map(|&size| size as usize).collect();
             let values: f64 = sizes.iter().map(|&size| size as f64).product();
-            let is_bytes = element(&array)? == (TypeChar::Uint, 1);
-            self.room -= values
-                * if sizes.len() == 2 {
-                    8.0
-                } else if is_bytes {
-                    1.0
-                } else {
-                    4.0
-                };
+            let each = match element(&array)? {
+                (TypeChar::ByteStr | TypeChar::UnicodeStr, length) => 4.0 * length as f64,
+                _ if sizes.len() <= 2 => 8.0,
+                (TypeChar::Uint, 1) => 1.0,
+                _ => 4.0,
+            };
+            self.room -= values * each + EXAMPLE_BYTES * sizes.first().map_or(0.0, |&count| count as f64);
             if values == 0.0 || self.room < 0.0 {
                 return Err(io::Error::other(format!(
-                    "its shape {sizes:?} is empty, or past the limit of {} GiB or what fits in memory",
+                    "its shape {sizes:?} is empty, or with values of {each} bytes is past the limit of {} GiB or what fits in memory",
                     MAX_BYTES >> 30
                 )));
             }
@@ -244,15 +250,36 @@ impl Arrays {
     }
 }
 
+/// The start of an array's file. A header that no plain array has is refused, as parsing it can take all the memory,
+/// or a time that doubles with each bracket.
+fn plain_header(file: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut take = |count: usize| {
+        let start = bytes.len();
+        bytes.resize(start + count, 0);
+        file.read_exact(&mut bytes[start..]).map(|()| bytes[start..].to_vec())
+    };
+    let length_bytes = if take(8)?[6] == 1 { 2 } else { 4 };
+    let length = take(length_bytes)?.iter().rev().fold(0, |length, &byte| length << 8 | usize::from(byte));
+    if length > MAX_HEADER_BYTES {
+        return Err(io::Error::other(format!(
+            "its header has {length} bytes, and may have {MAX_HEADER_BYTES}"
+        )));
+    }
+    // One for the dictionary, one for the shape, and one for a date's unit.
+    if take(length)?.iter().filter(|byte| b"{([".contains(byte)).count() > 3 {
+        return Err(io::Error::other(NOT_PLAIN));
+    }
+    Ok(bytes)
+}
+
 /// The kind and the size of an array's values.
 fn element(array: &NpyFile<impl Read>) -> io::Result<(TypeChar, u64)> {
     match array.dtype() {
         DType::Plain(plain) if plain.type_char() != TypeChar::Object => {
             Ok((plain.type_char(), plain.size_field()))
         }
-        _ => Err(io::Error::other(
-            "it holds Python objects or records; convert it with astype(float), or labels with astype(str)",
-        )),
+        _ => Err(io::Error::other(NOT_PLAIN)),
     }
 }
 
@@ -353,7 +380,7 @@ fn labels(array: NpyFile<&mut dyn Read>, sizes: &[usize]) -> io::Result<Vec<Labe
             ([number], ..) if number.fract() == 0.0 => Ok(Label::Number(*number as i64)),
             ([_, _, ..], Some(class), None) => Ok(Label::Number(class as i64)),
             _ => Err(io::Error::other(format!(
-                "example {example} has the label {row:?}, which is not one class"
+                "example {example} has the label `{row:?}`, which is not one class"
             ))),
         }
     };

@@ -140,8 +140,14 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// A key or a number. One long text may be named at every turn, and decoding it each time would take hours.
+    fn few_bytes(&self, node: usize) -> Option<Cow<'a, [u8]>> {
+        let text = self.last_items(node).first().map_or(node, |&text| text);
+        matches!(self.nodes[text], Node::Bytes(bytes) if bytes.len() <= 16).then(|| self.bytes(node))?
+    }
+
     fn entry(&self, dictionary: usize, key: &str) -> Option<usize> {
-        let is_key = |pair: &&[usize]| self.bytes(pair[0]).is_some_and(|name| *name == *key.as_bytes());
+        let is_key = |pair: &&[usize]| self.few_bytes(pair[0]).is_some_and(|name| *name == *key.as_bytes());
         self.items(dictionary).chunks_exact(2).find(is_key).map(|pair| pair[1])
     }
 
@@ -164,7 +170,9 @@ impl<'a> Machine<'a> {
             return Some(bytes.chunks((bytes.len() / count).max(1)).map(little_endian).collect());
         }
         let scalar = |item: usize| {
-            Some(little_endian(&self.bytes(*self.last_items(item).last()?).filter(|bytes| bytes.len() <= 8)?))
+            Some(little_endian(
+                &self.few_bytes(*self.last_items(item).last()?).filter(|bytes| bytes.len() <= 8)?,
+            ))
         };
         let label = |&item: &usize| self.int(item).or_else(|| scalar(item));
         self.items(node).iter().map(label).collect()

@@ -11,7 +11,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-pub(crate) use self::onnx::{OnnxFile, OnnxInput};
+pub(crate) use self::onnx::{OnnxFile, OnnxInput, RESTORED_NORM};
 pub(crate) use self::reopening::Exported;
 use crate::data::{Column, Dataset};
 use crate::error::{Error, Result};
@@ -21,6 +21,7 @@ use crate::tensor::{Archive, Format, write_atomically};
 
 const FORMAT: u32 = 2;
 const LOADER: &[u8] = include_bytes!("model.py");
+const RUNNING: [&str; 2] = ["running_mean", "running_var"];
 const WEIGHTS: Format = Format { kind: "model", migrations: &[] };
 
 /// Each file of an export, and what it holds that another program's would not.
@@ -86,11 +87,24 @@ impl Module<'_> {
             );
         }
         for node in self.graph.batch_norms() {
-            for (values, what) in self.statistics(node).into_iter().zip(["running_mean", "running_var"]) {
+            for (values, what) in self.statistics(node).into_iter().zip(RUNNING) {
                 archive.put(&format!("{}.{}.{what}", self.prefix, node.name), &[values.len()], values);
             }
         }
     }
+}
+
+/// The weights of `host` in an export's `model.safetensors`.
+pub(crate) fn read_host(path: &Path, host: &Graph) -> Result<Weights> {
+    let archive = Archive::read(path, WEIGHTS).map_err(|cause| Error::in_file(path, cause))?;
+    let read = |name: &str, shape: &[usize]| archive.tensor::<f32>(&format!("host.{name}"), shape);
+    let values = host.tensors.iter().map(|tensor| read(&tensor.name, &tensor.shape));
+    let statistics = host
+        .batch_norms()
+        .flat_map(|node| RUNNING.map(|what| read(&format!("{}.{what}", node.name), &[node.shape.channels])));
+    let [values, statistics] = [values.collect::<Result<Vec<_>, _>>(), statistics.collect()]
+        .map(|parts| parts.map(|parts| parts.concat()).map_err(|cause| Error::in_file(path, cause)));
+    Ok(Weights { values: values?, statistics: statistics?, ..Weights::default() })
 }
 
 impl Export<'_> {

@@ -224,8 +224,9 @@ class GrownNetwork(nn.Module):
         def tensor(field: str) -> Tensor:
             return self.get_parameter(layer[field])
 
-        def by_channel(field: str) -> Tensor:
-            return x.new_tensor(layer[field]).view(-1, 1, 1)
+        def fixed(field: str) -> Tensor:
+            values = x.new_tensor(layer[field])
+            return values.view(-1, 1, 1) if len(values) <= x.shape[1] else values.view(*x.shape[2:], -1).movedim(2, 0)
 
         def conv() -> Tensor:
             return _conv(x, tensor("weight"), layer["window"], layer["groups"])
@@ -266,13 +267,14 @@ class GrownNetwork(nn.Module):
             "tanh": x.tanh,
             "max_pool": lambda: _max_pool(x, layer["window"]),
             "avg_pool": lambda: _average_pool(x, layer["window"], layer["count_padding"]),
+            "pad": lambda: _padded(x, layer),
             "mean": lambda: x.mean((2, 3), keepdim=True),
             "flatten": lambda: x.flatten(1)[:, :, None, None],
             "add": lambda: x + other,
             "sub": lambda: x - other,
             "mul": lambda: x * other,
             "offset": lambda: x + layer["by"],
-            "rescale": lambda: x * by_channel("scale") + by_channel("offset"),
+            "rescale": lambda: x * fixed("scale") + fixed("offset"),
             "tanh_scale": lambda: x * tensor("scale").tanh(),
             "dropout": lambda: functional.dropout(x, layer["rate"], self.training),
             "embed": lambda: _row(functional.embedding(x, tensor("table")) + tensor("positions")[: x.shape[1]]),

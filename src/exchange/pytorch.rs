@@ -132,6 +132,7 @@ fn described(module: &Module, step: &Step) -> Vec<Value> {
         | Layer::Tanh
         | Layer::MaxPool { .. }
         | Layer::AvgPool { .. }
+        | Layer::Pad { .. }
         | Layer::Mean
         | Layer::Flatten
         | Layer::Add

@@ -34,7 +34,7 @@ impl SeedKey {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Catalog {
     pub host: Graph,
     pub menu: Menu,
@@ -80,6 +80,11 @@ impl Catalog {
         }
         catalog.host = widening::with_merges(catalog.host, &sites);
         catalog.check(scene).map(|()| catalog)
+    }
+
+    /// With a `host` that differs only in how its numbers start.
+    pub fn with_host(&self, host: Graph) -> Self {
+        Self { host, ..self.clone() }
     }
 
     /// Refuses what a scene asks for and its host has no room for.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::Window;
+use super::window::{MAX_SIDE, Window};
 use crate::data::Shape;
 
 /// Added to a variance before its root is taken, unless an imported layer says otherwise.
@@ -60,6 +60,11 @@ pub(crate) enum Layer {
         window: Window,
         count_padding: bool,
     },
+    /// Surrounds an image with zeros. Each pair is for rows, then columns.
+    Pad {
+        before: [usize; 2],
+        after: [usize; 2],
+    },
     /// The mean over height and width.
     Mean,
     /// To a vector, channel by channel, as in PyTorch.
@@ -68,7 +73,7 @@ pub(crate) enum Layer {
     Sub,
     /// The second value may have a single pixel or a single channel.
     Mul,
-    /// `scale * x + offset`, with fixed numbers: a pair for each channel, or one for all.
+    /// `scale * x + offset`, with fixed numbers: one pair for all, or one for each channel, or for each pixel's.
     Rescale {
         scale: Vec<f32>,
         offset: Vec<f32>,
@@ -187,7 +192,10 @@ impl Layer {
             })
         };
         let finite = |values: &[f32]| {
-            require(values.iter().all(|value| value.is_finite()), || format!("{values:?} must be finite"))
+            values
+                .iter()
+                .find(|value| !value.is_finite())
+                .map_or(Ok(()), |value| Err(format!("it has {value} where it needs a finite number")))
         };
         let norm = |epsilon: f32, statistics: usize| {
             require(epsilon > 0.0 && epsilon.is_finite(), || {
@@ -229,6 +237,13 @@ impl Layer {
                 plain(x)
             }
             Self::MaxPool { window } | Self::AvgPool { window, .. } => plain(window.over(x)?),
+            Self::Pad { before, after } => {
+                require(before.iter().chain(&after).all(|&size| size <= MAX_SIDE), || {
+                    format!("the padding is {before:?} and {after:?}; it must be from 0 to {MAX_SIDE}")
+                })?;
+                let [height, width] = [0, 1].map(|axis| before[axis] + x.sides()[axis] + after[axis]);
+                plain(Shape { height, width, ..x })
+            }
             Self::Mean => plain(Shape::vector(x.channels)),
             Self::Flatten => width(x.len()).map(|()| plain(Shape::vector(x.len())))?,
             Self::Add | Self::Sub => {
@@ -244,7 +259,7 @@ impl Layer {
                 plain(x)
             }
             Self::Rescale { ref scale, ref offset } => {
-                let fits = scale.len() == offset.len() && [1, x.channels].contains(&scale.len());
+                let fits = scale.len() == offset.len() && [1, x.channels, x.len()].contains(&scale.len());
                 require(fits, || format!("it has {} numbers for {} channels", scale.len(), x.channels))?;
                 finite(scale).and(finite(offset)).map(|()| plain(x))?
             }

@@ -60,6 +60,7 @@ pub(super) fn for_new_channels(host: &Graph, node: &Node, channels: usize) -> Op
         | Layer::Tanh
         | Layer::MaxPool { .. }
         | Layer::AvgPool { .. }
+        | Layer::Pad { .. }
         | Layer::Mean
         | Layer::Flatten
         | Layer::Add

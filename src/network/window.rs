@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::data::Shape;
 
 /// The most that a kernel's side or a stride may be.
-const MAX_SIDE: usize = 1_024;
+pub(super) const MAX_SIDE: usize = 1_024;
 
 /// Each pair is for rows, then columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -33,6 +33,15 @@ impl Window {
         self.kernel[0] * self.kernel[1]
     }
 
+    /// Whether some output would see nothing but padding.
+    pub fn is_overpadded(self) -> bool {
+        (0..2).any(|axis| self.before[axis].max(self.after[axis]) >= self.kernel[axis])
+    }
+
+    pub fn unpadded(self) -> Self {
+        Self { before: [0; 2], after: [0; 2], ..self }
+    }
+
     pub fn check(self) -> Result<(), String> {
         let Self { kernel, stride, before, after } = self;
         if !kernel.iter().chain(&stride).all(|side| (1..=MAX_SIDE).contains(side)) {
@@ -40,7 +49,7 @@ impl Window {
                 "the kernel is {kernel:?} and the stride {stride:?}; each must be from 1 to {MAX_SIDE}"
             ));
         }
-        if (0..2).any(|axis| before[axis].max(after[axis]) >= kernel[axis]) {
+        if self.is_overpadded() {
             return Err(format!(
                 "the padding is {before:?} and {after:?}; it must be less than the kernel, {kernel:?}"
             ));

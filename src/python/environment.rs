@@ -70,20 +70,29 @@ impl Engine {
     }
 
     /// Starts what a run with this `seed` has as its `round`, from 1.
-    fn reset(&mut self, py: Python, seed: u64, round: usize) -> PyResult<Py<PyAny>> {
-        self.play(py, |simulation, numbering| {
+    fn reset(engine: &Bound<Self>, seed: u64, round: usize) -> PyResult<Py<PyAny>> {
+        alone(engine)?.play(engine.py(), |simulation, numbering| {
             simulation.reseed(seed, round);
             View::after_reset(simulation, numbering)
         })
     }
 
-    fn step(&mut self, py: Python, parts: Vec<i64>) -> PyResult<Py<PyAny>> {
-        if !self.awaits_actions {
+    fn step(engine: &Bound<Self>, parts: Vec<i64>) -> PyResult<Py<PyAny>> {
+        let (py, mut engine) = (engine.py(), alone(engine)?);
+        if !engine.awaits_actions {
             return Err(PyRuntimeError::new_err("no episode is under way; call reset first"));
         }
-        let actions = self.numbering.decode(&parts, self.simulation.scene().envs)?;
-        self.play(py, |simulation, numbering| View::after_step(simulation, numbering, &actions))
+        let actions = engine.numbering.decode(&parts, engine.simulation.scene().envs)?;
+        engine.play(py, |simulation, numbering| View::after_step(simulation, numbering, &actions))
     }
+}
+
+fn alone<'py>(engine: &Bound<'py, Engine>) -> PyResult<PyRefMut<'py, Engine>> {
+    engine.try_borrow_mut().map_err(|_| {
+        PyRuntimeError::new_err(
+            "another thread is using this environment; give each thread its own, or use a vector environment",
+        )
+    })
 }
 
 impl Engine {

@@ -10,11 +10,13 @@ use pyo3::prelude::*;
 use super::workers::Workers;
 use super::{Flags, NoOthers};
 use crate::cli::{FitArgs, fit_request, refuse_unreadable};
-use crate::error::catching_panics;
+use crate::error::{Error, catching_panics};
 use crate::exchange::Exported;
 use crate::notes::printable;
 use crate::report::report_on;
 use crate::study::{self, FitWatcher};
+
+const TOO_MANY: &str = "the probabilities do not fit in memory; predict fewer examples at a time";
 
 struct AsNotes;
 
@@ -72,8 +74,13 @@ pub(super) fn predict(
     let Flags::<NoOthers> { common, .. } = Flags::read(flags)?;
     let workers = Workers::new(common.threads()?, listener)?;
     let probabilities = workers.run(py, || {
-        let (predictions, unreadable) = study::predict(&run, &files, &common.options(&workers.stop)?)?;
-        refuse_unreadable(&unreadable).map(|()| predictions.probabilities)
+        let mut all = Vec::new();
+        let unreadable = study::predict(&run, &files, &common.options(&workers.stop)?, &mut |some| {
+            all.try_reserve(some.probabilities.len()).map_err(|_| Error::Input(TOO_MANY.to_owned()))?;
+            all.extend(&some.probabilities);
+            Ok(true)
+        })?;
+        refuse_unreadable(&unreadable).map(|()| all)
     })?;
     Ok(PyArray1::from_vec(py, probabilities))
 }

@@ -15,6 +15,7 @@ use tracing::{Dispatch, Level, Metadata};
 use tracing_subscriber::fmt::MakeWriter;
 
 use crate::error::{Error, Result, catching_panics};
+use crate::notes::Said;
 use crate::stop::Stop;
 use crate::tensor::thread_pool;
 
@@ -96,7 +97,11 @@ impl Workers {
         let notes = tracing_subscriber::fmt().without_time().with_target(false).with_level(false);
         let notes = Dispatch::new(notes.with_writer(caller.clone()).finish());
         // For as long as each thread lives.
-        pool.broadcast(|_| std::mem::forget(tracing::dispatcher::set_default(&notes)));
+        let said = Said::default();
+        pool.broadcast(|_| {
+            said.use_on_this_thread();
+            std::mem::forget(tracing::dispatcher::set_default(&notes));
+        });
         let (stop, process) = (Stop::default(), std::process::id());
         Ok(Self { stop, caller, pool, inbox: Mutex::new(inbox), listener, process })
     }

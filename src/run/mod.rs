@@ -27,8 +27,8 @@ pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::{Figures, Metrics};
 pub(crate) use self::summary::{RunKind, SUMMARY, Status, Summary};
 use crate::control::{
-    Learned, POLICY, SharedLearner, Trainee, TrainingCost, controller_for, save_policy, save_recording,
-    starting_policy,
+    Learned, POLICY, SharedLearner, Trainee, TrainingCost, controller_for, policy_kind, save_policy,
+    save_recording, starting_policy,
 };
 use crate::error::{Error, Result, refuse};
 use crate::notes;
@@ -115,6 +115,10 @@ pub(crate) fn train(
     let scene = &stored_scene(out)?.iter().fold(scene.clone(), Scene::carrying_on);
     if let Some(summary) = finished_without_checkpoints(scene, out)? {
         summary.data().refuse_other(out, scene, &options.data_hash(scene)?)?;
+        if scene.controller == ControllerKind::Ppo {
+            // With no checkpoint to write it from, a damaged policy can only be named.
+            policy_kind(out)?;
+        }
         return Ok(Ending::LeftAlone(summary));
     }
     // Before the data, which may be slow, but without creating anything for a run that cannot start.

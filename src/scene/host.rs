@@ -71,6 +71,9 @@ pub enum Host {
         /// What it expects each channel to have been divided by after that; `None` is 1.
         #[serde(default)]
         deviation: Option<Vec<f64>>,
+        /// Whether convolutions get back the BatchNorms that an export folded into them; `None` goes by the file.
+        #[serde(default)]
+        restore_norms: Option<bool>,
     },
 }
 
@@ -156,6 +159,18 @@ impl Host {
             Self::Onnx { .. } => return None,
         }
         Some(host)
+    }
+
+    /// The field `restore_norms`, if it is imported.
+    pub(crate) fn restore_norms(&self) -> Option<bool> {
+        if let Self::Onnx { restore_norms, .. } = *self { restore_norms } else { None }
+    }
+
+    /// Gives that field a value, if it has none.
+    pub(super) fn restore_norms_or(&mut self, value: Option<bool>) {
+        if let Self::Onnx { restore_norms, .. } = self {
+            *restore_norms = restore_norms.or(value);
+        }
     }
 
     pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {

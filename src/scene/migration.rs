@@ -1,4 +1,4 @@
-//! Scenes of format 1, brought up to date. Format 2 has no `data.reader`.
+//! Scenes of format 1, brought up to date. Format 2 has no `data.reader`, and gives imported hosts their norms back.
 
 use std::ops::Range;
 use std::path::Path;
@@ -44,6 +44,9 @@ pub(super) fn reader_in(text: &str, error: &ron::Error, end: usize) -> Option<Ra
 impl Scene {
     /// Finishes the migration of a scene that has been parsed.
     pub(super) fn upgrade(&mut self) {
+        if self.format == 1 {
+            self.host.restore_norms_or(Some(false));
+        }
         self.format = FORMAT;
         self.variety.keys.retain(|(key, _)| key != "data.reader");
         for listed in &mut self.variety.scenes {
@@ -65,6 +68,9 @@ impl Scene {
         let mut tree = self.to_tree()?;
         for_each_scene(&mut tree, &|scene| {
             scene["format"] = 1.into();
+            if let Some(host) = scene.pointer_mut("/host/Onnx").and_then(Value::as_object_mut) {
+                host.retain(|name, value| name != "restore_norms" || *value != false);
+            }
             if let Some(data) = scene["data"].as_object_mut().filter(|data| data["source"]["Idx"].is_object())
             {
                 data.shift_insert(3, READER.to_owned(), 2.into());

@@ -13,6 +13,7 @@ mod parse;
 mod paths;
 pub(crate) mod planting;
 mod presets;
+mod rate;
 mod resuming;
 mod slots;
 mod spelling;
@@ -123,6 +124,8 @@ settings! {
         variety: variety::Variety,
         #[serde(skip)]
         slots_written: slots::SlotsWritten,
+        #[serde(skip)]
+        unchosen_rate: rate::UnchosenRate,
     }
 }
 
@@ -133,7 +136,7 @@ settings! {
         batch_size: usize = 128,
         /// Batches in an epoch; `None` is one pass over the training set.
         batches_per_epoch: Option<usize> = None,
-        /// The learning rate of hosts and seeds.
+        /// The learning rate of hosts and seeds. Left as it is, it is lowered for an imported host that has been trained.
         lr: f64 = 0.05,
         /// The optimiser of hosts and seeds.
         optimizer: Optimizer = Optimizer::Sgd,

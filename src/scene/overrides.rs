@@ -151,6 +151,9 @@ impl Scene {
         }
         let scene = serde_json::from_value(tree).map_err(|cause| blame(cause.to_string()))?;
         let mut resets = self.replace_with(scene, key, folder)?;
+        if key == "training" {
+            self.note_rate(written.pointer("/training/lr").is_some());
+        }
         resets.retain(|change| written.pointer(&format!("/{}", change.key.replace('.', "/"))).is_none());
         Ok(resets)
     }
@@ -159,6 +162,7 @@ impl Scene {
     fn replace_with(&mut self, mut scene: Self, key: &str, folder: &Path) -> Result<Vec<Difference>> {
         scene.anchor_paths(folder)?;
         scene.slots_written.0 = self.slots_written.0 || key == "slots";
+        scene.unchosen_rate.0 = self.unchosen_rate.0.filter(|_| !is_within("training.lr", key));
         let changes = self.differences(&scene)?;
         *self = scene;
         Ok(changes)

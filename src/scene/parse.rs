@@ -74,7 +74,9 @@ impl Scene {
                 suggest(name, BUILT_IN.iter().map(|(name, _)| *name))
             );
         };
-        Self::parse(text, name)
+        let mut scene = Self::parse(text, name)?;
+        scene.note_rate(false);
+        Ok(scene)
     }
 
     /// `origin` names the text in errors.
@@ -93,7 +95,7 @@ impl Scene {
             refuse!("{origin}: scene format {format} is unknown; this esper-sim reads up to format {FORMAT}");
         }
         let mut scene = scene.map_err(|(line, cause)| Error::Input(format!("{origin}:{line}: {cause}")))?;
-        scene.slots_written.0 = written.get("slots").is_some();
+        scene.note_written(&written);
         if let Some((slot, cause)) = scene.misspelt_slot() {
             let quoted = format!("\"{slot}\"");
             let line = text.lines().position(|line| line.contains(&quoted)).unwrap_or(0) + 1;
@@ -103,11 +105,17 @@ impl Scene {
         Ok(scene)
     }
 
+    /// Remembers which of the fields that a host may decide were `written`.
+    fn note_written(&mut self, written: &Value) {
+        self.slots_written.0 = written.get("slots").is_some();
+        self.note_rate(written.pointer("/training/lr").is_some());
+    }
+
     /// For `deserialize_with` on a scene that is stored inside a JSON file.
     pub(crate) fn stored<'de, D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
         let written = without_reader(Value::deserialize(json)?);
         let mut scene = Self::deserialize(&written).map_err(serde::de::Error::custom)?;
-        scene.slots_written.0 = written.get("slots").is_some();
+        scene.note_written(&written);
         scene.upgrade();
         Ok(scene)
     }

@@ -16,6 +16,10 @@ impl Scene {
         if self.ppo.init_policy.is_some() && self.ppo.policy.is_flat() {
             self.ppo.policy = stored.ppo.policy;
         }
+        self.host.restore_norms_or(stored.host.restore_norms().filter(|&restores| !restores));
+        if self.lacks_rate() {
+            self.training.lr = stored.training.lr;
+        }
         if self.ppo.prior_strength() != stored.ppo.prior_strength() {
             self.ppo.prior = self.ppo.prior.or(stored.ppo.prior);
         }

@@ -301,3 +301,25 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_stored_scene_keeps_its_imported_host_and_its_rate_as_they_were() {
+    let stored = Scene::parse(r#"(format: 1, host: Onnx("m.onnx"), training: (lr: 0.1))"#, "stored").unwrap();
+    let mut written = Scene::parse(r#"(host: Onnx("m.onnx"))"#, "written").unwrap();
+    assert_eq!(
+        [&stored, &written].map(|scene| (scene.host.restore_norms(), scene.lacks_rate())),
+        [(Some(false), false), (None, true)]
+    );
+    assert!(written.fine_tune());
+    assert_eq!(written.clone().carrying_on(&stored), stored);
+    assert!(!stored.to_format_1().unwrap().to_string().contains("restore_norms"));
+    for (key, value, lacks_rate) in [
+        ("training.batch_size", "8", true),
+        ("training.lr", "0.05", false),
+        ("training", "(lr: 0.05)", false),
+        ("training", "()", true),
+    ] {
+        written.set(key, value).unwrap();
+        assert_eq!(written.lacks_rate(), lacks_rate, "{key}={value}");
+    }
+}

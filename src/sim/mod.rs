@@ -46,7 +46,7 @@ use crate::lifecycle::Action;
 use crate::network::{Network, SeedKey, Weights};
 use crate::ppo::{Episode, Report};
 use crate::scene::{Blueprint, Scene};
-use crate::task::{Options, Task, with_slots};
+use crate::task::{Options, Task, with_defaults};
 
 /// Hosts that train side by side under a controller, an epoch at a time.
 ///
@@ -68,7 +68,7 @@ struct Addition(EpochSet, usize);
 impl Simulation {
     /// Checks the scene, loads its data, and readies its controller.
     pub fn new(scene: &Scene, options: &Options) -> Result<Self> {
-        let scene = with_slots(scene.clone())?;
+        let scene = with_defaults(scene.clone())?;
         let (task, controller) = (options.task(&scene)?, controller_for(&scene)?);
         Ok(Self::assemble(scene, task, controller))
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::episode::Contestant;
 use super::growth::{Growth, Tested};
-use super::{Interval, PolicySource, Reporter, bookmark, progress};
+use super::{Interval, PolicySource, Reporter, bookmark, divergence, progress};
 use crate::control::is_same_policy;
 use crate::error::{Result, refuse};
 use crate::exchange;
@@ -44,7 +44,7 @@ pub(crate) fn grow(
     report: Reporter,
 ) -> Result<Grown> {
     let contestant = Contestant::choose(scene, policy)?;
-    let mut scene = scene.clone();
+    let mut scene = stored_scene(out).iter().flatten().fold(scene.clone(), Scene::carrying_on);
     (scene.rounds, scene.envs) = (1, 1);
     // One episode has no peers to be measured against.
     scene.ppo.relative_returns = false;
@@ -79,7 +79,9 @@ pub(crate) fn grow(
     folder.begin(&scene, &summary)?;
     let trained =
         growth.train(&mut summary, &mut |_| {}, &|events, is_new| tell(story(events, &task.catalog), is_new));
-    let result = trained.and_then(|()| growth.export(&mut summary));
+    let result = trained
+        .and_then(|()| divergence::check(&mut growth.simulation))
+        .and_then(|()| growth.export(&mut summary));
     summary.conclude(&result);
     let written = folder.write_summary(&summary);
     let Tested { mut description, test } = result.and_then(|tested| written.map(|()| tested))?;

@@ -8,14 +8,17 @@ use super::calibration::{balancing_offsets, calibrate};
 use super::predictions::probabilities;
 use super::quality::Quality;
 use crate::data::{Form, Part};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exchange::Export;
-use crate::network::Graph;
+use crate::network::{Graph, Network, Weights};
 use crate::notes;
 use crate::run::{Cadence, Logs, Metrics, Summary};
-use crate::scene::Host;
+use crate::scene::{Host, Scene};
 use crate::sim::{Event, Simulation};
 use crate::task::Task;
+
+const NOT_FINITE: &str = "the network's logits on some test examples are not finite; lower training.lr, or look for huge \
+    values in the data";
 
 pub(super) struct Growth<'a> {
     pub simulation: Simulation,
@@ -94,36 +97,47 @@ impl<'a> Growth<'a> {
     /// Calibrates the trained network on validation data, tests it and writes it. Text is tested as it is.
     pub fn export(&mut self, summary: &mut Summary) -> Result<Tested> {
         let network = self.simulation.networks()?.remove(0);
-        let (scene, Task { catalog, data, trainer, .. }) = (self.simulation.scene(), self.simulation.task());
-        summary.parameters = Some(catalog.total(&network, Graph::parameters));
-        summary.multiply_adds = Some(catalog.total(&network, Graph::multiply_adds));
-        let (mut calibration, mut test) = (None, None);
-        if data.form != Form::Tokens {
-            let logits = |part| trainer.logits_on(network.borrowed(), part);
-            // An imported network goes on giving the logits that it came with, unless balancing has moved them.
-            if !matches!(scene.host, Host::Onnx { .. }) || scene.data.balance.is_some() {
-                let offsets = balancing_offsets(data, scene.data.balance);
-                calibration = Some(calibrate(
-                    &logits(Part::Validation)?,
-                    &data.part(Part::Validation).labels,
-                    &offsets,
-                ));
-            }
-            let logits = calibration.iter().fold(logits(Part::Test)?, |logits, own| own.apply(logits));
-            let probabilities = probabilities(logits, data.classes.len());
-            let quality = Quality::of(&probabilities, &data.part(Part::Test).labels, &data.test_groups);
-            summary.test_accuracy = Some(quality.accuracy.mean as f32);
-            summary.test_log_loss = Some(quality.log_loss.mean as f32);
-            summary.test_auc = quality.two_classes.as_ref().map(|two| two.auc.mean as f32);
-            summary.warnings = quality.doubts(&data.giveaways);
-            test = Some((probabilities, quality));
-        }
-        let export = Export { scene, catalog, data, network: &network, calibration: calibration.as_ref() };
-        export.write(self.out)?;
-        let description = export.describe();
-        if test.is_none() {
+        let tested = export(self.simulation.scene(), self.simulation.task(), &network, summary, self.out)?;
+        if tested.test.is_none() {
             summary.test_accuracy = Some(self.simulation.test()?[0].accuracy());
         }
-        Ok(Tested { description, test })
+        Ok(tested)
     }
+}
+
+/// [`Growth::export`] for a `network` that has been trained in `scene`.
+pub(super) fn export(
+    scene: &Scene,
+    task: &Task,
+    network: &Network<Weights>,
+    summary: &mut Summary,
+    out: &Path,
+) -> Result<Tested> {
+    let Task { catalog, data, trainer, .. } = task;
+    summary.parameters = Some(catalog.total(network, Graph::parameters));
+    summary.multiply_adds = Some(catalog.total(network, Graph::multiply_adds));
+    let (mut calibration, mut test) = (None, None);
+    if data.form != Form::Tokens {
+        let logits = |part| trainer.logits_on(network.borrowed(), part);
+        // An imported network goes on giving the logits that it came with, unless balancing has moved them.
+        if !matches!(scene.host, Host::Onnx { .. }) || scene.data.balance.is_some() {
+            let offsets = balancing_offsets(data, scene.data.balance);
+            calibration =
+                Some(calibrate(&logits(Part::Validation)?, &data.part(Part::Validation).labels, &offsets));
+        }
+        let logits = calibration.iter().fold(logits(Part::Test)?, |logits, own| own.apply(logits));
+        let probabilities = probabilities(logits, data.classes.len());
+        if probabilities.iter().any(|share| share.is_nan()) {
+            return Err(Error::Failure(NOT_FINITE.to_owned()));
+        }
+        let quality = Quality::of(&probabilities, &data.part(Part::Test).labels, &data.test_groups);
+        summary.test_accuracy = Some(quality.accuracy.mean as f32);
+        summary.test_log_loss = Some(quality.log_loss.mean as f32);
+        summary.test_auc = quality.two_classes.as_ref().map(|two| two.auc.mean as f32);
+        summary.warnings = quality.doubts(&data.giveaways);
+        test = Some((probabilities, quality));
+    }
+    let export = Export { scene, catalog, data, network, calibration: calibration.as_ref() };
+    export.write(out)?;
+    Ok(Tested { description: export.describe(), test })
 }

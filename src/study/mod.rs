@@ -5,6 +5,7 @@ mod bookmark;
 mod calibration;
 mod compare;
 mod comparison;
+mod divergence;
 mod doctor;
 mod episode;
 mod findings;
@@ -40,6 +41,7 @@ pub(crate) use fit::{
 };
 pub(crate) use grow::{Grown, Told, grow};
 pub(crate) use predict::predict;
+pub(crate) use predictions::Predictions;
 pub(crate) use pretrain::{Library, pretrain};
 pub(crate) use quality::{Bin, Quality, TwoClasses};
 pub(crate) use record::record;

@@ -1,10 +1,11 @@
 //! What a network makes of some examples, for people and for scripts.
 
-use serde_json::{Map, Value, json};
+use rayon::prelude::*;
+use serde_json::json;
 
-use super::Table;
+use super::table::{Table, csv_line};
 use crate::data::Origin;
-use crate::notes::printable;
+use crate::json::printable_json;
 
 pub(crate) struct Predictions {
     pub classes: Vec<String>,
@@ -13,11 +14,11 @@ pub(crate) struct Predictions {
     pub probabilities: Vec<f32>,
 }
 
-/// The softmax of each row of `logits`. One that is not finite becomes an even guess.
+/// The softmax of each row of `logits`. One that is not finite becomes NaN throughout.
 pub(super) fn probabilities(mut logits: Vec<f32>, classes: usize) -> Vec<f32> {
     for row in logits.chunks_mut(classes.max(1)) {
         if !row.iter().all(|logit| logit.is_finite()) {
-            row.fill(0.0);
+            row.fill(f32::NAN);
         }
         let greatest = row[likeliest(row)];
         row.iter_mut().for_each(|logit| *logit = (*logit - greatest).exp());
@@ -42,44 +43,75 @@ impl Predictions {
         [origin, "class", "probability"].map(String::from).into()
     }
 
-    fn cells(&self, decimals: usize) -> impl Iterator<Item = Vec<String>> {
-        self.rows().map(move |(origin, row)| {
-            let class = likeliest(row);
-            vec![origin.cells().1, self.classes[class].clone(), format!("{:.decimals$}", row[class])]
-        })
+    fn cells(&self, (origin, row): (&Origin, &[f32]), decimals: usize) -> Vec<String> {
+        let class = likeliest(row);
+        vec![origin.cells().1, self.classes[class].clone(), format!("{:.decimals$}", row[class])]
     }
 
     pub fn table(&self) -> Table {
-        let rows = self.cells(3).map(|cells| cells.iter().map(|cell| printable(cell)).collect());
-        Table { header: self.header(), rows: rows.collect(), notes: Vec::new() }
+        Table {
+            header: self.header(),
+            rows: self.rows().map(|row| self.cells(row, 3)).collect(),
+            notes: Vec::new(),
+        }
     }
 
-    /// With a column for the true `labels`, if they are known, and then one for each class.
-    pub fn csv(&self, labels: Option<&[u32]>) -> String {
-        let mut table = Table { header: self.header(), rows: self.cells(6).collect(), notes: Vec::new() };
-        if let Some(labels) = labels {
-            table.header.push("truth".to_owned());
-            let truths = labels.iter().map(|&label| self.classes[label as usize].clone());
-            table.rows.iter_mut().zip(truths).for_each(|(row, truth)| row.push(truth));
-        }
-        table.header.extend(self.classes.iter().map(|class| format!("probability_{class}")));
-        for (cells, (_, row)) in table.rows.iter_mut().zip(self.rows()) {
-            cells.extend(row.iter().map(|share| format!("{share:.6}")));
-        }
-        table.csv()
+    /// `text` of each example, with its number.
+    fn each(&self, text: impl Fn(usize, (&Origin, &[f32])) -> Vec<u8> + Sync) -> Vec<Vec<u8>> {
+        let rows = self.origins.par_iter().zip(self.probabilities.par_chunks(self.classes.len().max(1)));
+        rows.enumerate().map(|(index, row)| text(index, row)).collect()
     }
 
-    pub fn json(&self) -> Value {
-        // As the shortest decimal that gives the float.
-        let number = |share: f32| json!(share.to_string().parse::<f64>().ok());
-        let object = |(origin, row): (&Origin, &[f32])| {
-            let (mut object, class) = (json!(origin), likeliest(row));
-            object["class"] = json!(self.classes[class]);
-            object["probability"] = number(row[class]);
-            let all: Map<_, _> = self.classes.iter().cloned().zip(row.iter().copied().map(number)).collect();
-            object["probabilities"] = all.into();
-            object
-        };
-        self.rows().map(object).collect()
+    /// With a column for the truth if that `is_known`, and then one for each class.
+    pub fn csv_header(&self, is_known: bool) -> String {
+        let of_classes = self.classes.iter().map(|class| format!("probability_{class}"));
+        let header = self.header().into_iter().chain(is_known.then(|| "truth".to_owned())).chain(of_classes);
+        Table { header: header.collect(), ..Table::default() }.csv()
+    }
+
+    pub fn csv_lines(&self, labels: Option<&[u32]>) -> Vec<Vec<u8>> {
+        self.each(|index, row| {
+            let mut cells = self.cells(row, 6);
+            cells.extend(labels.map(|labels| self.classes[labels[index] as usize].clone()));
+            let mut line = csv_line(&cells).into_bytes();
+            for &share in row.1 {
+                // `{:.6}` takes five times as long.
+                let millionths = (f64::from(share) * 1e6).round_ties_even() as u32;
+                let digit = |power: u32| b'0' + (millionths / 10_u32.pow(power) % 10) as u8;
+                line.extend([
+                    b',',
+                    digit(6),
+                    b'.',
+                    digit(5),
+                    digit(4),
+                    digit(3),
+                    digit(2),
+                    digit(1),
+                    digit(0),
+                ]);
+            }
+            line.push(b'\n');
+            line
+        })
+    }
+
+    /// An object for each example, indented as an item of a list.
+    pub fn json_objects(&self) -> Vec<Vec<u8>> {
+        let names: Vec<String> = self.classes.iter().map(|class| printable_json(&json!(class))).collect();
+        self.each(|_, (origin, row)| {
+            let (class, origin) = (likeliest(row), printable_json(&json!(origin)).replace('\n', "\n  "));
+            let (opening, name) = (origin.trim_end_matches('}').trim_end(), &names[class]);
+            let best = serde_json::to_string(&row[class]).unwrap_or_default();
+            let mut text = format!("  {opening},\n    \"class\": {name},\n    \"probability\": {best},\n    \"probabilities\": {{").into_bytes();
+            for (name, share) in names.iter().zip(row) {
+                ["\n      ", name, ": "].iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
+                // Writing to memory cannot fail.
+                let _ = serde_json::to_writer(&mut text, share);
+                text.push(b',');
+            }
+            text.pop();
+            text.extend(b"\n    }\n  }");
+            text
+        })
     }
 }

@@ -14,7 +14,7 @@ use crate::json::{read_json, write_json};
 use crate::memory::Budget;
 use crate::run::{self, Ending, Folder, SCENE, Status, Summary, check_report, stored_scene};
 use crate::scene::Scene;
-use crate::task::{Options, data_settings, with_slots};
+use crate::task::{Options, data_settings, with_defaults};
 
 pub(crate) const FILE: &str = "sweep.json";
 const FORMAT: u32 = 1;
@@ -37,6 +37,9 @@ pub(crate) struct Sweep {
     format: u32,
     #[serde(deserialize_with = "Scene::stored")]
     pub(crate) scene: Scene,
+    /// Whether the user left `training.lr` out, so that each run's host may decide it.
+    #[serde(default)]
+    has_default_rate: bool,
     pub(crate) keys: Vec<String>,
     pub(crate) runs: Vec<SweepRun>,
     #[serde(skip)]
@@ -97,7 +100,14 @@ impl Sweep {
             refuse!("the sweep lists {} twice; give each value and seed once", twice.folder);
         }
         let out = std::path::absolute(out).map_err(|cause| Error::in_file(out, cause))?;
-        let mut sweep = Self { format: FORMAT, scene: scene.clone(), keys, runs, out };
+        let mut sweep = Self {
+            format: FORMAT,
+            scene: scene.clone(),
+            has_default_rate: !scene.is_rate_written(),
+            keys,
+            runs,
+            out,
+        };
         sweep.check_folders()?;
         let budget = sweep.budget(options);
         let options = Options { budget: Some(budget), ..options.clone() };
@@ -167,7 +177,9 @@ impl Sweep {
     }
 
     pub(crate) fn read(folder: &Path) -> Result<Self> {
-        Ok(Self { out: folder.to_owned(), ..read_json(&folder.join(FILE), FORMAT)? })
+        let mut sweep = Self { out: folder.to_owned(), ..read_json(&folder.join(FILE), FORMAT)? };
+        sweep.scene.note_rate(!sweep.has_default_rate);
+        Ok(sweep)
     }
 
     /// Locks the sweep's folder and records the grid there.
@@ -185,9 +197,9 @@ impl Sweep {
         Ok(scene)
     }
 
-    /// With the slots that its host gets, which may take reading that host's file.
+    /// With the slots and the rate that its host gets, which may take reading that host's file.
     pub(super) fn runnable_scene_of(&self, run: &SweepRun) -> Result<Scene> {
-        with_slots(self.scene_of(run)?)
+        with_defaults(self.scene_of(run)?)
     }
 
     /// The rounds that `run` is to do.

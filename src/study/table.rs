@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::notes::printable;
+
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Table {
     pub header: Vec<String>,
@@ -18,32 +20,39 @@ fn inert(text: &str) -> String {
     if is_formula && !text.parse().is_ok_and(f64::is_finite) { format!("'{text}") } else { text.to_owned() }
 }
 
+/// Without its end, and with no control code.
+pub(super) fn csv_line(cells: &[String]) -> String {
+    // A spreadsheet that divides cells by semicolons or tabs would start one inside unquoted text.
+    let mut writer = csv::WriterBuilder::new()
+        .quote_style(csv::QuoteStyle::NonNumeric)
+        .buffer_capacity(256)
+        .from_writer(Vec::new());
+    // Writing to memory cannot fail.
+    let _ = writer.write_record(cells.iter().map(|cell| printable(&inert(cell))));
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).trim_end().to_owned()
+}
+
 impl Table {
     /// Without the notes. A name in the header starts with our own words, so it is no formula.
     pub fn csv(&self) -> String {
-        // A spreadsheet that divides cells by semicolons or tabs would start one inside unquoted text.
-        let mut writer =
-            csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
-        for row in &self.rows {
-            // Writing lines of one length to memory cannot fail.
-            let _ = writer.write_record(row.iter().map(|cell| inert(cell)));
-        }
         let name = |name: &String| match name.chars().all(|c| c.is_alphanumeric() || c == '_') {
             true => name.clone(),
-            false => format!("\"{}\"", name.replace('"', "\"\"")),
+            false => format!("\"{}\"", printable(name).replace('"', "\"\"")),
         };
-        format!(
-            "{}\n{}",
-            self.header.iter().map(name).collect::<Vec<_>>().join(","),
-            String::from_utf8_lossy(&writer.into_inner().unwrap_or_default())
-        )
+        let header = self.header.iter().map(name).collect::<Vec<_>>().join(",");
+        [header]
+            .into_iter()
+            .chain(self.rows.iter().map(|row| csv_line(row)))
+            .map(|line| line + "\n")
+            .collect()
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let escaped =
-            |row: &Vec<String>| row.iter().map(|cell| cell.replace('|', "\\|").replace('\n', " ")).collect();
+        let escaped = |row: &Vec<String>| {
+            row.iter().map(|cell| printable(cell).replace('|', "\\|").replace('\n', " ")).collect()
+        };
         let mut lines: Vec<Vec<String>> = [&self.header].into_iter().chain(&self.rows).map(escaped).collect();
         let width =
             |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).max(3);

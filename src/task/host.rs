@@ -1,5 +1,6 @@
 //! A scene's host, whether the scene writes it or a file holds it, fitted to the data.
 
+use super::pretrained::is_trained;
 use crate::data::{Dataset, Encoding, Form, Outline, Shape};
 use crate::error::{Error, Result, refuse};
 use crate::exchange::{OnnxFile, OnnxInput};
@@ -22,11 +23,31 @@ pub(crate) fn with_slots(mut scene: Scene) -> Result<Scene> {
         let blocks = match HostSource::open(&scene)? {
             HostSource::Written(_) => scene.host.blocks().unwrap_or_default(),
             HostSource::Imported(file) => {
-                vec![None; imported(&file, own_shape(&file, &scene), None)?.blocks()]
+                vec![None; imported(&file, own_shape(&file, &scene), None, &scene)?.blocks()]
             }
         };
         scene.place_slots(blocks);
         scene.check()?;
+    }
+    Ok(scene)
+}
+
+/// `scene` [`with_slots`], and with a rate that suits its host if it names none.
+pub(crate) fn with_defaults(scene: Scene) -> Result<Scene> {
+    let mut scene = with_slots(scene)?;
+    if scene.lacks_rate()
+        && !scene.has_variety()
+        && let HostSource::Imported(file) = HostSource::open(&scene)?
+        && imported(&file, own_shape(&file, &scene), None, &scene)?
+            .finish(&[])
+            .is_ok_and(|host| is_trained(&host))
+        && scene.fine_tune()
+    {
+        notes::inform(format!(
+            "{} has been trained, so training.lr is {}",
+            file.path.display(),
+            scene.training.lr
+        ));
     }
     Ok(scene)
 }
@@ -50,8 +71,8 @@ fn own_shape(file: &OnnxFile, scene: &Scene) -> Shape {
     }
 }
 
-fn imported(file: &OnnxFile, shape: Shape, classes: Option<usize>) -> Result<Draft> {
-    file.host(shape, classes).map_err(|cause| Error::in_file(&file.path, cause))
+fn imported(file: &OnnxFile, shape: Shape, classes: Option<usize>, scene: &Scene) -> Result<Draft> {
+    file.host(shape, classes, scene.host.restore_norms()).map_err(|cause| Error::in_file(&file.path, cause))
 }
 
 /// The shape in which a model gets the data's examples.
@@ -153,13 +174,13 @@ impl HostSource {
             Self::Written(entries) => {
                 written_host(entries, data).map_err(|cause| Error::Input(format!("host: {cause}")))?
             }
-            Self::Imported(file) => imported_for(file, data, classes)?,
+            Self::Imported(file) => imported_for(file, data, classes, scene)?,
         };
         Catalog::new(scene, draft, data)
     }
 }
 
-fn imported_for(file: &OnnxFile, data: &Outline, classes: Option<&[String]>) -> Result<Draft> {
+fn imported_for(file: &OnnxFile, data: &Outline, classes: Option<&[String]>, scene: &Scene) -> Result<Draft> {
     let (shape, path) = (fitted_shape(file, data)?, file.path.display());
     let other_size = match file.input {
         OnnxInput::Images { sides: [Some(height), Some(width)], .. } if [height, width] != shape.sides() => {
@@ -170,7 +191,7 @@ fn imported_for(file: &OnnxFile, data: &Outline, classes: Option<&[String]>) -> 
         }
         _ => String::new(),
     };
-    let draft = match imported(file, shape, None) {
+    let draft = match imported(file, shape, None, scene) {
         Err(error) if !other_size.is_empty() => refuse!("{error}; {other_size}"),
         draft => draft?,
     };
@@ -188,5 +209,11 @@ fn imported_for(file: &OnnxFile, data: &Outline, classes: Option<&[String]>) -> 
         "{path}: it has {} classes and the data {} others, so its last layer is replaced",
         found.channels, wanted.channels
     ));
-    imported(file, shape, Some(wanted.channels))
+    let draft = imported(file, shape, Some(wanted.channels), scene)?;
+    if draft.shape(draft.nodes().len()) != wanted {
+        refuse!(
+            "{path}: it does not end in a layer with an output for each class, so it needs data of its own classes"
+        );
+    }
+    Ok(draft)
 }

@@ -3,6 +3,7 @@
 mod footprint;
 mod host;
 mod options;
+mod pretrained;
 mod variety;
 
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 pub(crate) use self::footprint::{check_replay, check_rollout};
 #[cfg(test)]
 pub(crate) use self::host::HostSource;
-pub(crate) use self::host::with_slots;
+pub(crate) use self::host::{with_defaults, with_slots};
 pub use self::options::Options;
 pub(crate) use self::variety::{DrawnTask, Tasks, data_settings, one_task};
 use crate::backend::{Trainer, Workload};
@@ -74,6 +75,21 @@ impl Task {
     }
 
     pub fn sharing(
+        scene: &Scene,
+        catalog: Catalog,
+        data: Arc<Dataset>,
+        devices: Devices,
+        stop: Stop,
+    ) -> Result<Self> {
+        let task = Self::as_it_is(scene, catalog, data, devices, stop)?;
+        let Some(host) = pretrained::with_fitted_norms(&task)? else { return Ok(task) };
+        let Self { catalog, data, trainer, stop, .. } = task;
+        let (catalog, devices) = (catalog.with_host(host), trainer.devices.clone());
+        drop(trainer);
+        Self::as_it_is(scene, catalog, data, devices, stop)
+    }
+
+    fn as_it_is(
         scene: &Scene,
         catalog: Catalog,
         data: Arc<Dataset>,

@@ -3,14 +3,17 @@
 mod api;
 mod benchmarks;
 mod doctor;
+mod failures;
 mod faults;
 mod figures;
 mod fit;
 mod general;
 mod images;
+mod imports;
 mod input;
 mod install;
 mod layers;
+mod limits;
 mod memory;
 mod networks;
 mod outside;

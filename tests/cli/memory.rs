@@ -3,7 +3,7 @@
 use super::*;
 
 /// `command` under `ulimit -d` of 2 GB.
-fn capped(dir: &TempDir, command: &Command) -> Command {
+pub(super) fn capped(dir: &TempDir, command: &Command) -> Command {
     let mut shell = bare("/bin/sh", dir.path());
     shell.args(["-c", r#"ulimit -d 2000000 && exec "$0" "$@""#, BINARY]).args(command.get_args());
     shell

@@ -4,17 +4,16 @@
 use std::io::Write;
 use std::process::Command;
 
-/// Writes past the test harness's capture, so that the message is seen.
-pub fn say_skipped(why: &str) {
-    let _ =
-        writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap_or("a test"));
-}
-
 pub fn works(probe: &mut Command, needed: &str) -> bool {
     let works = probe.output().is_ok_and(|output| output.status.success());
     if !works {
         assert!(std::env::var_os("ESPER_TEST_ALL").is_none(), "this test needs {needed}");
-        say_skipped(&format!("it needs {needed}"));
+        // Past the test harness's capture, so that the message is seen.
+        let _ = writeln!(
+            std::io::stderr(),
+            "skipped {}: it needs {needed}",
+            std::thread::current().name().unwrap_or("a test")
+        );
     }
     works
 }

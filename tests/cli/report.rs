@@ -116,7 +116,7 @@ fn a_comparison_is_plotted_by_size_and_written_as_three_tables_in_which_names_st
         assert!(markdown.contains(&format!("| {mean:+.1} [{low:+.1}, {high:+.1}] ")), "{markdown}");
         assert!(latex.contains(&format!("& ${mean:+.1}\\ [{low:+.1}, {high:+.1}]$ \\\\")), "{latex}");
     }
-    assert_eq!(rows[3]["detail"], format!("'{name}"));
+    assert_eq!(rows[3]["detail"], format!("'{}", name.replace('\u{1b}', "\\u{1b}")));
     assert!(markdown.contains(r"(=1+1 &lt;b>&amp;\_%\$#{x}\|\[a\](b) \\input--\\u{1b})"), "{markdown}");
     let set = r"\textless{}b\textgreater{}\&\_\%\$\#\{x\}\textbar{}[a](b) \textbackslash{}input-{}-{}\textbackslash{}u\{1b\})";
     assert!(latex.contains(set) && latex.contains(r"95\% "), "{latex}");

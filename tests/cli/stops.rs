@@ -115,7 +115,10 @@ fn grow_outlives_twenty_kills_through_rollbacks_and_changes_of_blend() {
         "controller=Random",
         "epochs=300",
         "training.optimizer=AdamW",
-        "training.lr=150",
+        "training.lr=0.5",
+        "training.lr_schedule=Cosine",
+        "training.norm_momentum=0.02",
+        "host.kernel=3",
         "training.batches_per_epoch=2",
     ]
     .map(|setting| format!("--set={setting}"));

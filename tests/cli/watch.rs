@@ -272,10 +272,10 @@ fn in_a_terminal_it_follows_a_resume_and_a_resize_obeys_no_name_and_restores_eve
 fn on_a_terminal_progress_ends_at_the_whole() {
     let dir = tempdir().unwrap();
     let Some(tmux) = Tmux::start(&dir) else { return };
-    // 2 episodes of 7 controllers and 7 schedules, and the search's one trial.
+    // 2 episodes of 8 controllers and 7 schedules, and the search's one trial.
     let commands = [
         ("grow --policy=general", "8/8 epochs"),
-        ("compare --policy=general --episodes=2 --search=1", "29/29 episodes"),
+        ("compare --policy=general --episodes=2 --search=1", "31/31 episodes"),
         ("", "72/72 env-steps"),
     ];
     for (number, (command, whole)) in commands.into_iter().enumerate() {

@@ -246,3 +246,23 @@ def test_it_works_in_gymnasiums_subprocesses_and_refuses_to_hang_after_a_fork():
 def test_the_engines_warnings_are_logged(caplog):
     make({"data": "(source: Demo, validation: 64)", "training": "(batch_size: 32, batches_per_epoch: 1)"})
     assert any(record.levelname == "WARNING" and "resets training.lr" in record.message for record in caplog.records)
+
+
+def test_a_second_thread_on_one_environment_gets_a_clear_error():
+    env, errors = make({"training.batches_per_epoch": 400}), []
+
+    def play():
+        try:
+            while not errors:
+                env.reset(seed=1)
+        except RuntimeError as error:
+            errors.append(str(error))
+
+    threads = [threading.Thread(target=play) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert "another thread is using this environment" in errors[0]
+    env.reset(seed=1)
+    assert not env.step(0)[2]

@@ -2,6 +2,8 @@ import json
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import tarfile
 import threading
 import time
@@ -83,7 +85,7 @@ def test_a_data_frame_keeps_its_labels_and_its_columns_match_by_name(capsys):
     assert [(column["name"], column["categories"]) for column in columns] == list(
         zip(map(str, frame.columns), categories, strict=True)
     )
-    assert esper_sim.load("run").classes_.tolist() == ["1", "2", "10"]
+    assert esper_sim.load("run").classes_.tolist() == ["1", "10", "2"]
     assert (model.predict(new) == truth).mean() > 0.9
     assert np.array_equal(model.predict_proba(new.iloc[:, ::-1].assign(extra="x")), model.predict_proba(new))
     assert len(model.predict(pd.DataFrame(None, index=range(3), columns=new.columns).replace(np.nan, ""))) == 3
@@ -218,3 +220,38 @@ def test_wrong_data_is_named_and_leaves_nothing(change, words):
 )
 def test_a_class_gets_its_label_back(given, names, expected):
     assert repr(_labels.among(given, names)) == repr(expected)
+
+
+def test_classes_are_in_numpys_order_and_the_columns_match_them():
+    (inputs, classes), names = blobs(), np.array(["10", "9", "B"])
+    frame = pd.DataFrame(inputs).assign(kind=names[classes])
+    numeric = frame.assign(kind=np.array(["10", "9", "100"])[classes])
+    for labelled in (frame, numeric):
+        model = esper_sim.fit(labelled, "kind", seed=1, **QUICK)
+        assert model.classes_.tolist() == np.unique(labelled["kind"]).tolist()
+        likeliest = np.unique(labelled["kind"])[model.predict_proba(labelled).argmax(axis=1)]
+        assert np.mean(likeliest == labelled["kind"]) > 0.9
+
+
+def test_a_forked_child_that_exits_leaves_the_parents_model():
+    script = """
+import os, sys, numpy as np, esper_sim
+x = np.random.default_rng(0).normal(size=(200, 2))
+model = esper_sim.fit(x, x[:, 0] > 0, minutes=0.04, max_parameters=300, verbose=False)
+if os.fork() == 0:
+    sys.exit()
+os.wait()
+print(len(model.predict(x)), model.folder)
+"""
+    count, folder = subprocess.run(
+        [sys.executable, "-c", script], check=True, capture_output=True, text=True
+    ).stdout.split()
+    assert count == "200" and not Path(folder).exists()
+
+
+def test_a_note_is_given_again_for_a_second_data_set(caplog):
+    for seed in (0, 1):
+        inputs, classes = blobs(seed=seed)
+        caplog.clear()
+        esper_sim.fit(pd.DataFrame(inputs).assign(same=1), classes, verbose=False, **QUICK)
+        assert caplog.text.count("leaving out the column `same`") == 1

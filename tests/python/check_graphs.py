@@ -1,18 +1,32 @@
-"""Hold each export under the given folder, and the figures in its expected.json, to PyTorch in float64."""
+"""Hold each export under the given folder, and the figures in its expected.json, to PyTorch in float64.
+
+Each figure's bound comes from its own graph. It is how far the float64 result moves when every weight, value and
+gradient on the way is disturbed by a few dozen of float32's roundings.
+"""
 
 import json
 import runpy
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+NOISE = 32 * 2.0**-24
+# A ReLU or a pool that rounding can tip is tipped by about every second disturbance.
+DISTURBANCES = 16
+MASK_MULTIPLIER = 0x045D9F3B
+
+Json = dict[str, Any]
 
 
-def examples(values: list[float], architecture: dict) -> Tensor:
+def examples(values: list[float], architecture: Json) -> Tensor:
     height, width, channels = (architecture["input"][axis] for axis in ("height", "width", "channels"))
     if architecture["tokens"]:
         return torch.tensor(values).view(-1, width)
@@ -20,35 +34,100 @@ def examples(values: list[float], architecture: dict) -> Tensor:
     return {"pixels": images / 255, "float_pixels": images, "features": images.flatten(1)}[architecture["form"]]
 
 
-def gap(values: np.ndarray, exact: np.ndarray) -> float:
-    return np.abs(values - exact).max() / np.abs(exact).max()
+def dropped(x: Tensor, rate: float, key: int) -> Tensor:
+    """Return `x` under the engine's mask, which is a hash of each value's place."""
+    mixed = np.arange(x.numel(), dtype=np.uint32) + np.uint32(key)
+    for _ in range(2):
+        mixed = (mixed ^ mixed >> 16) * np.uint32(MASK_MULTIPLIER)
+    kept = torch.tensor((mixed ^ mixed >> 16) >= int(float(np.float32(rate)) * (2**32 - 1)))
+    return x * kept.view(x.movedim(1, 3).shape).movedim(3, 1) / (1 - rate)
 
 
-def differences(folder: Path) -> list[tuple[int, str]]:
-    expected = json.loads((folder / "expected.json").read_text())
-    described = (folder / "architecture.json").read_text()
-    inputs, batch = (examples(expected[key], json.loads(described)) for key in ("inputs", "batch"))
-    onnx.checker.check_model(folder / "model.onnx", full_check=True)
-    network = runpy.run_path(str(folder / "model.py"))["GrownNetwork"]().eval()
-    logits = expected["logits"] | {
-        "onnxruntime": onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"input": inputs.numpy()})[0],
-        "model.py": network(inputs).detach(),
-    }
-    checks = [("logits", logits, network.double()(inputs).detach(), 1e-4)]
-    # PyTorch draws masks of its own.
-    if '"layer": "dropout"' not in described:
-        outputs = network.train()(batch).flatten(0, -2)
-        torch.nn.functional.cross_entropy(outputs, torch.tensor(expected["targets"])).backward()
-        gradient = torch.cat([network.get_parameter(name).grad.flatten() for name in expected["tensors"]])
-        checks.append(("gradients", expected["gradients"], gradient, 1e-3))
-    gaps = [
-        (f"{kind} of {name}", gap(np.asarray(values, float).ravel(), exact.numpy().ravel()), limit)
-        for kind, results, exact, limit in checks
-        for name, values in results.items()
+def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
+    """Return what the engine should find for the exported network, if its seeds have the roles of `case`."""
+
+    def disturbed(x: Tensor) -> Tensor:
+        return x * (1 + noise * torch.randn_like(x))
+
+    class Network(loader):
+        def _layer(self, layer: Json, x: Tensor, other: Tensor) -> Tensor:
+            if layer["layer"] == "dropout" and self.training:
+                return dropped(x, layer["rate"], layer["key"])
+            y = disturbed(super()._layer(layer, disturbed(x) if x.is_floating_point() else x, other))
+            if y.requires_grad:
+                y.register_hook(disturbed)
+            return y
+
+        def _run(self, layers: list[Json], x: Tensor, earlier: list, outside: Callable[..., Tensor]) -> list[Tensor]:
+            if not any(seed["layers"] is layers for seed in isolated):
+                return super()._run(layers, x, earlier, outside)
+            # It adds nothing, learns as if it added all, and passes no gradient on.
+            *values, output = super()._run(layers, x.detach(), earlier, lambda *port: outside(*port).detach())
+            return [*map(torch.zeros_like, values), output - output.detach()]
+
+    network = Network().double()
+    seeds = network.plan["seeds"]
+    isolated = [seed for seed, role in zip(seeds, case["roles"], strict=True) if role == "Isolated"]
+    for seed in isolated:
+        seed["alpha"] = 1
+    layers = [layer for part in network.plan["segments"] + [seed["layers"] for seed in seeds] for layer in part]
+    for layer, key in zip([layer for layer in layers if layer["layer"] == "dropout"], case["masks"], strict=True):
+        layer["key"] = key
+    for weight in network.parameters():
+        weight.data = disturbed(weight.data)
+
+    logits = network.eval()(examples(case["inputs"], network.plan)).detach()
+    before = {name: values.clone() for name, values in network.named_buffers()}
+    outputs = network.train()(examples(case["batch"], network.plan))
+    loss = cross_entropy(disturbed(outputs).flatten(0, -2), torch.tensor(case["batch_targets"]))
+    loss.backward()
+    frozen = tuple(
+        f"seeds.{seed['slot']}." for seed, role in zip(seeds, case["roles"], strict=True) if role == "Frozen"
+    )
+    gradients = [
+        disturbed(network.get_parameter(name).grad) * (not name.startswith(frozen)) for name in case["tensors"]
     ]
-    return [(int(folder.name), f"{what} are off by {size:.1e}") for what, size, limit in gaps if not size < limit]
+    statistics = [
+        before[name] if name.startswith(frozen) else disturbed(network.get_buffer(name)) for name in case["statistics"]
+    ]
+    losses = [cross_entropy(logits.flatten(0, -2), torch.tensor(case["targets"])), loss.detach()]
+    return {
+        "logits": logits.flatten(),
+        "losses": disturbed(torch.stack(losses)),
+        "gradients": torch.cat([gradient.flatten() for gradient in gradients]),
+        "statistics": torch.cat([torch.zeros(0), *statistics]),
+    }
+
+
+def gap(values: object, exact: Tensor) -> float:
+    """Return the largest error, as a share of the largest value."""
+    errors = torch.as_tensor(values).double().view_as(exact) - exact
+    return float(errors.abs().max() / exact.abs().max()) if len(exact) else 0.0
+
+
+def judge(folder: Path) -> Iterator[Json]:
+    case = json.loads((folder / "expected.json").read_text())
+    onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    loader, found = runpy.run_path(str(folder / "model.py"))["GrownNetwork"], case["found"]
+    if "Isolated" not in case["roles"]:
+        plain, session = loader().eval(), onnxruntime.InferenceSession(folder / "model.onnx")
+        inputs = examples(case["inputs"], plain.plan)
+        found["onnxruntime"] = {"logits": session.run(None, {"input": inputs.numpy()})[0].ravel()}
+        found["model.py"] = {"logits": plain(inputs).detach().flatten()}
+    exact = reference(loader, case, 0.0)
+    gaps = {(name, kind): gap(values, exact[kind]) for name, own in found.items() for kind, values in own.items()}
+    bounds = dict.fromkeys(exact, 0.0)
+    torch.manual_seed(0)
+    # The bounds only grow, so the rest can be spared once they cover everything.
+    for _ in range(DISTURBANCES):
+        moved = reference(loader, case, NOISE)
+        bounds = {kind: max(bound, gap(moved[kind], exact[kind])) for kind, bound in bounds.items()}
+        if all(size <= bounds[kind] for (_, kind), size in gaps.items()):
+            break
+    for (name, kind), size in gaps.items():
+        yield {"what": f"{folder.name}: {kind} of {name}", "kind": kind, "gap": size, "bound": bounds[kind]}
 
 
 onnxruntime.set_default_logger_severity(3)
-folders = list(Path(sys.argv[1]).iterdir())
-print(json.dumps([len(folders), [found for folder in folders for found in differences(folder)]]))
+torch.set_num_threads(1)
+print(json.dumps([verdict for folder in sorted(Path(sys.argv[1]).iterdir()) for verdict in judge(folder)]))

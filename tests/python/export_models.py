@@ -1,6 +1,8 @@
 """Export small models with both of PyTorch's exporters into the given folder: some to take, some to refuse."""
 
 import json
+import math
+import os
 import shutil
 import sys
 import warnings
@@ -64,6 +66,26 @@ def normed() -> nn.Module:
     return nn.Sequential(nn.Conv2d(3, 6, 3), nn.GroupNorm(3, 6), nn.GELU(), mixer, *last)
 
 
+def unusual() -> nn.Module:
+    def gelu(x: Tensor) -> Tensor:
+        return 0.5 * x * (1 + torch.erf(x / math.sqrt(2)))
+
+    def tanh_gelu(x: Tensor) -> Tensor:
+        return 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+    by_place = torch.randn(1, 5, 13, 15)
+    first = nn.Conv2d(3, 5, 1, padding=1), Apply(lambda x: gelu(x + by_place)), nn.AvgPool2d(4, 2, 1, ceil_mode=True)
+    second = Apply(lambda x: tanh_gelu(x.mean((2, 3), keepdim=True) + x)), nn.GELU("tanh"), nn.AdaptiveAvgPool2d(1)
+    return nn.Sequential(*first, *second, Apply(torch.squeeze), nn.Linear(5, CLASSES))
+
+
+def channels_last() -> nn.Module:
+    """The nodes that Keras's exports have."""
+    first = Apply(lambda x: (2 * x - 1).permute(0, 3, 1, 2)), nn.Conv2d(3, 4, 3, 2)
+    last = Apply(lambda x: x.permute(0, 2, 3, 1).flatten(1)), nn.BatchNorm1d(120), nn.Linear(120, CLASSES)
+    return nn.Sequential(*first, nn.ReLU(), *last)
+
+
 def mlp() -> nn.Module:
     first = nn.Linear(7, 12), nn.ReLU(), nn.BatchNorm1d(12), nn.Linear(12, 8), nn.LayerNorm(8), nn.GELU()
     return nn.Sequential(*first, nn.Linear(8, CLASSES))
@@ -77,9 +99,10 @@ def export(model: nn.Module, example: Tensor, path: Path, dynamo: bool, **option
 def write_taken(name: str, model: nn.Module, dynamo: bool, **options: object) -> None:
     folder = ROOT / "taken" / name
     inputs = torch.randn(40, 7) if name.startswith("mlp") else torch.rand(40, 3, 11, 13)
-    export(model, inputs[:1], folder / "model.onnx", dynamo, **options)
+    given = inputs.movedim(1, 3).contiguous() if name.startswith("channels_last") else inputs
+    export(model, given[:1], folder / "model.onnx", dynamo, **options)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    logits = np.concatenate([session.run(None, {"x": one.numpy()})[0] for one in inputs.split(1)])
+    logits = np.vstack([session.run(None, {"x": one.numpy()})[0] for one in given.split(1)])
     if name.startswith("plain"):
         logits = model[:-1](inputs).detach().numpy()
     labels = np.arange(40) % CLASSES
@@ -106,10 +129,30 @@ def write_refused() -> None:
         entry.value = "../taken/residual-dynamo/model.onnx.data" if entry.key == "location" else entry.value
     (folder / "outside.onnx").write_bytes(model.SerializeToString())
 
+    for name in ("linked", "piped", "vast", "vaster", "unknown"):
+        export(nn.Sequential(nn.Conv2d(1, 1, 3), head(1)), image, folder / f"{name}.onnx", False)
+        model, weights = onnx.load(folder / f"{name}.onnx"), folder / f"{name}.data"
+        tensor = model.graph.initializer[0]
+        (ROOT / "elsewhere").write_bytes(tensor.raw_data)
+        if name == "unknown":
+            model.graph.node[0].attribute.append(onnx.helper.make_attribute("shift", 1))
+        else:
+            onnx.external_data_helper.set_external_data(tensor, weights.name)
+            tensor.ClearField("raw_data")
+        if name == "linked":
+            weights.symlink_to(ROOT / "elsewhere")
+        elif name == "piped":
+            os.mkfifo(weights)
+        elif name.startswith("vast"):
+            weights.touch()
+            os.truncate(weights, 2**40)
+            tensor.dims[:] = [2**38] if name == "vaster" else tensor.dims[:]
+        (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
+
 
 warnings.simplefilter("ignore")
 torch.manual_seed(1)
-for make in (plain, residual, mobile, normed, mlp):
+for make in (plain, residual, mobile, normed, mlp, unusual, channels_last):
     model = make()
     for tensor in model.state_dict().values():
         if tensor.is_floating_point() and tensor.dim() == 1:

@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use smallvec::SmallVec;
 
-use crate::backend::spread;
+use crate::backend::{Moments, spread};
 use crate::data::Shape;
 use crate::tensor::vector::{LANES, Lanes};
 
@@ -146,6 +146,23 @@ impl Activations {
         (0..channels).filter(is_dead).count() as f32 / channels as f32
     }
 
+    /// Of each channel.
+    pub fn moments(&self) -> Vec<Moments> {
+        let (mut moments, count) =
+            (vec![[0.0; 2]; self.shape.channels], (self.examples * self.shape.pixels()) as f64);
+        for (block, values) in self.blocks().enumerate() {
+            let used = (self.examples - block * LANES).min(LANES);
+            for pixel in values.chunks(self.shape.channels) {
+                for (lanes, [mean, square]) in pixel.iter().zip(&mut moments) {
+                    let values = lanes.0[..used].iter().map(|&value| f64::from(value));
+                    *mean += values.clone().sum::<f64>() / count;
+                    *square += values.map(|value| value * value).sum::<f64>() / count;
+                }
+            }
+        }
+        moments
+    }
+
     /// About the cycles that one pass over it takes.
     pub fn cycles(&self) -> usize {
         8 * self.len()
@@ -172,7 +189,12 @@ impl Activations {
 
     /// Calls `work` on each run of its values, with where that starts. A run is whole pixels.
     pub fn for_runs(&mut self, work: impl Fn(usize, &mut [Lanes]) + Sync) {
-        let (length, cycles) = (RUN.next_multiple_of(self.shape.channels), self.cycles());
+        self.for_runs_of(self.shape.channels, work);
+    }
+
+    /// Likewise with runs that are a multiple of `period`.
+    pub fn for_runs_of(&mut self, period: usize, work: impl Fn(usize, &mut [Lanes]) + Sync) {
+        let (length, cycles) = (RUN.next_multiple_of(period), self.cycles());
         spread::each((0..).step_by(length).zip(self.chunks_mut(length)), cycles, |(start, run)| {
             work(start, run)
         });

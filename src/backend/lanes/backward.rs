@@ -152,6 +152,7 @@ impl<S: Simd> Module<'_, S> {
             (&Layer::AvgPool { window, count_padding }, _) => {
                 windows::average_pool_backward(cpu, &dy, window, count_padding, x.shape)
             }
+            (&Layer::Pad { before, .. }, _) => windows::pad_backward(&dy, before, x.shape),
             (Layer::Mean, _) => pointwise::mean_backward(cpu, &dy, x.shape),
             (Layer::Flatten, _) => dy.transposed(x.shape.pixels(), x.shape),
             (Layer::Add, _) => return [Some(dy.clone()), Some(dy)],

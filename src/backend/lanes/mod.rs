@@ -20,6 +20,8 @@ mod tokens;
 mod training;
 mod windows;
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use self::activations::Activations;
@@ -29,8 +31,8 @@ use self::cpu::Instructions;
 use self::fixed::{Fixed, Wide};
 use super::counterfactual::run_passes;
 use super::{
-    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, ProbeJob, TrainingJob, Workload, probe, spread,
-    working_bytes,
+    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Moments, Pass, ProbeJob, TrainingJob, Workload,
+    probe, spread, working_bytes,
 };
 use crate::data::{Part, Pick};
 use crate::error::Result;
@@ -101,6 +103,14 @@ impl<S: Simd> Backend for Kernels<S> {
                 Ok(())
             })
         })
+    }
+
+    fn norm_inputs(&self, host: &Weights, examples: Range<usize>) -> Result<Vec<Vec<Moments>>> {
+        let picks: Vec<Pick> = examples.map(Pick::plain).collect();
+        let batches = lay_out(self.instructions.cpu, &self.workload.data, Part::Train, &picks, picks.len());
+        let network = Network { env: 0, host, seeds: Default::default() };
+        let fixed = Fixed::new(self.instructions, &self.workload.catalog, &network, None);
+        probe::at_norms(&fixed, &batches[0].inputs, &|features| Ok(features.moments()))
     }
 
     fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {

@@ -199,6 +199,7 @@ impl<'a, S: Simd> Module<'a, S> {
             Layer::AvgPool { window, count_padding } => {
                 windows::average_pool(cpu, x, window, count_padding, shape)
             }
+            Layer::Pad { before, .. } => windows::pad(x, before, shape),
             Layer::Mean => pointwise::mean(cpu, x, shape),
             Layer::Flatten => x.transposed(x.shape.channels, shape),
             Layer::Add => pointwise::sum(cpu, x, 1.0, other),

@@ -176,9 +176,9 @@ pub(super) fn add_bias<S: Simd>(cpu: S, x: &mut Activations, bias: &[f32]) {
     });
 }
 
-/// `scale * x + offset` in `x`'s place, with a pair for each channel or one for all.
+/// `scale * x + offset` in `x`'s place, with the pairs repeated over its values.
 pub(super) fn rescaled<S: Simd>(cpu: S, mut x: Activations, scale: &[f32], offset: &[f32]) -> Activations {
-    x.for_runs(|_, x| {
+    x.for_runs_of(scale.len(), |_, x| {
         vectorized!(
             cpu,
             for pixel in x.chunks_exact_mut(scale.len()) {
@@ -247,9 +247,11 @@ pub(super) fn cross_entropy<S: Simd>(
             (best, guess) = (better.select(logit, best), better.select(class, guess));
             right = label.simd_eq(class).select(logit, right);
         }
+        // 0 times a logit is 0, unless that is not finite. Such an example has no guess.
         let mut total = zero;
         for logit in logits {
             total += exp(cpu, logit.get(cpu) - best);
+            guess = logit.get(cpu).mul_add(zero, guess);
         }
         let occupied = label.simd_gt(NO_LABEL);
         // One logarithm serves four lanes: each total is at most the class count, so their product is finite.

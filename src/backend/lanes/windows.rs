@@ -1,4 +1,4 @@
-//! The layers that slide a window over each channel by itself: depthwise convolutions and pools.
+//! The layers that slide a window over each channel by itself: depthwise convolutions, pools, and their padding.
 
 use fearless_simd::prelude::*;
 
@@ -189,5 +189,31 @@ pub(super) fn average_pool_backward<S: Simd>(
             }
         }
     });
+    dx
+}
+
+/// Where each row of an image of the shape `inner` starts within `outer`, which has these pixels `before` it.
+fn rows_within(inner: Shape, outer: Shape, before: [usize; 2]) -> impl Iterator<Item = usize> {
+    (0..inner.height).map(move |row| ((before[0] + row) * outer.width + before[1]) * outer.channels)
+}
+
+pub(super) fn pad(x: &Activations, before: [usize; 2], shape: Shape) -> Activations {
+    let (mut y, length) = (x.reshaped(shape).zeroed(), x.shape.width * shape.channels);
+    for (input, output) in x.blocks().zip(y.blocks_mut()) {
+        for (row, at) in input.chunks(length).zip(rows_within(x.shape, shape, before)) {
+            output[at..at + length].copy_from_slice(row);
+        }
+    }
+    y
+}
+
+/// The gradient of an input of this `shape`.
+pub(super) fn pad_backward(dy: &Activations, before: [usize; 2], shape: Shape) -> Activations {
+    let (mut dx, length) = (dy.reshaped(shape), shape.width * shape.channels);
+    for (dx, block) in dx.blocks_mut().zip(dy.blocks()) {
+        for (row, at) in dx.chunks_mut(length).zip(rows_within(shape, dy.shape, before)) {
+            row.copy_from_slice(&block[at..at + length]);
+        }
+    }
     dx
 }

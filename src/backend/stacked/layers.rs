@@ -126,6 +126,9 @@ impl Module<'_> {
                 )?;
                 image(average_pool(x, window)?.f_div(&average_pool(ones, window)?)?)
             }
+            Layer::Pad { before, after } => {
+                image(padded(x.image()?, Window { before, after, ..Window::same(1) }, 0.0)?)
+            }
             Layer::Mean => image(x.image()?.f_mean_dim([2_i64, 3].as_slice(), true, None)?),
             Layer::Flatten => image(x.image()?.f_reshape([x.tensor().size()[0], -1, 1, 1])?),
             Layer::Add => x.zip(other, Tensor::f_add),
@@ -244,6 +247,12 @@ pub(super) fn loss_sums(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
 
 /// Each network's count of right answers: [networks].
 pub(super) fn correct_counts(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    let guesses = logits.f_flatten(0, 2)?.f_argmax(-1, false)?;
+    let rows = logits.f_flatten(0, 2)?;
+    // Logits that are not finite make no guess.
+    let guesses = rows.f_argmax(-1, false)?.f_add(&rows.f_mul_scalar(0.0)?.f_sum_dim_intlist(
+        -1,
+        false,
+        Kind::Float,
+    )?)?;
     guesses.f_eq_tensor(&labels.f_view([-1, 1])?)?.f_sum_dim_intlist(0, false, Kind::Float)
 }

@@ -15,6 +15,8 @@ mod stack;
 #[cfg(test)]
 pub(super) mod tests;
 
+use std::ops::Range;
+
 use tch::{Device, Kind, Tensor};
 
 use self::cohort::Cohort;
@@ -24,8 +26,8 @@ use self::optimizer::StackOptimizer;
 use self::resident::{Order, Resident};
 use super::counterfactual::run_passes;
 use super::{
-    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Pass, ProbeJob, TrainingJob, Workload, probe,
-    working_bytes,
+    Backend, Cohorts, Epoch, Evaluation, EvaluationJob, Moments, Pass, ProbeJob, TrainingJob, Workload,
+    probe, working_bytes,
 };
 use crate::data::{Form, Outline, Part};
 use crate::error::Result;
@@ -120,6 +122,22 @@ impl Backend for Stacked {
 
     fn dead_shares(&self, jobs: &mut [ProbeJob], examples: usize, cohorts: Cohorts) -> Result<()> {
         self.on_devices(jobs, cohorts, |resident, cohort| self.probe_cohort(resident, cohort, examples))
+    }
+
+    fn norm_inputs(&self, host: &Weights, examples: Range<usize>) -> Result<Vec<Vec<Moments>>> {
+        let (resident, host) = (&self.residents[0], Network { env: 0, host, seeds: Default::default() });
+        tensor::work_on(resident.device, self.arithmetic, || {
+            let cohort = Cohort::gather(&self.workload.catalog, &[(host, ())], resident.device, None)?;
+            let (inputs, _) = resident.part(Part::Train).run(examples.start, examples.len())?;
+            probe::at_norms(&cohort, &Features::Split(inputs), &|features| {
+                let (variance, mean) =
+                    features.split()?.f_var_mean_dim([0_i64, 1, 2, 3].as_slice(), false, false)?;
+                let (means, variances) = (tensor::read_back(&mean)?, tensor::read_back(&variance)?);
+                let moments =
+                    |(mean, variance)| [f64::from(mean), f64::from(mean).powi(2) + f64::from(variance)];
+                Ok(means.into_iter().zip(variances).map(moments).collect())
+            })
+        })
     }
 
     fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {

@@ -72,7 +72,9 @@ impl<'a> Module<'a> {
                     }
                 }
                 Layer::Rescale { scale, offset } if scale.len() > 1 => {
-                    held.extend([upload(scale, &[-1], device)?, upload(offset, &[-1], device)?]);
+                    let sides = if scale.len() > node.shape.channels { node.shape.sides() } else { [1; 2] };
+                    let sizes = [sides[0] as i64, sides[1] as i64, 1, -1];
+                    held.extend([upload(scale, &sizes, device)?, upload(offset, &sizes, device)?]);
                 }
                 Layer::Dropout { .. } if batches > 0 => {
                     let key = |batch, member: &Member| {

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::OnnxFile;
 use super::read::{Result, read};
+use super::{OnnxFile, folded_norms};
 use crate::data::Shape;
-use crate::network::{Draft, DraftNode, INPUT, Layer, ValueId};
+use crate::network::{Draft, DraftNode, INPUT, Init, Layer, ValueId};
 
 impl OnnxFile {
     /// The host for inputs of this `shape`. With `classes`, its last layer starts afresh with that many outputs.
-    pub fn host(&self, shape: Shape, classes: Option<usize>) -> Result<Draft> {
+    /// `restore_norms` is the scene's.
+    pub fn host(&self, shape: Shape, classes: Option<usize>, restore_norms: Option<bool>) -> Result<Draft> {
         let (read, logits) = read(self, shape)?;
         let leads = read.leading_to(logits);
         let nodes: Vec<(ValueId, &DraftNode)> =
@@ -17,6 +18,9 @@ impl OnnxFile {
         let last_conv = nodes.iter().rfind(|(_, node)| matches!(node.layer, Layer::Conv { .. }));
         let &(head, _) = last_conv.ok_or("it has no convolution or linear layer")?;
         let ends = block_ends(&nodes, head);
+        // We fold none.
+        let folded = folded_norms::find(&read, &nodes, head, restore_norms.or(self.is_ours.then_some(false)));
+        let is_binary = classes.is_none() && read.shape(logits).len() == 1;
 
         let (mut draft, mut counts) = (Draft::new(shape), BTreeMap::new());
         let mut renumbered = BTreeMap::from([(INPUT, INPUT)]);
@@ -37,11 +41,36 @@ impl OnnxFile {
                     continue;
                 }
             }
+            if is_binary && value == logits && value == head {
+                add_first_class(&mut node);
+            }
+            let (next, number) = (draft.nodes().len() + 1, folded.range(..=value).count());
+            let norm =
+                folded.contains(&value).then(|| folded_norms::unfold(&mut node, next, number)).flatten();
             let added = draft.add(node)?;
+            let added = norm.map_or(Ok(added), |norm| draft.add(norm))?;
             renumbered
                 .insert(value, if ends.contains(&value) { draft.place(added, None, false)? } else { added });
         }
+        if is_binary && logits != head {
+            let mut both = DraftNode::new("classes", Layer::linear(1, false), &[draft.nodes().len()]);
+            both.starts = vec![Init::Given([1.0].into())];
+            add_first_class(&mut both);
+            draft.add(both)?;
+        }
         Ok(draft)
+    }
+}
+
+/// A single logit is the second class's lead over the first, whose own is 0.
+fn add_first_class(head: &mut DraftNode) {
+    if let Layer::Conv { channels, .. } = &mut head.layer {
+        *channels = 2;
+    }
+    for start in &mut head.starts {
+        if let Init::Given(values) = start {
+            *values = [&vec![0.0; values.len()], &values[..]].concat().into();
+        }
     }
 }
 

@@ -1,16 +1,24 @@
 //! ONNX: writing a grown network, and reading a host.
 
+mod arithmetic;
 mod columns;
 mod constants;
+mod external;
 mod file;
+mod folded_norms;
 mod host;
+mod layout;
 mod operators;
 mod patterns;
 mod proto;
 mod read;
+mod schema;
+mod sizes;
+mod windows;
 mod write;
 
 pub(crate) use self::file::{OnnxFile, OnnxInput};
+pub(crate) use self::folded_norms::RESTORED_NORM;
 pub(super) use self::write::encode;
 
 const PRODUCER: &str = "esper-sim";

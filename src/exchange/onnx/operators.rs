@@ -1,380 +1,237 @@
 //! Each ONNX operator that we take, as our layers.
 
-use std::f32::consts::FRAC_1_SQRT_2;
+use std::f32::consts::FRAC_2_PI;
 use std::sync::Arc;
 
-use super::constants::{self, Constant};
-use super::proto::Node;
-use super::read::{Axes, Features, Reader, Result, Value};
-use crate::network::{DraftNode, Init, Layer, NORM_EPSILON, Window};
+use super::constants::Constant;
+use super::layout::{Features, Order};
+use super::proto::{DOUBLE, FLOAT, Node};
+use super::read::{Reader, Result, Value};
+use super::{folded_norms, schema, sizes};
+use crate::network::{DraftNode, Init, Layer, NORM_EPSILON, ValueId};
 
-const TAKEN: &str = "Add, AveragePool, BatchNormalization, Clip, Constant, Conv, Div, Dropout, Erf, Flatten, Gelu, Gemm, \
-    GlobalAveragePool, GlobalMaxPool, GroupNormalization, HardSigmoid, HardSwish, Identity, InstanceNormalization, \
-    LayerNormalization, LeakyRelu, MatMul, MaxPool, Mul, ReduceMean, Relu, Reshape, Shape, Sigmoid, Squeeze, Sub, Tanh, \
-    Transpose, Unsqueeze, a final Softmax or LogSoftmax, and on shapes Cast, Concat, Gather and Slice";
+const IN_TRAINING: &str = "it is in `training_mode`; call model.eval() before the export";
+/// The first in which Softmax takes one axis, and not all from one on.
+const SOFTMAX_OF_ONE_AXIS: i64 = 13;
 
-fn require_axes(x: Features, allowed: &[Axes]) -> Result<()> {
-    allowed
-        .contains(&x.axes)
-        .then_some(())
-        .ok_or_else(|| format!("its input is laid out as {:?}, not as one of {allowed:?}", x.axes))
+/// `constant` with a number for each of `channels`, where it has one for each of some groups of them.
+fn by_channel(mut constant: Constant, channels: usize) -> Constant {
+    let repeats = channels / constant.values.len().max(1);
+    constant.values = constant.values.iter().flat_map(|&value| std::iter::repeat_n(value, repeats)).collect();
+    constant
+}
+
+/// Whether `constant` is one number, or `length` of them along its last axis.
+fn is_row(constant: &Constant, length: usize) -> bool {
+    constant.values.len() == 1 || constant.values.len() == length && constant.shape.last() == Some(&length)
 }
 
 impl Reader<'_> {
     pub(super) fn operator(&mut self, node: &Node) -> Result<Value> {
-        let unsupported = || format!("we do not take it. We take {TAKEN}");
-        if !["", "ai.onnx"].contains(&&node.domain[..]) {
-            return Err(unsupported());
-        }
-        if ["Add", "Sub", "Mul", "Div"].contains(&&node.op[..]) {
+        let op = &node.op[..];
+        if ["Add", "Sub", "Mul", "Div"].contains(&op) {
             return self.arithmetic(node);
         }
-        let x = self.features(node.input(0)).map_err(|_| unsupported())?;
-        let (shape, epsilon) = (self.draft.shape(x.id), node.number("epsilon", NORM_EPSILON));
-        let is_pointwise = |op| ["Relu", "LeakyRelu", "Clip", "Gelu", "Sigmoid", "Tanh"].contains(&op);
-        let layer = match &node.op[..] {
-            "Identity" | "Dropout" => return Ok(Value::Features(x)),
-            "Shape" => {
-                let sizes: Vec<f32> = [f32::NAN]
-                    .into_iter()
-                    .chain(self.sizes(x)[1..].iter().map(|&size| size as f32))
-                    .collect();
-                let [start, end] = [("start", 0), ("end", i64::MAX)]
-                    .map(|(name, default)| constants::position(node.int(name, default), sizes.len()));
-                return Ok(Value::Constant(Constant::list(sizes[start..end.max(start)].iter().copied())));
+        let x = self.features(node.input(0))?;
+        let features = match op {
+            "Shape" => return Ok(Value::Constant(self.shape_of(node, &x))),
+            "Erf" => return Ok(Value::Erf { x, scale: 1.0, offset: 0.0 }),
+            "Identity" => Ok(x),
+            "Cast" if [FLOAT, DOUBLE].map(i64::from).contains(&node.int("to", 0)) => Ok(x),
+            "Cast" => {
+                Err("its `to` must be float32 or float64, as any other type would change the values"
+                    .to_owned())
             }
-            "Erf" => return self.erf(x),
-            "Relu" => Layer::Relu,
-            "LeakyRelu" => Layer::LeakyRelu { slope: node.number("alpha", 0.01) },
+            "Dropout" if self.number(node, 2, "training_mode", 0.0)? != 0.0 => Err(IN_TRAINING.to_owned()),
+            "Dropout" => Ok(x),
+            "Relu" => self.then(&x, Layer::Relu),
+            "LeakyRelu" => self.then(&x, Layer::LeakyRelu { slope: node.number("alpha", 0.01) }),
+            "Sigmoid" => self.then(&x, Layer::Sigmoid),
+            "Tanh" => self.then(&x, Layer::Tanh),
+            "Gelu" if node.text("approximate") == Some(b"tanh") => self.tanh_gelu(&x),
+            "Gelu" => self.then(&x, Layer::Gelu),
             "Clip" => {
-                let bound = |index, name, default: f32| {
-                    Ok::<_, String>(
-                        self.optional(node, index)?
-                            .and_then(|bound| bound.scalar())
-                            .unwrap_or(node.number(name, default))
-                            .clamp(f32::MIN, f32::MAX),
-                    )
+                let bound = |index, name, default| {
+                    self.number(node, index, name, default).map(|bound| bound.clamp(f32::MIN, f32::MAX))
                 };
-                Layer::Clip { low: bound(1, "min", f32::MIN)?, high: bound(2, "max", f32::MAX)? }
+                let (low, high) = (bound(1, "min", f32::MIN)?, bound(2, "max", f32::MAX)?);
+                self.then(&x, Layer::Clip { low, high })
             }
-            "Gelu" if node.text("approximate").is_some_and(|how| how != b"none") => {
-                return Err("we take the exact GELU, not its tanh approximation".to_owned());
+            "HardSigmoid" => {
+                let line =
+                    self.then(&x, Layer::rescale(node.number("alpha", 0.2), node.number("beta", 0.5)))?;
+                self.then(&line, Layer::Clip { low: 0.0, high: 1.0 })
             }
-            "Gelu" => Layer::Gelu,
-            "Sigmoid" => Layer::Sigmoid,
-            "Tanh" => Layer::Tanh,
-            "MaxPool" => Layer::MaxPool {
-                window: self.window(node, x, node.ints("kernel_shape").unwrap_or_default())?,
-            },
-            "GlobalMaxPool" => Layer::MaxPool { window: Window { kernel: shape.sides(), ..Window::same(1) } },
-            "GlobalAveragePool" => Layer::Mean,
-            "AveragePool" => self.average_pool(node, x)?,
-            op => {
-                let features = match op {
-                    "Conv" => self.conv(node, x),
-                    "Gemm" | "MatMul" => self.linear(node, x),
-                    "BatchNormalization" => self.batch_norm(node, x, epsilon),
-                    "GroupNormalization" | "InstanceNormalization" | "LayerNormalization" => {
-                        self.norm(node, x, epsilon)
-                    }
-                    "HardSigmoid" => {
-                        let line = self.add(
-                            x,
-                            Layer::rescale(node.number("alpha", 0.2), node.number("beta", 0.5)),
-                            Vec::new(),
-                        )?;
-                        self.add(line, Layer::Clip { low: 0.0, high: 1.0 }, Vec::new())
-                    }
-                    "HardSwish" => self.draft.hard_swish(x.id).map(|id| Features { id, ..x }),
-                    "ReduceMean" => self.mean(node, x),
-                    "Flatten" | "Reshape" | "Squeeze" | "Unsqueeze" => self.reshape(node, x),
-                    "Transpose" => match (x.axes, node.ints("perm")) {
-                        (Axes::ChannelsFirst, Some([0, 2, 3, 1])) => {
-                            Ok(Features { axes: Axes::ChannelsLast, ..x })
-                        }
-                        (Axes::ChannelsLast, Some([0, 3, 1, 2])) => {
-                            Ok(Features { axes: Axes::ChannelsFirst, ..x })
-                        }
-                        _ => Err("it may only move an image's channels to the end, or back".to_owned()),
-                    },
-                    _ => Err(unsupported()),
-                };
-                return features.map(Value::Features);
+            "HardSwish" => self.draft.hard_swish(x.id).map(|id| x.like(id)),
+            "Pow" => self.power(node, &x),
+            "Softmax" | "LogSoftmax" => self.softmax(node, x),
+            "Gemm" | "MatMul" => self.linear(node, &x),
+            "BatchNormalization" => self.batch_norm(node, &x),
+            "GroupNormalization" | "InstanceNormalization" | "LayerNormalization" => self.norm(node, &x),
+            "Conv" | "MaxPool" | "AveragePool" | "GlobalMaxPool" | "GlobalAveragePool" => {
+                self.windowed(node, &x)
             }
+            "Pad" => self.pad(node, &x),
+            "ReduceMean" => self.mean(node, &x),
+            "Flatten" | "Reshape" | "Squeeze" | "Unsqueeze" => self.reshape(node, x),
+            "Transpose" => self.transpose(node, x),
+            _ => Err(schema::not_taken()),
         };
-        if !is_pointwise(&node.op) {
-            require_axes(x, &[Axes::ChannelsFirst])?;
-        }
-        self.add(x, layer, Vec::new()).map(Value::Features)
+        features.map(Value::Features)
     }
 
-    fn window(&self, node: &Node, x: Features, kernel: &[i64]) -> Result<Window> {
-        let pair = |sizes: &[i64]| {
-            <[i64; 2]>::try_from(sizes)
-                .map(|pair| pair.map(|size| size as usize))
-                .map_err(|_| "it must be two-dimensional".to_owned())
-        };
-        if node.ints("dilations").unwrap_or_default().iter().any(|&dilation| dilation != 1) {
-            return Err("we take no dilation".to_owned());
+    /// `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3)))`.
+    fn tanh_gelu(&mut self, x: &Features) -> Result<Features> {
+        let (draft, root) = (&mut self.draft, FRAC_2_PI.sqrt());
+        let square = draft.join(x.id, Layer::Mul, x.id)?;
+        let factor = draft.then(square, Layer::rescale(0.044_715 * root, root))?;
+        let mut y = draft.join(x.id, Layer::Mul, factor)?;
+        for layer in [Layer::Tanh, Layer::rescale(0.5, 0.5)] {
+            y = draft.then(y, layer)?;
         }
-        let (pads, input) = (node.ints("pads").unwrap_or(&[0; 4]), self.draft.shape(x.id));
-        let (before, after) = pads.split_at(pads.len() / 2);
-        let mut window = Window {
-            kernel: pair(kernel)?,
-            stride: pair(node.ints("strides").unwrap_or(&[1, 1]))?,
-            before: pair(before)?,
-            after: pair(after)?,
-        };
-        window.check()?;
-        if let Some(how @ (b"SAME_UPPER" | b"SAME_LOWER")) = node.text("auto_pad") {
-            for (axis, side) in input.sides().into_iter().enumerate() {
-                let total = ((side - 1) / window.stride[axis] * window.stride[axis] + window.kernel[axis])
-                    .saturating_sub(side);
-                window.before[axis] = if how == b"SAME_UPPER" { total / 2 } else { total.div_ceil(2) };
-                window.after[axis] = total - window.before[axis];
+        draft.join(x.id, Layer::Mul, y).map(|id| x.like(id))
+    }
+
+    fn power(&mut self, node: &Node, x: &Features) -> Result<Features> {
+        let exponent = self.constant(node.input(1))?;
+        match exponent.ints().as_deref() {
+            Ok(&[power @ 2..=4]) if exponent.shape.len() <= x.sizes.len() => {
+                (1..power).try_fold(x.id, |y, _| self.draft.join(y, Layer::Mul, x.id)).map(|id| x.like(id))
             }
-        }
-        if node.op == "MaxPool" && node.int("ceil_mode", 0) == 1 {
-            window.rounded_up(input)
-        } else {
-            Ok(window)
+            _ => Err("its exponent must be 2, 3 or 4".to_owned()),
         }
     }
 
-    fn average_pool(&self, node: &Node, x: Features) -> Result<Layer> {
-        let given = self.window(node, x, node.ints("kernel_shape").unwrap_or_default())?;
-        let window =
-            if node.int("ceil_mode", 0) == 1 { given.rounded_up(self.draft.shape(x.id))? } else { given };
-        // What ceil mode adds is never counted.
-        let count_padding =
-            node.int("count_include_pad", 0) == 1 && [given.before, given.after] != [[0; 2]; 2];
-        if count_padding && window != given {
-            return Err("we take ceil_mode or counted padding, but not both".to_owned());
+    fn softmax(&self, node: &Node, x: Features) -> Result<Features> {
+        let has_one_axis = self.file.opset >= SOFTMAX_OF_ONE_AXIS;
+        let axis = sizes::axis(node.int("axis", if has_one_axis { -1 } else { 1 }), x.sizes.len())?;
+        let covered: usize =
+            x.sizes[axis..if has_one_axis { axis + 1 } else { x.sizes.len() }].iter().product();
+        if covered < self.shape(&x).len().max(2) || axis == 0 && !self.file.is_for_one() {
+            return Err("its `axis` must be that of two or more classes".to_owned());
         }
-        Ok(Layer::AvgPool { window, count_padding })
+        Ok(Features { is_normalised: true, ..x })
     }
 
-    fn conv(&mut self, node: &Node, x: Features) -> Result<Features> {
-        require_axes(x, &[Axes::ChannelsFirst])?;
-        let (weight, bias) = (self.constant(node.input(1))?, self.optional(node, 2)?);
-        let [channels, _, rows, columns] = weight.shape[..] else {
-            return Err("it must be two-dimensional".to_owned());
-        };
-        let window = self.window(node, x, &[rows as i64, columns as i64])?;
-        let layer =
-            Layer::Conv { channels, window, groups: node.int("group", 1) as usize, bias: bias.is_some() };
+    fn linear(&mut self, node: &Node, x: &Features) -> Result<Features> {
+        if !self.has_channels_last(x) || node.op == "Gemm" && x.sizes.len() > 2 {
+            return Err(format!(
+                "it must read a vector, or each pixel's channels; its input is {:?}",
+                x.sizes
+            ));
+        }
+        let given = self.constant(node.input(1))?;
+        let mut weight =
+            if node.flag("transB", false) && given.shape.len() == 2 { given } else { given.transposed()? };
+        let (alpha, beta, channels) = (node.number("alpha", 1.0), node.number("beta", 1.0), weight.shape[0]);
+        if weight.shape[1] != self.shape(x).channels {
+            return Err(format!(
+                "its weight reads {} values, and its input is {}",
+                weight.shape[1],
+                self.shape(x)
+            ));
+        }
+        weight.values = x.in_our_order(&weight.values);
+        let bias = self.optional(node, 2)?;
+        if bias.as_ref().is_some_and(|bias| !is_row(bias, channels)) {
+            return Err("its bias must have a number for each output".to_owned());
+        }
+        let bias = bias.map(|bias| by_channel(bias, channels).map(|value| beta * value));
+        let layer = Layer::linear(channels, bias.is_some());
+        let id = self.convolution(node, x.id, layer, [Some(weight.map(|value| alpha * value)), bias])?;
+        let sizes = x.sizes[..x.sizes.len() - 1].iter().copied().chain([channels]).collect();
+        Ok(Features { sizes, order: Order::ChannelsLast, ..x.like(id) })
+    }
+
+    /// Adds `node`'s `layer`, with a weight and perhaps a bias.
+    pub fn convolution(
+        &mut self,
+        node: &Node,
+        x: ValueId,
+        layer: Layer,
+        tensors: [Option<Constant>; 2],
+    ) -> Result<ValueId> {
         let starts =
-            [weight].into_iter().chain(bias).map(|tensor| self.weight(tensor)).collect::<Result<_>>()?;
-        self.add(x, layer, starts)
+            tensors.into_iter().flatten().map(|tensor| self.weight(tensor)).collect::<Result<_>>()?;
+        self.draft.add(DraftNode { starts, ..DraftNode::new(folded_norms::mark(node), layer, &[x]) })
     }
 
-    fn linear(&mut self, node: &Node, x: Features) -> Result<Features> {
-        require_axes(x, &[Axes::Vector, Axes::ChannelsLast])?;
-        if node.int("transA", 0) != 0 || [node.number("alpha", 1.0), node.number("beta", 1.0)] != [1.0; 2] {
-            return Err("we take it with alpha and beta of 1, and without transA".to_owned());
+    fn batch_norm(&mut self, node: &Node, x: &Features) -> Result<Features> {
+        // Before there was such an attribute, further outputs meant the same.
+        if node.flag("training_mode", false) || node.outputs.iter().skip(1).any(|name| !name.is_empty()) {
+            return Err(IN_TRAINING.to_owned());
         }
-        let (turned, bias) = (self.constant(node.input(1))?.transposed()?, self.optional(node, 2)?);
-        let weight = if node.int("transB", 0) == 1 { self.constant(node.input(1))? } else { turned };
-        let layer = Layer::linear(weight.shape[0], bias.is_some());
-        let starts =
-            [weight].into_iter().chain(bias).map(|tensor| self.weight(tensor)).collect::<Result<_>>()?;
-        self.add(x, layer, starts)
+        let (channels, epsilon) = (self.shape(x).channels, node.number("epsilon", NORM_EPSILON));
+        let tensor = |index| match self.constant(node.input(index))? {
+            mut tensor if self.has_channels_at(x, 1) && tensor.values.len() == channels => {
+                tensor.values = x.in_our_order(&tensor.values);
+                Ok(tensor)
+            }
+            _ => Err(format!("it must have a number for each channel; its input is {:?}", x.sizes)),
+        };
+        let (scale, shift, mean, variance) = (tensor(1)?, tensor(2)?, tensor(3)?, tensor(4)?);
+        if variance.values.iter().any(|&variance| variance + epsilon <= 0.0) {
+            return Err("a variance is negative".to_owned());
+        }
+        let starts = vec![self.weight(scale)?, self.weight(shift)?];
+        let statistics = Some(Arc::from([mean.values, variance.values].concat()));
+        let layer = DraftNode::new("", Layer::BatchNorm { epsilon }, &[x.id]);
+        Ok(x.like(self.draft.add(DraftNode { starts, statistics, ..layer })?))
     }
 
-    fn batch_norm(&mut self, node: &Node, x: Features, epsilon: f32) -> Result<Features> {
-        require_axes(x, &[Axes::ChannelsFirst, Axes::Vector])?;
-        let starts = [1, 2]
-            .into_iter()
-            .map(|index| self.weight(self.constant(node.input(index))?))
-            .collect::<Result<_>>()?;
-        let statistics = Some(
-            [self.constant(node.input(3))?.values, self.constant(node.input(4))?.values].concat().into(),
-        );
-        let id = self.draft.add(DraftNode {
-            starts,
-            statistics,
-            ..DraftNode::new("", Layer::BatchNorm { epsilon }, &[x.id])
-        })?;
-        Ok(Features { id, axes: x.axes, is_shared: false })
-    }
-
-    fn norm(&mut self, node: &Node, x: Features, epsilon: f32) -> Result<Features> {
-        let (channels, rank) = (self.draft.shape(x.id).channels, self.sizes(x).len());
-        let layer = match (&node.op[..], x.axes) {
-            ("LayerNormalization", Axes::Vector | Axes::ChannelsLast)
-                if constants::position(node.int("axis", -1), rank) == rank - 1 =>
+    fn norm(&mut self, node: &Node, x: &Features) -> Result<Features> {
+        let (channels, epsilon) = (self.shape(x).channels, node.number("epsilon", NORM_EPSILON));
+        let is_grouped = self.is_in(x, Order::ChannelsFirst) && x.sizes.first() == Some(&1);
+        // The layer, and the lengths that its tensors may have.
+        let (layer, lengths) = match (&node.op[..], &x.sizes[..]) {
+            ("LayerNormalization", all)
+                if self.has_channels_last(x)
+                    && sizes::axis(node.int("axis", -1), all.len())? == all.len() - 1 =>
             {
-                Layer::LayerNorm { epsilon }
+                (Layer::LayerNorm { epsilon }, [1, channels])
             }
-            ("GroupNormalization", Axes::ChannelsFirst | Axes::Vector) => {
-                Layer::GroupNorm { groups: node.int("num_groups", 1) as usize, epsilon }
+            ("GroupNormalization", _) if is_grouped && self.has_channels_at(x, 1) => {
+                let groups = node.int("num_groups", 0) as usize;
+                (Layer::GroupNorm { groups, epsilon }, [groups, channels])
             }
-            ("InstanceNormalization", Axes::ChannelsFirst) => Layer::GroupNorm { groups: channels, epsilon },
-            ("InstanceNormalization", Axes::Groups(groups)) => Layer::GroupNorm { groups, epsilon },
-            _ => return Err("it must normalise each pixel's channels, or groups of an example's".to_owned()),
-        };
-        let mut starts = Vec::new();
-        for mut tensor in [self.constant(node.input(1))?].into_iter().chain(self.optional(node, 2)?) {
-            // A number for each group becomes one for each channel.
-            let repeats = channels / tensor.values.len().max(1);
-            tensor.values =
-                tensor.values.iter().flat_map(|&value| std::iter::repeat_n(value, repeats)).collect();
-            starts.push(self.weight(tensor)?);
-        }
-        self.add(x, layer, starts)
-    }
-
-    fn mean(&mut self, node: &Node, x: Features) -> Result<Features> {
-        if !matches!(
-            (x.axes, &self.reduced_axes(node, x)?[..]),
-            (Axes::ChannelsFirst, [2, 3]) | (Axes::ChannelsLast, [1, 2])
-        ) {
-            return Err("it must be a mean over height and width".to_owned());
-        }
-        let axes = if node.int("keepdims", 1) == 1 { x.axes } else { Axes::Vector };
-        self.add(Features { axes, ..x }, Layer::Mean, Vec::new())
-    }
-
-    fn reshape(&mut self, node: &Node, x: Features) -> Result<Features> {
-        let mut second = self.optional(node, 1)?.map(|second| second.ints());
-        // Whatever batch the model was exported with, ours keep their size.
-        second.iter_mut().filter(|_| node.op == "Reshape").flatten().take(1).for_each(|batch| *batch = 1);
-        let (sizes, shape) = (self.sizes(x), self.draft.shape(x.id));
-        let wanted = constants::reshaped(node, &sizes, second)?;
-        let (id, axes) = match wanted[..] {
-            _ if wanted == sizes => return Ok(x),
-            _ if x.axes == Axes::ChannelsLast && shape.pixels() > 1 => {
-                return Err("it reshapes an image whose channels are last".to_owned());
+            ("InstanceNormalization", &[_, groups, _, ..]) if is_grouped => {
+                (Layer::GroupNorm { groups, epsilon }, [groups; 2])
             }
-            [1, _] => (self.flattened(x.id)?, Axes::Vector),
-            [1, _, 1, 1] => (self.flattened(x.id)?, Axes::ChannelsFirst),
-            [1, channels, height, _] if (channels, height) == (shape.channels, shape.height) => {
-                (x.id, Axes::ChannelsFirst)
-            }
-            [1, groups, _] if shape.channels.is_multiple_of(groups) => (x.id, Axes::Groups(groups)),
             _ => {
+                return Err(
+                    "its `axis` and input must give each pixel's channels, or groups of an example's"
+                        .to_owned(),
+                );
+            }
+        };
+        let mut starts: Vec<Init> = Vec::new();
+        for mut tensor in [self.constant(node.input(1))?].into_iter().chain(self.optional(node, 2)?) {
+            if !lengths.contains(&tensor.values.len()) || !is_row(&tensor, tensor.values.len()) {
                 return Err(format!(
-                    "it turns {sizes:?} into {wanted:?}; we take flattening, and PyTorch's GroupNorm"
+                    "a scale or shift of {:?} does not fit {channels} channels",
+                    tensor.shape
                 ));
             }
-        };
-        Ok(Features { id, axes, ..x })
-    }
-
-    fn erf(&self, x: Features) -> Result<Value> {
-        match self.draft.node(x.id) {
-            Some(DraftNode { layer: Layer::Rescale { scale, offset }, inputs, .. })
-                if *offset == [0.0] && (scale[0] - FRAC_1_SQRT_2).abs() < 1e-6 =>
-            {
-                Ok(Value::Erf { x: inputs[0], scale: 1.0, offset: 0.0 })
-            }
-            _ => Err("we take it only as a part of GELU".to_owned()),
+            tensor.values = x.in_our_order(&tensor.values);
+            self.spend(channels)?;
+            starts.push(self.weight(by_channel(tensor, channels))?);
         }
+        Ok(x.like(self.draft.add(DraftNode { starts, ..DraftNode::new("", layer, &[x.id]) })?))
     }
 
-    fn arithmetic(&mut self, node: &Node) -> Result<Value> {
-        let (op, first, second) = (&node.op[..], self.value(node.input(0))?, self.value(node.input(1))?);
-        let constant_is_first = matches!(first, Value::Constant(_));
-        let line = |value: f32| match (op, constant_is_first) {
-            ("Add", _) => Ok((1.0, value)),
-            ("Mul", _) => Ok((value, 0.0)),
-            ("Sub", true) => Ok((-1.0, value)),
-            ("Sub", false) => Ok((1.0, -value)),
-            (_, false) => Ok((value.recip(), 0.0)),
-            (_, true) => Err("it may only divide by a constant".to_owned()),
-        };
-        let features = match (first, second) {
-            (Value::Features(x), Value::Features(other)) => self.join(op, x, other)?,
-            (Value::Features(x), Value::Constant(constant))
-            | (Value::Constant(constant), Value::Features(x)) => {
-                let channel_axis_from_end = if x.axes == Axes::ChannelsFirst { 2 } else { 0 };
-                let is_by_channel = !matches!(x.axes, Axes::Groups(_))
-                    && constant.shape.iter().rev().nth(channel_axis_from_end) == Some(&constant.values.len());
-                if constant.scalar().is_none() && !is_by_channel {
-                    return Err(format!(
-                        "its constant has the shape {:?}; it must be one number, or one for each channel",
-                        constant.shape
-                    ));
-                }
-                let (scale, offset) =
-                    constant.values.iter().map(|&value| line(value)).collect::<Result<_>>()?;
-                self.rescale(x, scale, offset)?
-            }
-            (Value::Erf { x, scale, offset }, Value::Constant(constant))
-            | (Value::Constant(constant), Value::Erf { x, scale, offset }) => {
-                let (factor, shift) =
-                    line(constant.scalar().ok_or("a GELU's constants are single numbers")?)?;
-                return Ok(Value::Erf { x, scale: factor * scale, offset: factor * offset + shift });
-            }
-            (Value::Features(x), Value::Erf { x: inner, scale, offset })
-            | (Value::Erf { x: inner, scale, offset }, Value::Features(x))
-                if op == "Mul" && x.id == inner && scale == offset =>
-            {
-                let gelu = self.add(x, Layer::Gelu, Vec::new())?;
-                self.rescale(gelu, vec![2.0 * scale], vec![0.0])?
-            }
-            _ => return Err("we take Erf only as a part of GELU".to_owned()),
-        };
-        Ok(Value::Features(features))
+    /// The axes that a reduction of `x` names, in order.
+    pub fn reduced_axes(&self, node: &Node, x: &Features) -> Result<Vec<usize>> {
+        sizes::axes(&self.whole_numbers(node, 1, "axes")?.unwrap_or_default(), x.sizes.len())
     }
 
-    fn join(&mut self, op: &str, x: Features, other: Features) -> Result<Features> {
-        require_axes(other, &[x.axes])?;
-        let (first, layer, second) = match op {
-            "Add" => (x, Layer::Add, other),
-            "Sub" => (x, Layer::Sub, other),
-            "Mul" if self.draft.shape(x.id).len() < self.draft.shape(other.id).len() => {
-                (other, Layer::Mul, x)
-            }
-            "Mul" => (x, Layer::Mul, other),
-            _ => return Err("it may only divide by a constant".to_owned()),
+    fn mean(&mut self, node: &Node, x: &Features) -> Result<Features> {
+        let order = match self.reduced_axes(node, x)?[..] {
+            [2, 3] if self.is_image(x, Order::ChannelsFirst) => Order::ChannelsFirst,
+            [1, 2] if self.is_image(x, Order::ChannelsLast) => Order::ChannelsLast,
+            _ => return Err("its `axes` must be the height and the width".to_owned()),
         };
-        Ok(Features { id: self.draft.join(first.id, layer, second.id)?, axes: x.axes, is_shared: false })
-    }
-
-    /// `scale * x + offset`. After a norm that is its learned scale and shift, and after a convolution its
-    /// bias. Anywhere else the numbers stay fixed.
-    fn rescale(&mut self, x: Features, scale: Vec<f32>, offset: Vec<f32>) -> Result<Features> {
-        let (only_shifts, only_scales) =
-            (scale.iter().all(|&scale| scale == 1.0), offset.iter().all(|&offset| offset == 0.0));
-        let is_own = !x.is_shared && scale.len() == self.draft.shape(x.id).channels;
-        let Some(mut last) = self.draft.node(x.id).cloned() else {
-            return if only_shifts && only_scales {
-                Ok(x)
-            } else {
-                self.add(x, Layer::Rescale { scale, offset }, Vec::new())
-            };
-        };
-        let moved = |start: Option<&Init>, default: f32, offset: &[f32]| {
-            let value = |channel: usize| {
-                if let Some(Init::Given(values)) = start { values[channel] } else { default }
-            };
-            Init::Given(
-                (0..scale.len())
-                    .map(|channel| value(channel) * scale[channel] + offset[channel])
-                    .collect::<Arc<_>>(),
-            )
-        };
-        match &mut last.layer {
-            Layer::Conv { bias: bias @ false, .. } if is_own && only_shifts => {
-                *bias = true;
-                last.starts.push(moved(None, 0.0, &offset));
-            }
-            _ if only_shifts && only_scales => return Ok(x),
-            Layer::GroupNorm { .. } | Layer::LayerNorm { .. } if is_own => {
-                last.starts = vec![
-                    moved(last.starts.first(), 1.0, &vec![0.0; scale.len()]),
-                    moved(last.starts.get(1), 0.0, &offset),
-                ];
-            }
-            // As when a GELU is doubled and then halved.
-            Layer::Rescale { scale: earlier, offset: shift }
-                if only_scales && *shift == [0.0] && scale == [earlier[0].recip()] =>
-            {
-                return Ok(Features { id: last.inputs[0], is_shared: true, ..x });
-            }
-            _ => return self.add(x, Layer::Rescale { scale, offset }, Vec::new()),
-        }
-        Ok(Features { id: self.draft.add(last)?, ..x })
+        let id = self.draft.then(x.id, Layer::Mean)?;
+        let (mean, vector) = (self.image(id, order), vec![1, self.shape(x).channels]);
+        Ok(if node.flag("keepdims", true) { mean } else { Features { sizes: vector, ..mean } })
     }
 }

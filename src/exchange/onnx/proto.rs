@@ -1,6 +1,9 @@
 //! The part of ONNX's protobuf schema that exports and imports need.
 
 use prost::Message;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+
+use crate::notes::excerpt;
 
 pub(super) const FLOAT: i32 = 1;
 pub(super) const INT32: i32 = 6;
@@ -26,8 +29,51 @@ pub(super) struct Model {
     pub metadata: Vec<Entry>,
 }
 
+/// The paths of tags that lead to messages.
+#[rustfmt::skip]
+const NESTED: [&[u32]; 15] = [
+    &[7], &[7, 1], &[7, 1, 5], &[7, 1, 5, 5], &[7, 5],
+    &[7, 11], &[7, 11, 2], &[7, 11, 2, 1], &[7, 11, 2, 1, 2], &[7, 11, 2, 1, 2, 1],
+    &[7, 12], &[7, 12, 2], &[7, 12, 2, 1], &[7, 12, 2, 1, 2], &[7, 12, 2, 1, 2, 1],
+];
+
+impl Model {
+    /// The most memory that decoding `bytes` can take, as an empty node is 2 bytes in a file and 150 here. `None` if
+    /// they are no message.
+    pub fn decoded_size(bytes: &[u8]) -> Option<f64> {
+        decoded_size(bytes, &mut Vec::new())
+    }
+}
+
+fn decoded_size(mut bytes: &[u8], path: &mut Vec<u32>) -> Option<f64> {
+    // A list that grows may be half empty.
+    let (mut size, of_field) = (0.0, 2.0 * size_of::<Attribute>() as f64);
+    while !bytes.is_empty() {
+        let (tag, kind) = decode_key(&mut bytes).ok()?;
+        if kind != WireType::LengthDelimited {
+            skip_field(kind, tag, &mut bytes, DecodeContext::default()).ok()?;
+            size += 16.0;
+            continue;
+        }
+        let length = usize::try_from(decode_varint(&mut bytes).ok()?).ok()?;
+        let field = bytes.split_off(..length)?;
+        path.push(tag);
+        size += of_field
+            + match path[..] {
+                _ if NESTED.contains(&&path[..]) => decoded_size(field, path)?,
+                // Lists of whole numbers, each of which may be one byte.
+                [7, 5, 1 | 5 | 7] | [7, 1, 5, 8] | [7, 1, 5, 5, 1 | 5 | 7] => 16.0 * length as f64,
+                _ => 2.0 * length as f64,
+            };
+        path.pop();
+    }
+    Some(size)
+}
+
 #[derive(Message)]
 pub(super) struct Opset {
+    #[prost(string, tag = "1")]
+    pub domain: String,
     #[prost(int64, tag = "2")]
     pub version: i64,
 }
@@ -68,6 +114,8 @@ pub(super) struct Node {
     pub attributes: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(message, repeated, tag = "9")]
+    pub metadata: Vec<Entry>,
 }
 
 impl Node {
@@ -81,6 +129,10 @@ impl Node {
 
     pub fn int(&self, name: &str, default: i64) -> i64 {
         self.attribute(name).map_or(default, |attribute| attribute.int.unwrap_or(0))
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> bool {
+        self.int(name, default.into()) != 0
     }
 
     pub fn ints(&self, name: &str) -> Option<&[i64]> {
@@ -102,14 +154,25 @@ impl Node {
 
     /// What a viewer of the file would show it as.
     pub fn label(&self) -> String {
-        format!("the {} node `{}`", self.op, if self.name.is_empty() { self.output() } else { &self.name })
+        let name = if self.name.is_empty() { self.output() } else { &self.name };
+        format!("the {} node `{}`", excerpt(&self.op), excerpt(name))
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum AttributeKind {
+    Float = 1,
+    Int = 2,
+    Text = 3,
+    Tensor = 4,
+    Floats = 6,
+    Ints = 7,
 }
 
 #[derive(Message)]
 pub(super) struct Attribute {
     #[prost(string, tag = "1")]
-    name: String,
+    pub name: String,
     #[prost(float, optional, tag = "2")]
     pub float: Option<f32>,
     #[prost(int64, optional, tag = "3")]
@@ -118,26 +181,38 @@ pub(super) struct Attribute {
     text: Vec<u8>,
     #[prost(message, optional, tag = "5")]
     pub tensor: Option<Tensor>,
+    #[prost(float, repeated, packed = "false", tag = "7")]
+    pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
     pub ints: Vec<i64>,
     #[prost(int32, tag = "20")]
-    kind: i32,
+    pub kind: i32,
 }
 
 impl Attribute {
     pub fn number(name: &str, value: f32) -> Self {
-        Self { name: name.to_owned(), float: Some(value), kind: 1, ..Self::default() }
+        Self {
+            name: name.to_owned(),
+            float: Some(value),
+            kind: AttributeKind::Float as i32,
+            ..Self::default()
+        }
     }
 
     pub fn count(name: &str, value: usize) -> Self {
-        Self { name: name.to_owned(), int: Some(value as i64), kind: 2, ..Self::default() }
+        Self {
+            name: name.to_owned(),
+            int: Some(value as i64),
+            kind: AttributeKind::Int as i32,
+            ..Self::default()
+        }
     }
 
     pub fn ints(name: &str, values: &[usize]) -> Self {
         Self {
             name: name.to_owned(),
             ints: values.iter().map(|&value| value as i64).collect(),
-            kind: 7,
+            kind: AttributeKind::Ints as i32,
             ..Self::default()
         }
     }

@@ -6,39 +6,25 @@
 use std::collections::{HashMap, HashSet};
 
 use super::constants::{self, Constant};
+use super::layout::{Features, Order};
 use super::proto::Node;
-use super::{OnnxFile, OnnxInput};
+use super::{OnnxFile, OnnxInput, schema};
 use crate::data::Shape;
-use crate::network::{Draft, DraftNode, INPUT, Init, Layer, ValueId};
-use crate::notes;
+use crate::network::{Draft, INPUT, Init, Layer, ValueId};
+use crate::notes::{self, excerpt};
 
 pub(super) type Result<T> = std::result::Result<T, String>;
 
-/// How ONNX lays out one of our values, after the batch's axis.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Axes {
-    ChannelsFirst,
-    ChannelsLast,
-    Vector,
-    /// This many runs of channels, each with all its pixels, as PyTorch's GroupNorm passes through.
-    Groups(usize),
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Features {
-    pub id: ValueId,
-    pub axes: Axes,
-    /// Whether several nodes read it.
-    pub is_shared: bool,
-}
+/// How often each of a file's numbers may be copied, as weights that are shared or rearranged are.
+const COPIES: usize = 8;
 
 #[derive(Debug, Clone)]
 pub(super) enum Value {
     Constant(Constant),
     Features(Features),
-    /// `scale * erf(x / sqrt 2) + offset`, on its way to a GELU.
+    /// `scale * erf(x) + offset`, on its way to a GELU.
     Erf {
-        x: ValueId,
+        x: Features,
         scale: f32,
         offset: f32,
     },
@@ -52,120 +38,167 @@ pub(super) struct Reader<'a> {
     producers: HashMap<&'a str, &'a Node>,
     /// The tensors that some layer trains.
     trained: HashSet<String>,
+    /// The numbers that nodes may still read or make.
+    allowance: usize,
 }
 
 /// The file's layers on an input of this `shape`, and the value that holds the logits.
 pub(super) fn read(file: &OnnxFile, shape: Shape) -> Result<(Draft, ValueId)> {
     let constants =
         file.constants.iter().map(|(name, constant)| (&name[..], constant.clone().map(Value::Constant)));
+    let numbers: usize = file.constants.values().flatten().map(|constant| constant.values.len()).sum();
     let mut reader = Reader {
         file,
         draft: Draft::new(shape),
         values: constants.collect(),
         producers: HashMap::new(),
         trained: HashSet::new(),
+        allowance: COPIES * numbers + (1 << 25),
     };
-    let input = match file.input {
-        OnnxInput::Images { .. } => Ok((INPUT, Axes::ChannelsFirst)),
-        OnnxInput::Features(_) => Ok((reader.flattened(INPUT)?, Axes::Vector)),
-        OnnxInput::Tokens(_) => Err("only an embedding may read tokens".to_owned()),
-    };
-    reader.values.insert(
-        &file.ends[0],
-        input.map(|(id, axes)| Value::Features(Features { id, axes, is_shared: true })),
-    );
+    let input = reader.input().map(|input| Value::Features(Features { is_shared: true, ..input }));
+    reader.values.insert(&file.ends[0], input);
     let mut readers: HashMap<&str, usize> = HashMap::from([(&file.ends[1][..], 1)]);
     for input in file.nodes.iter().filter(|node| node.op != "Shape").flat_map(|node| &node.inputs) {
         *readers.entry(input).or_default() += 1;
     }
-    for node in &file.nodes {
+    for node in file.nodes.iter().filter(|node| node.op != "Constant" && node.output() != file.ends[0]) {
+        let blame = |cause: String| format!("{}: {cause}", node.label());
         if reader.values.contains_key(node.output()) {
-            continue;
+            return Err(blame("an earlier node gives a value of the same name".to_owned()));
         }
-        let (mut value, readers) = (reader.node(node), readers.get(node.output()).copied().unwrap_or(0));
-        match &mut value {
-            Ok(Value::Features(_)) if readers == 0 => {
-                return Err(format!("{}: its result never reaches the output; remove it", node.label()));
+        let checked = schema::check(node).map_err(blame);
+        // Our own attention has nodes that we take nowhere else.
+        let is_known = checked.is_ok() || file.is_ours;
+        let mut value = checked.and_then(|()| reader.node(node));
+        match (&mut value, readers.get(node.output())) {
+            (Ok(Value::Features(_)), None) => {
+                return Err(blame("its result never reaches the output; remove it".to_owned()));
             }
-            Ok(Value::Features(features)) => features.is_shared |= readers > 1,
+            (Ok(Value::Features(features)), Some(2..)) => features.is_shared = true,
             _ => {}
         }
         reader.values.insert(node.output(), value);
-        reader.producers.insert(node.output(), node);
+        reader.producers.extend(is_known.then_some((node.output(), node)));
     }
-    let logits = reader.features(reader.logits())?;
-    Ok((reader.draft, logits.id))
+    let logits = reader.logits()?;
+    Ok((reader.draft, logits))
 }
 
 impl<'a> Reader<'a> {
-    /// The output, less what turns logits into probabilities or lays tokens out.
-    fn logits(&self) -> &'a str {
-        let mut name = &self.file.ends[1][..];
-        let has_tokens = matches!(self.file.input, OnnxInput::Tokens(_));
-        // Each step leads to an earlier node.
-        for _ in &self.file.nodes {
-            let Some(node) = self.producers.get(name) else { break };
-            match &node.op[..] {
-                "Softmax" | "LogSoftmax" => notes::inform(format!(
-                    "{}: leaving out {}, as a host gives logits",
-                    self.file.path.display(),
-                    node.label()
-                )),
-                "Identity" => {}
-                "Transpose" | "Reshape" if has_tokens => {}
-                _ => break,
+    fn input(&mut self) -> Result<Features> {
+        let shape = self.draft.shape(INPUT);
+        match self.file.input {
+            OnnxInput::Images { .. } if self.file.has_grey_planes => Ok(Features {
+                sizes: vec![1, shape.height, shape.width],
+                ..self.image(INPUT, self.file.order)
+            }),
+            OnnxInput::Images { .. } => Ok(self.image(INPUT, self.file.order)),
+            OnnxInput::Features(_) => {
+                self.viewed(self.image(INPUT, Order::ChannelsFirst), vec![1, shape.len()])
             }
-            name = node.input(0);
+            OnnxInput::Tokens(_) => Err("only an embedding may read tokens".to_owned()),
         }
-        name
+    }
+
+    /// The output, less what turns logits into probabilities or lays tokens out.
+    fn logits(&self) -> Result<ValueId> {
+        let mut name = &self.file.ends[1][..];
+        if matches!(self.file.input, OnnxInput::Tokens(_)) {
+            for op in ["Identity", "Transpose", "Reshape"] {
+                name = self.made_by(name, op).map_or(name, |node| node.input(0));
+            }
+        }
+        let output = self.features(name)?;
+        if matches!(output.order, Order::FlattenedLast(_)) {
+            return Err("its output is an image, and not a logit for each class".to_owned());
+        }
+        let (id, left_out) = match self.draft.node(output.id) {
+            _ if output.is_normalised => (output.id, "Softmax"),
+            // In ours, it is a layer of the host that was trained.
+            Some(last) if last.layer == Layer::Sigmoid && !self.file.is_ours => (last.inputs[0], "Sigmoid"),
+            _ => return Ok(output.id),
+        };
+        notes::inform(format!(
+            "{}: leaving out its last {left_out}, as a host gives logits",
+            self.file.path.display()
+        ));
+        Ok(id)
     }
 
     fn node(&mut self, node: &'a Node) -> Result<Value> {
         let blame = |cause: String| format!("{}: {cause}", node.label());
+        let given = node.inputs.iter().map(|name| (!name.is_empty()).then(|| self.value(name)));
+        let inputs: Vec<Option<Result<Value>>> = given.collect();
+        for input in inputs.iter().flatten().flatten() {
+            match input {
+                Value::Constant(constant) => self.spend(constant.values.len()).map_err(blame)?,
+                Value::Features(x) if x.is_normalised && !keeps_values(node) => {
+                    return Err(blame("it reads a Softmax, which we take only at the end".to_owned()));
+                }
+                _ => {}
+            }
+        }
         if let Some(found) = self.pattern(node) {
             return found.map(Value::Features).map_err(blame);
         }
-        let inputs = node
-            .inputs
-            .iter()
-            .filter(|name| !name.is_empty())
-            .map(|name| self.value(name))
-            .collect::<Result<Vec<_>>>()?;
-        let as_constant =
-            |input: &Value| if let Value::Constant(constant) = input { Some(constant.clone()) } else { None };
-        match inputs.iter().map(as_constant).collect::<Option<Vec<_>>>() {
-            Some(constants) if !constants.is_empty() => {
-                constants::fold(node, &constants).map(Value::Constant)
-            }
+        let inputs = inputs.into_iter().map(Option::transpose).collect::<Result<Vec<_>>>()?;
+        let as_constant = |input: Option<Value>| match input {
+            None => Some(None),
+            Some(Value::Constant(constant)) => Some(Some(constant)),
+            Some(_) => None,
+        };
+        match inputs.into_iter().map(as_constant).collect::<Option<Vec<_>>>().as_deref() {
+            Some([Some(x), rest @ ..]) => constants::fold(node, x, rest).map(Value::Constant),
             _ => self.operator(node),
         }
         .map_err(blame)
     }
 
+    /// Keeps a small file from taking all the memory.
+    pub fn spend(&mut self, numbers: usize) -> Result<()> {
+        let left = self.allowance.checked_sub(numbers);
+        self.allowance = left
+            .ok_or("its constants are used so often, or spread so far, that they would not fit in memory")?;
+        Ok(())
+    }
+
     pub fn value(&self, name: &str) -> Result<Value> {
-        self.values
-            .get(name)
-            .cloned()
-            .unwrap_or_else(|| Err(format!("nothing before it gives the value `{name}`")))
+        let missing =
+            || Err(format!("no node that we take gives the value `{}` before it is read", excerpt(name)));
+        self.values.get(name).cloned().unwrap_or_else(missing)
     }
 
     pub fn features(&self, name: &str) -> Result<Features> {
         match self.value(name)? {
             Value::Features(features) => Ok(features),
-            _ => Err(format!("`{name}` must be features that one of our layers gives")),
+            Value::Erf { .. } => Err("we take Erf only as a part of GELU".to_owned()),
+            Value::Constant(_) => Err(format!("`{}` must depend on the input", excerpt(name))),
         }
     }
 
     pub fn constant(&self, name: &str) -> Result<Constant> {
         match self.value(name)? {
             Value::Constant(constant) => Ok(constant),
-            _ => Err(format!("`{name}` must be a constant")),
+            _ => Err(format!("`{}` must be a constant", excerpt(name))),
         }
     }
 
     /// Input number `index` of `node`, unless it is left out.
     pub fn optional(&self, node: &Node, index: usize) -> Result<Option<Constant>> {
         Some(node.input(index)).filter(|name| !name.is_empty()).map(|name| self.constant(name)).transpose()
+    }
+
+    /// That input or, in an older opset, the attribute `name`.
+    pub fn whole_numbers(&self, node: &Node, index: usize, name: &str) -> Result<Option<Vec<i64>>> {
+        constants::whole_numbers(node, self.optional(node, index)?.as_ref(), name)
+    }
+
+    /// Likewise for one number.
+    pub fn number(&self, node: &Node, index: usize, name: &str, default: f32) -> Result<f32> {
+        match self.optional(node, index)? {
+            Some(given) => given.scalar().ok_or_else(|| format!("its `{name}` must be one number")),
+            None => Ok(node.number(name, default)),
+        }
     }
 
     /// The node that gives `name`, if it is an `op`.
@@ -180,43 +213,19 @@ impl<'a> Reader<'a> {
         if !is_uniform && !constant.origin.is_empty() && !self.trained.insert(constant.origin.clone()) {
             return Err(format!(
                 "the weight `{}` is tied to another layer's, and we cannot train it so; give each layer its own",
-                constant.origin
+                excerpt(&constant.origin)
             ));
         }
         Ok(Init::Given(constant.values))
     }
 
-    /// Adds a layer on `x`, whose tensors start as `starts`.
-    pub fn add(&mut self, x: Features, layer: Layer, starts: Vec<Init>) -> Result<Features> {
-        let id = self.draft.add(DraftNode { starts, ..DraftNode::new("", layer, &[x.id]) })?;
-        Ok(Features { id, axes: x.axes, is_shared: false })
+    /// Adds a layer that keeps the shape of `x`.
+    pub fn then(&mut self, x: &Features, layer: Layer) -> Result<Features> {
+        self.draft.then(x.id, layer).map(|id| x.like(id))
     }
+}
 
-    pub fn flattened(&mut self, x: ValueId) -> Result<ValueId> {
-        if self.draft.shape(x).pixels() == 1 { Ok(x) } else { self.draft.then(x, Layer::Flatten) }
-    }
-
-    /// The sizes of one example as ONNX has them, after a batch of 1.
-    pub fn sizes(&self, x: Features) -> Vec<usize> {
-        let shape @ Shape { height, width, channels } = self.draft.shape(x.id);
-        match x.axes {
-            Axes::ChannelsFirst => vec![1, channels, height, width],
-            Axes::ChannelsLast => vec![1, height, width, channels],
-            Axes::Vector => vec![1, channels],
-            Axes::Groups(groups) => vec![1, groups, shape.len() / groups],
-        }
-    }
-
-    /// The axes that a reduction of `x` names, in order.
-    pub fn reduced_axes(&self, node: &Node, x: Features) -> Result<Vec<usize>> {
-        let given =
-            self.optional(node, 1)?.map(|axes| axes.ints()).or(node.ints("axes").map(<[i64]>::to_vec));
-        let mut axes: Vec<usize> = given
-            .unwrap_or_default()
-            .into_iter()
-            .map(|axis| constants::position(axis, self.sizes(x).len()))
-            .collect();
-        axes.sort_unstable();
-        Ok(axes)
-    }
+fn keeps_values(node: &Node) -> bool {
+    ["Identity", "Cast", "Dropout", "Shape", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose"]
+        .contains(&&node.op[..])
 }

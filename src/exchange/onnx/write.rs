@@ -66,7 +66,7 @@ pub(in crate::exchange) fn encode(export: &Export) -> Vec<u8> {
         producer_version: env!("CARGO_PKG_VERSION").to_owned(),
         model_version: FORMAT.into(),
         graph,
-        opsets: vec![proto::Opset { version: OPSET }],
+        opsets: vec![proto::Opset { domain: String::new(), version: OPSET }],
         metadata: metadata
             .into_iter()
             .map(|(key, value)| proto::Entry { key: key.to_owned(), value: value.to_string() })
@@ -309,6 +309,15 @@ impl proto::Graph {
                     window_attributes(window).into_iter().chain([counting]).collect(),
                 )
             }
+            Layer::Pad { before, after } => {
+                let sizes = [[0; 2], before, [0; 2], after].into_iter().flatten();
+                let pads = self.initializer(
+                    INT64,
+                    &[8],
+                    sizes.flat_map(|size| (size as i64).to_le_bytes()).collect(),
+                );
+                self.op("Pad", &[x, &pads], vec![])
+            }
             Layer::Mean => self.op("GlobalAveragePool", &[x], vec![]),
             Layer::Flatten => self.reshape(x, &[channels, 1, 1]),
             Layer::Add => self.op("Add", &[x, other], vec![]),
@@ -316,6 +325,16 @@ impl proto::Graph {
             Layer::Mul => self.op("Mul", &[x, other], vec![]),
             Layer::Rescale { ref scale, ref offset } if *scale == [1.0] => {
                 self.with_channels("Add", x, offset)
+            }
+            Layer::Rescale { ref scale, ref offset } if scale.len() > channels => {
+                let Shape { height, width, .. } = node.shape;
+                let [scale, offset] = [scale, offset].map(|values| {
+                    let planes =
+                        (0..channels).flat_map(|channel| values[channel..].iter().step_by(channels).copied());
+                    self.constant(&[channels, height, width], &planes.collect::<Vec<_>>())
+                });
+                let y = self.op("Mul", &[x, &scale], vec![]);
+                self.op("Add", &[&y, &offset], vec![])
             }
             Layer::Rescale { ref scale, ref offset } => self.affine(x, scale, offset),
             Layer::TanhScale => self.with_channels("Mul", x, &[module.values(node, 0)[0].tanh()]),

@@ -5,10 +5,12 @@ use std::path::Path;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::random::{self, BATCH, KINDS};
 use super::*;
-use crate::backend::tests::{BACKENDS, backends, train_on};
+use crate::backend::tests::{BACKENDS, backends, first_mask, train_on};
 use crate::backend::{Pass, passes_for};
 use crate::data::{Form, Pick, Shape};
 use crate::network::{Draft, INPUT, Layer, Window, written_host};
@@ -70,108 +72,124 @@ fn networks(task: &Task, number: usize) -> Vec<Network<Weights>> {
     (0..3).map(network).collect()
 }
 
-/// Each network's logits and counterfactual losses and, after a step, its loss, gradients and statistics.
-fn figures(scene: &Scene, task: &Task, networks: &mut [Network<Weights>]) -> Vec<[Vec<f32>; 4]> {
+/// Each network's logits and loss and, after a step, that step's loss, gradients and statistics.
+fn figures(scene: &Scene, task: &Task, networks: &mut [Network<Weights>]) -> Vec<Value> {
     let passes: Vec<Pass> = passes_for(&(0..scene.slots.len()).collect::<Vec<_>>());
+    let loss_without = |off: Pass| {
+        let jobs = networks.iter().map(|network| (without(network, off), vec![0])).collect();
+        task.trainer
+            .evaluate(jobs, Part::Validation)
+            .unwrap()
+            .iter()
+            .map(|own| own[0].loss())
+            .collect::<Vec<_>>()
+    };
     let jobs = networks.iter().map(|network| (without(network, 0), passes.clone())).collect();
     let evaluations = task.trainer.evaluate(jobs, Part::Validation).unwrap();
-    for (&off, shared) in passes.iter().zip(&evaluations[0]) {
-        let jobs = networks.iter().map(|network| (without(network, off), vec![0])).collect();
-        let plain = task.trainer.evaluate(jobs, Part::Validation).unwrap();
-        assert_close(&[shared.loss()], &[plain[0][0].loss()], 1e-4, "a counterfactual against a plain pass");
+    for (index, &off) in passes.iter().enumerate() {
+        let shared: Vec<f32> = evaluations.iter().map(|own| own[index].loss()).collect();
+        assert_close(&shared, &loss_without(off), 1e-4, "a counterfactual against a plain pass");
     }
+    let losses = loss_without(0);
     let logits: Vec<_> = networks.iter().map(|network| task.trainer.logits(without(network, 0))).collect();
     let reports = train_on(task, scene, networks, &(0..BATCH).map(Pick::plain).collect::<Vec<_>>());
     let of = |(env, network): (usize, &Network<Weights>)| {
-        let all = || [&network.host].into_iter().chain(network.seeds.iter().map(|seed| &seed.weights));
-        [
-            logits[env].clone(),
-            evaluations[env].iter().map(|evaluation| evaluation.loss()).chain([reports[env].loss]).collect(),
-            all().flat_map(|weights| weights.momentum.clone()).collect(),
-            all().flat_map(|weights| weights.statistics.clone()).collect(),
-        ]
+        json!({
+            "logits": logits[env],
+            "losses": [losses[env], reports[env].loss],
+            "gradients": network.borrowed().parts(|weights| &weights.momentum).concat(),
+            "statistics": network.borrowed().parts(|weights| &weights.statistics).concat(),
+        })
     };
     networks.iter().enumerate().map(of).collect()
 }
 
-/// Exports the first network into `out`, with what each back end made of it. Returns where they differ.
-fn compare((draft, data): &(Draft, Dataset), widens: bool, number: usize, out: &Path) -> Vec<String> {
+/// Exports each network into a folder under `out`, with what each back end made of it.
+fn write_cases((draft, data): &(Draft, Dataset), widens: bool, number: usize, out: &Path) {
     let tasks = tasks(draft, data, widens);
-    let (scene, Task { catalog, .. }) = &tasks[0];
-    let start = networks(&tasks[0].1, number).remove(0);
-    let export = Export { calibration: None, scene, catalog, data, network: &start };
-    std::fs::create_dir(out).unwrap();
-    export.write(out).unwrap();
     let found = tasks.iter().map(|(scene, task)| figures(scene, task, &mut networks(task, number)));
     let found: BTreeMap<&str, _> = backends().zip(found).collect();
-    let of_first = |kind: usize| found.iter().map(move |(&backend, networks)| (backend, &networks[0][kind]));
-    let imported = imported_logits(&out.join("model.onnx"), data.clone(), BACKENDS[0]);
-
-    let modules: Vec<Module> =
-        [export.host()].into_iter().chain(export.seeds().map(|(_, module)| module)).collect();
-    let names = modules.iter().flat_map(|module| {
-        module.graph.tensors.iter().map(|tensor| format!("{}.{}", module.prefix, tensor.name))
-    });
+    let (scene, task @ Task { catalog, .. }) = &tasks[0];
     let examples = |part: Part| match data.form.has_floats() {
         true => json!(data.part(part).floats().collect::<Vec<_>>()),
         false => json!(data.part(part).inputs),
     };
-    let expected = json!({
-        "inputs": examples(Part::Validation),
-        "batch": examples(Part::Train),
-        "targets": (0..BATCH).flat_map(|index| data.targets(Part::Train, index)).collect::<Vec<_>>(),
-        "tensors": names.collect::<Vec<_>>(),
-        "logits": BTreeMap::from_iter(of_first(0).chain([("the import", &imported)])),
-        "gradients": BTreeMap::from_iter(of_first(2)),
-    });
-    write_json(&out.join("expected.json"), &expected).unwrap();
-
-    let kinds = [("logits", 2e-4), ("losses", 2e-4), ("gradients", 2e-3), ("statistics", 2e-4)];
-    let mut differences = Vec::new();
-    for (backend, networks) in &found {
-        for (env, (ours, theirs)) in networks.iter().zip(&found[BACKENDS[1]]).enumerate() {
-            for ((kind, tolerance), (ours, theirs)) in kinds.into_iter().zip(ours.iter().zip(theirs)) {
-                differences.extend(testing::first_mismatch(ours, theirs, tolerance).map(|at| {
-                    format!(
-                        "{backend}, host {env}: {kind} {at} is {}, and {} in libtorch",
-                        ours[at], theirs[at]
-                    )
-                }));
+    let targets =
+        |part: Part| Vec::from_iter((0..data.part(part).len()).flat_map(|index| data.targets(part, index)));
+    for (env, network) in networks(task, number).iter().enumerate() {
+        let (export, out) = (
+            Export { calibration: None, scene, catalog, data, network },
+            out.join(format!("{number}-{env}")),
+        );
+        std::fs::create_dir(&out).unwrap();
+        export.write(&out).unwrap();
+        let mut found: BTreeMap<_, _> =
+            found.iter().map(|(&backend, all)| (backend, all[env].clone())).collect();
+        if env == 0 {
+            let logits = imported_logits(&out.join("model.onnx"), data.clone(), BACKENDS[0]).unwrap();
+            found.insert("the import", json!({"logits": logits}));
+        }
+        let (mut tensors, mut statistics, mut masks) = (Vec::new(), Vec::new(), Vec::new());
+        let seeds = export.seeds().map(|(seed, module)| (Some(seed.key.slot), module));
+        for (slot, Module { prefix, graph, .. }) in [(None, export.host())].into_iter().chain(seeds) {
+            tensors.extend(graph.tensors.iter().map(|tensor| format!("{prefix}.{}", tensor.name)));
+            for (index, node) in graph.nodes.iter().enumerate() {
+                match node.layer {
+                    Layer::BatchNorm { .. } => statistics
+                        .extend(["mean", "var"].map(|what| format!("{prefix}.{}.running_{what}", node.name))),
+                    Layer::Dropout { .. } => masks.push(first_mask(env, slot, index)),
+                    _ => {}
+                }
             }
         }
+        let case = json!({
+            "inputs": examples(Part::Validation),
+            "targets": targets(Part::Validation),
+            "batch": examples(Part::Train),
+            "batch_targets": targets(Part::Train),
+            "roles": network.seeds.iter().map(|seed| format!("{:?}", seed.role)).collect::<Vec<_>>(),
+            "tensors": tensors,
+            "statistics": statistics,
+            "masks": masks,
+            "found": found,
+        });
+        write_json(&out.join("expected.json"), &case).unwrap();
     }
-    differences
 }
 
-/// Rounding can tip a ReLU or a pool's near-tie, or be blown up by a variance near 0. So a graph that differs
-/// gets other weights, twice. A wrong kernel would differ with all three, or in many graphs.
+/// How far some figures are from float64's, and how far rounding could take them. Both are shares of the largest.
+#[derive(Debug, Deserialize)]
+struct Verdict {
+    what: String,
+    kind: String,
+    gap: f64,
+    bound: f64,
+}
+
 fn assert_all_agree(graphs: impl Iterator<Item = (Draft, Dataset)>) {
-    assert_all_agree_if(false, graphs);
+    assert_all_agree_if(false, (0..).zip(graphs));
 }
 
-/// With seeds that widen, or with others.
-fn assert_all_agree_if(widens: bool, graphs: impl Iterator<Item = (Draft, Dataset)>) {
-    let checker = || outside::python("check_graphs.py", "onnx, onnxruntime, safetensors, torch");
-    let mut pending: BTreeMap<usize, (Draft, Dataset)> = graphs.enumerate().collect();
-    let count = pending.len();
-    for draw in 0..3 {
-        let (Some(mut check), folder) = (checker(), tempfile::tempdir().unwrap()) else { return };
-        let mut differences: Vec<(usize, String)> = Vec::new();
-        for (&number, graph) in &pending {
-            let found =
-                compare(graph, widens, draw * count + number, &folder.path().join(number.to_string()));
-            differences.extend(found.into_iter().map(|difference| (number, difference)));
-        }
-        let (checked, found): (usize, Vec<(usize, String)>) =
-            serde_json::from_str(&outside::succeed(check.arg(folder.path()))).unwrap();
-        assert_eq!(checked, pending.len());
-        differences.extend(found);
-        pending.retain(|number, _| differences.iter().any(|(differing, _)| differing == number));
-        println!("draw {draw}: {} of {checked} graphs differ: {differences:#?}", pending.len());
-        assert!(pending.len() <= [1 + count / 25, 1 + count / 250, 0][draw]);
-        if pending.is_empty() {
-            break;
-        }
+/// With seeds that widen, or with others. Each graph has the number that draws those.
+fn assert_all_agree_if(widens: bool, graphs: impl Iterator<Item = (usize, (Draft, Dataset))>) {
+    let Some(mut check) = outside::python("check_graphs.py", "onnx, onnxruntime, safetensors, torch") else {
+        return;
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let count = graphs.map(|(number, graph)| write_cases(&graph, widens, number, folder.path())).count();
+    let verdicts: Vec<Verdict> = serde_json::from_str(&outside::succeed(check.arg(folder.path()))).unwrap();
+    let failures = verdicts.iter().filter(|verdict| verdict.gap > verdict.bound);
+    let failures: Vec<_> =
+        failures.map(|Verdict { what, gap, bound, .. }| format!("{what}: {gap:.1e} > {bound:.1e}")).collect();
+    assert!(failures.is_empty(), "{failures:#?}");
+    // A wrong kernel could hide behind bounds that were mostly wide.
+    for (kind, wide) in [("logits", 1e-4), ("losses", 1e-4), ("gradients", 1e-3), ("statistics", 1e-4)] {
+        let mut bounds: Vec<f64> =
+            verdicts.iter().filter(|verdict| verdict.kind == kind).map(|verdict| verdict.bound).collect();
+        bounds.sort_by(f64::total_cmp);
+        let [median, most] = [50, 90].map(|percent| bounds[(bounds.len() - 1) * percent / 100]);
+        println!("{kind}: the median bound is {median:.1e}, and nine in ten are within {most:.1e}");
+        assert!(bounds.len() >= 6 * count && median < wide && (count < 20 || most < wide));
     }
 }
 
@@ -196,10 +214,10 @@ fn each_layer_alone_matches_pytorch_forward_and_backward_and_in_both_exports() {
         let y = random::add(&mut draft, x, layer, stream).unwrap();
         (random::with_head(draft, y, &data), data)
     };
-    // Those with windows or groups are drawn several times.
+    // Those with several forms are drawn several times.
     assert_all_agree(
         (0..5 * KINDS)
-            .filter(|number| *number < KINDS || [0, 1, 3, 11, 12].contains(&(number % KINDS)))
+            .filter(|number| *number < KINDS || [0, 1, 3, 11, 12, 18, 22].contains(&(number % KINDS)))
             .map(graph),
     );
 }
@@ -243,15 +261,14 @@ fn widened_hosts_agree_on_every_back_end_and_in_both_exports() {
         let host = format!(r#"host=Layers([{}, Linear("classes")])"#, hosts[number % hosts.len()]);
         (written_host(&testing::scene(&[&host]).host.layers().unwrap(), &data.outline()).unwrap(), data)
     };
-    assert_all_agree_if(true, (0..4 * hosts.len()).map(graph));
+    assert_all_agree_if(true, (0..4 * hosts.len()).map(graph).enumerate());
 }
 
 #[test]
 #[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn random_graphs_agree_on_every_back_end_and_in_both_exports() {
-    let seeds = std::env::var("ESPER_RANDOM_GRAPHS").unwrap_or_else(|_| "0..48".into());
-    let (first, end) = seeds.split_once("..").expect("a range, such as 0..1000");
-    assert_all_agree(
-        (first.parse().unwrap()..end.parse().unwrap()).map(|number| random::graph(&mut stream(number))),
+    assert_all_agree_if(
+        false,
+        random_graphs(0..48).map(|number| (number, random::graph(&mut stream(number)))),
     );
 }

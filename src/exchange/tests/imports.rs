@@ -22,7 +22,7 @@ fn assert_gives_its_logits(folder: &Path) {
     // As many as the model has, so that its last layer stays.
     data.classes = (0..expected.len() / data.part(Part::Test).len()).map(|class| class.to_string()).collect();
     for backend in backends() {
-        let logits = imported_logits(&model, data.clone(), backend);
+        let logits = imported_logits(&model, data.clone(), backend).unwrap();
         let gap = logits
             .iter()
             .zip(&expected)
@@ -42,12 +42,12 @@ fn what_both_of_pytorchs_exporters_write_gives_its_own_logits_or_is_refused_by_n
     let folder = tempfile::tempdir().unwrap();
     outside::succeed(export.arg(folder.path()));
     let taken: Vec<_> = fs::read_dir(folder.path().join("taken")).unwrap().flatten().collect();
-    assert_eq!(taken.len(), 11);
+    assert_eq!(taken.len(), 15);
     taken.iter().for_each(|entry| assert_gives_its_logits(&entry.path()));
 
     let task = |model: &str, settings: &[&str]| {
         let mut scene = testing::scene(settings);
-        scene.set("host", &format!("Onnx({:?})", folder.path().join(model)))?;
+        scene.set("host", &format!("Onnx({:?}, restore_norms: false)", folder.path().join(model)))?;
         crate::Options::default().task(&with_slots(scene)?)
     };
     for (model, expected) in [
@@ -57,6 +57,11 @@ fn what_both_of_pytorchs_exporters_write_gives_its_own_logits_or_is_refused_by_n
         ("dead", &["the Relu node `spare`: its result never reaches the output"]),
         ("outside", &["outside its folder"]),
         ("alone", &["must lie beside it"]),
+        ("linked", &["a link to a place outside its folder"]),
+        ("piped", &["is not a plain file"]),
+        ("vast", &["has 1099511627776 bytes for a tensor of 36"]),
+        ("vaster", &["a host may have 2 GiB"]),
+        ("unknown", &["the Conv node", "its attribute `shift`"]),
         ("half", &["it must be floats"]),
         ("../taken/plain-script/model", &["exported for images of 11x13, and these are 14x14; data.size"]),
         ("../taken/mlp-script/model", &["reads 7 features"]),
@@ -168,7 +173,7 @@ fn the_releases_exports_are_hosts_that_give_the_logits_of_their_weights() {
         });
         assert!(!grown.seeds.is_empty());
         assert_close(
-            &imported_logits(&model, (*task.data).clone(), BACKENDS[0]),
+            &imported_logits(&model, (*task.data).clone(), BACKENDS[0]).unwrap(),
             &task.trainer.logits(without(&grown, 0)),
             1e-4,
             &run,

@@ -1,6 +1,9 @@
 mod graphs;
 mod imports;
 mod random;
+mod random_imports;
+
+use std::ops::Range;
 
 use super::*;
 use crate::backend::tests::{every_seed, network, train, without};
@@ -38,7 +41,8 @@ fn onnxruntime_int8_opencv_and_pytorch_give_our_logits_for_every_blueprint_and_b
         Export { calibration: None, scene, catalog: &task.catalog, data: &task.data, network: &networks[0] }
             .write(&out)
             .unwrap();
-        let imported = imported_logits(&out.join("model.onnx"), (*task.data).clone(), "engine.kernels=Auto");
+        let imported =
+            imported_logits(&out.join("model.onnx"), (*task.data).clone(), "engine.kernels=Auto").unwrap();
         testing::assert_close(&imported, &task.trainer.logits(without(&networks[0], 0)), 1e-4, &out);
         let expected = json!({"inputs": task.data.part(Part::Validation).inputs, "logits": task.trainer.logits(without(&networks[0], 0))});
         write_json(&out.join("expected.json"), &expected).unwrap();
@@ -47,11 +51,24 @@ fn onnxruntime_int8_opencv_and_pytorch_give_our_logits_for_every_blueprint_and_b
 }
 
 /// The logits that the host in an ONNX file gives `data`'s validation part, before any training.
-fn imported_logits(model: &Path, mut data: Dataset, backend: &str) -> Vec<f32> {
+fn imported_logits(model: &Path, mut data: Dataset, backend: &str) -> Result<Vec<f32>> {
     let source = if data.form == crate::data::Form::Tokens { testing::TEXT[0] } else { "data.source=Demo" };
-    let scene =
-        testing::scene(&[source, backend, "data.validation=1", "slots=[]", &format!("host=Onnx({model:?})")]);
-    HostSource::open(&scene).unwrap().adapt(&mut data, &scene).unwrap();
-    let task = testing::task_on(&scene, data, crate::Devices::cpu());
-    task.trainer.logits(without(&network(&task, 0, &[]), 0))
+    let scene = testing::scene(&[
+        source,
+        backend,
+        "data.validation=1 & training.batch_size=2",
+        "slots=[]",
+        &format!("host=Onnx({model:?})"),
+    ]);
+    HostSource::open(&scene)?.adapt(&mut data, &scene)?;
+    let catalog = crate::Options::default().catalog(&scene, &data)?;
+    let task = testing::task_with(&scene, catalog, data, crate::Devices::cpu());
+    Ok(task.trainer.logits(without(&network(&task, 0, &[]), 0)))
+}
+
+/// The seeds of some random graphs: the range in `ESPER_RANDOM_GRAPHS`, or the `usual` one.
+fn random_graphs(usual: Range<usize>) -> Range<usize> {
+    let Ok(seeds) = std::env::var("ESPER_RANDOM_GRAPHS") else { return usual };
+    let (first, end) = seeds.split_once("..").expect("a range, such as 0..1000");
+    first.parse().unwrap()..end.parse().unwrap()
 }

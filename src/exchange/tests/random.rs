@@ -45,7 +45,7 @@ fn window(stream: &mut Stream) -> Window {
     }
 }
 
-pub const KINDS: usize = 23;
+pub const KINDS: usize = 24;
 
 /// A layer of kind number `kind`, which may not fit an input of this `shape`.
 pub fn layer(kind: usize, shape: Shape, stream: &mut Stream) -> Layer {
@@ -54,9 +54,8 @@ pub fn layer(kind: usize, shape: Shape, stream: &mut Stream) -> Layer {
     let (groups, epsilon) = (*divisors.choose(stream).unwrap(), *[1e-5, 1e-2].choose(stream).unwrap());
     // The variance of so few values can all but vanish, and then rounding decides the result.
     let epsilon_over = |values: usize| if values < 4 { 0.1 } else { epsilon };
-    let numbers = |stream: &mut Stream| {
-        (0..if groups == 1 { 1 } else { shape.channels }).map(|_| stream.random_range(-1.5..1.5)).collect()
-    };
+    let count = *[1, shape.channels, shape.len()].choose(stream).unwrap();
+    let numbers = |stream: &mut Stream| (0..count).map(|_| stream.random_range(-1.5..1.5)).collect();
     let layer = match kind {
         0 => Layer::Conv {
             channels: stream.random_range(1..14),
@@ -95,6 +94,10 @@ pub fn layer(kind: usize, shape: Shape, stream: &mut Stream) -> Layer {
         21 => {
             Layer::Attend { heads: stream.random_range(1..3), window: stream.random_range(1..=shape.width) }
         }
+        22 => {
+            let Window { before, after, .. } = window(stream);
+            Layer::Pad { before, after }
+        }
         _ => Layer::Slot { index: 0 },
     };
     // A new kind of layer stops this from compiling until it is drawn above. An embedding starts every graph of tokens.
@@ -110,6 +113,7 @@ pub fn layer(kind: usize, shape: Shape, stream: &mut Stream) -> Layer {
         | Layer::Tanh => layer,
         Layer::MaxPool { .. }
         | Layer::AvgPool { .. }
+        | Layer::Pad { .. }
         | Layer::Mean
         | Layer::Flatten
         | Layer::Add

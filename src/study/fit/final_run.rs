@@ -5,12 +5,14 @@ use std::path::Path;
 use super::allowance::speed_up;
 use super::candidate::Candidate;
 use super::judge::Marks;
+use super::mending;
 use super::pace::Pace;
 use super::race::{Entrant, Race, RaceSetup};
 use super::record::{self, CandidateRecord, FitRecord, TestRecord};
 use super::request::Request;
+use super::time_budget::TimeBudget;
 use crate::backend::cost;
-use crate::data::Part;
+use crate::data::{Dataset, Part};
 use crate::error::{Result, refuse};
 use crate::json::write_json;
 use crate::notes::{self, some_of};
@@ -31,12 +33,19 @@ const LONG_EPOCHS: usize = 48;
 /// Writing the export and the report.
 pub(super) const WRITING_SECONDS: f64 = 0.1;
 
+/// A run may end a little late, so it leaves this many times what a repeat would take.
+const RESERVE: f64 = 1.2;
+/// The share of its time by which a fit may run over, where it would otherwise end with a worse network.
+const LATENESS: f64 = 0.03;
+
 /// The training that is exported.
 pub(super) struct FinalRun {
     pub candidate: Candidate,
     scene: Scene,
     /// The most batches.
     wanted: usize,
+    /// The seconds that it leaves, in case it must be replaced.
+    reserve: f64,
 }
 
 impl FinalRun {
@@ -45,18 +54,44 @@ impl FinalRun {
         let (runner, mut candidate) = (setup.runner, winner.candidate.clone());
         candidate.recipe.flips |= winner.allows_flips();
         let mut scene = candidate.scene(&runner.scene);
+        let reserve = if Self::can_repeat(winner, setup.clock) { Self::reserve_for(winner) } else { 0.0 };
         if !winner.is_hungry() {
-            return Self { wanted: runner.batches(&scene, candidate.recipe.passes), scene, candidate };
+            return Self {
+                wanted: runner.batches(&scene, candidate.recipe.passes),
+                scene,
+                candidate,
+                reserve,
+            };
         }
         scene.epochs = LONG_EPOCHS;
-        Self { candidate, scene, wanted: usize::MAX }
+        Self { candidate, scene, wanted: usize::MAX, reserve }
     }
 
     /// The `winner`'s first trial, bit for bit.
     pub fn again(winner: &Entrant, setup: &RaceSetup) -> Self {
         let mut scene = winner.candidate.scene(&setup.runner.scene);
         scene.training.batches_by_epoch = Some(winner.trials[0].batches.clone());
-        Self { candidate: winner.candidate.clone(), scene, wanted: 0 }
+        Self { candidate: winner.candidate.clone(), scene, wanted: 0, reserve: 0.0 }
+    }
+
+    /// The seconds that are kept for [`FinalRun::again`].
+    pub fn reserve_for(winner: &Entrant) -> f64 {
+        RESERVE * winner.trials[0].seconds
+    }
+
+    fn can_repeat(winner: &Entrant, clock: &TimeBudget) -> bool {
+        clock.now() + winner.trials[0].seconds <= (1.0 + LATENESS) * clock.total
+    }
+
+    /// Whether only the repeat is worth running, as a run that left time for it would be the shorter.
+    pub fn is_needless(winner: &Entrant, clock: &TimeBudget) -> bool {
+        Self::can_repeat(winner, clock) && clock.left() < winner.trials[0].seconds + Self::reserve_for(winner)
+    }
+
+    /// Whether a run with these `marks` did worse than the `winner`'s first trial, and there is time to repeat that.
+    pub fn is_replaced(winner: &Entrant, marks: Marks, clock: &TimeBudget) -> bool {
+        let earlier = winner.trials[0].marks;
+        marks.loss > earlier.loss + earlier.error.max(marks.error) && Self::can_repeat(winner, clock)
     }
 
     /// Takes up the run where it stopped in `out`, or else begins it.
@@ -80,7 +115,12 @@ impl FinalRun {
         let closing = 3 * runner.examples(Part::Validation) + runner.examples(Part::Test);
         let batch_cost = self.scene.training.batch_size as f64 * cost(&growth.simulation.task().catalog.host);
         let batch_seconds = batch_cost / rate / speed_up(setup.threads);
-        let mut pace = Pace::new(setup.clock.left() - WRITING_SECONDS, self.wanted, closing, batch_seconds);
+        let mut pace = Pace::new(
+            setup.clock.left() - WRITING_SECONDS - self.reserve,
+            self.wanted,
+            closing,
+            batch_seconds,
+        );
         growth.train(summary, &mut |simulation| pace.before_epoch(simulation), &|_, _| (runner.tick)())?;
         let network = growth.simulation.networks()?.remove(0);
         let probabilities = runner.answers(&network, growth.simulation.task())?;
@@ -99,8 +139,7 @@ impl FinalRun {
         let Some((probabilities, quality)) = growth.export(summary)?.test else {
             refuse!("fit is for classes, not text")
         };
-        let predictions =
-            Predictions { classes: data.classes.clone(), origins: data.origins.clone(), probabilities };
+        let predictions = write_predictions(data, probabilities, &folder.path)?;
         let test = TestRecord::of(&predictions, quality, data);
         let missed: Vec<_> = test.classes.iter().filter(|class| class.accuracy() == Some(0.0)).collect();
         if !missed.is_empty() {
@@ -110,8 +149,6 @@ impl FinalRun {
             notes::warn(format!("the network gets no test example right of {names}"));
         }
         folder.begin(growth.simulation.scene(), summary)?;
-        let listing = predictions.csv(Some(&data.part(Part::Test).labels));
-        write_atomically(&folder.path.join(TEST_PREDICTIONS), listing.as_bytes())?;
 
         let examples =
             listed_epochs(&growth.simulation).iter().sum::<usize>() * self.scene.training.batch_size;
@@ -131,7 +168,20 @@ impl FinalRun {
             test,
             candidates: race.entrants.iter().map(|entrant| CandidateRecord::of(entrant, &outline)).collect(),
             request: request.clone(),
+            checksums: mending::checksums(&folder.path),
         };
         write_json(&folder.path.join(record::FILE), &record).map(|()| record)
     }
+}
+
+/// Lists the `probabilities` of `data`'s test examples in `out`.
+pub(super) fn write_predictions(data: &Dataset, probabilities: Vec<f32>, out: &Path) -> Result<Predictions> {
+    let predictions =
+        Predictions { classes: data.classes.clone(), origins: data.origins.clone(), probabilities };
+    let lines = predictions.csv_lines(Some(&data.part(Part::Test).labels)).concat();
+    write_atomically(
+        &out.join(TEST_PREDICTIONS),
+        &[predictions.csv_header(true).as_bytes(), &lines].concat(),
+    )?;
+    Ok(predictions)
 }

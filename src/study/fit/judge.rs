@@ -12,9 +12,11 @@ const FLIP_TOLERANCE: (f64, f64) = (0.2, 0.1);
 /// Added to the variance in a class, as a few examples may agree by chance.
 const LEAST_VARIANCE: f64 = 0.05;
 
-/// Brier's score: the squared distance between the probabilities and the truth, from 0 to 2.
+/// Brier's score: the squared distance between the probabilities and the truth, from 0 to 2. No answer is the worst.
 fn brier(row: &[f32], label: u32) -> f64 {
-    row.iter().zip(0..).map(|(&share, class)| (f64::from(share) - f64::from(class == label)).powi(2)).sum()
+    let squares =
+        row.iter().zip(0..).map(|(&share, class)| (f64::from(share) - f64::from(class == label)).powi(2));
+    if row[0].is_nan() { 2.0 } else { squares.sum() }
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -61,7 +63,8 @@ impl Judge {
         let loss = weighted.iter().map(|(weight, own)| weight * own).sum::<f64>() / total;
         let error =
             weighted.iter().map(|(weight, own)| (weight * (own - loss)).powi(2)).sum::<f64>().sqrt() / total;
-        let right = answers().filter(|&(row, &label)| likeliest(row) == label as usize).count();
+        let right =
+            answers().filter(|&(row, &label)| !row[0].is_nan() && likeliest(row) == label as usize).count();
         Marks { accuracy: 100.0 * right as f64 / labels.len() as f64, loss, error }
     }
 }

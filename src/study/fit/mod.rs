@@ -5,6 +5,7 @@ mod candidate;
 mod design;
 mod final_run;
 mod judge;
+mod mending;
 mod outlook;
 mod pace;
 mod race;
@@ -61,7 +62,7 @@ pub(crate) trait FitWatcher: Sync {
 enum Stage {
     Racing,
     Final,
-    /// The final run was worse than the winner's trial, which is being repeated.
+    /// The winner's trial is being repeated, as the final run was worse or could be no longer.
     Again,
 }
 
@@ -119,16 +120,23 @@ pub(crate) fn fit(
     watcher: &dyn FitWatcher,
     report: Reporter,
 ) -> Result<(FitRecord, PathBuf)> {
+    if Summary::read(out).is_ok_and(|summary| summary.status == Status::Finished) {
+        // It replaces no file but the report.
+        let folder = Folder::claim_if(out, || {
+            check_report(out).and_then(|()| Folder::check_command(out, RunKind::Fit))
+        })?;
+        return finished_already(request, options, &folder, watcher, report);
+    }
     check_folder(out)?;
     // A new folder is not made until the request has proved possible.
     let claimed = Summary::exists_in(out).then(|| Folder::claim_if(out, || check_folder(out))).transpose()?;
-    if claimed.is_some() && Summary::read(out)?.status == Status::Finished {
-        return finished_already(request, options, out, watcher, report);
-    }
     let mut stored: Option<SavedFit> =
         out.join(PROGRESS).exists().then(|| read_json(&out.join(PROGRESS), record::FORMAT)).transpose()?;
     stored.iter().try_for_each(|stored| request.refuse_other(&stored.request, out))?;
-    let (settings, data) = request.read(options, stored.as_ref().map(|stored| stored.size))?;
+    let (settings, data) = match &stored {
+        Some(stored) => request.read(options, Some(stored.size))?,
+        None => request.read_in_time(options, began)?,
+    };
     let (data_hash, threads) = (data.hash(), options.budget().threads);
     if let Some(then) = stored.as_ref().map(SavedFit::data) {
         then.refuse_other(out, &request.scene, &data_hash)?;
@@ -201,14 +209,17 @@ fn tidy(out: &Path, report: Reporter) -> Result<PathBuf> {
 fn finished_already(
     request: &Request,
     options: &Options,
-    out: &Path,
+    folder: &Folder,
     watcher: &dyn FitWatcher,
     report: Reporter,
 ) -> Result<(FitRecord, PathBuf)> {
+    let out = &folder.path;
     let record = FitRecord::read(out)?;
     request.refuse_other(&record.request, out)?;
     let size = run::stored_scene(out)?.map(|scene| scene.data.size);
-    Summary::read(out)?.data().refuse_other(out, &request.scene, &request.read(options, size)?.1.hash())?;
+    let (data, summary) = (request.read(options, size)?.1, Summary::read(out)?);
+    summary.data().refuse_other(out, &request.scene, &data.hash())?;
+    let record = mending::mend(record, folder, summary, data, options)?;
     watcher.tell("this fit is finished already".to_owned());
     tidy(out, report).map(|page| (record, page))
 }
@@ -266,7 +277,8 @@ fn race(saved: &mut SavedFit, setup: &RaceSetup, out: &Path, watcher: &dyn FitWa
             ));
         }
     }
-    saved.stage = Stage::Final;
+    let is_needless = FinalRun::is_needless(&saved.race.entrants[saved.race.leader], setup.clock);
+    saved.stage = if is_needless { Stage::Again } else { Stage::Final };
     saved.save(out, setup)
 }
 
@@ -290,8 +302,7 @@ fn finish(
         ));
         *summary = summary_of(saved, setup.runner)?;
         let marks = run.train(&mut growth, setup, saved.race.rate, summary)?;
-        let earlier = winner.trials[0].marks;
-        if !is_first || marks.loss <= earlier.loss + earlier.error.max(marks.error) {
+        if !(is_first && FinalRun::is_replaced(&winner, marks, setup.clock)) {
             return run.write((growth, marks), (setup, &saved.race, &saved.request), folder, summary);
         }
         watcher.tell(

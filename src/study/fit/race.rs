@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::allowance::{FINAL_SHARE, MAX_PASSES, speed_up};
 use super::candidate::Candidate;
+use super::final_run::FinalRun;
 use super::judge::{Marks, MirrorTest};
 use super::sampling::CandidateSampler;
 use super::time_budget::TimeBudget;
@@ -145,7 +146,7 @@ impl Race {
             trial.seconds
         };
         let reserve = wanted.min(FINAL_SHARE * setup.span).max(LEAST_RESERVE * clock.left());
-        let span = clock.left() - reserve;
+        let span = clock.left() - reserve - FinalRun::reserve_for(&self.entrants[self.leader]);
         if span < LEAST_TOURNAMENT * clock.total {
             return false;
         }

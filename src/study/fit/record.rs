@@ -35,6 +35,9 @@ pub(crate) struct FitRecord {
     pub test: TestRecord,
     pub candidates: Vec<CandidateRecord>,
     pub request: Request,
+    /// The SHA-256 of each file of the result. 0.2.0 kept none.
+    #[serde(default)]
+    pub checksums: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,12 +1,13 @@
 //! What `fit` is asked for, and how it reads the data.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::allowance::Allowance;
 use crate::data::{Dataset, Outline, Part, Reader, Survey, least_of_a_class, source_at};
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::notes::{self, some_of};
 use crate::run::refuse_other_scene;
 use crate::scene::{Data, Host, Resize, Scene, Source};
@@ -14,6 +15,8 @@ use crate::task::Options;
 
 /// A year.
 const MAX_MINUTES: f64 = 525_600.0;
+/// The seconds that reading may take however few are asked for, so that a refusal can say how many would do.
+const LEAST_READING: f64 = 5.0;
 /// A rare class is repeated until it has this much of an even share.
 const BALANCE: f64 = 0.5;
 /// More validation examples than this would tell little more, and are better trained on.
@@ -76,6 +79,21 @@ impl Request {
         // It is only a wish, until a table has shown whether it lists images.
         then.data.augment |= self.scene.data.augment && matches!(then.data.source, Source::Table { .. });
         refuse_other_scene(folder, &then, &self.scene)
+    }
+
+    /// [`Request::read`], which gives up when it has taken all the time since the fit `began`.
+    pub(super) fn read_in_time(&self, options: &Options, began: Instant) -> Result<(Data, Dataset)> {
+        let (deadline, minutes) =
+            (began + Duration::from_secs_f64(self.seconds().max(LEAST_READING)), self.minutes);
+        let hasty = Options { stop: options.stop.at(deadline), ..options.clone() };
+        match self.read(&hasty, None) {
+            Err(Error::Interrupted) if options.stop.signal().is_none() => {
+                refuse!(
+                    "--minutes is {minutes}, too little even to read this data here; give more, or fewer examples"
+                )
+            }
+            read => read,
+        }
     }
 
     /// The data, and the settings that read it. A fit that carries on has the `size` that it chose before.

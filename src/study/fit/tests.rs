@@ -283,3 +283,43 @@ fn the_final_run_repeats_the_winners_trial_also_across_a_stop() {
         assert_eq!(train(FinalRun::again(&winner, &setup), second.path()).unwrap(), (loss, false));
     });
 }
+
+#[test]
+fn the_final_run_leaves_time_to_repeat_the_trial_and_none_is_repeated_without_it() {
+    let data = testing::data(&testing::scene(&["data.size=7"]));
+    with_runner(data, 600, |runner, sampler| {
+        let mut candidate = sampler.usual(1e10);
+        candidate.recipe.passes = 0.5;
+        let trial = trial::Trial { seconds: 1e6, ..runner.run(&candidate, AMPLE).unwrap() };
+        let worse = judge::Marks { loss: 2.0, ..trial.marks };
+        let winner = Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: true };
+        let clock = TimeBudget::new(Instant::now(), 1.1e6);
+        let setup = RaceSetup { runner, sampler, clock: &clock, span: 1e6, threads: 2 };
+        let (run, out) = (FinalRun::of(&winner, &setup), tempfile::tempdir().unwrap());
+        let mut growth = run.open(&setup, out.path(), "hash").unwrap();
+        let mut summary = Summary::new(RunKind::Fit, growth.simulation.scene(), growth.simulation.task());
+        run.train(&mut growth, &setup, 1e10, &mut summary).unwrap();
+        // The repeat would need all the time, so this run gets the least.
+        assert!(bookmark::listed_epochs(&growth.simulation).iter().all(|&batches| batches == 1));
+        assert!(winner.trials[0].batches.iter().any(|&batches| batches > 1));
+        let within = |seconds| TimeBudget::new(Instant::now(), seconds);
+        let is_replaced = |marks, seconds| FinalRun::is_replaced(&winner, marks, &within(seconds));
+        assert!(
+            is_replaced(worse, 1.1e6)
+                && !is_replaced(worse, 0.9e6)
+                && !is_replaced(winner.trials[0].marks, 1.1e6)
+        );
+        assert_eq!(
+            [0.9e6, 2e6, 3e6].map(|seconds| FinalRun::is_needless(&winner, &within(seconds))),
+            [false, true, false]
+        );
+    });
+}
+
+#[test]
+fn logits_that_are_not_finite_are_never_a_right_answer() {
+    let data = dataset(Shape::vector(1), Form::Features, (2, 4), |_| vec![0; 4]);
+    let judge = Judge::new(&data, None);
+    let marks = judge.marks(&judge.probabilities(vec![f32::NAN, 0.0, f32::INFINITY, 0.0]), &[0, 0]);
+    assert_eq!((marks.accuracy, marks.loss), (0.0, 2.0));
+}

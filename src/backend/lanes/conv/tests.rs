@@ -7,7 +7,7 @@ use crate::backend::lanes::Cpu;
 use crate::random::{Key, Purpose};
 use crate::tensor::vector::LANES;
 use crate::tensor::{enter_cpu, read_back, squared_norm, with_threads};
-use crate::testing::{assert_close, outside};
+use crate::testing::assert_close;
 
 /// A layer, with an input and a gradient for its output.
 struct Case {
@@ -134,10 +134,9 @@ const ROUNDING: f64 = 1.0 / 256.0;
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn vectors_of_bfloat16_cost_only_their_rounding() {
-    let Some(cpu) = Cpu::bfloat16().find(|cpu| matches!(cpu, Cpu::Bfloat16(..))) else {
-        return outside::say_skipped("it needs a CPU with bfloat16 instructions");
-    };
+#[ignore = "it needs a CPU with bfloat16 instructions"]
+fn vectors_of_bfloat16_cost_only_their_rounding_needs_avx512_bf16() {
+    let cpu = Cpu::bfloat16().find(|cpu| matches!(cpu, Cpu::Bfloat16(..))).unwrap();
     for case in &cases() {
         for method in case.methods() {
             let errors = rounding_errors(case, || case.ours(method, cpu));
@@ -155,10 +154,9 @@ fn vectors_of_bfloat16_cost_only_their_rounding() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn the_matrix_unit_costs_only_its_rounding_and_leaves_thin_layers_in_float32() {
-    let Some(cpu) = Cpu::bfloat16().find(|cpu| matches!(cpu, Cpu::Matrices(..))) else {
-        return outside::say_skipped("it needs a CPU with AMX");
-    };
+#[ignore = "it needs a CPU with AMX"]
+fn the_matrix_unit_costs_only_its_rounding_and_leaves_thin_layers_in_float32_needs_amx_bf16() {
+    let cpu = Cpu::bfloat16().find(|cpu| matches!(cpu, Cpu::Matrices(..))).unwrap();
     let strided = Case::new([9, 7, 40], 35, Window::square(3, 2, 1), 35);
     for case in cases().iter().chain([&strided]) {
         let errors = rounding_errors(case, || {

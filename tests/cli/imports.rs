@@ -1,0 +1,59 @@
+//! Imported networks train as they did where they came from.
+
+use super::*;
+
+#[test]
+fn folded_norms_come_back_a_trained_host_keeps_what_it_knows_and_a_sigmoid_is_no_logit() {
+    let Some(mut export) = outside::python("export_trainable.py", "onnx, onnxscript, torch") else { return };
+    let dir = tempdir().unwrap();
+    succeed(export.arg(dir.path()));
+    let runs = Cell::new(0);
+    // Its accuracy, its log loss, and its folder.
+    let grown = |host: &str, settings: &[&str]| {
+        let (out, host) =
+            (format!("run-{}", runs.replace(runs.get() + 1)), format!("--set=host=Onnx({host})"));
+        let quiet =
+            ["--set=controller=Static", "--set=interim_validation=16", "--set=training.lr_schedule=Cosine"];
+        succeed(esper(&dir, &["grow", &host, "--out", &out]).args(quiet).args(settings));
+        let summary = json(dir.path().join(&out).join("summary.json"));
+        (
+            summary["test_accuracy"].as_f64().unwrap(),
+            summary["test_log_loss"].as_f64().unwrap(),
+            dir.path().join(out),
+        )
+    };
+    let rate = |run: &Path| {
+        let scene = succeed(esper(&dir, &["check", "--json", "--scene"]).arg(run.join("scene.ron")));
+        serde_json::from_str::<Value>(&scene).unwrap()["training"]["lr"].as_f64().unwrap()
+    };
+    let (kept, ..) = grown(r#""kept.onnx""#, &[]);
+    assert!(kept > 55.0 && grown(r#""script.onnx", restore_norms: false"#, &[]).0 < 30.0, "{kept}");
+    for file in [r#""dynamo.onnx""#, r#""script.onnx""#, r#""traceless.onnx""#] {
+        let (accuracy, _, run) = grown(file, &[]);
+        assert!(accuracy > kept - 5.0 && rate(&run) == 0.1, "{file}: {accuracy}, against {kept}");
+    }
+
+    let [still, frozen] = ["--set=training.lr=1e-12", "--set=training.norm_momentum=1e-12"];
+    let (known, loss, _) = grown(r#""trained.onnx", restore_norms: false"#, &[still]);
+    for kernels in every_kernels() {
+        let kernels = &format!("--set=engine.kernels={kernels}");
+        let (_, restored, run) = grown(r#""trained.onnx""#, &[still, frozen, kernels, "--set=epochs=2"]);
+        assert!((restored - loss).abs() < 1e-4 && rate(&run) == 1e-12, "{kernels}: {restored}, not {loss}");
+        assert!(fs::read_to_string(run.join("architecture.json")).unwrap().contains("restored_norm7"));
+        // The statistics follow the batches here, and so must have been theirs from the start.
+        let (_, followed, _) =
+            grown(r#""trained.onnx""#, &[still, kernels, "--set=training.norm_momentum=0.1"]);
+        assert!((followed - loss).abs() < 0.05, "{kernels}: {followed}, not {loss}");
+    }
+    let (tuned, _, run) = grown(r#""trained.onnx""#, &[]);
+    assert!(tuned > known && rate(&run) == 0.01, "{tuned}, from {known}");
+
+    let [usual, untouched] =
+        [r#""plain.onnx""#, r#""plain.onnx", restore_norms: false"#].map(|host| grown(host, &[]));
+    assert!(usual.1 == untouched.1 && rate(&usual.2) == 0.1);
+
+    // No probability could pass 0.731 behind a sigmoid, which is a log loss of 0.31.
+    let (_, loss, _) =
+        grown(r#""binary.onnx""#, &[r#"--set=data.classes=["Bag", "Trouser"]"#, "--set=data.validation=64"]);
+    assert!(loss < 0.15, "{loss}");
+}
