@@ -266,9 +266,15 @@ fn plain_header(file: &mut impl Read) -> io::Result<Vec<u8>> {
             "its header has {length} bytes, and may have {MAX_HEADER_BYTES}"
         )));
     }
+    let header = String::from_utf8_lossy(&take(length)?).into_owned();
     // One for the dictionary, one for the shape, and one for a date's unit.
-    if take(length)?.iter().filter(|byte| b"{([".contains(byte)).count() > 3 {
+    if header.matches(['{', '(', '[']).count() > 3 {
         return Err(io::Error::other(NOT_PLAIN));
+    }
+    // The parser's own product would overflow.
+    let numbers = header.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<f64>().ok());
+    if numbers.map(|number| number.max(1.0)).product::<f64>() > i64::MAX as f64 {
+        return Err(io::Error::other("its shape is far past what fits in memory"));
     }
     Ok(bytes)
 }

@@ -87,6 +87,18 @@ fn cifar_pickle(file: u8) -> Vec<u8> {
         .concat()
 }
 
+#[test]
+fn a_pickle_that_names_one_long_text_as_every_key_is_refused_without_decoding_it_each_time() {
+    let text = [
+        &b"c_codecs\nencode\nX"[..],
+        &(1_u32 << 24).to_le_bytes(),
+        &vec![b'a'; 1 << 24],
+        b"U\x06latin1\x86Rq\x01",
+    ];
+    let pickle = [&b"}("[..], &text.concat(), b"N", &b"h\x01N".repeat(400_000), b"u."].concat();
+    assert!(cifar::parse(&pickle, false, 2).is_err());
+}
+
 fn cifar_names() -> impl Iterator<Item = (u8, String)> {
     (0..6).map(|file| {
         (file, if file == 5 { "test_batch".to_owned() } else { format!("data_batch_{}", file + 1) })

@@ -17,7 +17,7 @@ use super::spelling::{misspelling, unknown};
 use super::variety::is_within;
 use super::{Data, Scene};
 use crate::error::{Error, Result, refuse};
-use crate::notes;
+use crate::notes::{self, excerpt};
 
 /// A field in which two scenes differ.
 #[derive(Debug)]
@@ -66,7 +66,7 @@ impl Scene {
             Ok(scene) => self.replace_with(scene, key, Path::new("")).map(drop),
             Err(_) => {
                 let cause = Self::deserialize(Json(&tree)).err().and_then(|cause| misspelling(&cause));
-                Err(cause.map_or(error, |cause| Error::Input(format!("--set {key}: {cause}"))))
+                Err(cause.map_or(error, |cause| Error::Input(format!("--set {}: {cause}", excerpt(key)))))
             }
         }
     }
@@ -104,7 +104,7 @@ impl Scene {
 
     /// [`Scene::set`], which returns the fields that changed although `value` does not name them.
     fn assign(&mut self, key: &str, value: &str, folder: &Path) -> Result<Vec<Difference>> {
-        let blame = |cause: String| Error::Input(format!("--set {key}: {cause}"));
+        let blame = |cause: String| Error::Input(format!("--set {}: {cause}", excerpt(key)));
         self.check_finite()?;
         let mut tree = self.to_full_tree()?;
         let (mut opening, mut closing, mut pointer) = (String::new(), String::new(), String::new());
@@ -141,13 +141,16 @@ impl Scene {
         if has_more
             || enclosing.any(|node| node.as_object().is_some_and(|fields| fields.keys().any(is_beside)))
         {
-            return Err(blame(format!("`{value}` is more than one value; a list goes in [brackets]")));
+            return Err(blame(format!(
+                "`{}` is more than one value; a list goes in [brackets]",
+                excerpt(value)
+            )));
         }
         let patch = patch.map_err(|(_, cause)| blame(cause))?;
         patch.check_finite()?;
         match (tree.pointer_mut(&pointer), patch.to_full_tree()?.pointer_mut(&pointer)) {
             (Some(field), Some(value)) => *field = value.take(),
-            _ => refuse!("--set {key}: `{value}` is not a value of this field"),
+            _ => return Err(blame(format!("`{}` is not a value of this field", excerpt(value)))),
         }
         let scene = serde_json::from_value(tree).map_err(|cause| blame(cause.to_string()))?;
         let mut resets = self.replace_with(scene, key, folder)?;

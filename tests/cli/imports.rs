@@ -47,6 +47,11 @@ fn folded_norms_come_back_a_trained_host_keeps_what_it_knows_and_a_sigmoid_is_no
     }
     let (tuned, _, run) = grown(r#""trained.onnx""#, &[]);
     assert!(tuned > known && rate(&run) == 0.01, "{tuned}, from {known}");
+    let sweep =
+        ["sweep", r#"--set=host=Onnx("trained.onnx")"#, "--vary=training.optimizer=Sgd,AdamW", "--out=swept"];
+    succeed(small(&dir, &sweep).args(["--set=controller=Static", "--set=rounds=1"]));
+    let swept = |optimizer| rate(&dir.path().join(format!("swept/training.optimizer={optimizer}_seed=42")));
+    assert_eq!(["Sgd", "AdamW"].map(swept), [0.01, 0.001]);
 
     let [usual, untouched] =
         [r#""plain.onnx""#, r#""plain.onnx", restore_norms: false"#].map(|host| grown(host, &[]));

@@ -36,6 +36,7 @@ fn small_files_that_claim_to_be_vast_are_refused_under_a_memory_cap() {
         (&b"\x93NUMPY\x02\x00\xf0\xff\xff\xff{"[..], &y[..], "its header has 4294967280 bytes"),
         (&nested, &y, "objects or records"),
         (&x, &npy("'|S4000000000'", "(100,)", &[]), "what fits in memory"),
+        (&npy("'|u1'", "(4294967296, 4294967296, 2)", &[]), &y, "what fits in memory"),
         (&x, &labels, "what fits in memory"),
         (&images, &labels, "what fits in memory"),
     ] {
@@ -161,6 +162,8 @@ fn no_control_code_and_little_of_the_input_reaches_a_terminal() {
         let said = shown(&mut esper(&dir, &["fit", "long.csv", "--label=y"]), 2);
         assert!(said.len() < 1_000 && said.lines().count() < 4, "{said}");
     }
-    let said = shown(&mut esper(&dir, &["check", &format!("--set=seed={prose}")]), 2);
-    assert!(said.len() < 1_000 && said.lines().count() < 4, "{said}");
+    for setting in [format!("--set=seed={prose}"), format!("--set={prose}=1")] {
+        let said = shown(&mut esper(&dir, &["check", &setting]), 2);
+        assert!(said.len() < 1_000 && said.lines().count() < 4, "{said}");
+    }
 }
