@@ -16,7 +16,7 @@ use super::parse::{Parsed, from_ron, options};
 use super::spelling::{misspelling, unknown};
 use super::variety::is_within;
 use super::{Data, Scene};
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result};
 use crate::notes::{self, excerpt};
 
 /// A field in which two scenes differ.
