@@ -49,14 +49,34 @@ def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
     def disturbed(x: Tensor) -> Tensor:
         return x * (1 + noise * torch.randn_like(x))
 
+    def term(x: Tensor) -> Tensor:
+        x = disturbed(x)
+        if x.requires_grad:
+            x.register_hook(disturbed)
+        return x
+
+    def normalised(layer: Json, x: Tensor, is_training: bool) -> Tensor:
+        """A norm, term by term. Its mean is rounded too, so that is not quite what it takes from the values."""
+        kind, name = layer["layer"], layer["scale"].removesuffix("weight")
+        values = x.reshape(len(x), layer["groups"], -1) if kind == "group_norm" else x
+        axes = {"group_norm": 2, "layer_norm": 1}.get(kind, (0, 2, 3))
+        variance, mean = torch.var_mean(values, axes, correction=0, keepdim=True)
+        if kind.startswith("batch") and not is_training:
+            mean, variance = (network.get_buffer(f"{name}running_{what}").view(-1, 1, 1) for what in ("mean", "var"))
+        gain = term((variance + layer["epsilon"]).rsqrt())
+        scale, shift = (network.get_parameter(layer[field]).view(-1, 1, 1) for field in ("scale", "shift"))
+        y = term(term(values) * gain).view_as(x) * term(scale) + shift
+        y = y - term(term(mean) * gain).expand_as(values).reshape(x.shape) * term(scale)
+        y = y.relu() if kind == "batch_norm_relu" or layer.get("relu") else y
+        return torch.nn.functional.max_pool2d(y, 2, ceil_mode=True) if layer.get("pool") else y
+
     class Network(loader):
         def _layer(self, layer: Json, x: Tensor, other: Tensor) -> Tensor:
             if layer["layer"] == "dropout" and self.training:
                 return dropped(x, layer["rate"], layer["key"])
-            y = disturbed(super()._layer(layer, disturbed(x) if x.is_floating_point() else x, other))
-            if y.requires_grad:
-                y.register_hook(disturbed)
-            return y
+            x = disturbed(x) if x.is_floating_point() else x
+            y = super()._layer(layer, x, other)
+            return term(normalised(layer, x, self.training) if noise and "norm" in layer["layer"] else y)
 
         def _run(self, layers: list[Json], x: Tensor, earlier: list, outside: Callable[..., Tensor]) -> list[Tensor]:
             if not any(seed["layers"] is layers for seed in isolated):
