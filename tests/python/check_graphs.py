@@ -19,6 +19,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 NOISE = 32 * 2.0**-24
+# A sum of n terms can be off by n / 2 roundings. One of this many is taken to be off by a quarter of that.
+TERMS_PER_NOISE = 256
 # A ReLU or a pool that rounding can tip is tipped by about every second disturbance.
 DISTURBANCES = 16
 MASK_MULTIPLIER = 0x045D9F3B
@@ -46,13 +48,13 @@ def dropped(x: Tensor, rate: float, key: int) -> Tensor:
 def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
     """Return what the engine should find for the exported network, if its seeds have the roles of `case`."""
 
-    def disturbed(x: Tensor) -> Tensor:
-        return x * (1 + noise * torch.randn_like(x))
+    def disturbed(x: Tensor, times: float = 1) -> Tensor:
+        return x * (1 + times * noise * torch.randn_like(x))
 
-    def term(x: Tensor) -> Tensor:
-        x = disturbed(x)
+    def term(x: Tensor, times: float = 1) -> Tensor:
+        x = disturbed(x, times)
         if x.requires_grad:
-            x.register_hook(disturbed)
+            x.register_hook(lambda gradient: disturbed(gradient, times))
         return x
 
     def normalised(layer: Json, x: Tensor, is_training: bool) -> Tensor:
@@ -60,13 +62,17 @@ def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
         kind, name = layer["layer"], layer["scale"].removesuffix("weight")
         values = x.reshape(len(x), layer["groups"], -1) if kind == "group_norm" else x
         axes = {"group_norm": 2, "layer_norm": 1}.get(kind, (0, 2, 3))
-        variance, mean = torch.var_mean(values, axes, correction=0, keepdim=True)
+        # A running sum of close values rounds the same way at each term, so its error grows with their number.
+        mean = values.mean(axes, keepdim=True)
+        mean = term(mean, max(1, values.numel() / mean.numel() / TERMS_PER_NOISE))
+        # Every backward pass takes the deviations from that rounded mean to add up to 0.
+        variance = (values - mean.detach()).square().mean(axes, keepdim=True)
         if kind.startswith("batch") and not is_training:
             mean, variance = (network.get_buffer(f"{name}running_{what}").view(-1, 1, 1) for what in ("mean", "var"))
         gain = term((variance + layer["epsilon"]).rsqrt())
         scale, shift = (network.get_parameter(layer[field]).view(-1, 1, 1) for field in ("scale", "shift"))
         y = term(term(values) * gain).view_as(x) * term(scale) + shift
-        y = y - term(term(mean) * gain).expand_as(values).reshape(x.shape) * term(scale)
+        y = y - term(mean * gain).expand_as(values).reshape(x.shape) * term(scale)
         y = y.relu() if kind == "batch_norm_relu" or layer.get("relu") else y
         return torch.nn.functional.max_pool2d(y, 2, ceil_mode=True) if layer.get("pool") else y
 

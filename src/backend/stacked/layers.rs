@@ -10,8 +10,6 @@ use crate::network::{Layer, Step, Window};
 
 type Result<T> = std::result::Result<T, TchError>;
 
-const SMALL_GROUP: usize = 16;
-
 fn pair(sizes: [usize; 2]) -> [i64; 2] {
     sizes.map(|size| size as i64)
 }
@@ -73,25 +71,12 @@ impl Module<'_> {
             }
             Layer::GroupNorm { groups, epsilon } => {
                 let x = converted(&x.for_each(networks)?.image()?, Kind::Float)?;
-                let normalise = |x: &Tensor| {
-                    x.f_group_norm(
-                        networks * groups as i64,
-                        Some(&tensors[0]),
-                        Some(&tensors[1]),
-                        epsilon.into(),
-                        true,
-                    )
-                };
-                // libtorch's channels-last backward pass crashes if the input needs no gradient,
-                // as an isolated seed's may not. Three axes keep clear of that kernel.
-                let crashes = tensors[0].requires_grad() && !x.requires_grad();
-                // Its channels-last forward pass also loses the variance of values that are close, as one
-                // channel's or a few pixels' can be.
-                rectified(if crashes || groups > 1 || input.len() < SMALL_GROUP {
-                    normalise(&x.f_flatten(2, 3)?)?.f_view_as(&x)?
-                } else {
-                    normalise(&x)?
-                })
+                let [scale, shift] = [0, 1].map(|index| Some(&tensors[index]));
+                // Three axes keep clear of libtorch's channels-last kernels. Forward, those lose the variance of values
+                // that are close. Backward, they crash if the input needs no gradient, as an isolated seed's may not.
+                let flat = x.f_flatten(2, 3)?;
+                let y = flat.f_group_norm(networks * groups as i64, scale, shift, epsilon.into(), true)?;
+                rectified(y.f_view_as(&x)?)
             }
             Layer::LayerNorm { epsilon } => {
                 let y = converted(&x.split()?, Kind::Float)?.f_layer_norm(

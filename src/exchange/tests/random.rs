@@ -156,6 +156,16 @@ pub fn with_head(mut draft: Draft, mut x: ValueId, data: &Dataset) -> Draft {
     draft
 }
 
+/// How many times over a draft's last value multiplies what it came from. Past a few dozen, float32 overflows.
+fn degree(draft: &Draft) -> usize {
+    let mut degrees = vec![1];
+    for DraftNode { layer, inputs, .. } in draft.nodes() {
+        let read = inputs.iter().map(|&input| degrees[input]);
+        degrees.push(if matches!(layer, Layer::Mul) { read.sum() } else { read.max().unwrap() });
+    }
+    degrees[degrees.len() - 1]
+}
+
 /// A graph of up to about 20 layers with branches, and its data.
 pub fn graph(stream: &mut Stream) -> (Draft, Dataset) {
     let form =
@@ -173,7 +183,9 @@ pub fn graph(stream: &mut Stream) -> (Draft, Dataset) {
         x = draft.named("embedding", x, Layer::Embed { vocabulary: 256, channels: 6 * channels }).unwrap();
     }
     let fits = |draft: &Draft, x: ValueId| {
-        draft.shape(x).len() <= 2_000 && (form != Form::Tokens || draft.shape(x).sides() == shape.sides())
+        draft.shape(x).len() <= 2_000
+            && degree(draft) <= 32
+            && (form != Form::Tokens || draft.shape(x).sides() == shape.sides())
     };
     for _ in 0..stream.random_range(2..14) {
         // Runs that back ends fuse, a branch with its join, and single layers.
