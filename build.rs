@@ -1,71 +1,16 @@
-//! Checks libtorch's version, compiles the C++ shim, and links libtorch so that the binary finds it
-//! and keeps its CUDA half.
+//! With the feature `libtorch`, links it so that the binary finds it and keeps its CUDA half.
+
+use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    #[cfg(feature = "libtorch")]
-    libtorch::link();
-}
-
-#[cfg(feature = "libtorch")]
-mod libtorch {
-    use std::env;
-    use std::path::{Path, PathBuf};
-
-    /// The libtorch that tch binds.
-    const WANTED: &str = "2.11";
-
-    /// The major and minor version of the headers in `include`.
-    fn version_in(include: &Path) -> Option<String> {
-        let places = ["torch/headeronly/version.h", "torch/csrc/api/include/torch/version.h"];
-        let header = places.iter().find_map(|place| std::fs::read_to_string(include.join(place)).ok())?;
-        let number = |name| header.split_whitespace().skip_while(|&word| word != name).nth(1);
-        Some(format!("{}.{}", number("TORCH_VERSION_MAJOR")?, number("TORCH_VERSION_MINOR")?))
-    }
-
-    pub fn link() {
-        let reported = env::var_os("DEP_TCH_LIBTORCH_LIB").expect("torch-sys reports libtorch's folder");
-        // The real folder, not the checkout's link to it, so that the binary outlives the checkout.
-        let lib = PathBuf::from(&reported).canonicalize().unwrap_or(reported.into());
-        let include =
-            env::var_os("LIBTORCH_INCLUDE").map_or_else(|| lib.join(".."), PathBuf::from).join("include");
-        let Some(version) = version_in(&include) else {
-            println!(
-                "cargo::error=there is no libtorch in {}: run tools/setup, or set LIBTORCH",
-                lib.display()
-            );
-            return;
-        };
-        println!("cargo::rerun-if-env-changed=LIBTORCH_BYPASS_VERSION_CHECK");
-        if version != WANTED && env::var_os("LIBTORCH_BYPASS_VERSION_CHECK").is_none() {
-            println!(
-                "cargo::error={} holds libtorch {version}, not {WANTED}: unset LIBTORCH and run tools/setup, \
-             or set LIBTORCH_BYPASS_VERSION_CHECK=1 to try it anyway",
-                lib.display()
-            );
-            return;
-        }
-        println!("cargo::rustc-env=ESPER_LIBTORCH_VERSION={version}");
-
-        println!("cargo::rerun-if-changed=src/tensor/shim.cpp");
-        cc::Build::new()
-            .cpp(true)
-            .std("c++17")
-            .opt_level(1)
-            .warnings(false)
-            .include(&include)
-            .define("_GLIBCXX_USE_CXX11_ABI", env::var("LIBTORCH_CXX11_ABI").as_deref().unwrap_or("1"))
-            .define("GLOG_USE_GLOG_EXPORT", None)
-            .file("src/tensor/shim.cpp")
-            .compile("esper_shim");
-
-        println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
-        if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
-            // No symbol of libtorch_cuda is named, so the linker would drop it and hide every GPU.
-            println!("cargo::rustc-link-arg=-Wl,--no-as-needed");
-            println!("cargo::rustc-link-arg=-ltorch");
-            // With another libtorch, the loader would stop at a missing symbol before we could explain.
-            println!("cargo::rustc-link-arg=-Wl,-z,lazy");
-        }
+    let Ok(lib) = env::var("DEP_ESPER_SHIM_LIB") else { return };
+    println!("cargo::rustc-link-arg=-Wl,-rpath,{lib}");
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+        // No symbol of libtorch_cuda is named, so the linker would drop it and hide every GPU.
+        println!("cargo::rustc-link-arg=-Wl,--no-as-needed");
+        println!("cargo::rustc-link-arg=-ltorch");
+        // With another libtorch, the loader would stop at a missing symbol before we could explain.
+        println!("cargo::rustc-link-arg=-Wl,-z,lazy");
     }
 }

@@ -64,31 +64,32 @@
 //! | choose devices and the data folder | [`Options`] |
 //! | know what is legal | [`lifecycle`] |
 
+#![cfg_attr(not(feature = "internals"), warn(missing_docs))]
+
 // `tests/cli/layers.rs` has the order in which these may import each other.
-mod backend;
 #[doc(hidden)]
 pub mod cli;
+mod compare;
 mod control;
-mod data;
-mod error;
-mod exchange;
-mod json;
+mod doctor;
+mod episode;
+mod fit;
+mod grow;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 pub mod lifecycle;
-mod memory;
-mod network;
-mod notes;
+mod offline;
 mod ppo;
-#[cfg(feature = "python")]
-mod python;
-mod random;
+mod predict;
 mod report;
 mod run;
 pub mod scene;
 mod sim;
-mod stop;
-mod study;
+mod statistics;
+mod sweep;
+mod table;
 mod task;
-mod tensor;
 #[cfg(test)]
 mod testing;
 
@@ -96,17 +97,9 @@ mod testing;
 pub use bevy_ecs;
 
 pub use control::{ActionFeedback, Controller, Decision, Observations, Round, Signals, Situation};
-pub use error::{Error, Result};
+pub use esper_base::{Error, Result};
 pub use sim::{
     BlueprintId, Clock, CounterfactualAge, Environment, EpochSet, GradientHealthPrev, Outcome, Place,
     Simulation, Transition,
 };
-pub use task::Options;
-pub use tensor::Devices;
-
-/// What only the benchmarks need. It may change in any release.
-#[cfg(all(feature = "internals", feature = "libtorch"))]
-#[doc(hidden)]
-pub mod internals {
-    pub use crate::tensor::count_operations;
-}
+pub use task::{Devices, Options};

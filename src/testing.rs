@@ -1,12 +1,12 @@
 //! What the unit tests share.
 
-use crate::data::Dataset;
+use esper_base::Stop;
+use esper_data::Dataset;
+use esper_network::Catalog;
+
 use crate::lifecycle::{Blend, GradientHealth, SeedStage, SeedView, SlotView};
-use crate::network::Catalog;
 use crate::scene::{Blueprint, Scene};
-use crate::stop::Stop;
-use crate::task::Task;
-use crate::tensor::Devices;
+use crate::task::{Devices, Task};
 
 /// A small scene on the built-in data, with `KEY=VALUE` settings on top.
 pub fn scene(settings: &[&str]) -> Scene {
@@ -57,18 +57,10 @@ pub const LIBTORCH_ON_GPU: &str = "engine.kernels=Libtorch & engine.tf32=false";
 
 /// A scene with [`LIBTORCH_ON_GPU`] leaves the CPU.
 pub fn task_with(scene: &Scene, catalog: Catalog, data: Dataset, mut devices: Devices) -> Task {
-    if devices.is_cpu() && scene.engine.tf32.is_some() {
+    if devices.is_cpu() && !scene.engine.tf32 {
         devices = Devices::auto().nth(0);
     }
     Task::new(scene, catalog, data, devices, Stop::default()).unwrap()
-}
-
-#[track_caller]
-pub fn refusal<T>(result: crate::Result<T>) -> String {
-    match result {
-        Err(crate::Error::Input(message)) => message,
-        other => panic!("expected a refusal, got {:?}", other.map(drop)),
-    }
 }
 
 pub const EMPTY: SlotView = SlotView { stage: SeedStage::Dormant, seed: None };
@@ -98,23 +90,3 @@ pub fn seed(stage: SeedStage, change: impl FnOnce(&mut SeedView)) -> SlotView {
     change(&mut seed);
     SlotView { stage, seed: Some(seed) }
 }
-
-/// The first value that is off by more than `tolerance`, as a share of the largest expected magnitude.
-pub fn first_mismatch(actual: &[f32], expected: &[f32], tolerance: f32) -> Option<usize> {
-    let limit = tolerance * expected.iter().fold(1e-3_f32, |largest, value| largest.max(value.abs()));
-    actual
-        .iter()
-        .zip(expected)
-        .position(|(actual, expected)| !(0.0..=limit).contains(&(actual - expected).abs()))
-}
-
-#[track_caller]
-pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32, what: impl std::fmt::Debug) {
-    assert_eq!(actual.len(), expected.len(), "{what:?}");
-    if let Some(index) = first_mismatch(actual, expected, tolerance) {
-        panic!("{what:?}: value {index} is {}, not {}", actual[index], expected[index]);
-    }
-}
-
-#[path = "../tests/cli/outside.rs"]
-pub mod outside;

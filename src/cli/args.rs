@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Arg, Args, Parser, Subcommand};
 
 use super::common::Common;
+use crate::compare::Control;
 use crate::ppo::Method;
-use crate::study::Control;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -164,7 +164,7 @@ fn for_doctor(flag: Arg) -> Arg {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct FitArgs {
+pub struct FitArgs {
     /// A folder of class folders, IDX files, CIFAR-10, an .npz or a table; or `cifar10`, or `demo`
     #[arg(value_name = "DATA")]
     pub data: PathBuf,
@@ -199,7 +199,7 @@ pub(super) struct PredictArgs {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct CompareArgs {
+pub struct CompareArgs {
     /// `general`, a trained run or its policy file; repeatable. The first gives the default scene
     #[arg(long, value_name = "RUN")]
     pub policy: Vec<PathBuf>,

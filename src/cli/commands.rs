@@ -3,23 +3,25 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use esper_base::json::printable_json;
+use esper_base::memory::Budget;
+use esper_base::threads::with_threads;
+use esper_base::{Error, Result, Stop, notes, refuse};
+
 use super::args::{CompareArgs, SweepArgs};
 use super::common::Common;
 use super::progress::{Progress, RunDisplay, say};
-use crate::error::{Error, Result, refuse};
-use crate::json::printable_json;
-use crate::memory::Budget;
-use crate::notes;
+use crate::compare::CompareRequest;
+use crate::episode::PolicySource;
+use crate::grow::{Grown, StoryLine};
+use crate::offline::Recordings;
 use crate::ppo::{Agreement, Method};
 use crate::report::report_on;
 use crate::run::{self, Ending};
 use crate::scene::Scene;
-use crate::stop::Stop;
-use crate::study::{
-    self, Contest, Grown, Interval, Library, PolicySource, SbatchOptions, Submission, Sweep, Told,
-};
+use crate::statistics::Interval;
+use crate::sweep::{SbatchOptions, Submission, Sweep};
 use crate::task::{Options, one_task};
-use crate::tensor::with_threads;
 
 const GROWS_NOTHING: &str = "this run ended growing nothing. `esper-sim compare` shows whether any plan beats \
     the unchanged network; if one does, raise rounds or ppo.prior, or lower reward.rent";
@@ -98,12 +100,12 @@ pub(super) fn check(common: &Common, json: bool, layers: bool, stop: &Stop) -> R
 }
 
 /// What `compare` plays, where, and with whom.
-pub(crate) fn compare_request<'a>(
+pub fn compare_request<'a>(
     common: &Common,
     arguments: &CompareArgs,
     stop: &Stop,
-) -> Result<(Scene, Options, Contest<'a>)> {
-    let contest = Contest {
+) -> Result<(Scene, Options, CompareRequest<'a>)> {
+    let contest = CompareRequest {
         agent: None,
         policies: arguments.policy.iter().cloned().map(PolicySource).collect(),
         episodes: arguments.episodes as usize,
@@ -119,7 +121,7 @@ pub(super) fn compare(common: &Common, arguments: &CompareArgs, stop: &Stop) -> 
     let (scene, options, contest) = compare_request(common, arguments, stop)?;
     in_folder(common, "compare", |out| {
         let progress = Progress::new("episodes");
-        let page = study::compare(
+        let page = crate::compare::compare(
             &scene,
             &options,
             &contest,
@@ -136,7 +138,7 @@ pub(super) fn compare(common: &Common, arguments: &CompareArgs, stop: &Stop) -> 
 }
 
 /// One line for scripts. On a terminal, each clause of a long reason gets its own.
-fn story_line(Told { deed, reason }: &Told) -> String {
+fn story_line(StoryLine { deed, reason }: &StoryLine) -> String {
     match reason {
         Some(reason) if reason.contains("; ") && io::stdout().is_terminal() => {
             format!("{deed}\n    {}", reason.replace("; ", "\n    "))
@@ -152,7 +154,7 @@ pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) 
     options.check(&scene)?;
     in_folder(common, "grow", |out| {
         let progress = Progress::new("epochs");
-        let Grown { summary, description, page } = study::grow(
+        let Grown { summary, description, page } = crate::grow::grow(
             &scene,
             &options,
             policy,
@@ -185,7 +187,7 @@ pub(super) fn record(
     options.check(&scene)?;
     let work = |out: &Path| {
         let progress = Progress::new("episodes");
-        let (file, scores) = study::record(&scene, &options, (policy, episodes), out, &|is_new| {
+        let (file, scores) = crate::offline::record(&scene, &options, (policy, episodes), out, &|is_new| {
             progress.step(is_new, episodes)
         })?;
         progress.finish();
@@ -204,11 +206,11 @@ pub(super) fn pretrain(
     stop: &Stop,
 ) -> Result<()> {
     // A policy learns on the CPU, but a device that is not there is still refused.
-    let library = Library::read(recordings, common.options(stop)?.budget(), stop)?;
+    let library = Recordings::read(recordings, common.options(stop)?.budget(), stop)?;
     let scene = common.scene_or(|| Ok(library.scene()))?;
     let work = |out: &Path| {
         let progress = Progress::new("updates");
-        let done = study::pretrain(&scene, library, training, out, stop, &|is_new| {
+        let done = crate::offline::pretrain(&scene, library, training, out, stop, &|is_new| {
             progress.step(is_new, training.1)
         })?;
         progress.finish();
@@ -299,5 +301,5 @@ pub(super) fn doctor(common: &Common, stop: &Stop) -> Result<()> {
         refuse!("doctor runs scenes of its own and writes nothing; it takes --devices and --threads");
     }
     let options = common.options(stop)?;
-    with_threads(common.threads()?, || study::doctor(&options, &|line| say(line)))
+    with_threads(common.threads()?, || crate::doctor::doctor(&options, &|line| say(line)))
 }

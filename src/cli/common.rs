@@ -4,16 +4,13 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use esper_base::memory::Budget;
+use esper_base::{Error, Result, Stop, notes, refuse};
 
 use crate::control::policy_kind;
-use crate::error::{Error, Result, refuse};
-use crate::memory::Budget;
-use crate::notes;
+use crate::episode::PolicySource;
 use crate::scene::{ControllerKind, PolicyKind, Scene};
-use crate::stop::Stop;
-use crate::study::PolicySource;
-use crate::task::{Options, with_defaults};
-use crate::tensor::{gpu_count, unusable_gpu};
+use crate::task::{Options, gpu_count, unusable_gpu, with_defaults};
 
 const MAX_THREADS: usize = 1_024;
 const NO_GPU: &str = "this task asked Slurm for a GPU, and libtorch sees none that it can use on this node. Run \
@@ -26,7 +23,7 @@ enum Family {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Common {
+pub struct Common {
     /// A RON or JSON file, or a built-in scene's name [default: quick]
     #[arg(long, value_name = "FILE|NAME")]
     scene: Option<PathBuf>,

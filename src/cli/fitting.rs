@@ -4,19 +4,20 @@ use std::io::{self, BufWriter, Stdout, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use esper_base::threads::with_threads;
+use esper_base::{Error, Result, Stop, refuse};
+use esper_network::exchange::Exported;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::args::{FitArgs, PredictArgs};
 use super::commands::{in_folder, say_report};
 use super::common::Common;
 use super::progress::{Progress, say};
-use crate::error::{Error, Result, refuse};
-use crate::exchange::Exported;
+use crate::fit::{FitWatcher, Request};
+use crate::predict::Predictions;
 use crate::report::report_on;
-use crate::stop::Stop;
-use crate::study::{self, FitWatcher, Predictions, Request, Table};
+use crate::table::Table;
 use crate::task::Options;
-use crate::tensor::with_threads;
 
 struct FitDisplay {
     progress: Progress,
@@ -44,9 +45,9 @@ fn process_start() -> Instant {
     busy().unwrap_or_else(Instant::now)
 }
 
-pub(crate) fn fit_request(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<(Request, Options)> {
+pub fn fit_request(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<(Request, Options)> {
     let options = common.options(stop)?.for_episodes(common.threads()?);
-    let mut usual = study::scene_for(&arguments.data, arguments.label.as_deref(), &options)?;
+    let mut usual = crate::fit::scene_for(&arguments.data, arguments.label.as_deref(), &options)?;
     usual.data.group = arguments.group.clone();
     let request = Request::new(common.scene_to_fit(usual)?, arguments.max_parameters, arguments.minutes)?;
     Ok((request, options))
@@ -57,7 +58,7 @@ pub(super) fn fit(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<(
     let (request, options) = fit_request(common, arguments, stop)?;
     in_folder(common, "fit", |out| {
         let display = FitDisplay { progress: Progress::new("seconds"), seconds: request.seconds() };
-        let (record, page) = study::fit(&request, &options, out, began, &display, &report_on)?;
+        let (record, page) = crate::fit::fit(&request, &options, out, began, &display, &report_on)?;
         drop(display);
         record.closing_lines().iter().for_each(say);
         say(format_args!("model.onnx and model.safetensors are in {}", out.display()));
@@ -78,7 +79,9 @@ pub(super) fn predict(common: &Common, arguments: &PredictArgs, stop: &Stop) -> 
         written => Ok(written.is_ok()),
     };
     let unreadable = with_threads(common.threads()?, || {
-        study::predict(&arguments.run, &arguments.files, &options, &mut |some| goes_on(printer.add(some)))
+        crate::predict::predict(&arguments.run, &arguments.files, &options, &mut |some| {
+            goes_on(printer.add(some))
+        })
     })?;
     goes_on(printer.finish())?;
     refuse_unreadable(&unreadable)
@@ -132,7 +135,7 @@ pub(super) fn export(run: &Path, out: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn refuse_unreadable(unreadable: &[String]) -> Result<()> {
+pub fn refuse_unreadable(unreadable: &[String]) -> Result<()> {
     if !unreadable.is_empty() {
         const LISTED: usize = 30;
         let (count, listed) = (unreadable.len(), unreadable[..unreadable.len().min(LISTED)].join("\n  "));

@@ -1,11 +1,11 @@
 //! `check --layers`: a host's layers, its places for slots, and what each seed would add.
 
+use esper_base::notes::printable;
+use esper_network::{Catalog, Graph, SeedKey};
 use serde_json::{Value, json};
 
-use crate::lifecycle::{Blend, Room};
-use crate::network::{Catalog, Graph, SeedKey};
-use crate::notes::printable;
-use crate::study::Table;
+use crate::lifecycle::Blend;
+use crate::table::Table;
 
 /// Each blueprint on offer, with its graph in each slot that it fits.
 fn seeds(catalog: &Catalog) -> impl Iterator<Item = (&str, Vec<Option<&Graph>>)> {
@@ -13,7 +13,7 @@ fn seeds(catalog: &Catalog) -> impl Iterator<Item = (&str, Vec<Option<&Graph>>)>
         let in_slot = |slot| {
             catalog.fits(slot, blueprint).then(|| catalog.seed(SeedKey::new(slot, blueprint, Blend::Add)))
         };
-        (catalog.menu.name(blueprint), (0..catalog.slots.len()).map(in_slot).collect())
+        (blueprint.name(), (0..catalog.slots.len()).map(in_slot).collect())
     })
 }
 

@@ -6,33 +6,33 @@ mod common;
 mod fitting;
 mod layers;
 mod progress;
+mod signals;
 mod watch;
 
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::process::{self, ExitCode};
 
 use clap::{CommandFactory, Parser};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use esper_base::notes::printable;
+use esper_base::{Error, Result, Stop};
+use signal_hook::consts::SIGINT;
 
 use self::args::{Cli, Command};
+#[cfg(feature = "internals")]
+pub use self::args::{CompareArgs, FitArgs};
+#[cfg(feature = "internals")]
+pub use self::commands::compare_request;
 use self::commands::{check, compare, doctor, grow, pretrain, record, report, sweep, train};
+#[cfg(feature = "internals")]
+pub use self::common::Common;
 use self::fitting::{export, fit, predict};
+#[cfg(feature = "internals")]
+pub use self::fitting::{fit_request, refuse_unreadable};
 use self::progress::say;
-#[cfg(feature = "python")]
-pub(crate) use self::{
-    args::{CompareArgs, FitArgs},
-    commands::compare_request,
-    common::Common,
-    fitting::{fit_request, refuse_unreadable},
-};
-use crate::error::{Error, Result};
-use crate::stop::Stop;
-use crate::study::PolicySource;
-use crate::tensor::{self, Libtorch};
+use crate::episode::PolicySource;
+use crate::task::{Libtorch, what_needs_libtorch};
 
 /// Runs the `esper-sim` command with this process's arguments.
 pub fn main() -> ExitCode {
@@ -40,35 +40,44 @@ pub fn main() -> ExitCode {
 }
 
 /// Returns the exit status. `launcher` is the interpreter and the script that started this process, if any did.
-pub(crate) fn run(arguments: impl IntoIterator<Item = OsString>, launcher: &[PathBuf]) -> u8 {
-    let stop = Stop::default();
-    let result = listen(&stop).and_then(|()| dispatch(Cli::parse_from(arguments), launcher, &stop));
+pub fn run(arguments: impl IntoIterator<Item = OsString>, launcher: &[PathBuf]) -> u8 {
+    let (stop, arguments) = (Stop::default(), Vec::from_iter(arguments));
+    let result = listen(&stop).and_then(|()| dispatch(Cli::parse_from(&arguments), launcher, &stop));
     let Err(error) = result else { return 0 };
+    if let Some((script, what)) = std::env::var_os("ESPER_RUN_SCRIPT").zip(what_needs_libtorch(&error)) {
+        hand_over(
+            process::Command::new(script).args(&arguments[1..]).env("ESPER_LIBTORCH_FOR", printable(&what)),
+        );
+    }
     let (status, prefix) = match error {
         Error::Input(_) => (2, "error: "),
-        Error::Failure(_) => (1, "error: "),
         Error::Interrupted => (128 + stop.signal().unwrap_or(SIGINT) as u8, ""),
+        _ => (1, "error: "),
     };
-    let _ = writeln!(std::io::stderr(), "{prefix}{}", crate::notes::printable(&error.to_string()));
+    let _ = writeln!(std::io::stderr(), "{prefix}{}", printable(&error.to_string()));
     status
+}
+
+/// Becomes `tools/run` again, which then builds with libtorch. It returns only if that cannot be done.
+fn hand_over(script: &mut process::Command) {
+    script.env_remove("ESPER_RUN_SCRIPT");
+    #[cfg(unix)]
+    let _ = std::os::unix::process::CommandExt::exec(script);
 }
 
 /// Sets up the process: signals, warnings and the allocator.
 fn listen(stop: &Stop) -> Result<()> {
     let failed = |cause| Error::Failure(format!("cannot handle signals: {cause}"));
-    for signal in [SIGTERM, SIGINT, SIGUSR1, SIGUSR2] {
-        signal_hook::flag::register_usize(signal, stop.0.clone(), signal as usize).map_err(failed)?;
-    }
-    // Once handled, a file size limit is an error from `write` that names the file, not a silent death.
-    signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false))).map_err(failed)?;
+    signals::route(signals::STOPPING, stop).map_err(failed)?;
+    signals::route(signals::FILE_TOO_LARGE, &Stop::default()).map_err(failed)?;
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .without_time()
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    crate::memory::measure_limits();
-    tensor::keep_freed_memory();
+    esper_base::memory::measure_limits();
+    esper_kernels::keep_freed_memory();
     Ok(())
 }
 
@@ -76,7 +85,7 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, launcher: &[PathBuf]
     let libtorch = Libtorch::loaded();
     libtorch.check()?;
     if version {
-        let (version, gpus) = (env!("CARGO_PKG_VERSION"), tensor::gpu_count());
+        let (version, gpus) = (env!("CARGO_PKG_VERSION"), crate::task::gpu_count());
         say(format_args!("esper-sim {version}\n{libtorch}\nGPUs: {gpus}"));
         return Ok(());
     }

@@ -6,9 +6,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use esper_base::notes::printable;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::notes::printable;
 use crate::run::{Figures, Metrics, Summary, Watcher};
 use crate::scene::Scene;
 use crate::task::Task;

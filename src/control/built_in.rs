@@ -1,13 +1,13 @@
 //! The controllers that a scene can name. Those that need no judgement are defined here too.
 
+use esper_base::Result;
+use esper_base::random::Stream;
 use rand::seq::IteratorRandom;
 
 use super::heuristic::Heuristic;
 use super::{Controller, Decision, Observations, Round, SharedLearner, Situation, Trainee, starting_policy};
-use crate::error::Result;
 use crate::lifecycle::{Action, HEADS, HeadIndices, SeedStage};
 use crate::ppo::Learner;
-use crate::random::Stream;
 use crate::scene::{ControllerKind, Planting, Scene};
 
 /// The scene's own controller, before any learning.
@@ -66,11 +66,10 @@ struct Listed {
 
 impl Schedule {
     fn new(plantings: &[Planting], scene: &Scene) -> Self {
-        let (names, menu) = (scene.slot_names(), scene.menu());
+        let names = scene.slot_names();
         let located = |planting: &Planting| {
             let slot = names.iter().position(|name| *name == planting.slot)?;
-            let (&Planting { style, tempo, target, from_epoch, .. }, blueprint) =
-                (planting, planting.blueprint_in(&menu));
+            let &Planting { blueprint, style, tempo, target, from_epoch, .. } = planting;
             Some(Listed {
                 slot,
                 germination: Action::Germinate { slot, blueprint, style, tempo, target },

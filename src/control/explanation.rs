@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use esper_network::{Catalog, Holding};
+
 use super::{Decision, Reason, Situation};
-use crate::lifecycle::{Action, ActionSpace, Curve, HEADS, Head, Holding, Op, Room, SeedStage, SeedView};
-use crate::lifecycle::{Speed, Style, Target, Tempo};
-use crate::network::Catalog;
+use crate::lifecycle::{
+    Action, ActionSpace, Curve, HEADS, Head, Op, SeedStage, SeedView, Speed, Style, Target, Tempo,
+};
 use crate::ppo::Draw;
 
 /// The most alternatives that a reason lists for a head.
@@ -17,7 +19,7 @@ fn value_name(head: Head, index: usize, space: ActionSpace, catalog: &Catalog) -
     match head {
         Head::Op => format!("{:?}", Op::ALL[index]),
         Head::Slot => catalog.slots[index].clone(),
-        Head::Blueprint => catalog.menu.name(space.blueprints.at(index)).to_owned(),
+        Head::Blueprint => space.blueprints[index].name().to_owned(),
         Head::Style => format!("{:?}", Style::ALL[index]),
         Head::Tempo => format!("{:?}", Tempo::ALL[index]),
         Head::Target => format!("{:?}", Target::ALL[index]),
@@ -63,14 +65,14 @@ fn weighed(
     format!("p({})={:.2} {} ({others})", head.name(), probabilities[chosen], name(chosen))
 }
 
-fn seed_facts(stage: SeedStage, seed: &SeedView, catalog: &Catalog) -> String {
+fn seed_facts(stage: SeedStage, seed: &SeedView) -> String {
     let SeedView { parameters, epochs_in_stage, alpha, gain_in_stage, contribution, gradients, .. } = seed;
     let contribution =
         seed.contribution_age.map_or(String::new(), |_| format!(", contribution {contribution:.1}"));
     format!(
         "holds {} of {parameters} parameters, {stage:?} for {epochs_in_stage} epoch{} in which accuracy moved \
          {gain_in_stage:+.1}, alpha {alpha:.2}{contribution}, gradient health {:.2}",
-        catalog.menu.name(seed.blueprint),
+        seed.blueprint.name(),
         if *epochs_in_stage == 1 { "" } else { "s" },
         gradients.health,
     )
@@ -81,12 +83,12 @@ fn slot_facts(action: Action, situation: &Situation, catalog: &Catalog) -> Optio
     let slot = action.slot()?;
     let (view, shape) = (situation.slots[slot], catalog.host.slots().nth(slot)?.shape);
     let state = match (&view.seed, action) {
-        (Some(seed), _) => seed_facts(view.stage, seed, catalog),
+        (Some(seed), _) => seed_facts(view.stage, seed),
         (None, Action::Germinate { blueprint, style, .. }) => {
             let mut seeds: Vec<Holding> = situation.slots.iter().map(|slot| slot.holding()).collect();
             let before = catalog.parameters(&seeds);
             seeds[slot] = Some((blueprint, style.blend()));
-            let (name, added) = (catalog.menu.name(blueprint), catalog.parameters(&seeds) - before);
+            let (name, added) = (blueprint.name(), catalog.parameters(&seeds) - before);
             format!("is empty, and {name} adds {added} parameters to the network's {before}")
         }
         (None, _) => return None,

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use esper_base::Result;
+
 use super::{Controller, Decision, Observations, Round, Situation};
-use crate::error::Result;
 use crate::lifecycle::{Action, Curve, Op, SeedStage, SeedView, Speed, Style, Target, Tempo};
 use crate::scene::{Blueprint, Scene};
 

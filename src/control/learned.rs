@@ -1,9 +1,14 @@
 //! The policy as a controller: learning in a run, or frozen and greedy after one.
 
+use crate::ppo::{Episode, Report};
+use crate::scene::Scene;
+use esper_base::Stop;
+use esper_base::random::{Key, Purpose};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use esper_base::{Error, Result};
+
 use super::{Controller, Decision, Observations, Reason, Round};
-use crate::error::{Error, Result};
 use crate::lifecycle::{Action, HEADS, Op};
 use crate::ppo::{Actor, Draw, Inputs, Learner, Policy};
 
@@ -46,6 +51,17 @@ impl SharedLearner {
 
     pub fn read(&self) -> RwLockReadGuard<'_, Learner> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The update at the end of `round`, whose `episodes` come in groups that shared a task.
+    pub fn update(&self, scene: &Scene, round: Key, episodes: &[Episode], stop: &Stop) -> Result<Report> {
+        self.write().update(
+            episodes,
+            scene.group_size(),
+            &scene.ppo,
+            round.stream(Purpose::Minibatches),
+            stop,
+        )
     }
 
     pub fn write(&self) -> RwLockWriteGuard<'_, Learner> {

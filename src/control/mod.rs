@@ -14,33 +14,34 @@ mod ragged_recording;
 mod recording;
 mod reward;
 mod signals;
+mod situation;
 #[cfg(test)]
 mod tests;
 
 use std::any::Any;
 use std::borrow::Cow;
 
+use esper_base::Result;
+use esper_base::random::{Key, Purpose, Stream};
 use rand::RngExt;
 
-pub(crate) use built_in::controller_for;
-pub(crate) use description::{Describer, Probes, ROW_SIZES};
-pub(crate) use explanation::labelled_probabilities;
-pub(crate) use learned::{Learned, SharedLearner, Trainee};
-pub(crate) use observation::observation_size;
-pub use observation::{Observations, Situation};
-pub(crate) use policy_file::{
+pub(crate) use self::built_in::controller_for;
+pub(crate) use self::description::{Describer, Probes, ROW_SIZES};
+pub(crate) use self::explanation::labelled_probabilities;
+pub(crate) use self::learned::{Learned, SharedLearner, Trainee};
+pub use self::observation::Observations;
+pub use self::observation::observation_size;
+pub(crate) use self::policy_file::{
     TrainingCost, general_policy, is_general, is_same_policy, load_policy, policy_file, policy_kind,
     save_policy, starting_policy, stored_training,
 };
-pub(crate) use policy_shape::policy_spec;
-pub(crate) use recording::{Recording, save_recording};
-pub(crate) use reward::{ROLLBACK_PENALTY, RewardModel, Standing};
-pub use signals::{ActionFeedback, Signals};
-
-use crate::error::Result;
+pub(crate) use self::policy_shape::policy_spec;
+pub(crate) use self::recording::{Recording, save_recording};
+pub(crate) use self::reward::{ROLLBACK_PENALTY, RewardModel, Standing};
+pub use self::signals::{ActionFeedback, Signals};
+pub use self::situation::Situation;
 use crate::lifecycle::Action;
 use crate::ppo::Draw;
-use crate::random::{Key, Purpose, Stream};
 pub(crate) use crate::scene::POLICY;
 
 /// Chooses one action for every host after every epoch but the last.

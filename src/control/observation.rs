@@ -3,35 +3,21 @@
 use std::sync::Arc;
 
 use bevy_ecs::prelude::Resource;
+use esper_network::Catalog;
 
 use super::description::{Describer, Description, Probes};
 use super::signals::{HISTORY, squash};
+use super::situation::{HOST_FEATURES, SLOT_FEATURES, Situation};
 use super::{ActionFeedback, Signals};
-use crate::lifecycle::{ActionSpace, Blend, Masks, Op, Room, Rules, SeedStage, SeedView, SlotView};
+use crate::lifecycle::{ActionSpace, Blend, Masks, Op, Rules, SeedStage, SeedView, SlotView};
 use crate::ppo::Observed;
 use crate::scene::Scene;
 
-pub(super) const HOST_FEATURES: usize = 31;
-pub(super) const SLOT_FEATURES: usize = 30;
 /// Rows that are filled together, so that they stay in the first-level cache from column to column.
 const TILE: usize = 16;
 
-pub(crate) fn observation_size(slots: usize) -> usize {
+pub fn observation_size(slots: usize) -> usize {
     HOST_FEATURES + SLOT_FEATURES * slots
-}
-
-/// What a controller knows of one environment.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Situation<'a> {
-    /// How the host's training is going.
-    pub signals: &'a Signals,
-    /// What became of the last action.
-    pub feedback: ActionFeedback,
-    /// The slots, in [`Scene::ordered_slots`]' order.
-    pub slots: &'a [SlotView],
-    /// The legal actions.
-    pub masks: &'a Masks,
 }
 
 /// What every environment looks like after an epoch: as typed views, and as a policy's input.
@@ -52,8 +38,8 @@ pub struct Observations {
 }
 
 impl Observations {
-    pub(crate) fn new(scene: &Scene, room: Arc<dyn Room>) -> Self {
-        let (envs, slots, rules) = (scene.envs, scene.slots.len(), Rules::new(scene, room));
+    pub(crate) fn new(scene: &Scene, catalog: Arc<Catalog>) -> Self {
+        let (envs, slots, rules) = (scene.envs, scene.slots.len(), Rules::new(scene, catalog));
         Self {
             slots,
             epochs: scene.epochs as f32,
@@ -126,13 +112,9 @@ impl Observations {
         for (env, masks) in self.masks.iter_mut().enumerate() {
             *masks = self.rules.masks(&self.slot_views[env * self.slots..][..self.slots]);
         }
-        let indexed = self.space().blueprints;
+        let space = self.space();
         for (index, view) in self.blueprints.iter_mut().zip(&self.slot_views) {
-            *index = view
-                .seed
-                .as_ref()
-                .and_then(|seed| indexed.index_of(seed.blueprint))
-                .map_or(-1, |index| index as i64);
+            *index = view.seed.as_ref().map_or(-1, |seed| space.index_of(seed.blueprint) as i64);
         }
         let (mut features, size) = (std::mem::take(&mut self.features), observation_size(self.slots));
         let (mut situations, mut seeds) = (Vec::with_capacity(TILE), Vec::with_capacity(TILE));

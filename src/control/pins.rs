@@ -1,11 +1,11 @@
 //! A released policy must give the probabilities and values that it gave, on the observations that it saw.
 
+use esper_base::testing::assert_close;
 use serde_json::Value;
 
 use super::*;
 use crate::lifecycle::HEADS;
 use crate::ppo::{Actor, Inputs, Step};
-use crate::testing::assert_close;
 
 #[test]
 fn a_released_policy_gives_its_logits_on_stored_observations() {

@@ -1,19 +1,20 @@
 //! Policies on disk, and the one that is built in.
 
+use crate::ppo::store_architecture;
 use std::path::{Path, PathBuf};
 
+use esper_base::archive::{Archive, Format};
+use esper_base::random::{Key, Purpose};
+use esper_base::{Error, Result, notes, refuse};
+use esper_data::GENERAL;
 use serde::{Deserialize, Serialize};
 
 use super::policy_shape::{flat_spec, per_slot_spec, policy_spec};
-use crate::error::{Error, Result, refuse};
 use crate::lifecycle::{ActionSpace, Head};
-use crate::notes;
 use crate::ppo::{BodySpec, Policy, stored_kind};
-use crate::random::{Key, Purpose};
-use crate::scene::{Blueprint, GENERAL, POLICY, PolicyKind, Scene, names_general};
-use crate::tensor::{Archive, Format};
+use crate::scene::{Blueprint, POLICY, PolicyKind, Scene, names_general};
 
-const FORMAT: Format = Format { kind: "policy", migrations: &[] };
+const FORMAT: Format = Format { kind: "policy", migrations: &[spell_out] };
 /// The policy file of a run of the scene `general`.
 const BUILT_IN: &[u8] = include_bytes!("general.safetensors");
 
@@ -24,9 +25,11 @@ pub(crate) struct TrainingCost {
     pub multiply_adds: Option<f64>,
 }
 
-/// What a policy knows if it stores no names. Leaving those out keeps a released policy's bytes.
-fn first_blueprints() -> Vec<String> {
-    Blueprint::ALL.iter().map(|blueprint| format!("{blueprint:?}")).collect()
+/// Format 1 left out the sizes of a `Flat` policy, and its blueprints if those were the first thirteen.
+fn spell_out(archive: &mut Archive) -> Result<(), String> {
+    store_architecture(archive)?;
+    archive.put_missing_field("blueprints", &Blueprint::ALL);
+    Ok(())
 }
 
 pub(crate) fn save_policy(
@@ -38,10 +41,7 @@ pub(crate) fn save_policy(
     let mut archive = Archive::default();
     if let BodySpec::Flat(sizes) = policy.spec.body {
         archive.put_field("slots", &sizes.tokens);
-        let names = scene.menu().names;
-        if names != first_blueprints() {
-            archive.put_field("blueprints", &names);
-        }
+        archive.put_field("blueprints", &scene.menu().names());
     } else if let Some(cost) = cost {
         archive.put_field("training", &cost);
     }
@@ -128,12 +128,12 @@ pub(crate) fn load_policy(source: &Path, scene: &Scene) -> Result<Policy> {
 }
 
 fn load_flat(archive: &Archive, path: &Path, scene: &Scene) -> Result<Policy, String> {
-    let (space, wanted) = (ActionSpace::of(scene), scene.menu().names);
+    let (space, wanted) = (ActionSpace::of(scene), scene.menu().names());
     let (trained, slots) = (archive.field::<usize>("slots")?, space.slots);
     if trained != slots {
         return Err(format!("this policy was trained for {trained} slots, but the scene has {slots}"));
     }
-    let known = archive.optional_field("blueprints")?.unwrap_or_else(first_blueprints);
+    let known: Vec<String> = archive.field("blueprints")?;
     let policy = Policy::load(flat_spec(space, known.len()), archive)?;
     let rows: Vec<Option<usize>> =
         wanted.iter().map(|name| known.iter().position(|known| known == name)).collect();

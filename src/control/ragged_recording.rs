@@ -1,9 +1,10 @@
 //! The tensors of a recording for `PerSlot`. Its episodes differ in length, slots and candidates, so they lie end to end.
 
+use esper_base::archive::Archive;
+
 use super::policy_shape::PER_SLOT;
 use crate::lifecycle::{ActionSpace, HEADS, Head, Op};
 use crate::ppo::{Episode, Estimate, Openings, Step};
-use crate::tensor::Archive;
 
 pub(super) fn pack(episodes: &[Episode], archive: &mut Archive) {
     let steps = || episodes.iter().flat_map(|episode| &episode.steps);

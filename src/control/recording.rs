@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
+use esper_base::archive::{Archive, Format};
+use esper_base::{Error, Result};
 use smallvec::SmallVec;
 
 use super::{observation_size, ragged_recording};
-use crate::error::{Error, Result};
 use crate::lifecycle::{ActionSpace, HEADS, Head, Op};
 use crate::ppo::{Episode, Estimate, Step};
 use crate::scene::Scene;
-use crate::tensor::{Archive, Format};
 
 const FORMAT: Format = Format { kind: "recording", migrations: &[] };
 

@@ -1,7 +1,9 @@
+use esper_base::testing::assert_close;
+
 use super::*;
 use crate::lifecycle::*;
 use crate::scene::Blueprint;
-use crate::testing::{EMPTY, assert_close, scene, seed};
+use crate::testing::{EMPTY, scene, seed};
 
 fn signals(history: &[(f32, f32)]) -> Signals {
     history.iter().fold(Signals::default(), |signals, &(loss, accuracy)| signals.after(loss, accuracy))

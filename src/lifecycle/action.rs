@@ -1,8 +1,9 @@
 //! What a controller can do, and how that maps to the policy's eight heads.
 
+use esper_network::Blend;
+use internment::Intern;
 use serde::{Deserialize, Serialize};
 
-use super::BlueprintSet;
 pub use crate::scene::planting::{Style, Target, Tempo};
 use crate::scene::{Blueprint, Scene, head_values};
 
@@ -54,18 +55,6 @@ head_values! {
     }
 }
 
-head_values! {
-    /// How a seed `f` joins the host's features `h`, at weight `a`.
-    Blend {
-        /// `h + a f(h)`.
-        Add,
-        /// `h (1 + a tanh f(h))`.
-        Multiply,
-        /// `h + a g(h) f(h)`, for a learned gate `g` between 0 and 1.
-        Gate,
-    }
-}
-
 impl Style {
     pub(crate) fn blend(self) -> Blend {
         match self {
@@ -107,7 +96,14 @@ pub enum Action {
     /// Does nothing.
     Wait,
     /// Puts a new seed in an empty slot. Its first ramp starts when it enters Blending.
-    Germinate { slot: usize, blueprint: Blueprint, style: Style, tempo: Tempo, target: Target },
+    Germinate {
+        slot: usize,
+        #[serde(serialize_with = "Blueprint::by_name")]
+        blueprint: Blueprint,
+        style: Style,
+        tempo: Tempo,
+        target: Target,
+    },
     /// Takes the style's blend and ramps to `target`. A target under 1 leaves Holding.
     SetAlphaTarget { slot: usize, style: Style, target: Target, speed: Speed, curve: Curve },
     /// Ramps a seed to 0, frozen, and then removes it.
@@ -139,15 +135,20 @@ pub(crate) type HeadIndices = [u8; HEADS.len()];
 
 /// The values of the heads that depend on the scene.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct ActionSpace {
+pub struct ActionSpace {
     pub slots: usize,
-    /// Those that have an index, which follows their order.
-    pub blueprints: BlueprintSet,
+    /// By index.
+    pub blueprints: Intern<Vec<Blueprint>>,
 }
 
 impl ActionSpace {
     pub fn of(scene: &Scene) -> Self {
-        Self { slots: scene.slots.len(), blueprints: scene.menu().indexed.into_iter().collect() }
+        Self { slots: scene.slots.len(), blueprints: Intern::new(scene.menu().indexed) }
+    }
+
+    /// Past the last, for one that has no index.
+    pub fn index_of(self, blueprint: Blueprint) -> usize {
+        self.blueprints.iter().take_while(|&&other| other != blueprint).count()
     }
 }
 
@@ -215,7 +216,7 @@ impl Action {
         put(Head::Op, self.op() as u8);
         put(Head::Slot, self.slot().unwrap_or(0) as u8);
         if let Self::Germinate { blueprint, tempo, .. } = self {
-            put(Head::Blueprint, space.blueprints.index_of(blueprint).unwrap_or(0) as u8);
+            put(Head::Blueprint, (space.index_of(blueprint) % space.blueprints.len()) as u8);
             put(Head::Tempo, tempo as u8);
         }
         if let Self::Germinate { style, target, .. } | Self::SetAlphaTarget { style, target, .. } = self {
@@ -234,7 +235,10 @@ impl Action {
         let slot = pick(Head::Slot);
         let (style, target) = (Style::ALL[pick(Head::Style)], Target::ALL[pick(Head::Target)]);
         let (speed, curve) = (Speed::ALL[pick(Head::Speed)], Curve::ALL[pick(Head::Curve)]);
-        let (blueprint, tempo) = (space.blueprints.at(pick(Head::Blueprint)), Tempo::ALL[pick(Head::Tempo)]);
+        let (blueprint, tempo) = (
+            space.blueprints.get(pick(Head::Blueprint)).copied().unwrap_or(Blueprint::Noop),
+            Tempo::ALL[pick(Head::Tempo)],
+        );
         match Op::ALL[pick(Head::Op)] {
             Op::Wait => Self::Wait,
             Op::Germinate => Self::Germinate { slot, blueprint, style, tempo, target },

@@ -1,6 +1,6 @@
 //! What is legal. Masks and execution both come from [`Rules::masks`].
 
-use std::fmt::Debug;
+use esper_network::{Catalog, Holding};
 use std::sync::Arc;
 
 use super::{Action, ActionSpace, Blend, BlueprintSet, GradientHealth, Head, Op, SeedStage, Style};
@@ -84,41 +84,31 @@ impl SlotView {
     }
 }
 
-/// The seed in a slot, as far as it decides a network's size.
-pub(crate) type Holding = Option<(Blueprint, Blend)>;
-
-/// What the rules need to know of a host's graph.
-pub(crate) trait Room: Debug + Send + Sync {
-    /// Whether `blueprint` is on offer, and can grow in `slot`.
-    fn fits(&self, slot: usize, blueprint: Blueprint) -> bool;
-
-    /// Of the host with these seeds, by slot.
-    fn parameters(&self, seeds: &[Holding]) -> usize;
-}
-
 /// The part of a scene that bears on legality.
 #[derive(Debug, Clone)]
 pub(crate) struct Rules {
     max_seeds: usize,
     max_parameters: Option<usize>,
     auto_advance: bool,
-    room: Arc<dyn Room>,
+    catalog: Arc<Catalog>,
     /// What would be open without a cap, before any op is.
     uncapped: Masks,
 }
 
 impl Rules {
-    pub fn new(scene: &Scene, room: Arc<dyn Room>) -> Self {
+    pub fn new(scene: &Scene, catalog: Arc<Catalog>) -> Self {
         let space = ActionSpace::of(scene);
         let mut blueprints = [BlueprintSet::default(); MAX_SLOTS];
         for (slot, fitting) in blueprints[..space.slots].iter_mut().enumerate() {
-            *fitting = space.blueprints.iter().filter(|&blueprint| room.fits(slot, blueprint)).collect();
+            *fitting = (0..space.blueprints.len())
+                .filter(|&index| catalog.fits(slot, space.blueprints[index]))
+                .collect();
         }
         Self {
             max_seeds: scene.max_seeds.unwrap_or(usize::MAX),
             max_parameters: scene.max_parameters,
             auto_advance: scene.auto_advance,
-            room,
+            catalog,
             uncapped: Masks {
                 space,
                 slots: [0; _],
@@ -141,7 +131,7 @@ impl Rules {
         }
         for (index, slot) in slots.iter().enumerate() {
             for &op in Op::ALL {
-                let has_choice = op != Op::Germinate || masks.blueprints[index].len() > 0;
+                let has_choice = op != Op::Germinate || masks.blueprints[index].0 != 0;
                 masks.slots[op as usize] |= u64::from(has_choice && slot.allows(op)) << index;
             }
         }
@@ -160,7 +150,7 @@ impl Rules {
         for (slot, view) in slots.iter().enumerate() {
             let mut has_room = |blueprint: Blueprint, blend: Blend| {
                 let held = seeds[slot].replace((blueprint, blend));
-                let parameters = self.room.parameters(&seeds);
+                let parameters = self.catalog.parameters(&seeds);
                 seeds[slot] = held;
                 parameters <= cap
             };
@@ -168,7 +158,10 @@ impl Rules {
                 for (open, blend) in
                     [(&mut masks.blueprints, Blend::Add), (&mut masks.with_gate, Blend::Gate)]
                 {
-                    open[slot] = open[slot].iter().filter(|&blueprint| has_room(blueprint, blend)).collect();
+                    open[slot] = open[slot]
+                        .iter()
+                        .filter(|&index| has_room(masks.space.blueprints[index], blend))
+                        .collect();
                 }
             } else if view.seed.is_some_and(|seed| !has_room(seed.blueprint, Blend::Gate)) {
                 masks.may_gain_gate &= !(1 << slot);
@@ -201,9 +194,11 @@ impl Masks {
         self.allows_op(action.op(), action.slot().unwrap_or(0))
             && match action {
                 Action::Germinate { slot, blueprint, style: Style::Gated, .. } => {
-                    self.with_gate[slot].contains(blueprint)
+                    self.with_gate[slot].contains(self.space.index_of(blueprint))
                 }
-                Action::Germinate { slot, blueprint, .. } => self.blueprints[slot].contains(blueprint),
+                Action::Germinate { slot, blueprint, .. } => {
+                    self.blueprints[slot].contains(self.space.index_of(blueprint))
+                }
                 Action::SetAlphaTarget { slot, style: Style::Gated, .. } => {
                     self.may_gain_gate >> slot & 1 == 1
                 }
@@ -219,7 +214,7 @@ impl Masks {
     /// does not use the head.
     pub(crate) fn of_head(&self, head: Head, choices: &[u8]) -> u64 {
         let chosen = |head: Head| usize::from(choices[head as usize]);
-        let every = (1 << head.size(ActionSpace::default())) - 1;
+        let every = || (1 << head.size(self.space)) - 1;
         if head == Head::Op {
             let is_open = |op: Op| op == Op::Wait || self.slots[op as usize] != 0;
             return Op::ALL.iter().map(|&op| u64::from(is_open(op)) << op as u32).sum();
@@ -230,17 +225,15 @@ impl Masks {
         match head {
             _ if !op.uses(head) => 0,
             Head::Slot => self.slots[op as usize],
-            Head::Blueprint => self.blueprints[slot].indices_in(self.space.blueprints),
+            Head::Blueprint => self.blueprints[slot].0.into(),
             Head::Style => {
                 let may_gate = match op {
-                    Op::Germinate => {
-                        self.with_gate[slot].contains(self.space.blueprints.at(chosen(Head::Blueprint)))
-                    }
+                    Op::Germinate => self.with_gate[slot].contains(chosen(Head::Blueprint)),
                     _ => self.may_gain_gate >> slot & 1 == 1,
                 };
-                every & !(u64::from(!may_gate) << Style::Gated as u32)
+                every() & !(u64::from(!may_gate) << Style::Gated as u32)
             }
-            _ => every,
+            _ => every(),
         }
     }
 }

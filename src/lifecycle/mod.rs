@@ -3,19 +3,22 @@
 mod action;
 mod blueprint_set;
 mod gates;
+mod health;
 mod legality;
 mod ramp;
 mod stage;
 #[cfg(test)]
 mod tests;
 
-pub use action::{Action, Blend, Curve, Op, Speed, Style, Target, Tempo};
-pub(crate) use action::{ActionSpace, HEADS, Head, HeadIndices};
-pub(crate) use blueprint_set::BlueprintSet;
-pub use gates::GradientHealth;
-pub(crate) use gates::passes_strict_gate;
-pub(crate) use legality::{Holding, Room, Rules};
-pub use legality::{Masks, SeedView, SlotView};
-pub(crate) use ramp::Ramp;
-pub(crate) use stage::Cooldown;
-pub use stage::SeedStage;
+pub use esper_network::Blend;
+
+pub use self::action::{Action, Curve, Op, Speed, Style, Target, Tempo};
+pub(crate) use self::action::{ActionSpace, HEADS, Head, HeadIndices};
+pub(crate) use self::blueprint_set::BlueprintSet;
+pub(crate) use self::gates::passes_strict_gate;
+pub use self::health::GradientHealth;
+pub(crate) use self::legality::Rules;
+pub use self::legality::{Masks, SeedView, SlotView};
+pub(crate) use self::ramp::Ramp;
+pub(crate) use self::stage::Cooldown;
+pub use self::stage::SeedStage;

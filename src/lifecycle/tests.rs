@@ -1,6 +1,8 @@
+use esper_base::testing::assert_close;
+
 use super::Op::{Advance, Fossilize, Germinate, Prune, SetAlphaTarget};
 use super::*;
-use crate::testing::{EMPTY, assert_close, scene, seed};
+use crate::testing::{EMPTY, scene, seed};
 
 #[test]
 fn the_masks_exclude_the_impossible_and_nothing_else() {

@@ -1,12 +1,12 @@
 //! Playing a policy: one batched query for each step of a round.
 
+use esper_base::random::Stream;
+use esper_base::{Error, Result};
 use rand::RngExt;
 use smallvec::smallvec;
 
 use super::player::Player;
 use super::{Estimate, Observed, PerHead, Policy};
-use crate::error::{Error, Result};
-use crate::random::Stream;
 
 /// What every episode sees at one step.
 pub(crate) struct Inputs<'a> {

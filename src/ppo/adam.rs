@@ -1,9 +1,9 @@
 //! Adam on a policy's flat parameters.
 
+use esper_base::archive::Archive;
 use rayon::prelude::*;
 
 use super::Policy;
-use crate::tensor::Archive;
 
 const BETA1: f64 = 0.9;
 const BETA2: f64 = 0.999;
@@ -31,7 +31,7 @@ impl Gradient {
             for part in &parts {
                 sums.iter_mut().zip(&part[index * CHUNK..]).for_each(|(sum, value)| *sum += value);
             }
-            crate::tensor::squared_norm(sums)
+            esper_kernels::squared_norm(sums)
         });
         let norm = squares.collect::<Vec<f32>>().iter().sum::<f32>().sqrt();
         Self { values, norm }

@@ -2,33 +2,11 @@
 
 use std::ops::Range;
 
+use super::body::{Acting, Body, Reading};
 use super::layers::{Backward, Mlp, MlpTrace, add};
-use super::network::{Acting, Body, Reading};
-use super::normalizer::Normalizer;
-use super::parameters::Entries;
+use super::normalizer::{Normalizer, VARIANCE_FLOOR};
+use super::spec::FlatSizes;
 use super::{Observed, Policy};
-
-/// Keeps a value that has hardly varied from being blown up when it finally does.
-pub(super) const VARIANCE_FLOOR: f64 = 1e-4;
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct FlatSizes {
-    pub observation: usize,
-    /// Indices that come with each observation and are embedded; -1 is none.
-    pub tokens: usize,
-    pub vocabulary: usize,
-    pub embedding: usize,
-    /// How many of the first heads have their choices shown to the heads after them.
-    pub leading_heads: usize,
-}
-
-impl FlatSizes {
-    /// Returns the embedding, and the size of the encoder's input.
-    pub(super) fn lay_out(self, entries: &mut Entries) -> (Vec<Vec<usize>>, usize) {
-        let table = entries.embedding(self.vocabulary + 1, self.embedding);
-        (vec![vec![table]], self.observation + self.tokens * self.embedding)
-    }
-}
 
 /// What is added to each row's state to show `head` the choices of the leading heads before it.
 ///
@@ -124,19 +102,20 @@ impl Reading for FlatReading<'_> {
         &mut self,
         head: usize,
         rows: &[Acting],
-        slopes: Vec<f32>,
+        gradients: Vec<f32>,
         of_states: &mut [f32],
         pass: &mut Backward,
     ) {
-        let (width, sent) = (self.body.width, self.body.heads[head].backward(&self.last_head, slopes, pass));
+        let (width, sent) =
+            (self.body.width, self.body.heads[head].backward(&self.last_head, gradients, pass));
         for ((row, _), sent) in rows.iter().zip(sent.chunks_exact(width)) {
             add(&mut of_states[row * width..][..width], sent);
         }
     }
 
-    fn learn_inputs(&mut self, slopes: &[f32], pass: &mut Backward) {
+    fn learn_inputs(&mut self, gradients: &[f32], pass: &mut Backward) {
         let FlatSizes { observation, tokens, embedding, .. } = self.body.sizes;
-        let rows = slopes.chunks_exact(observation + tokens * embedding);
+        let rows = gradients.chunks_exact(observation + tokens * embedding);
         for (&token, sent) in
             self.tokens.iter().zip(rows.flat_map(|row| row[observation..].chunks_exact(embedding)))
         {

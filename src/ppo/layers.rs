@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::dense::Dense;
+use esper_kernels::Dense;
 
 pub(super) const NORM_EPSILON: f32 = 1e-5;
 

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
+use esper_kernels::vector::{LANES, Lanes, sigmoid};
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use fearless_simd_macros::simd;
 
 use super::layers::{Backward, Linear, add};
-use crate::tensor::vector::{LANES, Lanes, sigmoid};
 
 /// Its gates are the input's, the forget gate, the candidate and the output's, each of `width`.
 pub(super) struct Lstm {

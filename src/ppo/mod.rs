@@ -5,7 +5,7 @@
 
 mod actor;
 mod adam;
-mod dense;
+mod body;
 mod diagnostics;
 mod flat;
 mod layers;
@@ -20,16 +20,18 @@ mod player;
 mod policy;
 mod replay;
 mod rollout;
+mod spec;
 #[cfg(test)]
 mod tests;
 mod update;
 
-pub(crate) use actor::{Actor, Draw, Inputs};
-pub(crate) use diagnostics::{Anomaly, COLLAPSED_ENTROPY, Report, SANE_RATIOS};
-pub(crate) use flat::FlatSizes;
-pub(crate) use network::Observed;
-pub(crate) use offline::{Agreement, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement};
-pub(crate) use per_slot::{Openings, PerSlotSizes};
-pub(crate) use policy::{BodySpec, HeadSpec, Policy, Spec, stored_kind};
-pub(crate) use rollout::{Episode, Estimate, PerHead, Step};
-pub(crate) use update::{KL_STOP, Learner};
+pub(crate) use self::actor::{Actor, Draw, Inputs};
+pub(crate) use self::body::Observed;
+pub(crate) use self::diagnostics::{Anomaly, COLLAPSED_ENTROPY, Report, SANE_RATIOS};
+pub(crate) use self::offline::{Agreement, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement};
+pub(crate) use self::policy::{Policy, store_architecture, stored_kind};
+pub(crate) use self::rollout::{Episode, Estimate, PerHead, Step};
+pub(crate) use self::spec::FlatSizes;
+pub(crate) use self::spec::{BodySpec, HeadSpec, Spec};
+pub(crate) use self::spec::{Openings, PerSlotSizes};
+pub(crate) use self::update::{KL_STOP, Learner};

@@ -14,7 +14,7 @@ pub(super) struct Normalizer {
 
 impl Normalizer {
     pub fn new(size: usize) -> Self {
-        Self { count: 0.0, mean: vec![0.0; size], variance: vec![1.0 - super::flat::VARIANCE_FLOOR; size] }
+        Self { count: 0.0, mean: vec![0.0; size], variance: vec![1.0 - VARIANCE_FLOOR; size] }
     }
 
     pub fn fits(&self, size: usize) -> bool {
@@ -43,3 +43,6 @@ impl Normalizer {
         }
     }
 }
+
+/// Keeps a value that has hardly varied from being blown up when it finally does.
+pub(super) const VARIANCE_FLOOR: f64 = 1e-4;

@@ -4,19 +4,18 @@
 //! ever valued. Each head imitates the data, weighted by exp(beta x advantage). Q sees only the op, so
 //! the other heads' advantage is r + gamma V(s') - V(s).
 
+use esper_base::random::Stream;
+use esper_base::{Error, Result, Stop};
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::adam::Gradient;
 use super::network::PolicyNetwork;
-use super::replay::{Replay, Slopes, shards};
+use super::replay::{LogitGradients, Replay, shards};
 use super::rollout::observations;
 use super::{Episode, Learner, Policy};
-use crate::error::{Error, Result};
-use crate::random::Stream;
 use crate::scene::Ppo;
-use crate::stop::Stop;
 
 pub(crate) const MINIBATCH_EPISODES: usize = 16;
 /// Keeps one lucky step from outweighing a whole minibatch.
@@ -125,22 +124,22 @@ impl OfflineTraining<'_> {
             replay.steps[row].reward + if goes_on { gamma * v[row + 1] } else { 0.0 }
         };
         let backups: Vec<f32> = (0..rows).map(backup).collect();
-        let (mut losses, mut slopes) = (Losses::default(), vec![0.0; 2 * rows]);
+        let (mut losses, mut gradients) = (Losses::default(), vec![0.0; 2 * rows]);
         let weight = share * self.settings.value_weight as f32;
         for row in 0..rows {
             let (error, gap) = (q[row] - backups[row], v[row] - q[row]);
             let side = if gap < 0.0 { expectile } else { 1.0 - expectile };
             losses.value_loss += share * (0.5 * error * error + side * gap * gap);
-            (slopes[row], slopes[rows + row]) = (weight * error, weight * 2.0 * side * gap);
+            (gradients[row], gradients[rows + row]) = (weight * error, weight * 2.0 * side * gap);
         }
-        replay.learn_values(&values, slopes);
+        replay.learn_values(&values, gradients);
 
         for head in 0..policy.spec.heads.len() {
             replay.learn_choices(head, |_, _, choice| {
                 let advantage = if head == 0 { q[choice.row] } else { backups[choice.row] } - v[choice.row];
                 let weight = share * (beta * advantage).exp().min(MAX_WEIGHT);
                 losses.policy_loss -= weight * choice.log_prob;
-                Slopes { log_prob: -weight, ..Slopes::default() }
+                LogitGradients { log_prob: -weight, ..LogitGradients::default() }
             });
         }
         Ok((replay.gradient(), losses))
@@ -165,7 +164,7 @@ pub(crate) fn agreement(policy: &Policy, episodes: &[Episode], stop: &Stop) -> R
             let op = usize::from(step.choices[0]);
             by_op[op].steps += 1;
             by_op[op].agreed += usize::from(choice.likeliest == op);
-            Slopes::default()
+            LogitGradients::default()
         });
     }
     Ok(by_op)

@@ -1,9 +1,8 @@
 //! Random orthogonal matrices, with the same bits on any CPU.
 
+use esper_kernels::vector::{LANES, Lanes, splat};
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
-
-use crate::tensor::vector::{LANES, Lanes, splat};
 
 /// A matrix whose `rows` or `columns`, whichever are fewer, are orthogonal and of length `gain`. It is the Q
 /// of `draws` as a tall matrix, and so uniform if those are normal.
@@ -54,11 +53,13 @@ fn dot<S: Simd>(cpu: S, first: &[Lanes], second: &[Lanes]) -> f32 {
 
 #[cfg(all(test, feature = "libtorch"))]
 mod tests {
+    use esper_torch::tch::Tensor;
     use rand::RngExt;
-    use tch::Tensor;
 
-    use crate::random::{Key, Purpose};
-    use crate::tensor::{enter_cpu, read_back};
+    use esper_base::random::Key;
+    use esper_base::random::Purpose;
+    use esper_torch::enter_cpu;
+    use esper_torch::read_back;
 
     #[test]
     fn it_is_libtorchs_q_with_a_positive_diagonal_in_r() {
@@ -72,7 +73,7 @@ mod tests {
             let q = q * r.diagonal(0, 0, 1).sign() * 1.5;
             let expected = read_back(&if rows < columns { q.tr() } else { q }).unwrap();
             let ours = super::orthogonal(&draws, rows, columns, 1.5);
-            crate::testing::assert_close(&ours, &expected, 1e-3, (rows, columns));
+            esper_base::testing::assert_close(&ours, &expected, 1e-3, (rows, columns));
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::f64::consts::SQRT_2;
 use std::ops::Range;
 
+use esper_base::random::Stream;
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
 use super::layers::{Linear, Mlp, Norm};
 use super::orthogonal::orthogonal;
-use crate::random::Stream;
 
 #[derive(Debug, Clone, Copy)]
 enum Init {

@@ -1,7 +1,8 @@
 //! The policy's forward pass for one step of many episodes.
 
+use super::body::{Acting, Reading};
 use super::layers::relu;
-use super::network::{Acting, PolicyNetwork, Reading};
+use super::network::PolicyNetwork;
 use super::{Observed, Policy};
 
 /// A copy of a policy's parameters, and the memory of each episode.

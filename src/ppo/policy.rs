@@ -3,53 +3,25 @@
 use std::f64::consts::SQRT_2;
 use std::num::NonZeroU16;
 
+use esper_base::Result;
+use esper_base::archive::Archive;
+use esper_base::random::Stream;
 use serde::{Deserialize, Serialize};
 
+use super::Observed;
 use super::normalizer::Normalizer;
 use super::parameters::{Entries, Entry, Packer};
-use super::{FlatSizes, Observed, PerSlotSizes};
-use crate::error::Result;
-use crate::random::Stream;
+use super::spec::{BodySpec, FlatSizes, HeadSpec, Spec};
 use crate::scene::PolicyKind;
-use crate::tensor::Archive;
-
-#[derive(Debug, Clone)]
-pub(crate) struct HeadSpec {
-    pub name: String,
-    /// At most 64.
-    pub choices: usize,
-    pub hidden: Vec<usize>,
-    pub entropy_weight: f64,
-    /// Each choice's logit before any learning, for each unit of `ppo.prior`. Empty if they are equal.
-    pub prior: Vec<f32>,
-}
-
-/// How a policy reads its observations, and what its heads are shown.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum BodySpec {
-    Flat(FlatSizes),
-    PerSlot(PerSlotSizes),
-}
-
-/// The sizes of a policy.
-#[derive(Debug, Clone)]
-pub(crate) struct Spec {
-    pub body: BodySpec,
-    /// Of the encoder and the LSTM.
-    pub width: usize,
-    pub critic_hidden: usize,
-    /// The op's first.
-    pub heads: Vec<HeadSpec>,
-}
 
 /// The sizes inside a policy, which it stores. Those of its inputs and choices are the scene's.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 enum Architecture {
     Flat(InnerSizes),
     PerSlot(InnerSizes),
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct InnerSizes {
     embedding: NonZeroU16,
     width: NonZeroU16,
@@ -70,25 +42,16 @@ impl InnerSizes {
     }
 }
 
-impl Architecture {
-    /// What a policy has if it stores none. Leaving this one out keeps a released policy's bytes.
-    fn first() -> Self {
-        Self::Flat(InnerSizes::new(
-            4,
-            256,
-            128,
-            &[&[128], &[128], &[256, 128], &[128], &[128], &[128], &[128], &[128]],
-        ))
-    }
-
-    fn stored(archive: &Archive) -> Result<Self, String> {
-        Ok(archive.optional_field("architecture")?.unwrap_or_else(Self::first))
-    }
+/// The migration of policies and checkpoints to format 2. Format 1 left out the sizes of a `Flat` policy.
+pub(crate) fn store_architecture(archive: &mut Archive) -> Result<(), String> {
+    let heads: &[&[usize]] = &[&[128], &[128], &[256, 128], &[128], &[128], &[128], &[128], &[128]];
+    archive.put_missing_field("architecture", &Architecture::Flat(InnerSizes::new(4, 256, 128, heads)));
+    Ok(())
 }
 
 /// The kind of the policy in `archive`.
 pub(crate) fn stored_kind(archive: &Archive) -> Result<PolicyKind, String> {
-    Ok(match Architecture::stored(archive)? {
+    Ok(match archive.field("architecture")? {
         Architecture::Flat(_) => PolicyKind::Flat,
         Architecture::PerSlot(_) => PolicyKind::PerSlot,
     })
@@ -150,7 +113,7 @@ impl Spec {
 
     /// With the inner sizes of the policy in `archive`.
     fn with_stored_sizes(mut self, archive: &Archive) -> Result<Self, String> {
-        let (embedding, stored) = match (&mut self.body, Architecture::stored(archive)?) {
+        let (embedding, stored) = match (&mut self.body, archive.field("architecture")?) {
             (BodySpec::Flat(sizes), Architecture::Flat(stored)) => (&mut sizes.embedding, stored),
             (BodySpec::PerSlot(sizes), Architecture::PerSlot(stored)) => (&mut sizes.embedding, stored),
             _ => return Err(format!("this policy is not {:?}, as ppo.policy is", self.kind())),
@@ -251,14 +214,16 @@ impl Policy {
     }
 
     pub fn save(&self, archive: &mut Archive) {
+        self.save_numbers(archive);
+        archive.put_field("architecture", &self.spec.architecture());
+    }
+
+    fn save_numbers(&self, archive: &mut Archive) {
         for (entry, values) in self.split() {
             archive.put(&entry.name, &entry.shape, values);
         }
         for (name, normalizer) in NORMALIZERS.into_iter().zip(&self.normalizers) {
             archive.put_field(name, normalizer);
-        }
-        if self.spec.architecture() != Architecture::first() {
-            archive.put_field("architecture", &self.spec.architecture());
         }
     }
 
@@ -290,9 +255,14 @@ impl Policy {
         Self::assemble(self.normalizers, spec, values)
     }
 
+    /// What progress files know it by.
     pub fn checksum(&self) -> String {
         let mut archive = Archive::default();
-        self.save(&mut archive);
+        if self.spec.kind().is_flat() {
+            self.save_numbers(&mut archive)
+        } else {
+            self.save(&mut archive)
+        }
         archive.checksum()
     }
 

@@ -1,8 +1,9 @@
 //! The policy run over whole episodes, and the gradient of a loss on what it gives.
 
+use super::body::{Acting, Reading};
 use super::layers::{Backward, MlpTrace, add, relu, through_relu};
 use super::lstm::Unrolled;
-use super::network::{Acting, PolicyNetwork, Reading};
+use super::network::PolicyNetwork;
 use super::{Episode, Policy, Step};
 
 /// Steps that one worker differentiates at once. Fixed, so that sums do not depend on the thread count.
@@ -47,9 +48,9 @@ pub(super) struct Choice {
     pub likeliest: usize,
 }
 
-/// The loss's slope in each measure of a [`Choice`].
+/// The loss's gradient for each measure of a [`Choice`].
 #[derive(Default)]
-pub(super) struct Slopes {
+pub(super) struct LogitGradients {
     pub log_prob: f32,
     pub entropy: f32,
     /// In the mean of the head's prior under the policy, in the entropy's unit.
@@ -96,10 +97,10 @@ impl<'a> Replay<'a> {
         self.network.critic.apply(self.network.critic_inputs(&self.states, taken.chain(none)))
     }
 
-    /// Takes the loss's slope in each of the `values`.
-    pub fn learn_values(&mut self, values: &MlpTrace, slopes: Vec<f32>) {
+    /// Takes the loss's gradient for each of the `values`.
+    pub fn learn_values(&mut self, values: &MlpTrace, gradients: Vec<f32>) {
         let (width, sent) =
-            (self.network.width, self.network.critic.backward(values, slopes, &mut self.pass));
+            (self.network.width, self.network.critic.backward(values, gradients, &mut self.pass));
         for (row, sent) in (0..self.steps.len()).cycle().zip(sent.chunks_exact(width + self.network.ops)) {
             add(&mut self.of_states[row * width..][..width], sent);
         }
@@ -109,7 +110,7 @@ impl<'a> Replay<'a> {
     pub fn learn_choices(
         &mut self,
         head: usize,
-        mut loss: impl FnMut(&Step, (usize, usize), Choice) -> Slopes,
+        mut loss: impl FnMut(&Step, (usize, usize), Choice) -> LogitGradients,
     ) {
         let rows: Vec<usize> = (0..self.steps.len()).filter(|&row| self.steps[row].chose(head)).collect();
         if rows.is_empty() {
@@ -132,17 +133,17 @@ impl<'a> Replay<'a> {
             let mean =
                 |of: &dyn Fn(usize) -> f32| open().map(|choice| log(choice).exp() * of(choice)).sum::<f32>();
             let (entropy, mean_prior, most) = (-mean(&log), mean(&prior), (open().count() as f32).ln());
-            let slopes = loss(
+            let gradients = loss(
                 step,
                 self.places[row],
                 Choice { row, log_prob: log(made), entropy: entropy / most, likeliest },
             );
             for choice in open() {
-                let bonus =
-                    slopes.prior * (prior(choice) - mean_prior) - slopes.entropy * (log(choice) + entropy);
-                of_logits[choice] = log(choice).exp() * (bonus / most - slopes.log_prob);
+                let bonus = gradients.prior * (prior(choice) - mean_prior)
+                    - gradients.entropy * (log(choice) + entropy);
+                of_logits[choice] = log(choice).exp() * (bonus / most - gradients.log_prob);
             }
-            of_logits[made] += slopes.log_prob;
+            of_logits[made] += gradients.log_prob;
         }
         self.reading.learn_logits(head, &acting, of_logits, &mut self.of_states, &mut self.pass);
     }

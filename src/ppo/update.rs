@@ -1,5 +1,9 @@
 //! The PPO update, from top to bottom.
 
+use esper_base::archive::Archive;
+use esper_base::random::Stream;
+use esper_base::{Result, Stop};
+use esper_kernels::squared_norm;
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
@@ -7,14 +11,10 @@ use super::adam::{Adam, Gradient};
 use super::diagnostics::{AnomalyMonitor, Measures, Sample};
 use super::network::PolicyNetwork;
 use super::parameters::Entry;
-use super::replay::{Replay, Slopes, even_parts, shards};
+use super::replay::{LogitGradients, Replay, even_parts, shards};
 use super::rollout::{StepTarget, moments, observations, targets};
 use super::{Anomaly, Episode, Policy, Report, Spec};
-use crate::error::Result;
-use crate::random::Stream;
 use crate::scene::Ppo;
-use crate::stop::Stop;
-use crate::tensor::{Archive, squared_norm};
 
 /// An update stops once KL passes this many times its target.
 pub(crate) const KL_STOP: f64 = 1.5;
@@ -199,19 +199,19 @@ impl Objective<'_> {
         let (mut replay, mut measures) =
             (Replay::new(policy, network, self.episodes, shard), Measures::default());
 
-        let (values, mut slopes) = (replay.values(false), Vec::new());
+        let (values, mut gradients) = (replay.values(false), Vec::new());
         for ((&value, step), &(episode, time)) in values.output.iter().zip(&replay.steps).zip(&replay.places)
         {
             let (target, before) = (self.targets[episode][time].value, step.estimate.value);
             let past_limit =
                 value_clip.map(|limit| limit as f32).filter(|&limit| (value - before).abs() > limit);
             let clipped = past_limit.map(|limit| before + limit.copysign(value - before) - target);
-            // The larger error counts, and a clipped one has no slope.
+            // The larger error counts, and a clipped one has no gradient.
             let clipped = clipped.filter(|clipped| clipped.abs() > (value - target).abs());
             measures.value_loss += 0.5 * clipped.unwrap_or(value - target).powi(2) / steps as f32;
-            slopes.push(clipped.map_or(value - target, |_| 0.0) * value_weight as f32 / steps as f32);
+            gradients.push(clipped.map_or(value - target, |_| 0.0) * value_weight as f32 / steps as f32);
         }
-        replay.learn_values(&values, slopes);
+        replay.learn_values(&values, gradients);
 
         for (head, spec) in policy.spec.heads.iter().enumerate() {
             let share = (counts[head] as f32).recip();
@@ -226,7 +226,11 @@ impl Objective<'_> {
                 let clipped = ratio.clamp(1.0 - clip as f32, 1.0 + clip as f32) * advantage;
                 measures.policy_loss -= share * plain.min(clipped);
                 measures.samples.push(Sample { place, head, ratio, entropy: choice.entropy });
-                Slopes { log_prob: if clipped < plain { 0.0 } else { -share * plain }, entropy, prior }
+                LogitGradients {
+                    log_prob: if clipped < plain { 0.0 } else { -share * plain },
+                    entropy,
+                    prior,
+                }
             });
         }
         Ok((replay.gradient(), measures))

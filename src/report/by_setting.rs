@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::run::reading::RoundRecord;
-use crate::study::{Interval, Table};
+use crate::statistics::Interval;
+use crate::table::Table;
 
 /// `None` for a run of one task.
 pub(super) fn table(rounds: &[RoundRecord]) -> Option<Table> {

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
+use esper_base::{Error, Result};
 use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use serde::Serialize;
 
-use crate::error::{Error, Result};
-use crate::study::Interval;
+use crate::statistics::Interval;
 
 /// Okabe and Ito's palette and two of Tol's colours, which readers with any common colour blindness can tell apart.
 pub(super) const PALETTE: [RGBColor; 10] = [

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use esper_base::Result;
+
 use super::RunRecord;
 use super::charts::{self, Band, Figure, Point, Series};
-use crate::error::Result;
 use crate::lifecycle::HEADS;
 use crate::run::reading::{RoundRecord, SeedRecord};
 

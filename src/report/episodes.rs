@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use esper_base::Result;
 use serde::Serialize;
 
 use super::charts::Figure;
 use super::network::{self, NetworkDrawing};
 use super::{RunRecord, Section, timeline};
-use crate::error::Result;
 use crate::run::EVENTS;
-use crate::run::reading::{Deed, EpisodeRecord, EventRecord, LogReader, RoundRecord};
-use crate::study::Table;
+use crate::run::reading::{EpisodeRecord, EventRecord, LogReader, LoggedAction, RoundRecord};
+use crate::table::Table;
 
 const LISTED_DEEDS: usize = 200;
 
@@ -47,8 +47,9 @@ fn shown(count: usize) -> Vec<(&'static str, usize)> {
 }
 
 fn decisions(episode: &EpisodeRecord, slots: &[String]) -> Option<Table> {
-    let row =
-        |deed: &Deed| vec![deed.epoch.to_string(), deed.describe(slots), deed.reason.replace("; ", "\n")];
+    let row = |deed: &LoggedAction| {
+        vec![deed.epoch.to_string(), deed.describe(slots), deed.reason.replace("; ", "\n")]
+    };
     let left_out = episode.deeds.len().saturating_sub(LISTED_DEEDS);
     (!episode.deeds.is_empty()).then(|| Table {
         header: ["Epoch", "Decision", "Why"].map(String::from).into(),

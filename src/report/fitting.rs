@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use esper_base::Result;
 use serde::Serialize;
 
-use super::Section;
 use super::charts::{self, Series};
-use super::probabilities;
-use crate::error::Result;
-use crate::study::{CandidateRecord, FitRecord, Mistake, Table, TestRecord};
+use super::{Section, probabilities};
+use crate::fit::{CandidateRecord, FitRecord, Mistake, TestRecord};
+use crate::table::Table;
 
 const LISTED_CANDIDATES: usize = 20;
 /// Of more classes, the commonest confusions are listed.

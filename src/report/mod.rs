@@ -7,20 +7,24 @@ mod episodes;
 mod fitting;
 mod network;
 mod probabilities;
+mod run_record;
 mod runs;
 mod studies;
 mod timeline;
 
+use crate::run::write_listed;
 use std::path::{Path, PathBuf};
 
+use esper_base::{Error, Result, refuse};
 use serde::Serialize;
 
 use self::charts::Figure;
-use self::runs::RunRecord;
-use crate::error::{Error, Result, refuse};
-use crate::run::{REPORT, REPORT_MARK, Summary, refuse_foreign};
-use crate::study::{COMPARISON, Comparison, FIT, FitRecord, SWEEP, Sweep, Table};
-use crate::tensor::write_atomically;
+use self::run_record::RunRecord;
+use crate::compare::{COMPARISON, Comparison};
+use crate::fit::{FIT, FitRecord};
+use crate::run::{REPORT, Summary};
+use crate::sweep::{SWEEP, Sweep};
+use crate::table::Table;
 
 #[derive(Debug, Default, Serialize)]
 struct Section {
@@ -50,7 +54,7 @@ impl Section {
 }
 
 /// Reports on one folder, into it.
-pub(crate) fn report_on(folder: &Path) -> Result<PathBuf> {
+pub fn report_on(folder: &Path) -> Result<PathBuf> {
     report(&[folder.to_owned()], None)
 }
 
@@ -104,7 +108,6 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
         }
         folder => folder.join(REPORT),
     };
-    refuse_foreign(&path, REPORT_MARK)?;
     path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|cause| Error::writing(&path, cause))?;
-    write_atomically(&path, page.as_bytes()).map(|()| path)
+    write_listed(&path, page.as_bytes()).map(|()| path)
 }

@@ -1,9 +1,9 @@
 //! A network as its episode left it: a bar for each layer's width, and the seeds where they grew.
 
+use esper_network::SketchRow;
 use serde::Serialize;
 
 use crate::lifecycle::SeedStage;
-use crate::network::SketchRow;
 use crate::run::Summary;
 use crate::run::reading::{EpisodeRecord, SeedLife};
 

@@ -1,9 +1,12 @@
 //! What the report says about a classifier's probabilities.
 
+use esper_base::Result;
+
 use super::fitting::{share, table};
 use super::{Section, charts};
-use crate::error::Result;
-use crate::study::{Bin, Quality, Table, TestRecord, TwoClasses};
+use crate::fit::TestRecord;
+use crate::predict::{Bin, Quality, TwoClasses};
+use crate::table::Table;
 
 pub(super) fn section(quality: &Quality, test: &TestRecord) -> Result<Section> {
     let rarer = quality.two_classes.as_ref().and_then(|two| Some((two, &test.classes.get(two.rarer)?.name)));

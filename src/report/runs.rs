@@ -1,33 +1,19 @@
 //! What the report says about a training run, or the one network of a `grow` or a `fit`.
 
-use std::path::{Path, PathBuf};
+use esper_base::Result;
 
 use super::charts::{self, Figure};
+use super::run_record::RunRecord;
 use super::{Section, by_setting, curves, episodes};
-use crate::error::Result;
-use crate::run::reading::{LogReader, RoundRecord, Vital, vitals};
-use crate::run::{METRICS, RunKind, SCENE, Summary, stored_scene};
+use crate::run::reading::{HealthFigure, health_figures};
+use crate::run::{SCENE, Summary, stored_scene};
 use crate::sim::EpochSet;
-use crate::study::{Interval, Table};
+use crate::statistics::Interval;
+use crate::table::Table;
 
 const LISTED_CLASSES: usize = 100;
 
-pub(super) struct RunRecord {
-    pub folder: PathBuf,
-    pub summary: Summary,
-    pub rounds: Vec<RoundRecord>,
-}
-
 impl RunRecord {
-    pub fn read(folder: &Path) -> Result<Self> {
-        let (summary, rounds) = (Summary::read(folder)?, LogReader::open(&folder.join(METRICS))?.all()?);
-        Ok(Self { folder: folder.to_owned(), summary, rounds })
-    }
-
-    pub fn is_training(&self) -> bool {
-        self.summary.command == RunKind::Train
-    }
-
     /// Each with its name; `None` for those that this kind of run does not have.
     fn facts(&self) -> [(&'static str, Option<String>); 15] {
         let (summary, last) = (&self.summary, self.rounds.last());
@@ -137,14 +123,14 @@ fn time_by_system(summary: &Summary) -> Result<Option<Figure>> {
 }
 
 fn health_table(run: &RunRecord) -> Option<Table> {
-    let vitals = vitals(&run.rounds, &stored_scene(&run.folder).ok()??.ppo);
-    let row = |vital: &Vital| {
-        let mark = vital.fault().map_or(String::new(), |fault| format!(" \u{26a0} {fault}"));
-        vec![vital.name.to_owned(), vital.value_text() + &mark, vital.range_text()]
+    let health_figures = health_figures(&run.rounds, &stored_scene(&run.folder).ok()??.ppo);
+    let row = |figure: &HealthFigure| {
+        let mark = figure.fault().map_or(String::new(), |fault| format!(" \u{26a0} {fault}"));
+        vec![figure.name.to_owned(), figure.value_text() + &mark, figure.range_text()]
     };
-    (!vitals.is_empty()).then(|| Table {
+    (!health_figures.is_empty()).then(|| Table {
         header: ["Figure", "Lately", "Healthy"].map(String::from).into(),
-        rows: vitals.iter().map(row).collect(),
+        rows: health_figures.iter().map(row).collect(),
         notes: vec![
             "Medians of the last five rounds. The manual's page on metrics says what to do about each."
                 .to_owned(),

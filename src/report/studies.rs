@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use esper_base::Result;
+
 use super::charts::{self, Series};
 use super::{RunRecord, Section, curves};
-use crate::error::Result;
+use crate::compare::Comparison;
 use crate::run::Summary;
-use crate::study::{Comparison, Sweep};
+use crate::sweep::Sweep;
 
 pub(super) fn comparison(folder: &Path, comparison: &Comparison) -> Result<Section> {
     let entries = || comparison.controllers.iter();

@@ -1,9 +1,9 @@
 //! One episode: the accuracy curve above a timeline of each slot.
 
+use esper_base::Result;
 use plotters::prelude::*;
 
 use super::charts::{Area, Drawn, FONT, Figure, PALETTE, span, tick, whole_tick};
-use crate::error::Result;
 use crate::lifecycle::SeedStage;
 use crate::run::reading::{EpisodeRecord, SeedLife};
 

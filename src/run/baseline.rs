@@ -1,7 +1,8 @@
 //! The score of a host that is left as it is, which a run's scores are read against.
 
+use esper_base::Result;
+
 use crate::control::controller_for;
-use crate::error::Result;
 use crate::scene::{ControllerKind, PolicyKind, Scene};
 use crate::sim::Simulation;
 use crate::task::Task;

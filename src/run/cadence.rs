@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::error::Result;
+use esper_base::Result;
 
 /// A save is due once the last is this many times as old as it took to write, or older than this.
 const DUE_AFTER: (u32, Duration) = (50, Duration::from_secs(30));

@@ -1,21 +1,22 @@
 //! Checkpoints. Hosts are made afresh each round from keyed streams, so the learner and a position
 //! in the logs are all that a resume needs.
 
+use crate::ppo::store_architecture;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use esper_base::archive::{Archive, Format};
+use esper_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Summary;
 use super::logs::Lengths;
 use crate::control::policy_spec;
-use crate::error::{Error, Result};
 use crate::ppo::Learner;
 use crate::scene::{ControllerKind, Scene};
-use crate::tensor::{Archive, Format};
 
 pub(super) const CHECKPOINTS: &str = "checkpoints";
-const FORMAT: Format = Format { kind: "checkpoint", migrations: &[] };
+const FORMAT: Format = Format { kind: "checkpoint", migrations: &[store_architecture] };
 const KEPT: usize = 2;
 
 /// How far a run had come.

@@ -23,7 +23,7 @@ impl LogGrowth {
         }
         (self.rounds, self.bytes) = (self.rounds + 1, self.bytes + after - before);
         let unthinned = (scene.rounds - round) as f64 * self.bytes as f64 / self.rounds as f64;
-        let every = scene.telemetry.every.unwrap_or(1) as f64;
+        let every = scene.telemetry.every as f64;
         let expected = after as f64 + unthinned / every;
         self.has_warned = expected > LARGE_BYTES && round < scene.rounds;
         let suggested = 10_f64.powf((unthinned / MODEST_BYTES).max(2.0 * every).log10().ceil());
@@ -49,9 +49,9 @@ mod tests {
             let added = |round| if scene.telemetry.logs_in_full(round) { 1_000_000 } else { 0 };
             (1..=30).filter_map(|round| growth.review(&scene, round, [0, added(round)])).collect::<Vec<_>>()
         };
-        assert_eq!((warnings(990, None), warnings(9_900, Some(10))), (vec![], vec![]));
-        let [warning] = &warnings(1_100, None)[..] else { panic!() };
+        assert_eq!((warnings(990, 1), warnings(9_900, 10)), (vec![], vec![]));
+        let [warning] = &warnings(1_100, 1)[..] else { panic!() };
         assert!(warning.contains("1.1 GB. --set telemetry.every=10 "), "{warning}");
-        assert!(warnings(50_000, Some(10))[0].contains("5.0 GB. --set telemetry.every=1000 "));
+        assert!(warnings(50_000, 10)[0].contains("5.0 GB. --set telemetry.every=1000 "));
     }
 }

@@ -3,12 +3,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use esper_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{FORMAT, Metrics, tensorboard};
-use crate::error::{Error, Result};
 use crate::sim::Event;
 
 pub(crate) const METRICS: &str = "metrics.jsonl";
@@ -30,13 +31,20 @@ struct Log {
     length: u64,
 }
 
+/// Ends `file` after `length` bytes, where the next write then goes.
+fn cut(file: &mut File, length: u64) -> io::Result<()> {
+    file.set_len(length).and_then(|()| file.seek(SeekFrom::End(0))).map(drop)
+}
+
 impl Log {
     fn open(path: PathBuf, length: u64) -> Result<Self> {
         let open = || {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            let file = File::options().create(true).append(true).open(&path)?;
+            // Not for appending, since Windows cannot shorten such a file.
+            let open = || File::options().create(true).write(true).truncate(false).open(&path);
+            let mut file = open()?;
             if file.metadata()?.len() >= length {
-                return file.set_len(length).map(|()| (file, length));
+                return cut(&mut file, length).map(|()| (file, length));
             }
             // Deleting a log is how users make room on a full disk; the run is worth more than its past.
             let mut aside = path.clone().into_os_string();
@@ -48,7 +56,7 @@ impl Log {
             if file.metadata()?.len() > 0 {
                 fs::rename(&path, aside)?;
             }
-            Ok((File::options().create(true).append(true).open(&path)?, 0))
+            Ok((open()?, 0))
         };
         let (file, length) = open().map_err(|cause| Error::writing(&path, cause))?;
         Ok(Self { path, file, length })
@@ -63,7 +71,7 @@ impl Log {
         match written {
             Ok(()) => self.length += bytes.len() as u64,
             // A full disk must not leave half a line.
-            Err(_) => drop(self.file.set_len(self.length)),
+            Err(_) => drop(cut(&mut self.file, self.length)),
         }
         self.blame(written)
     }
@@ -93,26 +101,6 @@ struct EventLine<'a> {
     event: &'a Event,
 }
 
-/// An event as it is, or with the scene's name for its blueprint.
-#[derive(Serialize)]
-#[serde(untagged)]
-enum NamedLine<'a> {
-    Plain(EventLine<'a>),
-    Renamed(serde_json::Value),
-}
-
-impl<'a> NamedLine<'a> {
-    fn new(event: &'a Event) -> Self {
-        let line = EventLine { format: FORMAT, event };
-        let Some(name) = &event.custom_blueprint else { return Self::Plain(line) };
-        // Through text, which keeps a float32's short digits.
-        let text = serde_json::to_string(&line).unwrap_or_default();
-        let mut fields: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
-        fields["blueprint"] = name.as_str().into();
-        Self::Renamed(fields)
-    }
-}
-
 impl Logs {
     pub fn open(folder: &Path, lengths: Lengths) -> Result<Self> {
         let mut logs = Self {
@@ -137,7 +125,7 @@ impl Logs {
     }
 
     pub fn write_events(&mut self, events: &[Event]) -> Result<()> {
-        self.events.append_lines(events.iter().map(NamedLine::new))
+        self.events.append_lines(events.iter().map(|event| EventLine { format: FORMAT, event }))
     }
 
     /// The length of the event log before the round that is under way, and now.
@@ -154,7 +142,8 @@ impl Logs {
 
     pub fn drop_unfinished_round(&mut self) -> Result<()> {
         self.events.length = self.finished.events;
-        self.events.blame(self.events.file.set_len(self.events.length))
+        let result = cut(&mut self.events.file, self.events.length);
+        self.events.blame(result)
     }
 
     /// Waits for the finished rounds to reach the disk, and returns their lengths.

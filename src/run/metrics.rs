@@ -1,12 +1,13 @@
 //! A line of `metrics.jsonl`: one round's figures.
 
+use crate::scene::Blueprint;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use esper_base::Result;
 use serde::Serialize;
 
 use super::FORMAT;
-use crate::error::Result;
 use crate::ppo::Report;
 use crate::scene::Scene;
 use crate::sim::{EpochSet, Fates, Outcome, Simulation};
@@ -93,10 +94,12 @@ impl Figures {
             (outcomes.iter().map(|outcome| f64::from(figure(outcome))).sum::<f64>() / outcomes.len() as f64)
                 as f32
         };
-        let ((fates, rollbacks), menu) = (simulation.census(), &simulation.task().catalog.menu);
-        let count = |(&(slot, blueprint), &fates)| SeedCount {
+        let ((fates, rollbacks), space) = (simulation.census(), simulation.observations().space());
+        let mut fates = Vec::from_iter(fates);
+        fates.sort_by_key(|&(&(slot, blueprint), _)| (slot, space.index_of(blueprint)));
+        let count = |(&(slot, blueprint), &fates): (&(usize, Blueprint), _)| SeedCount {
             slot,
-            blueprint: menu.name(blueprint).to_owned(),
+            blueprint: blueprint.name().to_owned(),
             fates,
         };
         Ok(Self {
@@ -107,7 +110,7 @@ impl Figures {
             added_parameters: mean(|outcome| outcome.added_parameters as f32),
             rollbacks,
             training_multiply_adds: simulation.training_multiply_adds(),
-            seeds: fates.iter().map(count).collect(),
+            seeds: fates.into_iter().map(count).collect(),
             val_scores: outcomes.iter().map(|outcome| outcome.score).collect(),
             val_accuracies: outcomes.iter().map(|outcome| outcome.accuracy).collect(),
         })

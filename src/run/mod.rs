@@ -16,11 +16,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use esper_base::{Error, Result, notes, refuse};
+
 pub(crate) use self::cadence::Cadence;
 use self::checkpoint::{Checkpoints, Position};
 pub(crate) use self::folder::{
-    DataStamp, Folder, RECORDINGS, REPORT, REPORT_MARK, SCENE, SPLIT_OTHERWISE, check_report, first_rules,
-    is_foreign, refuse_foreign, refuse_other_scene, stored_scene,
+    DataStamp, Folder, RECORDINGS, REPORT, SCENE, SPLIT_OTHERWISE, check_report, first_rules, is_as_written,
+    is_foreign, refuse_foreign, refuse_other_scene, stored_scene, write_listed, write_listed_json,
 };
 use self::log_size::LogGrowth;
 pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
@@ -30,8 +32,6 @@ use crate::control::{
     Learned, POLICY, SharedLearner, Trainee, TrainingCost, controller_for, policy_kind, save_policy,
     save_recording, starting_policy,
 };
-use crate::error::{Error, Result, refuse};
-use crate::notes;
 use crate::ppo::{Episode, Learner, Policy};
 use crate::scene::{ControllerKind, Scene};
 use crate::sim::Simulation;
@@ -311,3 +311,6 @@ impl Run {
         self.folder.write_summary(&self.summary)
     }
 }
+
+/// Writes the report on a folder whose results are complete, and returns its path.
+pub(crate) type Reporter<'a> = &'a (dyn Fn(&Path) -> Result<std::path::PathBuf> + Sync);

@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use esper_base::json::read_json;
+use esper_base::{Error, Result};
+use esper_data::RULES;
+use esper_network::SketchRow;
 use serde::{Deserialize, Serialize};
 
 use super::{DataStamp, FORMAT, Metrics, first_rules};
 use crate::control::{observation_size, policy_spec};
-use crate::data::RULES;
-use crate::error::{Error, Result};
-use crate::json::read_json;
-use crate::network::SketchRow;
 use crate::scene::{ControllerKind, Scene};
-use crate::task::Task;
-use crate::tensor::Libtorch;
+use crate::task::{Libtorch, Task};
 
 pub(crate) const SUMMARY: &str = "summary.json";
 

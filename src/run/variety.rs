@@ -3,17 +3,18 @@
 use std::sync::Mutex;
 use std::time::Instant;
 
+use esper_base::Result;
+use esper_base::random::Key;
+use esper_base::threads::one_on_each_thread;
+
 use super::Watcher;
 use super::baseline::static_score;
 use super::metrics::{Figures, Metrics, TaskMetrics};
 use crate::control::{SharedLearner, Trainee, controller_for};
-use crate::error::Result;
 use crate::ppo::Episode;
-use crate::random::{Key, Purpose};
 use crate::scene::Scene;
 use crate::sim::{Event, Simulation};
 use crate::task::{DrawnTask, Options, Tasks};
-use crate::tensor::one_on_each_thread;
 
 /// What came of a round.
 pub(super) struct PlayedRound {
@@ -100,11 +101,8 @@ pub(super) fn play_round(
         seconds.push(task.seconds_by_set);
     }
     let playing = began.elapsed();
-    let stream = Key { round, ..Key::of_run(scene.seed) }.stream(Purpose::Minibatches);
-    let learn = |learner: &SharedLearner| {
-        learner.write().update(&episodes, scene.group_size(), &scene.ppo, stream, &options.stop)
-    };
-    let update = learner.map(learn).transpose()?;
+    let key = Key { round, ..Key::of_run(scene.seed) };
+    let update = learner.map(|learner| learner.update(scene, key, &episodes, &options.stop)).transpose()?;
     let last_epoch = by_task.iter().map(|task| task.epochs).max().unwrap_or(0);
     events.extend(update.iter().flat_map(|update| Event::of_anomalies(update, round, last_epoch)));
     let metrics =

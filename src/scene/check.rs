@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use super::data::MAX_SHIFT;
-use super::spelling::unknown;
-use super::{
-    Blueprint, ControllerKind, Entry, EpisodeEnd, FORMAT, FolderLayout, Host, LrSchedule, SEED_HEADS, Scene,
-    Source,
-};
-use crate::error::{Result, refuse};
+use esper_base::spelling::unknown;
+use esper_base::{Result, refuse};
+use esper_data::MAX_SHIFT;
+use esper_network::{Entry, Offer, SEED_HEADS};
+
+use super::{Blueprint, ControllerKind, EpisodeEnd, FORMAT, FolderLayout, Host, LrSchedule, Scene, Source};
 
 /// Slot masks are 64-bit words.
 const MAX_SLOTS: usize = 64;
+/// With those that are built in, they fit a set of 32.
+const MAX_CUSTOM: usize = 16;
 const MAX_ENVS: usize = 65_536;
 const MAX_EPOCHS: usize = 100_000;
 /// In an epoch.
@@ -65,7 +66,7 @@ impl Scene {
             ("ppo.minibatches", Some(ppo.minibatches), 1..=MAX_ENVS),
             ("ppo.entropy_anneal_updates", ppo.entropy_anneal_updates, 1..=MAX_COUNT),
             ("engine.cohort", self.engine.cohort, 1..=MAX_ENVS),
-            ("telemetry.every", self.telemetry.every, 1..=MAX_COUNT),
+            ("telemetry.every", Some(self.telemetry.every), 1..=MAX_COUNT),
         ];
         for (field, value, range) in counts {
             value.map_or(Ok(()), |value| within(field, value, range))?;
@@ -275,25 +276,24 @@ impl Scene {
         if offers.is_empty() {
             refuse!("blueprints is empty; list at least one, or set controller=Static to grow nothing");
         }
-        let custom = offers.iter().filter(|offer| offer.built_in().is_none()).count();
-        within("the number of Custom blueprints", custom, 0..=Blueprint::CUSTOM.len())?;
         let (kind, menu) = (self.host_kind(), self.menu());
+        within("the number of Custom blueprints", menu.custom.len(), 0..=MAX_CUSTOM)?;
+        let built_in = || Blueprint::BUILT_IN.iter();
         if let Some(misfit) =
-            offers.iter().filter_map(|offer| offer.built_in()).find(|blueprint| !blueprint.fits(kind))
+            built_in().find(|blueprint| menu.offered.contains(blueprint) && !blueprint.fits(kind))
         {
-            let fitting: Vec<_> = Blueprint::built_in().filter(|blueprint| blueprint.fits(kind)).collect();
+            let fitting: Vec<_> = built_in().filter(|blueprint| blueprint.fits(kind)).collect();
             refuse!("blueprints: {misfit:?} does not fit a {kind:?} host, which takes {fitting:?}");
         }
-        for (_, name, layers) in self.custom_blueprints() {
+        for Offer { blueprint, layers } in &menu.custom {
+            let name = blueprint.name();
             within("the number of layers in a Custom blueprint", Entry::all_in(layers).len(), 1..=256)?;
             within("the length of a name in blueprints", name.chars().count(), 1..=64)?;
-            if name.contains(char::is_control)
-                || Blueprint::built_in().any(|taken| format!("{taken:?}") == name)
-            {
+            if name.contains(char::is_control) || built_in().any(|taken| taken.name() == name) {
                 refuse!("blueprints: {name:?} cannot be a name; it is built in, or holds a control code");
             }
         }
-        match repeated(menu.offered.iter().map(|&blueprint| menu.name(blueprint))) {
+        match repeated(menu.offered.iter().map(|&blueprint| blueprint.name())) {
             Some(twice) => refuse!("blueprints lists `{twice}` twice"),
             None => Ok(()),
         }
@@ -305,18 +305,17 @@ impl Scene {
         }
         let ControllerKind::Schedule(plantings) = &self.controller else { return Ok(()) };
         let (kind, menu) = (self.host_kind(), self.menu());
-        let offered = || menu.offered.iter().map(|&blueprint| menu.name(blueprint));
+        let offered = || menu.offered.iter().map(|&blueprint| blueprint.name());
         for planting in plantings {
             within("controller: from_epoch", planting.from_epoch, 1..=self.epochs - 1)?;
-            let (blueprint, listed) =
-                (planting.blueprint_in(&menu), offered().collect::<Vec<_>>().join(", "));
-            match planting.custom_name() {
+            let (blueprint, listed) = (planting.blueprint, offered().collect::<Vec<_>>().join(", "));
+            match blueprint {
                 _ if menu.offered.contains(&blueprint) => {}
-                Some(name) => refuse!("controller: {}", unknown("blueprint", name, offered())),
-                None if self.blueprints.is_some() => refuse!(
+                Blueprint::Custom(name) => refuse!("controller: {}", unknown("blueprint", &name, offered())),
+                _ if self.blueprints.is_some() => refuse!(
                     "controller: blueprint {blueprint:?} is not among the scene's blueprints, [{listed}]"
                 ),
-                None => refuse!(
+                _ => refuse!(
                     "controller: blueprint {blueprint:?} does not fit a {kind:?} host, which takes [{listed}] unless the scene lists its blueprints"
                 ),
             }

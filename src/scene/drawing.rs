@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use esper_base::random::{Key, Purpose, Stream};
+use esper_base::{Error, Result, refuse};
 use rand::RngExt;
 
 use super::Scene;
 use super::slots::default_slots;
 use super::variety::{SCENES, Variety, is_within};
-use crate::error::{Error, Result, refuse};
-use crate::random::{Key, Purpose, Stream};
 
 /// The draws after which a value counts as one that no task can have.
 const DRAWS_PER_VALUE: usize = 200;

@@ -2,13 +2,10 @@
 
 use std::path::PathBuf;
 
+use esper_network::{Entry, HostKind, Layers, scaled_width};
 use serde::{Deserialize, Serialize};
 
-use super::layers::{Entry, Layers, scaled_width, size};
 use super::{ControllerKind, Scene, Source, presets};
-
-/// The heads of a transformer's attention seeds, whatever the host's own.
-pub(crate) const SEED_HEADS: usize = 4;
 
 /// The network that seeds grow in.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -89,15 +86,6 @@ fn default_widths() -> Vec<usize> {
     vec![4, 8, 16]
 }
 
-/// The family of a host, which decides the blueprints on offer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum HostKind {
-    Cnn,
-    Transformer,
-    /// Its features are vectors.
-    Mlp,
-}
-
 impl Default for Host {
     fn default() -> Self {
         Self::cnn(default_widths(), 1)
@@ -141,7 +129,7 @@ impl Host {
     pub(crate) fn blocks(&self) -> Option<Vec<Option<String>>> {
         let name = |entry: &Entry| match entry {
             Entry::Slot(name) => Some(Some(name.clone())),
-            Entry::Place { before_pool: false } => Some(None),
+            Entry::UnnamedSlot { before_pool: false } => Some(None),
             _ => None,
         };
         Some(Entry::all_in(&self.layers()?).into_iter().filter_map(name).collect())
@@ -197,4 +185,8 @@ impl Scene {
             _ => HostKind::Mlp,
         }
     }
+}
+
+fn size<const SIZE: usize>() -> usize {
+    SIZE
 }

@@ -1,44 +1,93 @@
-//! Scenes of format 1, brought up to date. Format 2 has no `data.reader`, and gives imported hosts their norms back.
+//! Scenes of format 1, brought up to date. Format 2 has no `data.reader`, spells out every field, and gives imported
+//! hosts their norms back.
+//!
+//! Progress files know their work by its scene as format 1 had it, so that form is also made here.
 
-use std::ops::Range;
 use std::path::Path;
 
-use serde_json::Value;
+use esper_base::Result;
+use serde_json::{Value as Json, json};
 
+use super::syntax::{Node, Value};
 use super::variety::Listed;
-use super::{FORMAT, Scene};
-use crate::error::Result;
+use super::{Blueprint, ControllerKind, FORMAT, Planting, Scene};
 
 const READER: &str = "reader";
+/// Format 1 let these be `None`, for their defaults.
+const WERE_OPTIONAL: [(&str, &str); 3] =
+    [("engine", "deterministic"), ("engine", "tf32"), ("telemetry", "every")];
+/// Format 1 leaves these out while they have their defaults. A new field belongs here too.
+const LEFT_OUT: &str = "/envs_per_task /max_parameters /interim_validation /blueprints /variety /training/lr_drops \
+    /training/batches_by_epoch /ppo/policy /ppo/lr_anneal_updates /ppo/prior /ppo/relative_returns \
+    /ppo/init_temperature /engine/deterministic /engine/tf32 /telemetry/every /data/resize /data/layout \
+    /data/skip_unreadable /data/size /data/classes /data/shift /data/flip /data/stratify /data/balance /data/group \
+    /data/steps";
 
-/// Whether a scene's `written` fields are of format 1, as those that name no format may be.
-pub(super) fn is_format_1(written: &Value) -> bool {
-    written["format"].as_u64().is_none_or(|format| format == 1)
-}
-
-/// Calls `change` on a scene's `tree`, and on the tree of each scene in its variety.
-fn for_each_scene(tree: &mut Value, change: &impl Fn(&mut Value)) {
-    let listed = tree.pointer_mut("/variety/scenes").and_then(Value::as_array_mut);
-    listed.into_iter().flatten().for_each(|listed| for_each_scene(listed, change));
-    if tree.is_object() {
-        change(tree);
+/// Takes what format 2 lacks from a scene of format 1, as one that names no format may be.
+pub(super) fn upgrade_tree(scene: &mut Node) {
+    if scene.get("format").is_some_and(|format| !matches!(format.value, Value::Whole(1))) {
+        return;
+    }
+    let mut remove = |group: &str, name: &str, is_gone: fn(&Value) -> bool| {
+        let fields = scene.get_mut(group).and_then(Node::fields_mut);
+        fields
+            .into_iter()
+            .for_each(|fields| fields.retain(|field| !(field.is(name) && is_gone(&field.node.value))));
+    };
+    remove("data", READER, |value| matches!(value, Value::Whole(1 | 2)));
+    for (group, name) in WERE_OPTIONAL {
+        remove(group, name, |value| matches!(value, Value::None));
+    }
+    if let Some(Node { value: Value::List(listed), .. }) =
+        scene.get_mut("variety").and_then(|own| own.get_mut("scenes"))
+    {
+        listed.iter_mut().for_each(upgrade_tree);
     }
 }
 
-/// A JSON scene of format 1, without the field that is gone.
-pub(super) fn without_reader(mut tree: Value) -> Value {
-    for_each_scene(&mut tree, &|scene| {
-        scene.get_mut("data").and_then(Value::as_object_mut).map(|data| data.shift_remove(READER));
-    });
-    tree
+/// Removes the field at `pointer` if it has this `value`.
+fn remove_if(tree: &mut Json, pointer: &str, value: Option<&Json>) {
+    let (parent, name) = pointer.rsplit_once('/').unwrap_or_default();
+    if tree.pointer(pointer) == value {
+        tree.pointer_mut(parent).and_then(Json::as_object_mut).map(|fields| fields.shift_remove(name));
+    }
 }
 
-/// What to cut from a RON scene of format 1, if that field is the `error`, which ends at the byte `end`.
-pub(super) fn reader_in(text: &str, error: &ron::Error, end: usize) -> Option<Range<usize>> {
-    let ron::Error::NoSuchStructField { found, outer: Some(outer), .. } = error else { return None };
-    let value = text[end..].trim_start().strip_prefix(':')?.trim_start().strip_prefix(['1', '2'])?;
-    let rest = value.trim_start().strip_prefix(',').unwrap_or(value);
-    (found == READER && outer == "Data").then(|| end - READER.len()..text.len() - rest.len())
+fn downgrade(scene: &mut Json, defaults: &Json) {
+    let listed = scene.pointer_mut("/variety/scenes").and_then(Json::as_array_mut);
+    listed.into_iter().flatten().for_each(|listed| downgrade(listed, defaults));
+    scene["format"] = 1.into();
+    LEFT_OUT.split_whitespace().for_each(|pointer| remove_if(scene, pointer, defaults.pointer(pointer)));
+    remove_if(scene, "/host/Onnx/restore_norms", Some(&json!(false)));
+    let plain = json!(Planting::new("", Blueprint::Noop));
+    for planting in
+        scene.pointer_mut("/controller/Schedule").and_then(Json::as_array_mut).into_iter().flatten()
+    {
+        for choice in ["/style", "/tempo", "/target"] {
+            remove_if(planting, choice, plain.pointer(choice));
+        }
+    }
+    if let Some(data) = scene["data"].as_object_mut().filter(|data| data["source"]["Idx"].is_object()) {
+        data.shift_insert(3, READER.to_owned(), 2.into());
+    }
+}
+
+impl ControllerKind {
+    /// What progress files know it by.
+    pub(crate) fn identity(&self) -> String {
+        let Self::Schedule(plantings) = self else { return format!("{self:?}") };
+        let entry = |planting @ Planting { slot, blueprint, from_epoch, .. }: &Planting| {
+            let (blueprint, custom) = match blueprint {
+                Blueprint::Custom(_) => (&Blueprint::Noop, Some(blueprint.name())),
+                _ => (blueprint, None),
+            };
+            let choices = planting.choices().join(" ");
+            format!(
+                "Planting {{ slot: {slot:?}, blueprint: {blueprint:?}, from_epoch: {from_epoch}, custom: {custom:?} }}{choices}"
+            )
+        };
+        format!("Schedule([{}])", plantings.iter().map(entry).collect::<Vec<_>>().join(", "))
+    }
 }
 
 impl Scene {
@@ -64,18 +113,9 @@ impl Scene {
     }
 
     /// The tree that format 1 had, which progress files are named by.
-    pub(crate) fn to_format_1(&self) -> Result<Value> {
+    pub(crate) fn to_format_1(&self) -> Result<Json> {
         let mut tree = self.to_tree()?;
-        for_each_scene(&mut tree, &|scene| {
-            scene["format"] = 1.into();
-            if let Some(host) = scene.pointer_mut("/host/Onnx").and_then(Value::as_object_mut) {
-                host.retain(|name, value| name != "restore_norms" || *value != false);
-            }
-            if let Some(data) = scene["data"].as_object_mut().filter(|data| data["source"]["Idx"].is_object())
-            {
-                data.shift_insert(3, READER.to_owned(), 2.into());
-            }
-        });
+        downgrade(&mut tree, &Self::default().to_tree()?);
         Ok(tree)
     }
 }

@@ -1,12 +1,10 @@
 //! The settings of a run: what they are, how they are read and overridden, and what they allow.
 
-mod blueprint;
 mod check;
-mod data;
+mod deserializer;
 mod drawing;
 mod host;
-mod json;
-mod layers;
+mod menu;
 mod migration;
 mod overrides;
 mod parse;
@@ -16,32 +14,30 @@ mod presets;
 mod rate;
 mod resuming;
 mod slots;
-mod spelling;
+mod syntax;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod variety;
 #[cfg(test)]
 mod variety_tests;
 
 use std::path::PathBuf;
 
+use esper_base::random::Key;
+use esper_data::Batches;
+pub use esper_data::{Data, FolderLayout, Resize, Source};
+use esper_network::Offer;
+pub use esper_network::backend::Optimizer;
+use esper_network::backend::StepRule;
+pub use esper_network::{Blueprint, Layers, Slot};
 use serde::{Deserialize, Serialize};
 
-pub use blueprint::Blueprint;
-pub(crate) use blueprint::Menu;
-pub(crate) use check::MAX_BATCHES;
-pub(crate) use data::MAX_SHIFT;
-pub use data::{Data, FolderLayout, Resize, Source};
-pub(crate) use drawing::Variant;
-pub use host::Host;
-pub(crate) use host::{HostKind, SEED_HEADS};
-pub use layers::Layers;
-pub(crate) use layers::{Entry, Width};
-pub(crate) use paths::{DATA_FOLDER, GENERAL, POLICY, names_general};
-pub use planting::Planting;
-pub(crate) use planting::head_values;
-pub use slots::Slot;
-pub(crate) use spelling::unknown;
+pub(crate) use self::check::MAX_BATCHES;
+pub(crate) use self::drawing::Variant;
+pub use self::host::Host;
+pub(crate) use self::paths::{POLICY, names_general};
+pub use self::planting::Planting;
+pub(crate) use self::planting::head_values;
 
 /// The version of the scene format that this build writes.
 const FORMAT: u32 = 2;
@@ -78,7 +74,6 @@ settings! {
         /// Hosts that train side by side.
         envs: usize = 16,
         /// With a `variety`, how many of them play each task of a round; `None` is 4.
-        #[serde(skip_serializing_if = "Option::is_none")]
         envs_per_task: Option<usize> = None,
         /// Epochs in an episode.
         epochs: usize = 25,
@@ -92,7 +87,6 @@ settings! {
         /// The most seeds that a host may hold at once, fossils included.
         max_seeds: Option<usize> = None,
         /// The most parameters that a host and its seeds may have together.
-        #[serde(skip_serializing_if = "Option::is_none")]
         max_parameters: Option<usize> = None,
         /// Whether a seed must earn its next stage.
         gates: Gates = Gates::Permissive,
@@ -101,7 +95,6 @@ settings! {
         /// Epochs between measurements of each seed's contribution.
         counterfactual_every: usize = 1,
         /// The most validation examples that an epoch before the last is measured on; `None` is all.
-        #[serde(skip_serializing_if = "Option::is_none")]
         interim_validation: Option<usize> = None,
         /// How hosts and seeds are trained.
         training: Training = Training::default(),
@@ -117,10 +110,8 @@ settings! {
         telemetry: Telemetry = Telemetry::default(),
         ;
         /// What a controller may grow; `None` is the host's default list.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        blueprints: Option<Vec<blueprint::Offer>>,
+        blueprints: Option<Vec<Offer>>,
         /// What each round's tasks are drawn from.
-        #[serde(skip_serializing_if = "variety::Variety::is_empty")]
         variety: variety::Variety,
         #[serde(skip)]
         slots_written: slots::SlotsWritten,
@@ -143,7 +134,6 @@ settings! {
         /// How the rate changes over an episode.
         lr_schedule: LrSchedule = LrSchedule::Constant,
         /// For `Step`, the shares of an episode after which the rate drops; `None` is 0.5 and 0.75.
-        #[serde(skip_serializing_if = "Option::is_none")]
         lr_drops: Option<Vec<f64>> = None,
         /// SGD's momentum, or AdamW's first beta.
         momentum: f64 = 0.9,
@@ -155,7 +145,6 @@ settings! {
         norm_momentum: f64 = 0.1,
         ;
         /// The batches of each of the first epochs. Any later one has `batches_per_epoch`.
-        #[serde(skip_serializing_if = "Option::is_none")]
         batches_by_epoch: Option<Vec<usize>>,
     }
 }
@@ -178,12 +167,10 @@ settings! {
     /// Proximal policy optimisation.
     Ppo {
         /// The policy's architecture.
-        #[serde(skip_serializing_if = "PolicyKind::is_flat")]
         policy: PolicyKind = PolicyKind::Flat,
         /// Adam's learning rate.
         lr: f64 = 1e-3,
         /// Updates over which the rate falls linearly to a tenth; `None` keeps it constant.
-        #[serde(skip_serializing_if = "Option::is_none")]
         lr_anneal_updates: Option<usize> = None,
         /// The discount per decision.
         gamma: f64 = 0.995,
@@ -203,7 +190,6 @@ settings! {
         entropy_floor: f64 = 0.005,
         /// How strongly a new policy, and the entropy bonus, favour the actions that take a seed on to a
         /// fossil, in logits; `None` is 3, and 0 makes all legal actions equally likely.
-        #[serde(skip_serializing_if = "Option::is_none")]
         prior: Option<f64> = None,
         /// The weight of the critic's loss.
         value_weight: f64 = 5.0,
@@ -221,7 +207,6 @@ settings! {
         /// saw the same batches, so this removes the luck of those.
         peer_baseline: bool = true,
         /// Learns from each episode's total reward less its task's mean, as if that were paid at the end.
-        #[serde(skip_serializing_if = "std::ops::Not::not")]
         relative_returns: bool = false,
         /// Standardises observations with their running mean and deviation.
         normalize_observations: bool = true,
@@ -229,7 +214,6 @@ settings! {
         init_policy: Option<PathBuf> = None,
         ;
         /// What that policy's logits are divided by at the start, so that it explores again; `None` is 1.
-        #[serde(skip_serializing_if = "Option::is_none")]
         init_temperature: Option<f64>,
     }
 }
@@ -243,12 +227,10 @@ settings! {
         amp: bool = false,
         /// Which code trains hosts on a CPU.
         kernels: Kernels = Kernels::Auto,
-        /// Whether libtorch on a GPU keeps to algorithms whose results repeat; `None` is yes.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        deterministic: Option<bool> = None,
-        /// Whether libtorch on a GPU may convolve in TF32, which keeps three digits; `None` is yes.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        tf32: Option<bool> = None,
+        /// Whether libtorch on a GPU keeps to algorithms whose results repeat.
+        deterministic: bool = true,
+        /// Whether libtorch on a GPU may convolve in TF32, which keeps three digits.
+        tf32: bool = true,
     }
 }
 
@@ -257,9 +239,8 @@ settings! {
     Telemetry {
         /// How much goes into `events.jsonl`.
         events: EventLevel = EventLevel::Seeds,
-        /// Logs only the first round and every this many, apart from rollbacks and anomalies; `None` is 1.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        every: Option<usize> = None,
+        /// Logs only the first round and every this many, apart from rollbacks and anomalies.
+        every: usize = 1,
         /// Stores each round's episodes under `recordings/`, for `pretrain`.
         record: bool = false,
     }
@@ -284,16 +265,6 @@ choice! {
         Permissive,
         /// Quality checks can make a legal Advance or Fossilize fail.
         Strict,
-    }
-}
-
-choice! {
-    /// The optimiser of hosts and seeds.
-    Optimizer {
-        /// Stochastic gradient descent with momentum.
-        Sgd,
-        /// Adam with decoupled weight decay.
-        AdamW,
     }
 }
 
@@ -397,6 +368,15 @@ pub enum ControllerKind {
     Ppo,
 }
 
+impl Scene {
+    /// The batches of the round that `key` names. `labels` are those of the training part.
+    pub(crate) fn batches(&self, key: Key, labels: &[u32]) -> Batches {
+        let training = &self.training;
+        let reads = training.batch_size * training.batches(1, labels.len()) * self.epochs;
+        Batches::new(key, labels, &self.data, training.batches_by_epoch.is_none().then_some(reads))
+    }
+}
+
 impl Ppo {
     /// `prior`, or its default.
     pub(crate) fn prior_strength(&self) -> f64 {
@@ -407,11 +387,24 @@ impl Ppo {
 impl Telemetry {
     /// Whether `round` is logged at the level of `events`.
     pub(crate) fn logs_in_full(&self, round: usize) -> bool {
-        round == 1 || round.is_multiple_of(self.every.unwrap_or(1))
+        round == 1 || round.is_multiple_of(self.every)
     }
 }
 
 impl Training {
+    /// The host's rule, at the rate `lr`.
+    pub(crate) fn step_rule(&self, lr: f64) -> StepRule {
+        StepRule {
+            optimizer: self.optimizer,
+            lr: lr as f32,
+            beta: self.momentum as f32,
+            decay: self.weight_decay as f32,
+            max_norm: self.max_grad_norm as f32,
+            norm_momentum: self.norm_momentum as f32,
+            seeds_as_host: false,
+        }
+    }
+
     /// The batches of `epoch` (from 1), with this many training `examples`.
     pub(crate) fn batches(&self, epoch: usize, examples: usize) -> usize {
         let listed = self.batches_by_epoch.as_ref().and_then(|list| list.get(epoch - 1).copied());

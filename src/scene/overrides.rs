@@ -1,23 +1,18 @@
 //! Dotted keys: setting a field by its key, and naming the fields in which two scenes differ.
-//!
-//! `ron::Value` forgets enum names, so a value is parsed in place instead: inside the RON text of a
-//! scene that sets nothing else. The typed result is then grafted on through JSON, which keeps them.
 
 use std::fmt;
 use std::path::Path;
 
+use esper_base::notes::{self, excerpt};
+use esper_base::spelling::unknown;
+use esper_base::{Error, Result};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::json::Json;
-use super::parse::{Parsed, from_ron, options};
-use super::spelling::{misspelling, unknown};
+use super::Scene;
+use super::syntax::Node;
 use super::variety::is_within;
-use super::{Data, Scene};
-use crate::error::{Error, Result};
-use crate::notes::{self, excerpt};
 
 /// A field in which two scenes differ.
 #[derive(Debug)]
@@ -39,42 +34,15 @@ impl Scene {
         self.assign_everywhere(key, value).map(drop)
     }
 
-    /// Sets a value that a variety lists, whose paths are relative to `folder`. In a JSON scene it may be JSON.
+    /// Sets a value that a variety lists, whose paths are relative to `folder`.
     pub(super) fn set_varied(&mut self, key: &str, value: &str, folder: &Path) -> Result<()> {
-        let Err(error) = self.assign(key, value, folder) else { return Ok(()) };
-        let from_json = self.tree_with_json(key, value).and_then(|tree| serde_json::from_value(tree).ok());
-        let blame = || Error::Input(error.to_string().replacen("--set ", "", 1));
-        self.replace_with(from_json.ok_or_else(blame)?, key, folder).map(drop)
-    }
-
-    /// This scene's tree with `value` at `key`, if that is JSON and there is such a field.
-    fn tree_with_json(&self, key: &str, value: &str) -> Option<Value> {
-        let mut tree = self.to_full_tree().ok()?;
-        let field = key.split('.').try_fold(&mut tree, |node, name| {
-            let variant = variant_of(node).map(|(variant, _)| variant.clone());
-            if let Some(variant) = variant { node[variant].get_mut(name) } else { node.get_mut(name) }
-        });
-        *field? = serde_json::from_str(value).ok()?;
-        Some(tree)
-    }
-
-    /// For a list or an object that RON refuses with this `error`, and that a JSON scene might hold.
-    fn assign_json(&mut self, key: &str, value: &str, error: Error) -> Result<()> {
-        let tree = self.tree_with_json(key, value).filter(|_| value.trim_start().starts_with(['[', '{']));
-        let Some(tree) = tree else { return Err(error) };
-        match Self::deserialize(&tree) {
-            Ok(scene) => self.replace_with(scene, key, Path::new("")).map(drop),
-            Err(_) => {
-                let cause = Self::deserialize(Json(&tree)).err().and_then(|cause| misspelling(&cause));
-                Err(cause.map_or(error, |cause| Error::Input(format!("--set {}: {cause}", excerpt(key)))))
-            }
-        }
+        let blame = |error: Error| Error::Input(error.to_string().replacen("--set ", "", 1));
+        self.assign(key, value, folder).map(drop).map_err(blame)
     }
 
     /// [`Scene::assign`], in this scene and in every task of its variety.
     fn assign_everywhere(&mut self, key: &str, value: &str) -> Result<Vec<Difference>> {
-        let resets = (self.assign(key, value, Path::new("")))
-            .or_else(|error| self.assign_json(key, value, error).map(|()| Vec::new()))?;
+        let resets = self.assign(key, value, Path::new(""))?;
         self.variety.pin(key, value);
         // A variety's own paths are relative to its file.
         let host = self.host.path_mut().map(|path| &**path);
@@ -106,90 +74,48 @@ impl Scene {
     fn assign(&mut self, key: &str, value: &str, folder: &Path) -> Result<Vec<Difference>> {
         let blame = |cause: String| Error::Input(format!("--set {}: {cause}", excerpt(key)));
         self.check_finite()?;
-        let mut tree = self.to_full_tree()?;
-        let (mut opening, mut closing, mut pointer) = (String::new(), String::new(), String::new());
-        let mut node = &tree;
-        for name in key.split('.') {
-            let variant = variant_of(node);
-            if let Some((variant, fields)) = variant {
-                opening += variant;
-                pointer += &format!("/{variant}");
-                node = fields;
-            }
-            let Some(fields) = node.as_object() else {
-                return Err(blame(format!("there is no `{name}` here; set the enclosing field whole")));
-            };
-            node = fields
-                .get(name)
-                .ok_or_else(|| blame(unknown("key", name, fields.keys().map(String::as_str))))?;
-            opening += "(";
-            // A variant's path has no default, so it has to be present for the text to parse.
-            if variant.is_some() && name != "path" && fields.contains_key("path") {
-                opening += "path: \"\", ";
-            }
-            opening += &format!("{name}:\n");
-            closing += "\n)";
-            pointer += &format!("/{name}");
+        let mut tree = Node::from(&self.to_json()?);
+        *field_at(&mut tree, key).map_err(blame)? =
+            Node::parse(value).map_err(|mistake| blame(mistake.cause))?;
+        let mut scene = Self::deserialize(&tree).map_err(|mistake| blame(mistake.cause))?;
+        scene.check_finite()?;
+        scene.anchor_paths(folder)?;
+        scene.slots_written.0 = self.slots_written.0 || key == "slots";
+        scene.unchosen_rate = self.unchosen_rate;
+        if is_within("training.lr", key) {
+            scene.note_rate(tree.at("training.lr").is_some());
         }
-        let Parsed { scene: patch, written } = from_ron(&format!("{opening}{value}{closing}"), false);
-        let has_more = options()
-            .from_str::<IgnoredAny>(value)
-            .is_err_and(|error| error.code == ron::Error::TrailingCharacters);
-        let is_beside = |field: &String| !key.split('.').chain(["path"]).any(|name| name == field);
-        let mut enclosing =
-            key.split('.').scan(&written, |node, name| Some(std::mem::replace(node, &node[name])));
-        if has_more
-            || enclosing.any(|node| node.as_object().is_some_and(|fields| fields.keys().any(is_beside)))
-        {
-            return Err(blame(format!(
-                "`{}` is more than one value; a list goes in [brackets]",
-                excerpt(value)
-            )));
-        }
-        let patch = patch.map_err(|(_, cause)| blame(cause))?;
-        patch.check_finite()?;
-        match (tree.pointer_mut(&pointer), patch.to_full_tree()?.pointer_mut(&pointer)) {
-            (Some(field), Some(value)) => *field = value.take(),
-            _ => return Err(blame(format!("`{}` is not a value of this field", excerpt(value)))),
-        }
-        let scene = serde_json::from_value(tree).map_err(|cause| blame(cause.to_string()))?;
-        let mut resets = self.replace_with(scene, key, folder)?;
-        if key == "training" {
-            self.note_rate(written.pointer("/training/lr").is_some());
-        }
-        resets.retain(|change| written.pointer(&format!("/{}", change.key.replace('.', "/"))).is_none());
+        let mut resets = self.differences(&scene)?;
+        // A variant's first fields may have come by position.
+        let is_named = |changed: &str| {
+            let parent = changed.rsplit_once('.').and_then(|(parent, _)| tree.at(parent));
+            let by_position =
+                parent.map_or(0, |parent| parent.fields().iter().filter(|own| own.name.is_none()).count());
+            tree.at(changed).is_some()
+                || scene.position_of(changed).is_some_and(|position| position < by_position)
+        };
+        resets.retain(|change| !is_named(&change.key));
+        *self = scene;
         Ok(resets)
     }
 
-    /// Becomes `scene`, in which `key` was set, and returns the fields that changed.
-    fn replace_with(&mut self, mut scene: Self, key: &str, folder: &Path) -> Result<Vec<Difference>> {
-        scene.anchor_paths(folder)?;
-        scene.slots_written.0 = self.slots_written.0 || key == "slots";
-        scene.unchosen_rate.0 = self.unchosen_rate.0.filter(|_| !is_within("training.lr", key));
-        let changes = self.differences(&scene)?;
-        *self = scene;
-        Ok(changes)
+    /// How many fields are declared before the one at `key`.
+    fn position_of(&self, key: &str) -> Option<usize> {
+        let ((parent, name), tree) = (key.rsplit_once('.')?, Node::from(&self.to_json().ok()?));
+        tree.at(parent)?.variant()?.fields().iter().position(|field| field.is(name))
     }
 
-    /// Splits the `A,B` of `--vary KEY=A,B` at each comma that ends a whole value.
-    pub(crate) fn split_values<'a>(&self, key: &str, values: &'a str) -> Vec<&'a str> {
-        let (mut found, mut start) = (Vec::new(), 0);
-        for (comma, _) in values.match_indices(',') {
-            let value = values[start..comma].trim();
-            let is_mixed_source = || value.ends_with(')') && self.clone().set(key, value).is_ok();
-            if value.is_empty() || options().from_str::<IgnoredAny>(value).is_ok() || is_mixed_source() {
-                found.push(value);
-                start = comma + 1;
-            }
-        }
-        found.push(values[start..].trim());
-        found
+    /// Splits the `A,B` of `--vary KEY=A,B` into its values.
+    pub(crate) fn split_values<'a>(key: &str, values: &'a str) -> Result<Vec<&'a str>> {
+        let nodes = Node::parse_list(values)
+            .map_err(|mistake| Error::Input(format!("--vary {}: {mistake}", excerpt(key))))?;
+        Ok(nodes.into_iter().filter_map(|node| node.text).collect())
     }
 
     pub(crate) fn differences(&self, other: &Self) -> Result<Vec<Difference>> {
         // A variety is compared whole, since its keys hold dots and their order counts.
         let tree = |scene: &Self| {
-            let mut tree = scene.to_full_tree()?;
+            let mut tree = scene.to_json()?;
             let checksum = Sha256::digest(json!(scene.variety.without_paths()).to_string());
             tree["variety"] = json!(scene.has_variety().then(|| hex::encode(&checksum[..4])));
             Ok::<_, Error>(tree)
@@ -199,48 +125,33 @@ impl Scene {
         Ok(found)
     }
 
-    /// With the settings that a resolved scene leaves out while they are not in use.
-    fn to_full_tree(&self) -> Result<Value> {
-        let (mut tree, Data { resize, layout, skip_unreadable, size, classes, .. }) =
-            (self.to_tree()?, &self.data);
-        tree["slots"] = json!(self.slots);
-        tree["max_parameters"] = json!(self.max_parameters);
-        tree["envs_per_task"] = json!(self.envs_per_task);
-        tree["interim_validation"] = json!(self.interim_validation);
-        tree["variety"] = json!(self.variety);
-        tree["ppo"]["policy"] = json!(self.ppo.policy);
-        tree["ppo"]["lr_anneal_updates"] = json!(self.ppo.lr_anneal_updates);
-        tree["ppo"]["relative_returns"] = json!(self.ppo.relative_returns);
-        tree["ppo"]["prior"] = json!(self.ppo.prior);
-        tree["ppo"]["init_temperature"] = json!(self.ppo.init_temperature);
-        tree["engine"]["deterministic"] = json!(self.engine.deterministic);
-        tree["engine"]["tf32"] = json!(self.engine.tf32);
-        tree["telemetry"]["every"] = json!(self.telemetry.every);
-        tree["blueprints"] = json!(self.blueprints);
-        tree["training"]["lr_drops"] = json!(self.training.lr_drops);
-        let data = &mut tree["data"];
-        data["resize"] = json!(resize);
-        data["layout"] = json!(layout);
-        data["size"] = json!(size);
-        data["shift"] = json!(self.data.shift);
-        data["flip"] = json!(self.data.flip);
-        data["stratify"] = json!(self.data.stratify);
-        data["balance"] = json!(self.data.balance);
-        data["group"] = json!(self.data.group);
-        data["steps"] = json!(self.data.steps);
-        data["classes"] = json!(classes);
-        data["skip_unreadable"] = json!(skip_unreadable);
-        tree["training"]["batches_by_epoch"] = json!(self.training.batches_by_epoch);
-        Ok(tree)
+    fn to_json(&self) -> Result<Value> {
+        serde_json::to_value(self).map_err(|cause| Error::Input(format!("scene: {cause}")))
     }
 
+    /// As JSON, without slots that its host has yet to decide.
     pub(crate) fn to_tree(&self) -> Result<Value> {
-        let mut tree = serde_json::to_value(self).map_err(|cause| Error::Input(format!("scene: {cause}")))?;
+        let mut tree = self.to_json()?;
         if let Some(fields) = tree.as_object_mut().filter(|_| self.lacks_slots()) {
             fields.shift_remove("slots");
         }
         Ok(tree)
     }
+}
+
+/// The field at a dotted `key`, which passes through variants.
+fn field_at<'t, 'a>(tree: &'t mut Node<'a>, key: &str) -> Result<&'t mut Node<'a>, String> {
+    key.split('.').try_fold(tree, |mut node, name| {
+        let no_fields = || format!("there is no `{name}` here; set the enclosing field whole");
+        if node.variant().is_some() {
+            node = &mut node.fields_mut().ok_or_else(no_fields)?[0].node;
+        }
+        let fields = node.fields_mut().ok_or_else(no_fields)?;
+        let at = fields.iter().position(|field| field.is(name));
+        let at =
+            at.ok_or_else(|| unknown("key", name, fields.iter().filter_map(|field| field.name.as_deref())))?;
+        Ok(&mut fields[at].node)
+    })
 }
 
 /// The name and contents of an enum variant that has any.

@@ -2,15 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Host, Scene};
-use crate::error::{Error, Result, refuse};
+use esper_base::{Error, Result, refuse};
+use esper_data::{DATA_FOLDER, GENERAL};
 
-/// What a data source's path may start with, to lie in the data folder.
-pub(crate) const DATA_FOLDER: &str = "$DATA";
+use super::{Host, Scene};
+
 /// The policy's file in a run's folder.
 pub(crate) const POLICY: &str = "policy.safetensors";
-/// The name of the built-in policy.
-pub(crate) const GENERAL: &str = "general";
 /// The most scenes that one may name in its variety, and those in theirs.
 pub(super) const MAX_NAMED_SCENES: usize = 64;
 

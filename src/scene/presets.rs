@@ -1,8 +1,8 @@
 //! The preset hosts, as lists of layers. Their names for tensors are part of every export.
 
-use super::layers::{Entry, Width};
+use esper_network::{Entry, Width};
 
-const PLACE: Entry = Entry::Place { before_pool: false };
+const PLACE: Entry = Entry::UnnamedSlot { before_pool: false };
 
 fn named(scope: &str, name: &str, entry: Entry) -> Entry {
     Entry::Named(format!("{scope}.{name}"), Box::new(entry))
@@ -36,7 +36,7 @@ pub(super) fn cnn(widths: &[usize], kernel: usize) -> Vec<Entry> {
     for (block, &width) in widths.iter().enumerate() {
         layers.extend(normalised_conv(&format!("block{block}"), "", width, kernel, 1));
         let pool = Entry::MaxPool { kernel: 2, stride: None, padding: 0, ceil: true };
-        layers.extend([Entry::Relu, Entry::Place { before_pool: true }, pool, PLACE]);
+        layers.extend([Entry::Relu, Entry::UnnamedSlot { before_pool: true }, pool, PLACE]);
     }
     with_head(layers, [Entry::Mean])
 }

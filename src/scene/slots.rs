@@ -1,32 +1,11 @@
 //! Slots, and those that a scene gets if it names none.
 
-use serde::{Deserialize, Serialize};
+use esper_network::Slot;
 
 use super::{Host, Scene};
 
 /// The most slots that a scene gets without naming them or their places.
 const MAX_AUTOMATIC: usize = 8;
-
-/// A place in the host where a seed can grow.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Slot {
-    /// The slot's name in schedules, events and reports.
-    pub name: String,
-    /// The block that it follows, from 0. `esper-sim check --layers` numbers them.
-    pub block: usize,
-    /// Puts the slot ahead of its block's pool, in a `Cnn`.
-    #[serde(default)]
-    pub before_pool: bool,
-}
-
-impl Slot {
-    /// A slot after block `block`.
-    pub fn new(name: impl Into<String>, block: usize) -> Self {
-        Self { name: name.into(), block, before_pool: false }
-    }
-}
 
 pub(super) fn default_slots() -> Vec<Slot> {
     vec![Slot::new("early", 0), Slot::new("mid", 1), Slot::new("late", 2)]

@@ -1,8 +1,9 @@
+use esper_base::Error;
+use esper_base::testing::refusal;
+use esper_base::testing::{mangled, seeded};
 use proptest::prelude::*;
 
 use super::*;
-use crate::error::Error;
-use crate::testing::refusal;
 
 fn load(bytes: &[u8]) -> crate::Result<Scene> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -23,6 +24,11 @@ fn scenes_read_the_same_however_they_were_saved() {
         format!("// a comment\n/* another */ Scene{clean}// the end"),
         clean.replace("1.0", "1").replace("0.001", "1e-3"),
         clean.replace('2', "Some(2)"),
+        format!(
+            "#![enable(implicit_some)]\n/* /* nested */ */{}",
+            clean.replace("(lr", "Training(lr").replace('2', "0x2")
+        ),
+        "// a comment\n{\"max_seeds\": 2, \"training\": {\"lr\": 1, \"weight_decay\": 1e-3},}".to_owned(),
         "\u{feff} {\"max_seeds\": 2, \"training\": {\"lr\": 1, \"weight_decay\": 1e-3}}".to_owned(),
     ];
     for bytes in texts.into_iter().map(String::into_bytes).chain([utf16]) {
@@ -36,6 +42,46 @@ fn a_source_by_position_is_found_past_comments_and_strings_that_look_like_one() 
         (/* Text("b") */ slots: [(name: "\"Idx(", block: 0)], data: (source: ImageFolder("c", 9)))"#;
     let scene = Scene::parse(text, "").unwrap();
     assert_eq!((scene.data.source, scene.slots[0].name.as_str()), (Source::image_folder("c", 9), "\"Idx("));
+}
+
+#[test]
+fn a_string_takes_the_escapes_of_ron_and_of_json() {
+    for written in [r#""\u00e9\/\"""#, r#""\u{e9}/\"""#, r##"r#"é/""#"##] {
+        let scene = Scene::parse(&format!("(slots: [(name: {written}, block: 0)])"), "").unwrap();
+        assert_eq!(scene.slots[0].name, "é/\"", "{written}");
+    }
+}
+
+#[test]
+fn wrong_syntax_or_a_wrong_type_gets_its_line_and_what_was_expected() {
+    for (text, expected) in [
+        ("(\nepochs: 3\nenvs: 2)", "3: expected a comma or `)` before `envs: 2)`"),
+        ("(\nepochs: 3,\n", "3: expected a value before the end"),
+        ("(\nepochs: 2.5)", "2: expected a whole number"),
+        ("(\nepochs: 3,\nepochs: 4)", "duplicate field `epochs`"),
+        ("(training:\n(64))", "2: `64` needs a field's name"),
+        ("(training: [64])", "1: expected fields in (round brackets)"),
+        ("(data: (source: Npz(\ndata.npz)))", r#"2: expected text in "quotes""#),
+        ("(gates: Strict(1))", "1: `Strict` takes no fields"),
+        ("(\n/* open)", "a comment is never closed"),
+        ("(host: Onnx(\"a))", "1: a string is never closed"),
+    ] {
+        let message = refusal(Scene::parse(text, "my.ron"));
+        assert!(message.starts_with("my.ron:") && message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn a_blueprint_of_a_scenes_own_goes_by_its_name_in_rust_too() {
+    let mut scene = Scene::default();
+    scene.set("blueprints", r#"[Custom("z", [Conv()]), Widen, Custom("a", [Conv()]), Norm]"#).unwrap();
+    let [z, a] = ["z", "a"].map(Blueprint::custom);
+    assert_eq!(scene.menu().offered, [Blueprint::Norm, Blueprint::Widen, z, a]);
+    assert_eq!(scene.menu().names()[Blueprint::ALL.len() - 1..], ["FlexAttention", "Widen", "z", "a"]);
+    scene.controller = ControllerKind::Schedule(vec![Planting::new("mid", a)]);
+    scene.check().unwrap();
+    assert!(scene.to_ron().unwrap().contains(r#"blueprint: Custom("a")"#));
+    assert_eq!(ron::from_str::<Scene>(&ron::to_string(&scene).unwrap()).unwrap(), scene);
 }
 
 #[test]
@@ -95,7 +141,7 @@ fn a_scene_of_format_1_opens_without_its_reader() {
     assert_eq!(Scene::stored(&tree).unwrap(), expected);
     for text in [
         r#"(format: 1, data: (source: Idx("/a"), reader: 2, validation: 9))"#,
-        r#"(data: (source: Idx("/a"), validation: 9, reader : 1))"#,
+        r#"(data: (source: Idx("/a"), validation: 9, reader : 1), engine: (tf32: None))"#,
         &tree.to_string(),
     ] {
         assert_eq!(load(text.as_bytes()).unwrap(), expected, "{text}");
@@ -141,7 +187,7 @@ fn an_impossible_value_is_refused_with_its_field_and_range() {
     }
     assert!(refusal(load(b"(\n format: 3,\n novelty: 1)")).contains("format 3 is unknown"));
     assert!(refusal(load(b"// nothing\n")).contains("the scene is empty"));
-    assert!(refusal(load(b"// a comment\n{}")).contains(":1: JSON has no comments"));
+
     assert!(refusal(load(&vec![b' '; 2 << 20])).contains("at most 1048576 bytes"));
 }
 
@@ -204,9 +250,12 @@ fn set_changes_one_field_and_keeps_its_neighbours() {
     scene.set("data.source", r#"ImageFolder(path: "/pets")"#).unwrap();
     scene.set("data.source.size", "8").unwrap();
     assert_eq!(scene.data.source, Source::image_folder("/pets", 8));
-    assert_eq!(scene.split_values("", r#"[1,2], (a: ",\","), 3"#), ["[1,2]", r#"(a: ",\",")"#, "3"]);
+    assert_eq!(
+        Scene::split_values("", r#"[1,2], (a: ",\","), 3"#).unwrap(),
+        ["[1,2]", r#"(a: ",\",")"#, "3"]
+    );
     let sources = [r#"ImageFolder("a,", size: 8)"#, r#"Idx("b")"#, "Demo"];
-    assert_eq!(scene.split_values("data.source", &sources.join(",")), sources);
+    assert_eq!(Scene::split_values("data.source", &sources.join(",")).unwrap(), sources);
     assert!(
         refusal(scene.set("data.source", &format!("{}, augment: true", sources[0])))
             .contains("more than one")
@@ -233,6 +282,12 @@ fn a_data_path_may_be_positional_and_is_relative_to_its_scene() {
 }
 
 #[test]
+fn an_epoch_is_one_pass_unless_told_otherwise() {
+    let batches = |batches_per_epoch| Training { batches_per_epoch, ..Training::default() }.batches(1, 1_600);
+    assert_eq!([batches(None), batches(Some(3))], [1_600 / 128, 3]);
+}
+
+#[test]
 fn a_stepped_rate_falls_to_a_tenth_at_each_drop() {
     let rates = |name, epochs: [usize; 5]| {
         let scene = Scene::load(name).unwrap();
@@ -252,28 +307,7 @@ fn layers_take_their_fields_by_position_or_by_name() {
         )
     );
     let long = format!("(host: Layers([{}]))", "Conv(4),".repeat(100_000));
-    assert!(refusal(Scene::parse(&long, "")).contains("fields by name"));
-}
-
-/// Arbitrary bytes, and a real file with some of its bytes changed and its end cut off.
-pub(crate) fn mangled(original: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
-    let length = original.len();
-    let edits = prop::collection::vec((prop_oneof![0..length.min(400), 0..length], any::<u8>()), 0..4);
-    let edited = (edits, prop_oneof![Just(length), 0..length]).prop_map(move |(edits, kept)| {
-        let mut bytes = original.clone();
-        edits.into_iter().for_each(|(at, byte)| bytes[at] = byte);
-        bytes[..kept].to_vec()
-    });
-    prop_oneof![1 => prop::collection::vec(any::<u8>(), 0..200), 4 => edited]
-}
-
-pub(crate) fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: prop::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
+    assert_eq!(Scene::parse(&long, "").unwrap().host.layers().unwrap().len(), 2 * 100_000 - 1);
 }
 
 proptest! {

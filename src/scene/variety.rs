@@ -1,8 +1,10 @@
 //! `variety` as it is written and stored: lists of values for dotted keys, and of whole scenes.
 
+use super::deserializer::RAW;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use esper_base::{Result, refuse};
 use ron::value::RawValue;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
@@ -10,8 +12,6 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Scene;
-use super::parse::options;
-use crate::error::{Result, refuse};
 
 /// The keys that name no field.
 pub(super) const SCENES: &str = "scenes";
@@ -69,7 +69,7 @@ impl Written {
             [".path", ".label"].iter().any(|ending| key.ends_with(ending))
                 || (key == "data.group" && self.0.get_ron().trim() != "None"),
         );
-        match options().from_str::<String>(raw) {
+        match ron::from_str::<String>(raw) {
             Ok(unquoted) if !is_string => unquoted,
             Err(_) if is_string => format!("{raw:?}"),
             _ => raw.to_owned(),
@@ -127,7 +127,7 @@ impl Variety {
         if self.folder.is_some() || self.keys.iter().any(may_hold_paths) {
             let joined = folder.join(self.folder.as_deref().unwrap_or(Path::new(".")));
             let absolute =
-                std::path::absolute(&joined).map_err(|cause| crate::error::Error::in_file(&joined, cause))?;
+                std::path::absolute(&joined).map_err(|cause| esper_base::Error::in_file(&joined, cause))?;
             self.folder = Some(absolute);
         }
         Ok(())
@@ -170,7 +170,8 @@ impl Variety {
 }
 
 impl Scene {
-    pub(crate) fn has_variety(&self) -> bool {
+    #[doc(hidden)]
+    pub fn has_variety(&self) -> bool {
         !self.variety.is_empty()
     }
 
@@ -273,10 +274,6 @@ impl<'de> Deserialize<'de> for Listed {
 
 impl<'de> Deserialize<'de> for Written {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        /// Asked for a newtype of this name, RON hands over the value's text. Its own `RawValue` does the same,
-        /// but takes nothing from JSON except strings.
-        const RAW: &str = "$ron::private::RawValue";
-
         struct Text;
 
         impl<'de> Visitor<'de> for Text {

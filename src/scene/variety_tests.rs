@@ -1,10 +1,11 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use esper_base::random::Key;
+use esper_base::testing::refusal;
+
 use super::*;
-use crate::random::Key;
 use crate::task::with_slots;
-use crate::testing::refusal;
 
 fn parse(text: &str) -> Scene {
     Scene::parse(text, "scene").unwrap()
@@ -123,9 +124,8 @@ fn values_that_do_not_go_together_are_drawn_again_and_one_that_never_runs_is_nam
         let said = refusal(crate::Options::default().check(&parse(&format!("(variety: {{{entries}}})"))));
         assert!(said.contains(cause), "{entries}: {said}");
     }
-    let mixed = r#"(variety: {"host": [Layers([Conv(8, bias: false)])]})"#;
-    assert!(refusal(Scene::parse(mixed, "scene")).contains("goes in quotes"));
-    assert!(!refusal(Scene::parse("(epochs: 3 envs: 2)", "scene")).contains("goes in quotes"));
+    let mixed = parse(r#"(variety: {"host": [Layers([Conv(8, bias: false), Mean, Linear("classes")])]})"#);
+    assert_eq!(tasks(&parse(&mixed.to_ron().unwrap()), 1), tasks(&mixed, 1));
     let vast = parse(r#"(envs: 65536, variety: {"epochs": [5, 100000]})"#);
     assert!(refusal(crate::Options::default().check(&vast)).contains("the rollout"));
     assert!(refusal(parse("(envs_per_task: 2)").check()).contains("needs a variety"));
@@ -143,9 +143,11 @@ fn unseen_shares_no_class_host_or_blueprint_of_its_own_with_general_and_is_mostl
             classes_differ.is_some_and(|(old, new)| old.iter().all(|class| !new.contains(class)));
         assert!(old.data.source != task.data.source || classes_differ, "{:?}", task.data);
         assert_ne!(old.host, task.host);
-        assert!(old.custom_blueprints().all(|old| task.custom_blueprints().all(|new| new.2 != old.2)));
+        assert!(
+            old.menu().custom.iter().all(|old| task.menu().custom.iter().all(|new| new.layers != old.layers))
+        );
     }
-    assert!(new.iter().any(|task| task.custom_blueprints().next().is_some()));
+    assert!(new.iter().any(|task| !task.menu().custom.is_empty()));
     let crippled =
         tasks(&unseen, 90).iter().filter(|task| matches!(task.host, Host::Cnn { kernel: 1, .. })).count();
     assert!((1..30).contains(&crippled), "{crippled}");

@@ -1,6 +1,7 @@
 //! Act: applies each environment's action, or refuses it.
 
 use bevy_ecs::prelude::*;
+use esper_network::SeedKey;
 
 use super::components::{
     Alpha, Chosen, Environment, FirstRamp, Germinations, Occupant, Seed, SeedItem, Slots,
@@ -8,7 +9,6 @@ use super::components::{
 use super::seed_commands::{NewSeed, SeedCommands};
 use crate::control::{ActionFeedback, Observations};
 use crate::lifecycle::{Action, SeedStage, Speed};
-use crate::network::SeedKey;
 
 pub(super) fn apply_actions(
     observations: Res<Observations>,

@@ -5,11 +5,11 @@
 
 use bevy_ecs::prelude::*;
 use bevy_ecs::query::QueryData;
+use esper_network::backend::Effect;
+use esper_network::{SeedKey, Sources, Weights};
 
-use crate::backend::Effect;
 use crate::control::Decision;
 use crate::lifecycle::{Blend, Curve, GradientHealth, Ramp, SeedStage, SeedView, SlotView, Tempo};
-use crate::network::{SeedKey, Sources, Weights};
 use crate::ppo::Step;
 use crate::scene::Blueprint;
 
@@ -66,6 +66,10 @@ pub(crate) struct TrainLoss(pub f32);
 /// A host's or a seed's weights after the last healthy epoch.
 #[derive(Component, Debug)]
 pub(crate) struct Snapshot(pub Weights);
+
+/// The numbers of a host or a seed, as they are now.
+#[derive(Component, Debug)]
+pub(crate) struct Parameters(pub Weights);
 
 /// An environment's decision in this epoch.
 #[derive(Component, Debug, Default)]

@@ -1,11 +1,11 @@
 //! Decide: one query of the controller for all environments.
 
 use bevy_ecs::prelude::*;
+use esper_base::{Error, Result};
 
 use super::components::{Chosen, Environment, Transitions};
 use super::resources::{ActiveController, Clock, Rollout, Settings, SuppliedActions};
 use crate::control::{Decision, Observations, Reason, Round};
-use crate::error::{Error, Result};
 use crate::lifecycle::HEADS;
 use crate::ppo::{Estimate, Step};
 

@@ -18,9 +18,6 @@ pub(crate) struct Event {
     pub env: Option<usize>,
     #[serde(flatten)]
     pub kind: Kind,
-    /// The scene's name for the kind's blueprint, if the scene defines that. Logs give it instead.
-    #[serde(skip)]
-    pub custom_blueprint: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -41,6 +38,7 @@ pub(crate) enum Kind {
     },
     Seed {
         slot: usize,
+        #[serde(serialize_with = "Blueprint::by_name")]
         blueprint: Blueprint,
         blend: Blend,
         stage: SeedStage,
@@ -74,7 +72,7 @@ pub(crate) enum Kind {
     },
     Stage {
         slot: usize,
-        blueprint: Option<Blueprint>,
+        blueprint: Option<&'static str>,
         from: SeedStage,
         to: SeedStage,
     },
@@ -84,20 +82,11 @@ pub(crate) enum Kind {
 impl Event {
     pub fn of_anomalies(update: &Report, round: usize, epoch: usize) -> impl Iterator<Item = Self> {
         let kinds = update.anomalies.iter().cloned().map(Kind::Anomaly);
-        kinds.map(move |kind| Self { round, epoch, env: None, kind, custom_blueprint: None })
+        kinds.map(move |kind| Self { round, epoch, env: None, kind })
     }
 }
 
 impl Kind {
-    pub fn blueprint(&self) -> Option<Blueprint> {
-        match *self {
-            Self::Seed { blueprint, .. }
-            | Self::Decision { action: Action::Germinate { blueprint, .. }, .. } => Some(blueprint),
-            Self::Stage { blueprint, .. } => blueprint,
-            _ => None,
-        }
-    }
-
     /// The least level that logs a decision for `action`.
     pub fn level_of(action: Action) -> EventLevel {
         if action == Action::Wait { EventLevel::Epochs } else { EventLevel::Decisions }

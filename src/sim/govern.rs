@@ -3,18 +3,17 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use bevy_ecs::prelude::*;
+use esper_base::Result;
+use esper_data::Part;
 
-use super::components::{Environment, Place, Seed, Snapshot, TrainLoss};
+use super::components::{Environment, Parameters, Place, Seed, Snapshot, TrainLoss};
 use super::networks::Networks;
 use super::resources::{ActiveTask, Clock, Settings};
 use super::seed_commands::SeedCommands;
 use super::transcript::Transcript;
 use super::validate::EarlierSignals;
 use crate::control::Signals;
-use crate::data::Part;
-use crate::error::Result;
 use crate::lifecycle::GradientHealth;
-use crate::network::Weights;
 
 /// Healthy losses that are remembered.
 const WINDOW: usize = 20;
@@ -102,13 +101,13 @@ fn is_among(envs: &[usize], owner: (Option<&Environment>, Option<&Place>)) -> bo
 pub(super) fn diagnose(
     clock: Res<Clock>,
     mut transcript: ResMut<Transcript>,
-    networks: Query<(Owner, &Weights)>,
+    networks: Query<(Owner, &Parameters)>,
     mut hosts: Query<(&Environment, &Signals, &TrainLoss, &mut DivergenceMonitor)>,
 ) -> Result<()> {
     let not_finite: BTreeSet<usize> = transcript.recall_or(|| {
         Ok(networks
             .iter()
-            .filter(|(_, weights)| !weights.is_finite())
+            .filter(|(_, weights)| !weights.0.is_finite())
             .filter_map(|(owner, _)| env_of(owner))
             .collect())
     })?;
@@ -126,7 +125,7 @@ pub(super) fn diagnose(
 pub(super) fn roll_back(
     hosts: Query<(&Environment, &DivergenceMonitor)>,
     seeds: Query<Seed>,
-    mut networks: Query<(Owner, &mut Weights, &Snapshot)>,
+    mut networks: Query<(Owner, &mut Parameters, &Snapshot)>,
     mut seed_commands: SeedCommands,
 ) {
     let diverged = envs_where(&hosts, DivergenceMonitor::has_diverged);
@@ -135,8 +134,8 @@ pub(super) fn roll_back(
     }
     seed_commands.journal.rollbacks += diverged.len();
     for (_, mut weights, snapshot) in networks.iter_mut().filter(|(owner, ..)| is_among(&diverged, *owner)) {
-        weights.clone_from(&snapshot.0);
-        weights.clear_momentum();
+        weights.0.clone_from(&snapshot.0);
+        weights.0.clear_momentum();
     }
     for seed in seeds.iter().filter(|seed| diverged.binary_search(&seed.form.place.env).is_ok()) {
         if seed.form.stage.is_live() {
@@ -174,10 +173,10 @@ pub(super) fn revalidate(
 
 pub(super) fn take_snapshots(
     hosts: Query<(&Environment, &DivergenceMonitor)>,
-    mut networks: Query<(Owner, &Weights, &mut Snapshot)>,
+    mut networks: Query<(Owner, &Parameters, &mut Snapshot)>,
 ) {
     let healthy = envs_where(&hosts, |monitor| monitor.verdict == Verdict::Healthy);
     for (_, weights, mut snapshot) in networks.iter_mut().filter(|(owner, ..)| is_among(&healthy, *owner)) {
-        snapshot.0.remember(weights);
+        snapshot.0.remember(&weights.0);
     }
 }

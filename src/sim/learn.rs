@@ -1,12 +1,11 @@
 //! Learn: the PPO update at a round's end.
 
 use bevy_ecs::prelude::*;
+use esper_base::Result;
 
 use super::events::{Event, Journal};
 use super::resources::{ActiveController, ActiveTask, Clock, Rollout, Settings};
 use crate::control::Observations;
-use crate::error::Result;
-use crate::random::Purpose;
 use crate::scene::EpisodeEnd;
 
 pub(super) fn update_policy(
@@ -25,13 +24,7 @@ pub(super) fn update_policy(
     if !trainee.is_alone {
         return Ok(());
     }
-    let report = trainee.learner.write().update(
-        &rollout.episodes,
-        scene.envs,
-        &scene.ppo,
-        clock.key(0).stream(Purpose::Minibatches),
-        &task.stop,
-    )?;
+    let report = trainee.learner.update(&scene, clock.key(0), &rollout.episodes, &task.stop)?;
     journal.events.extend(Event::of_anomalies(&report, clock.round, clock.epoch));
     rollout.update = Some(report);
     Ok(())

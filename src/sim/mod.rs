@@ -29,21 +29,21 @@ use std::time::Instant;
 
 use bevy_ecs::prelude::*;
 use bevy_ecs::system::{RunSystemOnce, ScheduleSystem};
+use esper_base::{Error, Result, refuse};
+use esper_kernels::Evaluation;
+use esper_network::{Network, SeedKey, Weights};
 
 pub use self::components::{BlueprintId, CounterfactualAge, Environment, GradientHealthPrev, Place};
 use self::events::Journal;
 pub(crate) use self::events::{Event, Fates, Kind};
 pub use self::outcome::{Outcome, Transition};
 pub use self::resources::Clock;
-use self::resources::{ActiveController, ActiveTask, Inheritance, Rollout, Settings, SuppliedActions};
+use self::resources::{ActiveController, ActiveTask, Fault, Inheritance, Rollout, Settings, SuppliedActions};
 pub use self::schedule::EpochSet;
-use self::schedule::{After, Fault, Half, Stopwatch};
+use self::schedule::{After, Half, Stopwatch};
 pub(crate) use self::train::PASSES_IN_A_STEP;
-use crate::backend::Evaluation;
 use crate::control::{Controller, Describer, Observations, RewardModel, controller_for};
-use crate::error::{Error, Result, refuse};
 use crate::lifecycle::Action;
-use crate::network::{Network, SeedKey, Weights};
 use crate::ppo::{Episode, Report};
 use crate::scene::{Blueprint, Scene};
 use crate::task::{Options, Task, with_defaults};
@@ -229,14 +229,15 @@ impl Simulation {
     }
 
     /// Makes `round` of a run with this `seed` the next.
-    #[cfg(feature = "python")]
-    pub(crate) fn reseed(&mut self, seed: u64, round: usize) {
+    #[doc(hidden)]
+    pub fn reseed(&mut self, seed: u64, round: usize) {
         self.world.resource_mut::<Clock>().seed = seed;
         self.skip_to(round, false);
     }
 
     /// The scene, with any epochs that have been listed since.
-    pub(crate) fn scene(&self) -> &Scene {
+    #[doc(hidden)]
+    pub fn scene(&self) -> &Scene {
         self.world.resource::<Settings>()
     }
 
@@ -264,7 +265,8 @@ impl Simulation {
             .map_err(|cause| Error::Failure(format!("cannot read the world: {cause}")))
     }
 
-    pub(crate) fn outcomes(&mut self) -> Result<Vec<Outcome>> {
+    #[doc(hidden)]
+    pub fn outcomes(&mut self) -> Result<Vec<Outcome>> {
         self.read(outcome::outcomes)
     }
 
@@ -276,6 +278,11 @@ impl Simulation {
     /// A copy of each environment's host, with the seeds that affect its output.
     pub(crate) fn networks(&mut self) -> Result<Vec<Network<Weights>>> {
         self.read::<Result<Vec<Network<Weights>>>, _>(outcome::copy_networks)?
+    }
+
+    #[doc(hidden)]
+    pub fn host_parameters(&self) -> usize {
+        self.task().catalog.host.parameters()
     }
 
     pub(crate) fn task(&self) -> &Task {

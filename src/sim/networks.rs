@@ -2,11 +2,11 @@
 
 use bevy_ecs::prelude::*;
 use bevy_ecs::system::SystemParam;
+use esper_network::{Graft, Network, Role, SeedKey, Weights};
 use smallvec::SmallVec;
 
-use super::components::{Environment, SeedForm, SeedFormItem};
+use super::components::{Environment, Parameters, SeedForm, SeedFormItem};
 use crate::lifecycle::{Blend, Ramp, SeedStage};
-use crate::network::{Graft, Network, Role, SeedKey, Weights};
 
 /// The seed as the trainer sees it; `None` while it does not run.
 fn graft<W>(form: &SeedFormItem, weights: W) -> Option<Graft<W>> {
@@ -37,18 +37,25 @@ pub(super) fn assemble<'a, W>(
 /// Read-only access to the networks.
 #[derive(SystemParam)]
 pub(super) struct Networks<'w, 's> {
-    hosts: Query<'w, 's, (&'static Environment, &'static Weights)>,
-    pub seeds: Query<'w, 's, (SeedForm, &'static Weights)>,
+    hosts: Query<'w, 's, (&'static Environment, &'static Parameters)>,
+    pub seeds: Query<'w, 's, (SeedForm, &'static Parameters)>,
 }
 
 impl Networks<'_, '_> {
     /// Every environment's network, in order, with the seeds that train or affect its output.
     pub fn running(&self) -> Vec<Network<&Weights>> {
-        assemble(self.hosts.iter(), self.seeds.iter())
+        assemble(self.hosts.iter().map(weights), self.seeds.iter().map(weights))
     }
 
     /// Every environment's network, in order, with the seeds that affect its output.
     pub fn blended(&self) -> Vec<Network<&Weights>> {
-        assemble(self.hosts.iter(), self.seeds.iter().filter(|(form, _)| form.alpha.value > 0.0))
+        assemble(
+            self.hosts.iter().map(weights),
+            self.seeds.iter().filter(|(form, _)| form.alpha.value > 0.0).map(weights),
+        )
     }
+}
+
+fn weights<T>((owner, parameters): (T, &Parameters)) -> (T, &Weights) {
+    (owner, &parameters.0)
 }

@@ -1,17 +1,17 @@
 //! Reading results out of the world.
 
 use bevy_ecs::prelude::*;
+use esper_base::Result;
+use esper_base::random::{Key, Purpose};
+use esper_data::Part;
+use esper_kernels::Evaluation;
+use esper_network::{Graft, Network, Weights};
 
 use super::components::{Environment, Slots};
 use super::networks::Networks;
 use super::resources::{ActiveTask, Rollout};
 use super::reward::Holdings;
-use crate::backend::Evaluation;
 use crate::control::{RewardModel, Signals};
-use crate::data::Part;
-use crate::error::Result;
-use crate::network::{Graft, Network, Weights};
-use crate::random::{Key, Purpose};
 
 /// Where one episode stands. Accuracy and score are in points, on validation data.
 #[derive(Debug, Clone, Copy, PartialEq)]

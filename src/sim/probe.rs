@@ -1,16 +1,16 @@
 //! Observe, for a `PerSlot` policy: measurements inside the networks, and the descriptions that hold them.
 
 use bevy_ecs::prelude::*;
+use esper_base::Result;
+use esper_data::Part;
+use esper_network::backend::Pass;
+use esper_network::{Network, Role, Weights};
 
 use super::components::{Environment, TrainLoss};
 use super::networks::Networks;
 use super::resources::ActiveTask;
 use super::transcript::Transcript;
-use crate::backend::Pass;
 use crate::control::{Describer, Observations, Probes};
-use crate::data::Part;
-use crate::error::Result;
-use crate::network::{Network, Role, Weights};
 
 /// The alpha at which a seed in Training is tried, and the validation examples that it is tried on.
 const TRIAL_ALPHA: f32 = 0.1;
@@ -45,16 +45,16 @@ pub(super) fn probe_networks(
     let results =
         transcript.recall_or(|| task.trainer.evaluate_first(TRIAL_EXAMPLES, jobs, Part::Validation))?;
 
-    let mut slopes = vec![vec![0.0; task.catalog.slots.len()]; dead_shares.len()];
+    let mut gradients = vec![vec![0.0; task.catalog.slots.len()]; dead_shares.len()];
     for ((env, slots), results) in tried.into_iter().zip(results) {
         for (slot, with_seed) in slots.into_iter().zip(&results[1..]) {
-            slopes[env][slot] = (with_seed.loss() - results[0].loss()) / TRIAL_ALPHA;
+            gradients[env][slot] = (with_seed.loss() - results[0].loss()) / TRIAL_ALPHA;
         }
     }
     for ((_, mut probes), measured) in
-        hosts.iter_mut().sort::<&Environment>().zip(dead_shares.into_iter().zip(slopes))
+        hosts.iter_mut().sort::<&Environment>().zip(dead_shares.into_iter().zip(gradients))
     {
-        (probes.dead_shares, probes.slopes) = measured;
+        (probes.dead_shares, probes.gradients) = measured;
     }
     Ok(())
 }

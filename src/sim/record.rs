@@ -1,5 +1,6 @@
 //! Record: the rollout buffer and the epoch's events.
 
+use crate::scene::Blueprint;
 use bevy_ecs::prelude::*;
 
 use super::components::{Chosen, Environment, TrainLoss, Transitions};
@@ -45,17 +46,7 @@ pub(super) fn emit_events(
     for (env, train_loss, monitor, feedback, mut chosen) in hosts.iter_mut().sort::<&Environment>() {
         let mut emit = |kind: Kind| {
             if kind.level() <= level {
-                let custom_blueprint = kind
-                    .blueprint()
-                    .and_then(|blueprint| task.catalog.menu.custom_name(blueprint))
-                    .map(str::to_owned);
-                events.push(Event {
-                    round: clock.round,
-                    epoch: clock.epoch,
-                    env: Some(env.index),
-                    kind,
-                    custom_blueprint,
-                });
+                events.push(Event { round: clock.round, epoch: clock.epoch, env: Some(env.index), kind });
             }
         };
         if let Verdict::Diverged { cause, first_bad_epoch } = monitor.verdict {
@@ -84,7 +75,7 @@ pub(super) fn emit_events(
         while let Some(StageChange { place, blueprint, from, to }) =
             changes.next_if(|change| change.place.env == env.index)
         {
-            emit(Kind::Stage { slot: place.slot, blueprint, from, to });
+            emit(Kind::Stage { slot: place.slot, blueprint: blueprint.map(Blueprint::name), from, to });
         }
     }
 }

@@ -3,13 +3,14 @@
 use std::ops::Deref;
 
 use bevy_ecs::prelude::*;
+use esper_base::random::Key;
+use esper_base::{Error, Result};
+use esper_data::Batches;
+use esper_network::SeedKey;
 
 use crate::control::{Controller, Trainee};
-use crate::data::Batches;
 use crate::lifecycle::Action;
-use crate::network::SeedKey;
 use crate::ppo::{Episode, Report};
-use crate::random::Key;
 use crate::scene::Scene;
 use crate::task::Task;
 
@@ -109,4 +110,14 @@ pub(super) struct Rollout {
     pub update: Option<Report>,
     /// Whether any action came from outside, so that the policy cannot learn from them.
     pub is_steered: bool,
+}
+
+/// The error that ended an epoch early. No set runs after one.
+#[derive(Resource, Debug, Default)]
+pub(super) struct Fault(pub Option<Error>);
+
+impl Fault {
+    pub fn note(&mut self, result: Result<()>) {
+        self.0 = self.0.take().or(result.err());
+    }
 }

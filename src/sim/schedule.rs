@@ -2,15 +2,16 @@
 
 use std::time::Instant;
 
+use EpochSet::{Act, Advance, Decide, Govern, Learn, Observe, Record, Reward, Spawn, Train, Validate};
 use bevy_ecs::prelude::*;
 use bevy_ecs::schedule::{LogLevel, ScheduleBuildSettings, SingleThreadedExecutor};
+use esper_base::Result;
 
-use super::resources::Clock;
+use super::resources::{Clock, Fault};
 use super::{
     act, advance, decide, govern, learn, links, observe, probe, record, reward, spawn, train, validate,
 };
 use crate::control::Describer;
-use crate::error::{Error, Result};
 
 /// The parts of an epoch, in the order that they run.
 #[derive(SystemSet, Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,8 +41,6 @@ pub enum EpochSet {
     /// At a round's end: the PPO update.
     Learn,
 }
-
-use EpochSet::{Act, Advance, Decide, Govern, Learn, Observe, Record, Reward, Spawn, Train, Validate};
 
 impl EpochSet {
     /// Every set, in order.
@@ -137,16 +136,6 @@ pub(super) struct After(pub EpochSet);
 
 #[derive(SystemSet, Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Lap(EpochSet);
-
-/// The error that ended an epoch early. No set runs after one.
-#[derive(Resource, Debug, Default)]
-pub(super) struct Fault(pub Option<Error>);
-
-impl Fault {
-    pub fn note(&mut self, result: Result<()>) {
-        self.0 = self.0.take().or(result.err());
-    }
-}
 
 fn note_fault(In(result): In<Result<()>>, mut fault: ResMut<Fault>) {
     fault.note(result);

@@ -2,17 +2,16 @@
 
 use bevy_ecs::prelude::*;
 use bevy_ecs::system::SystemParam;
+use esper_base::random::Purpose;
+use esper_network::{SeedKey, Weights};
 
 use super::components::{
     Alpha, BlueprintId, Contribution, CounterfactualAge, FirstRamp, Germinations, GradientHealthPrev,
-    InStage, Place, SeedBlend, SeedItem, SeedOf, SinceGermination, Snapshot, Span,
+    InStage, Parameters, Place, SeedBlend, SeedItem, SeedOf, SinceGermination, Snapshot, Span,
 };
 use super::events::{Journal, StageChange};
-use super::resources::{ActiveTask, Clock, Settings};
-use super::schedule::Fault;
+use super::resources::{ActiveTask, Clock, Fault, Settings};
 use crate::lifecycle::{Blend, Cooldown, Curve, GradientHealth, Ramp, SeedStage, passes_strict_gate};
-use crate::network::{SeedKey, Weights};
-use crate::random::Purpose;
 use crate::scene::Gates;
 
 #[derive(SystemParam)]
@@ -57,7 +56,12 @@ impl SeedCommands<'_, '_> {
         self.commands.spawn((
             (SeedOf(slot), place, BlueprintId(key.blueprint), stage, seed_blend, alpha, first_ramp),
             (SinceGermination(span), InStage(span), Contribution::default(), CounterfactualAge(None)),
-            (GradientHealth::default(), GradientHealthPrev(1.0), Snapshot(weights.clone()), weights),
+            (
+                GradientHealth::default(),
+                GradientHealthPrev(1.0),
+                Snapshot(weights.clone()),
+                Parameters(weights),
+            ),
         ));
         self.journal.note(StageChange {
             place,
@@ -123,7 +127,7 @@ impl SeedCommands<'_, '_> {
             self.fresh_weights(seed.form.place.env, SeedKey { blend, ..seed.form.key() }, germinations.0 - 1);
         let seed_blend = SeedBlend { blend, parameters: fresh.values.len(), ..*seed.form.seed_blend };
         self.commands.entity(seed.entity).insert(seed_blend).queue(move |mut seed: EntityWorldMut| {
-            seed.get_mut::<Weights>().into_iter().for_each(|mut weights| weights.refit(&fresh));
+            seed.get_mut::<Parameters>().into_iter().for_each(|mut weights| weights.0.refit(&fresh));
             seed.get_mut::<Snapshot>().into_iter().for_each(|mut snapshot| snapshot.0.refit(&fresh));
         });
     }
@@ -136,7 +140,7 @@ impl SeedCommands<'_, '_> {
         self.commands.entity(seed.entity).insert(seed_blend).queue(move |mut seed: EntityWorldMut| {
             let relink =
                 |weights: &mut Weights| weights.relink(catalog.seed(from), catalog.seed(key), &fresh);
-            let own = seed.get_mut::<Weights>().map_or(Ok(()), |mut weights| relink(&mut weights));
+            let own = seed.get_mut::<Parameters>().map_or(Ok(()), |mut weights| relink(&mut weights.0));
             let earlier = seed.get_mut::<Snapshot>().map_or(Ok(()), |mut snapshot| relink(&mut snapshot.0));
             seed.resource_mut::<Fault>().note(own.and(earlier));
         });

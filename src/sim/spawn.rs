@@ -1,9 +1,13 @@
 //! Spawn: a round's environments.
 
 use bevy_ecs::prelude::*;
+use esper_base::random::Purpose;
+use esper_data::Part;
+use esper_network::{Graft, Network, Role, SeedKey, Weights};
 
 use super::components::{
-    Alpha, Chosen, Environment, FirstRamp, Germinations, Place, SlotOf, Snapshot, TrainLoss, Transitions,
+    Alpha, Chosen, Environment, FirstRamp, Germinations, Parameters, Place, SlotOf, Snapshot, TrainLoss,
+    Transitions,
 };
 use super::events::Journal;
 use super::govern::DivergenceMonitor;
@@ -11,11 +15,8 @@ use super::resources::{ActiveTask, Feed, Inheritance, Rollout, Settings};
 use super::seed_commands::{NewSeed, SeedCommands};
 use super::validate::EarlierSignals;
 use crate::control::{ActionFeedback, Probes, Signals, Standing};
-use crate::data::{Batches, Part};
 use crate::lifecycle::{Curve, SeedStage, Tempo};
-use crate::network::{Graft, Network, Role, SeedKey, Weights};
 use crate::ppo::Episode;
-use crate::random::Purpose;
 
 /// Replaces the last round's environments with fresh hosts and empty slots.
 pub(super) fn spawn_round(
@@ -31,11 +32,9 @@ pub(super) fn spawn_round(
     seed_commands
         .commands
         .insert_resource(Rollout { episodes: vec![Episode::default(); scene.envs], ..Rollout::default() });
-    seed_commands.commands.insert_resource(Feed(Batches::new(
-        clock.key(0),
-        &task.data.part(Part::Train).labels,
-        &scene,
-    )));
+    seed_commands
+        .commands
+        .insert_resource(Feed(scene.batches(clock.key(0), &task.data.part(Part::Train).labels)));
     for env in 0..scene.envs {
         let stream = || clock.weights_key(env).stream(Purpose::HostWeights);
         let held = |slot| inheritance.0.iter().find(|key| key.slot == slot).map(|key| key.blueprint);
@@ -49,7 +48,7 @@ pub(super) fn spawn_round(
             network.start_as_one(&task.catalog, stream());
         }
         let Network { host: weights, mut seeds, .. } = network;
-        let host = (Environment { index: env }, Snapshot(weights.clone()), weights);
+        let host = (Environment { index: env }, Snapshot(weights.clone()), Parameters(weights));
         let progress = (
             TrainLoss::default(),
             Probes::default(),

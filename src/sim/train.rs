@@ -1,22 +1,23 @@
 //! Train: one epoch for every host and its seeds.
 
 use bevy_ecs::prelude::*;
+use esper_base::Result;
+use esper_base::random::Purpose;
+use esper_data::Part;
+use esper_network::backend::{Epoch, StepRule};
+use esper_network::{Graph, SeedKey, TensorSpec, is_link};
 use rand::RngExt;
 
 use super::components::{
-    CounterfactualAge, Environment, GradientHealthPrev, InStage, Place, SeedForm, SinceGermination, TrainLoss,
+    CounterfactualAge, Environment, GradientHealthPrev, InStage, Parameters, Place, SeedForm,
+    SinceGermination, TrainLoss,
 };
 use super::events::Journal;
 use super::networks::assemble;
 use super::resources::{ActiveTask, Clock, Feed, Inheritance, Settings};
 use super::transcript::Transcript;
-use crate::backend::{Epoch, StepRule};
 use crate::control::Probes;
-use crate::data::Part;
-use crate::error::Result;
 use crate::lifecycle::GradientHealth;
-use crate::network::{Graph, SeedKey, TensorSpec, Weights, is_link};
-use crate::random::Purpose;
 
 /// A training step costs a forward pass, and two of its size backward.
 pub(crate) const PASSES_IN_A_STEP: f64 = 3.0;
@@ -25,20 +26,20 @@ pub(super) fn train_networks(
     (scene, clock, task, inheritance): (Res<Settings>, Res<Clock>, Res<ActiveTask>, Res<Inheritance>),
     (mut feed, mut journal): (ResMut<Feed>, ResMut<Journal>),
     mut transcript: ResMut<Transcript>,
-    mut hosts: Query<(&Environment, &mut Weights)>,
-    mut seeds: Query<(SeedForm, &mut Weights), Without<Environment>>,
+    mut hosts: Query<(&Environment, &mut Parameters)>,
+    mut seeds: Query<(SeedForm, &mut Parameters), Without<Environment>>,
     mut losses: Query<(&Environment, &mut TrainLoss, &mut Probes)>,
     mut healths: Query<(&Place, &mut GradientHealth, &mut GradientHealthPrev)>,
 ) -> Result<()> {
     let networks = assemble(
-        hosts.iter_mut().map(|(env, weights)| (env, weights.into_inner())),
-        seeds.iter_mut().map(|(form, weights)| (form, weights.into_inner())),
+        hosts.iter_mut().map(|(env, weights)| (env, &mut weights.into_inner().0)),
+        seeds.iter_mut().map(|(form, weights)| (form, &mut weights.into_inner().0)),
     );
     let keys: Vec<Vec<SeedKey>> =
         networks.iter().map(|network| network.seeds.iter().map(|seed| seed.key).collect()).collect();
     let rule = StepRule {
         seeds_as_host: !inheritance.0.is_empty(),
-        ..StepRule::new(&scene.training, scene.training.rate(clock.epoch, scene.epochs))
+        ..scene.training.step_rule(scene.training.rate(clock.epoch, scene.epochs))
     };
     let batches = scene.training.batches(clock.epoch, task.data.part(Part::Train).len());
     let picks = feed.0.take(batches * scene.training.batch_size);

@@ -5,14 +5,14 @@
 //! almost no cost, which leaves only the weights to be stored.
 
 use bevy_ecs::prelude::*;
+use esper_base::archive::Archive;
+use esper_base::{Error, Result};
+use esper_network::Weights;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::components::Snapshot;
+use super::components::{Parameters, Snapshot};
 use super::{Place, Simulation};
-use crate::error::{Error, Result};
-use crate::network::Weights;
-use crate::tensor::Archive;
 
 /// What the networks have reported, in order.
 #[derive(Resource, Debug, Default)]
@@ -53,12 +53,12 @@ impl Simulation {
 
     /// The weights of the host and each seed, and their snapshots, with names.
     fn named_weights(&mut self) -> Vec<(String, &mut Weights)> {
-        let mut query = self.world.query::<(Option<&Place>, &mut Weights, &mut Snapshot)>();
+        let mut query = self.world.query::<(Option<&Place>, &mut Parameters, &mut Snapshot)>();
         let mut named = Vec::new();
         for (place, weights, snapshot) in query.iter_mut(&mut self.world) {
             let name = place.map_or("host".to_owned(), |place| format!("seeds.{}", place.slot));
             named.push((format!("{name}.snapshot"), &mut snapshot.into_inner().0));
-            named.push((name, weights.into_inner()));
+            named.push((name, &mut weights.into_inner().0));
         }
         named
     }

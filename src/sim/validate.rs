@@ -1,15 +1,15 @@
 //! Validate: loss, accuracy, and what each seed contributes.
 
 use bevy_ecs::prelude::*;
+use esper_base::Result;
+use esper_data::Part;
+use esper_network::backend::{effects, passes_for};
 
 use super::components::{Contribution, CounterfactualAge, Environment, Place};
 use super::networks::Networks;
 use super::resources::{ActiveTask, Clock, Settings};
 use super::transcript::Transcript;
-use crate::backend::{effects, passes_for};
 use crate::control::Signals;
-use crate::data::Part;
-use crate::error::Result;
 
 /// The share of a contribution's velocity that outlasts a measurement.
 const VELOCITY_MEMORY: f32 = 0.7;

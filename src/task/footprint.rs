@@ -1,12 +1,13 @@
 //! Whether a scene fits its data and this machine's memory, known before anything is allocated.
 
-use crate::backend::memory_at_work;
-use crate::data::Outline;
-use crate::error::{Result, refuse};
-use crate::memory::Budget;
-use crate::network::{Catalog, Graph};
+use esper_base::memory::Budget;
+use esper_base::{Result, refuse};
+use esper_data::Outline;
+use esper_network::{Catalog, Graph};
+
+use super::Devices;
+use super::trainer::memory_at_work;
 use crate::scene::{ControllerKind, Scene};
-use crate::tensor::Devices;
 
 /// Bytes a parameter: its value and two moments, and as many again in the snapshot.
 const PARAMETER_BYTES: f64 = 24.0;

@@ -1,12 +1,13 @@
 //! A scene's host, whether the scene writes it or a file holds it, fitted to the data.
 
+use super::catalog::catalog_of;
+use esper_base::{Error, Result, Shape, notes, refuse};
+use esper_data::{Dataset, Encoding, Form, Outline};
+use esper_network::exchange::{OnnxFile, OnnxInput};
+use esper_network::{Catalog, Draft, Entry, written_host};
+
 use super::pretrained::is_trained;
-use crate::data::{Dataset, Encoding, Form, Outline, Shape};
-use crate::error::{Error, Result, refuse};
-use crate::exchange::{OnnxFile, OnnxInput};
-use crate::network::{Catalog, Draft, written_host};
-use crate::notes;
-use crate::scene::{Entry, Host, Scene, Source};
+use crate::scene::{Host, Scene, Source};
 
 /// Stands for a side that neither a model nor its scene fixes, while only its blocks are counted.
 const NOMINAL_SIDE: usize = 224;
@@ -176,7 +177,7 @@ impl HostSource {
             }
             Self::Imported(file) => imported_for(file, data, classes, scene)?,
         };
-        Catalog::new(scene, draft, data)
+        catalog_of(scene, draft, data)
     }
 }
 

@@ -1,26 +1,41 @@
 //! A scene compiled: its host and seeds as graphs, its data, its prices, and a back end to run them.
 
+mod catalog;
+mod devices;
 mod footprint;
 mod host;
 mod options;
 mod pretrained;
+#[cfg(test)]
+pub(crate) mod tests;
+mod trainer;
 mod variety;
+#[cfg(not(feature = "libtorch"))]
+mod without_libtorch;
 
 use std::sync::Arc;
 
+use esper_base::{Result, Stop};
+use esper_data::Dataset;
+use esper_network::backend::Workload;
+use esper_network::exchange::{Calibration, Export};
+use esper_network::{Catalog, Network, Weights};
+#[cfg(feature = "libtorch")]
+pub(crate) use esper_torch::{Libtorch, gpu_count, unusable_gpu};
+
+pub(crate) use self::catalog::catalog_of;
+pub use self::devices::Devices;
+pub(crate) use self::devices::{HAS_LIBTORCH, require_libtorch, what_needs_libtorch};
 pub(crate) use self::footprint::{check_replay, check_rollout};
 #[cfg(test)]
 pub(crate) use self::host::HostSource;
 pub(crate) use self::host::{with_defaults, with_slots};
 pub use self::options::Options;
+pub(crate) use self::trainer::{Trainer, check_backend};
 pub(crate) use self::variety::{DrawnTask, Tasks, data_settings, one_task};
-use crate::backend::{Trainer, Workload};
-use crate::data::Dataset;
-use crate::error::Result;
-use crate::network::Catalog;
-use crate::scene::Scene;
-use crate::stop::Stop;
-use crate::tensor::Devices;
+#[cfg(not(feature = "libtorch"))]
+pub(crate) use self::without_libtorch::{Libtorch, gpu_count, unusable_gpu};
+use crate::scene::{Scene, Source};
 
 /// Rent treats smaller hosts as this size, or any seed at all would ruin them.
 const SMALLEST_HOST: usize = 200;
@@ -67,6 +82,17 @@ impl Prices {
 impl Task {
     pub fn new(scene: &Scene, catalog: Catalog, data: Dataset, devices: Devices, stop: Stop) -> Result<Self> {
         Self::sharing(scene, catalog, Arc::new(data), devices, stop)
+    }
+
+    pub fn export<'a>(
+        &'a self,
+        scene: &Scene,
+        network: &'a Network<Weights>,
+        calibration: Option<&'a Calibration>,
+    ) -> Export<'a> {
+        let (is_table, norm_momentum) =
+            (matches!(scene.data.source, Source::Table { .. }), scene.training.norm_momentum);
+        Export { catalog: &self.catalog, data: &self.data, network, calibration, is_table, norm_momentum }
     }
 
     /// The task of another `scene` on the same data.

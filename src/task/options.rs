@@ -2,18 +2,16 @@
 
 use std::path::PathBuf;
 
+use esper_base::memory::Budget;
+use esper_base::{Result, Stop, notes, refuse};
+use esper_data::{Dataset, Encoding, Outline, Reader, Store};
+use esper_network::Catalog;
+use esper_network::backend::too_small_for_a_gpu;
+
 use super::footprint::{Work, check_fit, check_round};
 use super::host::{HostSource, with_slots};
-use super::{Task, Tasks};
-use crate::backend::{check_backend, too_small_for_a_gpu};
-use crate::data::{Dataset, Encoding, Outline, Reader, Store};
-use crate::error::{Result, refuse};
-use crate::memory::Budget;
-use crate::network::Catalog;
-use crate::notes;
+use super::{Devices, Task, check_backend};
 use crate::scene::{Data, Scene};
-use crate::stop::Stop;
-use crate::tensor::Devices;
 
 const TOO_SMALL: &str = "this scene is too small to gain from a GPU, which would spend its time on launches: \
     --devices cpu should be faster. More envs, a larger training.batch_size or a wider host would fill the GPU";
@@ -127,15 +125,6 @@ impl Options {
             Reader { context: host.context(scene), encoding: host.encoding(), ..self.reader(&scene.data) }
                 .load()?;
         host.adapt(&mut data, scene).map(|()| data)
-    }
-
-    /// What tells the scene's data from any other.
-    pub(crate) fn data_hash(&self, scene: &Scene) -> Result<String> {
-        Ok(if scene.has_variety() {
-            Tasks::open(scene, self, false)?.data_hash
-        } else {
-            self.data(scene)?.hash()
-        })
     }
 
     /// The scene's graphs for `data`.

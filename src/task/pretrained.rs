@@ -1,11 +1,12 @@
 //! Keeping what an imported host has learnt.
 
+use esper_base::Result;
+use esper_base::random::{Key, Purpose};
+use esper_kernels::Moments;
+use esper_network::exchange::RESTORED_NORM;
+use esper_network::{Graph, Init, Layer, NORM_EPSILON, Node, Weights};
+
 use super::Task;
-use crate::backend::Moments;
-use crate::error::Result;
-use crate::exchange::RESTORED_NORM;
-use crate::network::{Graph, Init, Layer, NORM_EPSILON, Node, Weights};
-use crate::random::{Key, Purpose};
 
 /// Norms that knew their data give features of about this variance or more. With less, the signal has died on the way.
 const LEAST_VARIANCE: f64 = 3e-3;

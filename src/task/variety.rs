@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use esper_base::random::Key;
+use esper_base::{Result, refuse};
+use esper_data::Dataset;
 use sha2::{Digest, Sha256};
 
 use super::{Options, Task, with_slots};
-use crate::data::Dataset;
-use crate::error::{Result, refuse};
-use crate::random::Key;
 use crate::scene::{Host, Scene, Variant};
 
 /// Is the same for two scenes whose data must be.
@@ -39,9 +39,9 @@ impl DrawnTask {
 
 /// Each data set that a task has asked for, or why it cannot be read.
 #[derive(Default)]
-struct Shelf(BTreeMap<String, Result<Arc<Dataset>>>);
+struct DataCache(BTreeMap<String, Result<Arc<Dataset>>>);
 
-impl Shelf {
+impl DataCache {
     fn accept(&mut self, mut variant: Variant, options: &Options) -> Result<DrawnTask> {
         options.stop.check()?;
         variant.scene = with_slots(variant.scene)?;
@@ -59,7 +59,7 @@ impl Shelf {
 
 /// The first task of `scene` that no training round draws.
 pub(crate) fn one_task(scene: &Scene, options: &Options) -> Result<Variant> {
-    let mut shelf = Shelf::default();
+    let mut shelf = DataCache::default();
     let key = Key { unseen: true, round: 1, ..Key::of_run(scene.seed) };
     Ok(scene.draw(key, |variant| shelf.accept(variant, options))?.variant)
 }
@@ -67,7 +67,7 @@ pub(crate) fn one_task(scene: &Scene, options: &Options) -> Result<Variant> {
 pub(crate) struct Tasks {
     scene: Scene,
     pub options: Options,
-    shelf: Shelf,
+    shelf: DataCache,
     /// One that stands for all, where only a policy's shape or the hardware matters.
     pub example: DrawnTask,
     /// Whether all must have the example's slots and blueprints.
@@ -79,7 +79,7 @@ pub(crate) struct Tasks {
 impl Tasks {
     /// Refuses a variety that lists what no task can have, or whose tasks a `Flat` policy cannot all play.
     pub fn open(scene: &Scene, options: &Options, is_for_flat: bool) -> Result<Self> {
-        let mut shelf = Shelf::default();
+        let mut shelf = DataCache::default();
         let surveyed = scene.survey(|variant| shelf.accept(variant, options))?;
         let hashes: BTreeSet<String> = shelf.0.values().flatten().map(|data| data.hash()).collect();
         let data_hash = hex::encode(Sha256::digest(hashes.into_iter().collect::<String>()));
@@ -89,7 +89,7 @@ impl Tasks {
     }
 
     fn check_shape(&self, task: &DrawnTask) -> Result<()> {
-        let shape = |task: &DrawnTask| (task.variant.scene.slots.len(), task.variant.scene.menu().names);
+        let shape = |task: &DrawnTask| (task.variant.scene.slots.len(), task.variant.scene.menu().names());
         if self.is_for_flat && shape(task) != shape(&self.example) {
             refuse!(
                 "variety: a Flat policy has one number of slots and one list of blueprints, and these tasks differ in those; train with ppo.policy=PerSlot"
@@ -103,5 +103,16 @@ impl Tasks {
         let key = Key { seed: self.scene.seed, unseen, round, env: index };
         let task = self.scene.draw(key, |variant| self.shelf.accept(variant, &self.options))?;
         self.check_shape(&task).map(|()| task)
+    }
+}
+
+impl Options {
+    /// What tells the scene's data from any other.
+    pub(crate) fn data_hash(&self, scene: &Scene) -> Result<String> {
+        Ok(if scene.has_variety() {
+            Tasks::open(scene, self, false)?.data_hash
+        } else {
+            self.data(scene)?.hash()
+        })
     }
 }

@@ -9,7 +9,7 @@ fn bad_input_is_refused_before_any_work() {
         (&["--set=data.validation=5000"], &["data.validation is 5000", "1 to 4999"]),
         (&["--set=training.batch_size=4999"], &["training.batch_size", "2 to 4744"]),
         (&["--set=envs=60000", "--set=host.widths=[4096,4096,4096]"], &["an estimated", "GB", "weights"]),
-        (&["--devices=cuda:0"], &["there is no cuda:0"]),
+        (&["--devices=cuda:0"], &["--devices", "cuda:0", "libtorch"]),
         (&["--threads=0"], &["--threads is 0"]),
         (&["--set=data.source=Idx(\"absent\")"], &["absent"]),
         (&["grow"], &["--policy"]),

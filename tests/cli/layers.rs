@@ -6,21 +6,23 @@ use proc_macro2::{TokenStream, TokenTree};
 
 use super::*;
 
-const DOWNWARD: [&str; 16] = [
-    "python",
+const DOWNWARD: [&str; 18] = [
+    "internals",
     "cli",
     "report",
-    "study",
+    "doctor",
+    "sweep",
+    "fit",
+    "grow",
+    "predict",
+    "compare",
+    "offline",
+    "episode",
     "run",
     "sim",
     "control",
     "ppo",
     "task",
-    "backend",
-    "exchange",
-    "network",
-    "data",
-    "tensor",
     "lifecycle",
     "scene",
 ];
@@ -68,17 +70,22 @@ fn imports(folder: &str) -> BTreeSet<String> {
 fn imports_point_one_way_and_ppo_knows_nothing_of_hosts() {
     for (index, folder) in DOWNWARD.into_iter().enumerate() {
         let imports = imports(folder);
-        assert!(!imports.is_empty(), "{folder} has moved");
-        let beneath: &[&str] = if folder == "ppo" {
-            &["task", "backend", "exchange", "network", "data", "lifecycle"]
-        } else {
-            &[]
-        };
+        assert!(folder == "scene" || !imports.is_empty(), "{folder} has moved");
+        let beneath: &[&str] = if folder == "ppo" { &["task", "lifecycle"] } else { &[] };
         for forbidden in DOWNWARD[..index].iter().chain(beneath) {
             assert!(!imports.contains(*forbidden), "{folder} imports {forbidden}");
         }
         // The root's own items, such as `Simulation`, would hide which folder they come from.
         assert!(imports.iter().all(|name| name.starts_with(char::is_lowercase)), "{folder}: {imports:?}");
+    }
+}
+
+#[test]
+fn ppo_uses_no_crate_that_knows_hosts() {
+    for entry in walkdir::WalkDir::new("src/ppo").into_iter().flatten().filter(|entry| entry.path().is_file())
+    {
+        let code = fs::read_to_string(entry.path()).unwrap();
+        assert!(!code.contains("esper_network") && !code.contains("esper_data"), "{entry:?}");
     }
 }
 

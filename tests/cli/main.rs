@@ -16,7 +16,6 @@ mod layers;
 mod limits;
 mod memory;
 mod networks;
-mod outside;
 mod overwriting;
 mod pins;
 mod predict;
@@ -44,7 +43,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use outside::succeed;
+use esper_base::testing::outside::{self, succeed};
 use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 

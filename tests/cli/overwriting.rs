@@ -39,6 +39,20 @@ fn a_file_of_the_users_is_refused_and_nothing_is_touched() {
 }
 
 #[test]
+fn a_file_is_ours_by_the_manifest_and_not_by_what_it_holds() {
+    let dir = tempdir().unwrap();
+    succeed(&mut small(&dir, &["--set=rounds=1", "--out=run"]));
+    let [report, copy] = ["run/report.html", "run/copy.html"].map(|file| dir.path().join(file));
+    let edited = fs::read_to_string(&report).unwrap() + "<p>A remark of my own.</p>";
+    [&report, &copy].iter().for_each(|path| fs::write(path, &edited).unwrap());
+    fails(&mut esper(&dir, &["report", "run", "--out=run/copy.html"]), 2, &["not written by esper-sim"]);
+    fails(&mut esper(&dir, &["report", "run"]), 0, &["report.html.changed"]);
+    succeed(&mut esper(&dir, &["report", "run"]));
+    let kept = contents(dir.path().join("run")).into_iter().filter(|(_, bytes)| bytes == edited.as_bytes());
+    assert_eq!(kept.map(|(name, _)| name).collect::<Vec<_>>(), ["copy.html", "report.html.changed"]);
+}
+
+#[test]
 fn an_earlier_comparison_or_network_moves_into_a_subfolder() {
     for command in [&COMPARE[..], &["grow", "--out=out"]] {
         let dir = tempdir().unwrap();

@@ -1,14 +1,14 @@
-//! What a release computed and wrote, from `tools/pin-release`. Every later version must mean the same.
+//! What a release computed and wrote, from `tools/make/pins`. Every later version must mean the same.
 
 use std::collections::BTreeSet;
 
 use safetensors::{Dtype, SafeTensors};
 
-use super::released::unpacked;
+use super::released::{unpacked, without_unread_fields};
 use super::*;
 
 const HOW_TO_UPDATE: &str = "This differs from the release. If that corrects a wrong result, say so in the docs, \
-    and pin the new one in a new archive with tools/pin-release";
+    and pin the new one in a new archive with tools/make/pins";
 
 struct Pins {
     folder: TempDir,
@@ -72,7 +72,7 @@ pub(super) fn assert_alike(
 }
 
 /// Each tensor as a flat list.
-fn tensors(path: PathBuf) -> Value {
+pub(super) fn tensors(path: PathBuf) -> Value {
     let bytes = fs::read(path).unwrap();
     let file = SafeTensors::deserialize(&bytes).unwrap();
     let values = |view: safetensors::tensor::TensorView| match view.dtype() {
@@ -218,6 +218,10 @@ fn every_command_writes_the_released_files_keys_types_and_tensor_names() {
     let pins = Pins::unpack();
     let outputs = pins.commands.as_object().unwrap().keys().filter(|name| pins.released(name).exists());
     outputs.for_each(|name| drop(succeed(&mut pins.command(name))));
+    let plans = ["grown/architecture.json", "grown-text/architecture.json"];
+    for plan in plans.map(|file| pins.released(file)) {
+        fs::write(&plan, without_unread_fields(json(&plan)).to_string()).unwrap();
+    }
     let [then, now] = [pins.released(""), pins.ours("")].map(|folder| {
         let mut keys = BTreeSet::new();
         add_layout(&folder, "", &mut keys);
@@ -225,7 +229,7 @@ fn every_command_writes_the_released_files_keys_types_and_tensor_names() {
     });
     let lost: Vec<_> = then.difference(&now).collect();
     assert!(then.len() > 1_000 && lost.is_empty(), "these are lost: {lost:#?}");
-    for file in ["grown/architecture.json", "grown-text/architecture.json"] {
+    for file in plans {
         let mut then = json(pins.released(file));
         then["format"] = 2.into();
         assert_alike(&then, &json(pins.ours(file)), "", |_, size| 1e-6 * size, file);

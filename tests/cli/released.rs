@@ -9,6 +9,23 @@ pub fn unpacked(fixture: &str) -> TempDir {
     dir
 }
 
+/// An `architecture.json` of format 1, without the fields that nothing read.
+pub fn without_unread_fields(mut plan: Value) -> Value {
+    fn remove(value: &mut Value, keys: &[&str]) {
+        value.as_object_mut().unwrap().retain(|key, _| !keys.contains(&&key[..]));
+    }
+    let from_layers = |layers: &mut Value| {
+        layers.as_array_mut().unwrap().iter_mut().for_each(|layer| remove(layer, &["kernel"]))
+    };
+    remove(&mut plan, &["host", "host_parameters"]);
+    plan["segments"].as_array_mut().unwrap().iter_mut().for_each(from_layers);
+    for seed in plan["seeds"].as_array_mut().unwrap() {
+        remove(seed, &["blend", "parameters"]);
+        from_layers(&mut seed["layers"]);
+    }
+    plan
+}
+
 /// Lists are compared by their first items.
 fn assert_keeps_keys(released: &Value, now: &Value, place: &str) {
     for (key, value) in released.as_object().into_iter().flatten() {
@@ -27,15 +44,14 @@ fn assert_keeps_keys(released: &Value, now: &Value, place: &str) {
 fn a_run_of_format_1_opens_whole() {
     let dir = unpacked("format-1");
     let run = dir.path().join("run");
-    let (metrics, policy) =
-        (lines(run.join("metrics.jsonl")), fs::read(run.join("policy.safetensors")).unwrap());
+    let (metrics, policy) = (lines(run.join("metrics.jsonl")), pins::tensors(run.join("policy.safetensors")));
     succeed(&mut esper(&dir, &["report", "run"]));
     succeed(&mut esper(&dir, &["grow", "--policy=run", "--out=grown"]));
     fs::remove_file(run.join("policy.safetensors")).unwrap();
     assert!(
         succeed(&mut esper(&dir, &["--scene=run/scene.ron", "--out=run"])).contains("resuming after round 1")
     );
-    assert!(fs::read(run.join("policy.safetensors")).unwrap() == policy);
+    assert!(pins::tensors(run.join("policy.safetensors")) == policy);
     succeed(&mut esper(&dir, &["--scene=run/scene.ron", "--set=rounds=2", "--out=run"]));
     let extended = lines(run.join("metrics.jsonl"));
     assert_eq!((&extended[..1], extended.len()), (&metrics[..], 2));
@@ -57,7 +73,9 @@ fn studies_of_format_1_open_whole_and_their_commands_write_the_same_keys() {
     }
     let files = "compared/compare.json grown/summary.json grown/architecture.json swept/sweep.json swept/envs=1_seed=42/summary.json";
     for file in files.split(' ') {
-        assert_keeps_keys(&json(released.path().join(file)), &json(fresh.path().join(file)), file);
+        let then = json(released.path().join(file));
+        let then = if file.ends_with("architecture.json") { without_unread_fields(then) } else { then };
+        assert_keeps_keys(&then, &json(fresh.path().join(file)), file);
     }
     let [old, new] = [&released, &fresh].map(|dir| lines(dir.path().join("grown/events.jsonl")));
     for event in &old {

@@ -1,4 +1,4 @@
-//! The models and the stopped runs that release 0.2.0 stored, from `tools/pin-models`.
+//! The models and the stopped runs that release 0.2.0 stored, from `tools/make/stored-models`.
 
 use super::pins::{assert_alike, episode_tolerance};
 use super::predict::{agrees_with_pytorch, predicted};

@@ -124,7 +124,10 @@ fn a_comparison_is_plotted_by_size_and_written_as_three_tables_in_which_names_st
     fs::write(out.join("compare.csv"), "made by a script").unwrap();
     fails(&mut compare(), 0, &["compare.csv", "left as it is"]);
     assert_eq!(fs::read_to_string(out.join("compare.csv")).unwrap(), "made by a script");
-    assert_eq!(names(out.join("earlier-1")), ["compare.json", "compare.md", "compare.tex", "report.html"]);
+    assert_eq!(
+        names(out.join("earlier-1")),
+        [".esper-sim.json", "compare.json", "compare.md", "compare.tex", "report.html"]
+    );
 }
 
 #[test]

@@ -14,6 +14,7 @@ fn a_run_fills_its_folder_and_its_scene_repeats_it_on_any_thread_count() {
     );
     let run = dir.path().join("runs/train-1");
     let files = [
+        ".esper-sim.json",
         ".lock",
         "checkpoints",
         "events.jsonl",

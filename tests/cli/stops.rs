@@ -16,6 +16,10 @@ fn results(folder: PathBuf) -> BTreeMap<String, Vec<u8>> {
                 .iter()
                 .for_each(|&key| value[key] = Value::Null);
             *bytes = value.to_string().into();
+        } else if name == ".esper-sim.json" {
+            let mut value: Value = serde_json::from_slice(bytes).unwrap();
+            value["files"]["report.html"] = Value::Null;
+            *bytes = value.to_string().into();
         } else if name == "report.html" || name.starts_with("tensorboard") {
             bytes.clear();
         }

@@ -11,7 +11,7 @@ import onnx
 import torch
 from torch import nn
 
-DEMO = Path(__file__).parents[2] / "src/data/demo"
+DEMO = Path(__file__).parents[2] / "crates/data/src/demo"
 
 
 def normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:

@@ -15,14 +15,13 @@ mod widgets;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
+use esper_base::{Result, Stop};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use self::screen::Screen;
 use super::progress::say;
-use crate::error::Result;
-use crate::stop::Stop;
 
 /// The picture that a pipe or a file gets.
 const STILL: Rect = Rect::new(0, 0, 100, 44);

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::error::Result;
+use esper_base::Result;
+
+use crate::fit::{FIT_PROGRESS, FitStatus};
 use crate::run::reading::{EpisodeRecord, EventRecord, LogReader, RoundRecord};
 use crate::run::{EVENTS, METRICS, RunKind, SCENE, SUMMARY, Status, Summary, stored_scene};
 use crate::scene::Scene;
-use crate::study::{FIT_PROGRESS, Outlook};
 
 /// Of the end of each log.
 const TAIL_BYTES: u64 = 12 << 20;
@@ -48,7 +49,7 @@ pub(super) struct RunState {
     pub rounds: Vec<RoundRecord>,
     pub logged: LoggedRound,
     /// Empty unless it is a fit.
-    pub outlook: Outlook,
+    pub fit: FitStatus,
     stamps: Stamps,
 }
 
@@ -98,9 +99,9 @@ impl RunState {
         if scene.as_ref().is_some_and(Scene::has_variety) {
             metrics.visit_round(logged.round, |record| logged.record = record)?;
         }
-        let outlook =
-            if summary.command == RunKind::Fit { Outlook::read(folder)? } else { Outlook::default() };
-        Ok(Self { folder: folder.to_owned(), summary, scene, rounds, logged, outlook, stamps })
+        let fit =
+            if summary.command == RunKind::Fit { FitStatus::read(folder)? } else { FitStatus::default() };
+        Ok(Self { folder: folder.to_owned(), summary, scene, rounds, logged, fit, stamps })
     }
 
     pub fn refresh(&mut self) -> Result<()> {
@@ -132,7 +133,7 @@ impl RunState {
     /// The seconds that a fit has taken.
     pub fn fit_seconds(&self) -> f64 {
         let since = age(self.stamps.fit).filter(|_| self.summary.status == Status::Running);
-        (self.outlook.seconds + since.unwrap_or_default().as_secs_f64()).min(self.outlook.total_seconds)
+        (self.fit.seconds + since.unwrap_or_default().as_secs_f64()).min(self.fit.total_seconds)
     }
 
     /// The summary is only as new as the last checkpoint, and the log may have been deleted.

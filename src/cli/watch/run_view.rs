@@ -12,7 +12,7 @@ use super::run_state::RunState;
 use super::widgets::{self, Cursor, decimal, duration, panel, part, stage_colour};
 use crate::lifecycle::SeedStage;
 use crate::run::Status;
-use crate::run::reading::{EpisodeRecord, RoundRecord, Vital, vitals};
+use crate::run::reading::{EpisodeRecord, HealthFigure, RoundRecord, health_figures};
 
 const HEALTH_WIDTH: u16 = 48;
 /// The least width of a slot's cell, and the most that it can use.
@@ -67,13 +67,14 @@ pub(super) fn draw(run: &RunState, cursor: &mut GridCursor, area: Rect, buffer: 
     let (top, decisions) = (7.max(area.height / 4), 5.max(area.height / 5));
     let grid = (run.envs() + 2).max(3).min(usize::from(area.height.saturating_sub(top + decisions))) as u16;
     let [top, grid, decisions] = Layout::vertical([Length(top), Length(grid), Fill(1)]).areas(area);
-    let vitals = run.scene.as_ref().map(|scene| vitals(&run.rounds, &scene.ppo)).unwrap_or_default();
-    if vitals.is_empty() {
+    let health_figures =
+        run.scene.as_ref().map(|scene| health_figures(&run.rounds, &scene.ppo)).unwrap_or_default();
+    if health_figures.is_empty() {
         draw_score(run, top, buffer);
     } else {
         let [score, health] = Layout::horizontal([Fill(1), Length(HEALTH_WIDTH)]).spacing(1).areas(top);
         draw_score(run, score, buffer);
-        draw_health(run, &vitals, health, buffer);
+        draw_health(run, &health_figures, health, buffer);
     }
     draw_grid(run, cursor, grid, buffer);
     draw_decisions(run, decisions, buffer);
@@ -97,17 +98,17 @@ fn draw_score(run: &RunState, area: Rect, buffer: &mut Buffer) {
     widgets::curve(&points, level, panel(title, area, buffer), buffer);
 }
 
-fn draw_health(run: &RunState, vitals: &[Vital], area: Rect, buffer: &mut Buffer) {
-    let row = |vital: &Vital| {
-        let (mark, style) = match vital.fault() {
+fn draw_health(run: &RunState, health_figures: &[HealthFigure], area: Rect, buffer: &mut Buffer) {
+    let row = |figure: &HealthFigure| {
+        let (mark, style) = match figure.fault() {
             Some(fault) => (format!("! {fault}"), Style::new().red().bold()),
             None => (String::new(), Style::new()),
         };
         Row::new([
-            Line::from(vital.name),
-            Line::from(vital.value_text()).right_aligned(),
+            Line::from(figure.name),
+            Line::from(figure.value_text()).right_aligned(),
             Line::from(mark),
-            Line::from(vital.range_text()),
+            Line::from(figure.range_text()),
         ])
         .style(style)
     };
@@ -115,7 +116,7 @@ fn draw_health(run: &RunState, vitals: &[Vital], area: Rect, buffer: &mut Buffer
         0 => "PPO's health, and its ranges".to_owned(),
         rollbacks => format!("PPO's health ! {rollbacks} rollbacks in a round"),
     };
-    Table::new(vitals.iter().map(row), [Length(18), Length(6), Length(6), Fill(1)])
+    Table::new(health_figures.iter().map(row), [Length(18), Length(6), Length(6), Fill(1)])
         .render(panel(title, area, buffer), buffer);
 }
 
@@ -162,7 +163,7 @@ fn draw_grid(run: &RunState, cursor: &mut GridCursor, area: Rect, buffer: &mut B
     // Each task has slots of its own, so those of the chosen environment head the columns.
     let names = run.slots_of(cursor.env.selected).iter().skip(slots.start).take(slots.len());
     let header = Row::from_iter(["env", "acc %"].into_iter().chain(names.map(String::as_str))).underlined();
-    let every = run.scene.as_ref().and_then(|scene| scene.telemetry.every).filter(|&every| every > 1);
+    let every = run.scene.as_ref().map(|scene| scene.telemetry.every).filter(|&every| every > 1);
     let title = format!(
         "Environments{} in round {}{}, epoch {}{}",
         part(&envs, run.envs()),

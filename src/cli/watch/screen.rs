@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use esper_base::{Result, refuse};
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -10,13 +11,13 @@ use ratatui::text::Line;
 use ratatui::widgets::Widget;
 
 use super::run_state::RunState;
-use super::run_view::GridCursor;
+use super::run_view::{self, GridCursor};
 use super::sweep_state::SweepState;
 use super::widgets::Cursor;
-use super::{env_view, fit_view, run_view, sweep_view};
-use crate::error::{Result, refuse};
+use super::{env_view, fit_view, sweep_view};
+use crate::compare::COMPARISON;
 use crate::run::{RunKind, Summary};
-use crate::study::{COMPARISON, SWEEP};
+use crate::sweep::SWEEP;
 
 struct OpenRun {
     state: RunState,

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use esper_base::Result;
+
 use super::run_state::{Stamp, age, stamp};
-use crate::error::Result;
 use crate::run::{SUMMARY, Status, Summary};
-use crate::study::{SWEEP, Sweep};
+use crate::sweep::{SWEEP, Sweep};
 
 #[derive(Default)]
 pub(super) struct WatchedRun {

@@ -1,16 +1,15 @@
 //! Taking the terminal over, following keys and the clock, and giving it back as it was.
 
+use crate::cli::signals;
 use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use esper_base::{Error, Result, Stop};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use signal_hook::consts::{SIGHUP, SIGQUIT};
 
 use super::screen::Screen;
-use crate::error::{Error, Result};
-use crate::stop::Stop;
 
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(200);
@@ -21,9 +20,7 @@ const PAUSE_FACTOR: u32 = 10;
 
 pub(super) fn show(screen: Screen, stop: &Stop) -> Result<()> {
     let take_over = || {
-        for signal in [SIGHUP, SIGQUIT] {
-            signal_hook::flag::register_usize(signal, stop.0.clone(), signal as usize)?;
-        }
+        signals::route(signals::HANGING_UP, stop)?;
         let mut terminal = ratatui::try_init()?;
         let followed = follow(&mut terminal, screen, stop);
         // Dropping it would panic if the terminal has gone.

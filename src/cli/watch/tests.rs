@@ -1,7 +1,7 @@
 use ratatui::crossterm::event::KeyCode::{self, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right};
 
 use super::*;
-use crate::study::Sweep;
+use crate::sweep::Sweep;
 use crate::task::Options;
 use crate::testing::scene;
 

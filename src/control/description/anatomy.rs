@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::network::{Graph, Init, Layer, Node};
+use esper_network::{Graph, Init, Layer, Node};
 
 pub(super) const PLACE_FEATURES: usize = 15;
 pub(super) const KIND_FEATURES: usize = 11;

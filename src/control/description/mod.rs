@@ -9,14 +9,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bevy_ecs::prelude::{Component, Resource};
+use esper_data::Part;
+use esper_network::{Catalog, Holding, SeedKey};
 use smallvec::SmallVec;
 
 use self::anatomy::{BlueprintAnatomy, KIND_FEATURES, PLACE_FEATURES, SlotAnatomy, log_ratio, saturating};
 use super::Situation;
-use super::observation::{HOST_FEATURES, SLOT_FEATURES};
-use crate::data::Part;
-use crate::lifecycle::{Action, Blend, Holding, Op, Room, SeedStage, Style, Target, Tempo};
-use crate::network::{Catalog, SeedKey};
+use super::situation::{HOST_FEATURES, SLOT_FEATURES};
+use crate::lifecycle::{Action, Blend, Op, SeedStage, Style, Target, Tempo};
 use crate::ppo::Openings;
 use crate::scene::{Blueprint, Gates, Optimizer, Scene, Training};
 use crate::task::{Prices, Task};
@@ -42,8 +42,8 @@ pub(crate) struct Probes {
     pub gradient_norms: Vec<f32>,
     /// By slot, the share of its channels that are always 0.
     pub dead_shares: Vec<f32>,
-    /// By slot, the validation loss's slope in the alpha of a seed in Training; 0 for any other.
-    pub slopes: Vec<f32>,
+    /// By slot, the validation loss's gradient in the alpha of a seed in Training; 0 for any other.
+    pub gradients: Vec<f32>,
 }
 
 /// One environment's observation and tokens.
@@ -151,7 +151,7 @@ impl Describer {
                 ops: Op::ALL.iter().filter(is_open).map(|&op| 1 << op as u8).sum(),
                 candidates: 0,
             };
-            for (index, blueprint) in situation.masks.space().blueprints.iter().enumerate() {
+            for (index, &blueprint) in situation.masks.space().blueprints.iter().enumerate() {
                 let (style, tempo, target) = (Style::LinearAdd, Tempo::Fast, Target::Full);
                 if situation.masks.allows(Action::Germinate { slot, blueprint, style, tempo, target }) {
                     // A widening seed also adds to those that read it.
@@ -251,7 +251,7 @@ impl Describer {
             before,
             after,
             probes.dead_shares[slot],
-            compressed(30.0 * probes.slopes[slot] / self.prices.chance_loss),
+            compressed(30.0 * probes.gradients[slot] / self.prices.chance_loss),
             widened(place.depth.wrapping_sub(1)),
             widened(place.depth),
             widened(place.depth + 1),

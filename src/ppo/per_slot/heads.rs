@@ -5,15 +5,10 @@
 //! a candidate also moves the choice of whether to grow at all.
 
 use super::pooling::{share_soft_maximum, soft_maximum};
-use super::{CANDIDATE, OP, PerSlotReading, SLOT, nth};
-use crate::ppo::layers::{Backward, MlpTrace, add};
-use crate::ppo::network::Acting;
-
-/// By head: the logits of every row's ops, every slot's ops and every candidate, and the loss's slope in each.
-pub(super) struct Scores {
-    traces: [MlpTrace; 3],
-    slopes: [Vec<f32>; 3],
-}
+use super::{PerSlotReading, Scores, nth};
+use crate::ppo::body::Acting;
+use crate::ppo::layers::{Backward, add};
+use crate::ppo::spec::{CANDIDATE, OP, SLOT};
 
 impl PerSlotReading<'_> {
     /// Where, among the slots' logits, those of a row's slots that are open to `op` are.
@@ -42,7 +37,7 @@ impl PerSlotReading<'_> {
         for (at, logit) in of_ops.iter_mut().enumerate() {
             *logit += soft_maximum(of_slots, self.open_to(at / ops, at % ops));
         }
-        Scores { slopes: traces.each_ref().map(|trace| vec![0.0; trace.output.len()]), traces }
+        Scores { gradients: traces.each_ref().map(|trace| vec![0.0; trace.output.len()]), traces }
     }
 
     /// The slot that an action points at.
@@ -80,29 +75,29 @@ impl PerSlotReading<'_> {
         logits
     }
 
-    pub(super) fn learn_pointing(&mut self, head: usize, rows: &[Acting], slopes: &[f32]) {
+    pub(super) fn learn_pointing(&mut self, head: usize, rows: &[Acting], gradients: &[f32]) {
         let Some(mut scores) = self.scores.take() else { return };
-        for (slopes, &acting) in slopes.chunks_exact(self.body.spec.heads[head].choices).zip(rows) {
+        for (gradients, &acting) in gradients.chunks_exact(self.body.spec.heads[head].choices).zip(rows) {
             self.places(head, acting)
                 .into_iter()
-                .for_each(|(choice, at)| scores.slopes[head][at] += slopes[choice]);
+                .for_each(|(choice, at)| scores.gradients[head][at] += gradients[choice]);
         }
         self.scores = Some(scores);
     }
 
     pub(super) fn learn_scores(&mut self, of_states: &mut [f32], pass: &mut Backward) {
-        let Some(Scores { traces, mut slopes }) = self.scores.take() else { return };
+        let Some(Scores { traces, mut gradients }) = self.scores.take() else { return };
         let (sizes, width, ops) = (self.body.sizes, self.body.spec.width, self.body.spec.ops());
-        let [of_ops, of_slots, of_candidates] = &mut slopes;
-        for (at, &slope) in of_ops.iter().enumerate() {
-            share_soft_maximum(&traces[SLOT].output, self.open_to(at / ops, at % ops), slope, of_slots);
+        let [of_ops, of_slots, of_candidates] = &mut gradients;
+        for (at, &gradient) in of_ops.iter().enumerate() {
+            share_soft_maximum(&traces[SLOT].output, self.open_to(at / ops, at % ops), gradient, of_slots);
         }
         for (index, slot) in self.slots.iter().enumerate() {
-            let slope = of_slots[index * ops + sizes.growing_op];
-            share_soft_maximum(&traces[CANDIDATE].output, slot.candidates.clone(), slope, of_candidates);
+            let gradient = of_slots[index * ops + sizes.growing_op];
+            share_soft_maximum(&traces[CANDIDATE].output, slot.candidates.clone(), gradient, of_candidates);
         }
         let sent = [OP, SLOT, CANDIDATE].map(|head| {
-            self.body.heads[head].backward(&traces[head], std::mem::take(&mut slopes[head]), pass)
+            self.body.heads[head].backward(&traces[head], std::mem::take(&mut gradients[head]), pass)
         });
         add(of_states, &sent[OP]);
         for (index, slot) in self.slots.iter().enumerate() {
@@ -111,10 +106,10 @@ impl PerSlotReading<'_> {
                 add(&mut of_states[nth(width, slot.row)], to_state);
                 add(&mut of_encoded[nth(sizes.embedding, index)], to_encoded);
             };
-            take(SLOT, index, &mut self.encoded_slots.slopes);
+            take(SLOT, index, &mut self.encoded_slots.gradients);
             slot.candidates
                 .clone()
-                .for_each(|index| take(CANDIDATE, index, &mut self.encoded_candidates.slopes));
+                .for_each(|index| take(CANDIDATE, index, &mut self.encoded_candidates.gradients));
         }
     }
 
@@ -148,12 +143,12 @@ impl PerSlotReading<'_> {
         &mut self,
         head: usize,
         rows: &[Acting],
-        slopes: Vec<f32>,
+        gradients: Vec<f32>,
         of_states: &mut [f32],
         pass: &mut Backward,
     ) {
         let (width, embedding) = (self.body.spec.width, self.body.sizes.embedding);
-        let sent = self.body.heads[head].backward(&self.last_detail, slopes, pass);
+        let sent = self.body.heads[head].backward(&self.last_detail, gradients, pass);
         for (&acting, sent) in rows.iter().zip(sent.chunks_exact(sent.len() / rows.len())) {
             add(&mut of_states[nth(width, acting.0)], sent);
             let subjects = self
@@ -161,7 +156,9 @@ impl PerSlotReading<'_> {
                 .into_iter()
                 .zip([&mut self.encoded_slots, &mut self.encoded_candidates]);
             for ((subject, encoded), sent) in subjects.zip(sent[width..].chunks_exact(embedding)) {
-                subject.into_iter().for_each(|index| add(&mut encoded.slopes[nth(embedding, index)], sent));
+                subject
+                    .into_iter()
+                    .for_each(|index| add(&mut encoded.gradients[nth(embedding, index)], sent));
             }
         }
     }

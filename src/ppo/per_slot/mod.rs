@@ -13,92 +13,18 @@
 mod heads;
 mod pooling;
 
-use std::f64::consts::SQRT_2;
+use super::spec::CANDIDATE;
 use std::ops::Range;
 
-use self::heads::Scores;
 use self::pooling::{maxima, share_maxima};
+use super::body::{Acting, Body, Reading};
 use super::layers::{Backward, Mlp, MlpTrace, add, relu, through_relu};
-use super::network::{Acting, Body, Reading};
 use super::normalizer::Normalizer;
-use super::parameters::Entries;
+use super::spec::{Openings, PerSlotSizes};
 use super::{Observed, Policy, Spec};
 
 /// A value that never varied in training may well do so on another host, and must not swamp the rest then.
 pub(super) const VARIANCE_FLOOR: f64 = 0.04;
-/// The heads that choose the op, point at a slot, and pick one of its candidates. Any others give details.
-const OP: usize = 0;
-const SLOT: usize = 1;
-const CANDIDATE: usize = 2;
-
-/// What is open in a slot. A slot's token is this.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Openings {
-    /// A bit for each op.
-    pub ops: u8,
-    /// A bit for each choice of the candidates' head. Each has a row, in this order.
-    pub candidates: u32,
-}
-
-impl Openings {
-    pub fn token(self) -> i64 {
-        i64::from(self.candidates) << u8::BITS | i64::from(self.ops)
-    }
-
-    pub fn of_token(token: i64) -> Self {
-        Self { ops: token as u8, candidates: (token >> u8::BITS) as u32 }
-    }
-
-    fn choices(self) -> impl Iterator<Item = usize> {
-        (0..u32::BITS as usize).filter(move |choice| self.candidates >> choice & 1 == 1)
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct PerSlotSizes {
-    /// The lengths of the host's row, a slot's and a candidate's.
-    pub features: [usize; 3],
-    /// Of an encoded slot or candidate.
-    pub embedding: usize,
-    /// The op that takes a candidate.
-    pub growing_op: usize,
-}
-
-impl PerSlotSizes {
-    /// Returns the layers that read candidates and slots, and the size of the encoder's input.
-    pub(super) fn lay_out(self, entries: &mut Entries, width: usize) -> (Vec<Vec<usize>>, usize) {
-        let ([host, slot, candidate], embedding) = (self.features, self.embedding);
-        let readers = vec![
-            entries.mlp("candidates", &[candidate + slot + host, width, embedding], SQRT_2),
-            entries.mlp("slots", &[slot + host + embedding, width, embedding], SQRT_2),
-        ];
-        (readers, host + 2 * embedding)
-    }
-
-    /// The inputs and the outputs of a head's layers.
-    pub(super) fn of_head(self, spec: &Spec, head: usize) -> (usize, usize) {
-        match head {
-            OP => (spec.width, spec.ops()),
-            SLOT => (spec.width + self.embedding, spec.ops()),
-            CANDIDATE => (spec.width + self.embedding, 1),
-            _ => (spec.width + 2 * self.embedding + spec.ops(), spec.heads[head].choices),
-        }
-    }
-
-    /// The length of an observation with these tokens.
-    pub fn observation(self, tokens: &[i64]) -> usize {
-        let candidates = tokens.iter().map(|&token| Openings::of_token(token).choices().count());
-        self.features[0] + self.features[1] * tokens.len() + self.features[2] * candidates.sum::<usize>()
-    }
-
-    /// The host's row, the slots' and the candidates'.
-    pub(super) fn parts<'a>(self, (observation, tokens): Observed<'a>) -> [&'a [f32]; 3] {
-        let (host, rest) = observation.split_at(self.features[0]);
-        let (slots, candidates) = rest.split_at(self.features[1] * tokens.len());
-        [host, slots, candidates]
-    }
-}
-
 pub(super) struct PerSlot {
     sizes: PerSlotSizes,
     spec: Spec,
@@ -130,23 +56,29 @@ struct Slot {
     candidates: Range<usize>,
 }
 
-/// Slots or candidates after their shared layers, and the loss's slope in that.
+/// Slots or candidates after their shared layers, and the loss's gradient in that.
 struct Encoded {
     trace: MlpTrace,
     values: Vec<f32>,
-    slopes: Vec<f32>,
+    gradients: Vec<f32>,
 }
 
 impl Encoded {
     fn new(layers: &Mlp, inputs: Vec<f32>) -> Self {
         let mut trace = layers.apply(inputs);
         let values = relu(std::mem::take(&mut trace.output));
-        Self { trace, slopes: vec![0.0; values.len()], values }
+        Self { trace, gradients: vec![0.0; values.len()], values }
     }
 
     fn backward(&mut self, layers: &Mlp, pass: &mut Backward) -> Vec<f32> {
-        layers.backward(&self.trace, through_relu(&self.values, std::mem::take(&mut self.slopes)), pass)
+        layers.backward(&self.trace, through_relu(&self.values, std::mem::take(&mut self.gradients)), pass)
     }
+}
+
+/// By head: the logits of every row's ops, every slot's ops and every candidate, and the loss's gradient for each.
+struct Scores {
+    traces: [MlpTrace; 3],
+    gradients: [Vec<f32>; 3],
 }
 
 struct PerSlotReading<'a> {
@@ -246,14 +178,14 @@ impl Reading for PerSlotReading<'_> {
         &mut self,
         head: usize,
         rows: &[Acting],
-        slopes: Vec<f32>,
+        gradients: Vec<f32>,
         of_states: &mut [f32],
         pass: &mut Backward,
     ) {
         if head > CANDIDATE {
-            self.learn_details(head, rows, slopes, of_states, pass);
+            self.learn_details(head, rows, gradients, of_states, pass);
         } else {
-            self.learn_pointing(head, rows, &slopes);
+            self.learn_pointing(head, rows, &gradients);
         }
     }
 
@@ -261,18 +193,19 @@ impl Reading for PerSlotReading<'_> {
         self.learn_scores(of_states, pass);
     }
 
-    fn learn_inputs(&mut self, slopes: &[f32], pass: &mut Backward) {
+    fn learn_inputs(&mut self, gradients: &[f32], pass: &mut Backward) {
         let PerSlotSizes { features: [host, slot, _], embedding, .. } = self.body.sizes;
-        let Encoded { values, slopes: of_slots, .. } = &mut self.encoded_slots;
-        for (own, slopes) in self.rows.iter().zip(slopes.chunks_exact(host + 2 * embedding)) {
-            let ((of_means, of_maxima), place) = (slopes[host..].split_at(embedding), runs(embedding, own));
-            for (sum, slope) in of_slots[place.clone()].iter_mut().zip(of_means.iter().cycle()) {
-                *sum += slope / own.len() as f32;
+        let Encoded { values, gradients: of_slots, .. } = &mut self.encoded_slots;
+        for (own, gradients) in self.rows.iter().zip(gradients.chunks_exact(host + 2 * embedding)) {
+            let ((of_means, of_maxima), place) =
+                (gradients[host..].split_at(embedding), runs(embedding, own));
+            for (sum, gradient) in of_slots[place.clone()].iter_mut().zip(of_means.iter().cycle()) {
+                *sum += gradient / own.len() as f32;
             }
             share_maxima(&values[place.clone()], of_maxima, &mut of_slots[place]);
         }
         let sent = self.encoded_slots.backward(&self.body.of_slots, pass);
-        let Encoded { values, slopes: of_candidates, .. } = &mut self.encoded_candidates;
+        let Encoded { values, gradients: of_candidates, .. } = &mut self.encoded_candidates;
         for (own, sent) in self.slots.iter().zip(sent.chunks_exact(slot + host + embedding)) {
             let place = runs(embedding, &own.candidates);
             share_maxima(&values[place.clone()], &sent[slot + host..], &mut of_candidates[place]);

@@ -9,12 +9,12 @@ pub(super) fn maxima(rows: &[f32], width: usize) -> Vec<f32> {
     largest
 }
 
-/// Adds the slope in each of the [`maxima`] to `of_rows`, at the first row that has it.
+/// Adds the gradient for each of the [`maxima`] to `of_rows`, at the first row that has it.
 pub(super) fn share_maxima(rows: &[f32], of_maxima: &[f32], of_rows: &mut [f32]) {
     let width = of_maxima.len();
-    for (column, (largest, slope)) in maxima(rows, width).into_iter().zip(of_maxima).enumerate() {
+    for (column, (largest, gradient)) in maxima(rows, width).into_iter().zip(of_maxima).enumerate() {
         if let Some(at) = (column..rows.len()).step_by(width).find(|&at| rows[at] == largest) {
-            of_rows[at] += slope;
+            of_rows[at] += gradient;
         }
     }
 }
@@ -27,13 +27,13 @@ pub(super) fn soft_maximum(values: &[f32], members: impl Iterator<Item = usize> 
     largest + (total / members.count() as f32).ln()
 }
 
-/// Adds the `slope` in a [`soft_maximum`] to those in its members.
+/// Adds the `gradient` in a [`soft_maximum`] to those in its members.
 pub(super) fn share_soft_maximum(
     values: &[f32],
     members: impl Iterator<Item = usize> + Clone,
-    slope: f32,
+    gradient: f32,
     of_values: &mut [f32],
 ) {
     let (pooled, count) = (soft_maximum(values, members.clone()), members.clone().count() as f32);
-    members.for_each(|at| of_values[at] += slope * (values[at] - pooled).exp() / count);
+    members.for_each(|at| of_values[at] += gradient * (values[at] - pooled).exp() / count);
 }

@@ -1,12 +1,13 @@
 //! The update's terms against values worked out by hand.
 
-use super::super::adam::{Adam, Gradient};
-use super::super::diagnostics::Measures;
-use super::super::rollout::{StepTarget, targets};
-use super::super::update::Objective;
+use esper_base::testing::assert_close;
+
 use super::mechanics::{ragged, values};
 use super::*;
-use crate::testing::assert_close;
+use crate::ppo::adam::{Adam, Gradient};
+use crate::ppo::diagnostics::Measures;
+use crate::ppo::rollout::{StepTarget, targets};
+use crate::ppo::update::Objective;
 
 /// Differentiates a whole round in which `target` gives every step's.
 fn differentiate(

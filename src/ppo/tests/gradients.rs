@@ -1,14 +1,14 @@
 //! The gradients that we work out by hand, against libtorch's of the same losses.
 
+use esper_base::testing::assert_close;
+use esper_torch::read_back;
+use esper_torch::tch::{Kind, Tensor};
 use rand::RngExt;
-use tch::{Kind, Tensor};
 
-use super::super::rollout::StepTarget;
-use super::super::update::Objective;
 use super::reference::Reference;
 use super::*;
-use crate::tensor::read_back;
-use crate::testing::assert_close;
+use crate::ppo::rollout::StepTarget;
+use crate::ppo::update::Objective;
 
 /// A policy with no size that fills a block, and episodes of several lengths in which anything may happen.
 fn random_round() -> (Policy, Vec<Episode>) {

@@ -1,12 +1,12 @@
+use esper_base::archive::Archive;
+use esper_base::testing::assert_close;
 use rand::RngExt;
 
-use super::super::rollout::{raw_targets, targets};
-use super::super::update::Objective;
 use super::probes::Bandit;
 use super::*;
+use crate::ppo::rollout::{raw_targets, targets};
+use crate::ppo::update::Objective;
 use crate::scene::OpBaseline;
-use crate::tensor::Archive;
-use crate::testing::assert_close;
 
 /// Episodes of different lengths. Op 0 uses head 1; head 2 has one choice; nothing uses head 3.
 struct Ragged(Stream, f32);

@@ -16,10 +16,11 @@ mod probes;
 mod reference;
 mod tasks;
 
+use esper_base::Stop;
+use esper_base::random::{Key, Purpose, Stream};
+
 use super::*;
-use crate::random::{Key, Purpose, Stream};
 use crate::scene::Ppo;
-use crate::stop::Stop;
 
 trait Task {
     fn start(stream: Stream) -> Self;

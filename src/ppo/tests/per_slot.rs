@@ -1,12 +1,12 @@
 //! A policy over sets, on made-up slots and candidates.
 
+use esper_base::archive::Archive;
+use esper_base::testing::assert_close;
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
-use super::super::player::Player;
 use super::*;
-use crate::tensor::Archive;
-use crate::testing::assert_close;
+use crate::ppo::player::Player;
 
 pub(super) const SIZES: PerSlotSizes = PerSlotSizes { features: [5, 3, 2], embedding: 11, growing_op: 1 };
 pub(super) const CHOICES: [usize; 4] = [3, 64, 32, 4];

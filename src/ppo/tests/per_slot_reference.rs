@@ -1,14 +1,14 @@
 //! A policy over sets in libtorch, which its own layers are held to.
 
-use tch::Tensor;
+use esper_base::testing::assert_close;
+use esper_torch::read_back;
+use esper_torch::tch::Tensor;
 
-use super::super::per_slot::VARIANCE_FLOOR;
-use super::super::player::Player;
 use super::per_slot::{CHOICES, SIZES, random_round};
 use super::reference::Reference;
 use super::*;
-use crate::tensor::read_back;
-use crate::testing::assert_close;
+use crate::ppo::per_slot::VARIANCE_FLOOR;
+use crate::ppo::player::Player;
 
 impl Reference {
     /// An episode's states, and each head's logits, written a step and a slot at a time.

@@ -1,11 +1,11 @@
+use esper_base::testing::assert_close;
+use esper_torch::read_back;
+use esper_torch::tch::Tensor;
 use rand::RngExt;
-use tch::Tensor;
 
-use super::super::player::Player;
 use super::reference::Reference;
 use super::*;
-use crate::tensor::read_back;
-use crate::testing::assert_close;
+use crate::ppo::player::Player;
 
 #[test]
 fn playing_step_by_step_matches_libtorch_on_whole_episodes() {

@@ -1,12 +1,13 @@
 //! The policy in libtorch, which its own layers are held to.
 
-use tch::Tensor;
+use esper_torch::tch::Tensor;
 
-use super::super::flat::{VARIANCE_FLOOR, patterns};
-use super::super::layers::NORM_EPSILON;
-use super::super::parameters::Entry;
-use super::super::policy::TensorLayout;
 use super::{BodySpec, Policy, Step};
+use crate::ppo::flat::patterns;
+use crate::ppo::layers::NORM_EPSILON;
+use crate::ppo::normalizer::VARIANCE_FLOOR;
+use crate::ppo::parameters::Entry;
+use crate::ppo::policy::TensorLayout;
 
 pub(super) struct Reference {
     /// In the order of the layout.
@@ -18,7 +19,7 @@ pub(super) struct Reference {
 
 impl Reference {
     pub fn new(policy: &Policy) -> Self {
-        crate::tensor::enter_cpu();
+        esper_torch::enter_cpu();
         let shaped = |(entry, values): (&Entry, &[f32])| {
             let shape: Vec<i64> = entry.shape.iter().map(|&size| size as i64).collect();
             Tensor::from_slice(values).view(&shape[..]).set_requires_grad(true)

@@ -1,8 +1,9 @@
 //! Rounds of several tasks.
 
-use super::super::rollout::targets;
+use esper_base::testing::assert_close;
+
 use super::*;
-use crate::testing::assert_close;
+use crate::ppo::rollout::targets;
 
 fn episode(rewards: &[f32]) -> Episode {
     Episode {

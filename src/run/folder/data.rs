@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use crate::data::RULES;
-use crate::error::{Result, refuse};
+use esper_base::{Result, refuse};
+use esper_data::RULES;
+
 use crate::scene::{Scene, Source};
 
 /// What to say if [`DataStamp::is_outdated`].

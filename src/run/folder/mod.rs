@@ -1,32 +1,29 @@
 //! Taking charge of an output folder without harming what is in it.
 
 mod data;
+mod manifest;
 mod owner;
 
+use self::manifest::MANIFEST;
 use std::fs::{self, File, TryLockError};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use esper_base::json::write_json;
+use esper_base::{Error, Result, notes, refuse, write_atomically};
+
 pub(crate) use self::data::{DataStamp, SPLIT_OTHERWISE, first_rules};
+pub(crate) use self::manifest::{is_as_written, is_foreign, refuse_foreign, write_listed, write_listed_json};
 use self::owner::OwnerFile;
 use super::checkpoint::{CHECKPOINTS, Checkpoints};
 use super::summary::SUMMARY;
 use super::{EVENTS, METRICS, RunKind, Summary};
 use crate::control::{POLICY, is_same_policy};
-use crate::error::{Error, Result, refuse};
-use crate::json::write_json;
-use crate::notes;
 use crate::scene::Scene;
-use crate::tensor::write_atomically;
 
 pub(crate) const REPORT: &str = "report.html";
-/// In every report's footer.
-pub(crate) const REPORT_MARK: &str = "<footer>Written by esper-sim";
 pub(crate) const SCENE: &str = "scene.ron";
 pub(crate) const RECORDINGS: &str = "recordings";
 const LOCK: &str = ".lock";
-/// How much of a file is searched for the mark that we wrote it.
-const SEARCHED_BYTES: u64 = 64 << 20;
 /// Where an earlier result is gathered, before it takes its name.
 const GATHERING: &str = ".earlier.partial";
 
@@ -47,8 +44,8 @@ impl Folder {
 
     /// Shuts out only those who use the same lock file.
     pub fn lock_by(path: &Path, lock_path: &Path) -> Result<Self> {
-        let lock =
-            fs::create_dir_all(path).and_then(|()| File::options().create(true).append(true).open(lock_path));
+        let lock = fs::create_dir_all(path)
+            .and_then(|()| File::options().create(true).write(true).truncate(false).open(lock_path));
         let lock = lock.map_err(|cause| {
             Error::Input(format!("cannot write to {}: {cause}; choose another --out", path.display()))
         })?;
@@ -137,7 +134,7 @@ impl Folder {
         let aside = here(&format!("earlier-{number}"));
         let gather = || {
             fs::create_dir_all(&gathering)?;
-            for name in copied.iter().filter(|name| here(name).exists()) {
+            for name in copied.iter().chain([&MANIFEST]).filter(|name| here(name).exists()) {
                 fs::copy(here(name), gathering.join(name))?;
             }
             for name in moved.iter().filter(|name| here(name).exists()) {
@@ -193,24 +190,5 @@ pub(crate) fn refuse_other_scene(folder: &Path, stored: &Scene, wanted: &Scene) 
 
 /// Refuses a folder whose report is not ours, before any work that would end in one.
 pub(crate) fn check_report(folder: &Path) -> Result<()> {
-    refuse_foreign(&folder.join(REPORT), REPORT_MARK)
-}
-
-/// Whether there is something at `path` that does not hold `mark`, as our files do.
-pub(crate) fn is_foreign(path: &Path, mark: &str) -> bool {
-    let (mut bytes, Ok(found)) = (Vec::new(), path.symlink_metadata()) else { return false };
-    let is_read = !found.is_dir()
-        && File::open(path).and_then(|file| file.take(SEARCHED_BYTES).read_to_end(&mut bytes)).is_ok();
-    !(is_read && String::from_utf8_lossy(&bytes).contains(mark))
-}
-
-/// Refuses to replace a file that [`is_foreign`].
-pub(crate) fn refuse_foreign(path: &Path, mark: &str) -> Result<()> {
-    if is_foreign(path, mark) {
-        refuse!(
-            "{} was not written by esper-sim, and would be replaced; move it, or choose another --out",
-            path.display()
-        );
-    }
-    Ok(())
+    refuse_foreign(&folder.join(REPORT))
 }

@@ -3,19 +3,20 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
+use esper_base::{Error, Result, refuse};
 use serde::{Deserialize, Serialize};
-
-use crate::error::{Error, Result, refuse};
 
 #[derive(Serialize, Deserialize)]
 struct Owner {
     host: String,
     /// Containers on one host number their processes apart.
     pid_namespace: PathBuf,
-    pid: i32,
+    pid: u32,
+    /// Other users' processes may be hidden.
+    #[serde(default)]
+    user: Option<String>,
     slurm_job: Option<String>,
     slurm_restarts: u32,
 }
@@ -24,9 +25,10 @@ impl Owner {
     fn this_process() -> Self {
         let variable = |name| std::env::var(name).ok();
         Self {
-            host: fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned(),
+            host: System::host_name().unwrap_or_default(),
             pid_namespace: fs::read_link("/proc/self/ns/pid").unwrap_or_default(),
-            pid: rustix::process::getpid().as_raw_pid(),
+            pid: std::process::id(),
+            user: variable("USER"),
             slurm_job: variable("SLURM_JOB_ID"),
             slurm_restarts: variable("SLURM_RESTART_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0),
         }
@@ -38,9 +40,13 @@ impl Owner {
             && self.slurm_job == observer.slurm_job
             && self.slurm_restarts < observer.slurm_restarts;
         let is_local = !self.host.is_empty()
-            && (&self.host, &self.pid_namespace) == (&observer.host, &observer.pid_namespace);
-        let is_gone = |pid| test_kill_process(pid) == Err(Errno::SRCH);
-        is_requeued || (is_local && Pid::from_raw(self.pid.max(0)).is_some_and(is_gone))
+            && (&self.host, &self.pid_namespace) == (&observer.host, &observer.pid_namespace)
+            && (self.user.is_none() || self.user == observer.user);
+        let is_gone = |mut system: System| {
+            let own = ProcessesToUpdate::Some(&[Pid::from_u32(self.pid)]);
+            system.refresh_processes_specifics(own, false, ProcessRefreshKind::nothing()) == 0
+        };
+        is_requeued || (is_local && System::new().is_ok_and(is_gone))
     }
 }
 

@@ -11,7 +11,7 @@ pub(crate) struct EpisodeRecord {
     pub accuracy: Vec<Point>,
     /// In the order that they germinated.
     pub seeds: Vec<SeedLife>,
-    pub deeds: Vec<Deed>,
+    pub deeds: Vec<LoggedAction>,
 }
 
 /// A seed, and its slot's cool-down if it was pruned.
@@ -29,7 +29,7 @@ pub(crate) struct SeedLife {
 
 /// A decision other than Wait, or a rollback.
 #[derive(Debug)]
-pub(crate) struct Deed {
+pub(crate) struct LoggedAction {
     pub epoch: usize,
     /// `None` for a rollback.
     pub op: Option<String>,
@@ -64,7 +64,7 @@ impl SeedLife {
     }
 }
 
-impl Deed {
+impl LoggedAction {
     /// As `Germinate Widen in mid`.
     pub fn describe(&self, slots: &[String]) -> String {
         let mut text = self.op.as_deref().unwrap_or("Roll back").to_owned();
@@ -103,7 +103,7 @@ impl EpisodeRecord {
                 let held = event.slot.and_then(|slot| self.latest_in(slot)).filter(|seed| seed.is_present());
                 let blueprint = event.blueprint.or(held.map(|seed| seed.blueprint.clone()));
                 let EventRecord { op, slot, reason, succeeded, .. } = event;
-                self.deeds.push(Deed {
+                self.deeds.push(LoggedAction {
                     epoch,
                     op,
                     slot,

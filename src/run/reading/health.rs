@@ -13,7 +13,7 @@ const CRITIC_GRACE: usize = 15;
 
 /// A figure of the latest rounds.
 #[derive(Debug)]
-pub(crate) struct Vital {
+pub(crate) struct HealthFigure {
     /// Its key in `metrics.jsonl`.
     pub name: &'static str,
     /// `None` if it is not finite.
@@ -21,7 +21,7 @@ pub(crate) struct Vital {
     healthy: RangeInclusive<f64>,
 }
 
-impl Vital {
+impl HealthFigure {
     /// How it is out of range, if it is.
     pub fn fault(&self) -> Option<&'static str> {
         match self.value {
@@ -46,16 +46,20 @@ impl Vital {
 }
 
 /// Of a run whose `rounds` end with its latest; none for a controller that does not learn.
-pub(crate) fn vitals(rounds: &[RoundRecord], ppo: &Ppo) -> Vec<Vital> {
+pub(crate) fn health_figures(rounds: &[RoundRecord], ppo: &Ppo) -> Vec<HealthFigure> {
     let Some(last) = rounds.last().filter(|last| last.optimizer_steps.is_some()) else { return Vec::new() };
     let vital = |name, figure: fn(&RoundRecord) -> Option<f64>, healthy| {
         let mut values: Vec<f64> = rounds.iter().rev().take(ROUNDS).filter_map(figure).collect();
         values.sort_by(f64::total_cmp);
-        Vital { name, value: figure(last).and_then(|_| values.get(values.len() / 2).copied()), healthy }
+        HealthFigure {
+            name,
+            value: figure(last).and_then(|_| values.get(values.len() / 2).copied()),
+            healthy,
+        }
     };
     let least_explained = if last.round > CRITIC_GRACE && !ppo.relative_returns { 0.2 } else { f64::MIN };
     let ratios = [SANE_RATIOS.start(), SANE_RATIOS.end()].map(|&ratio| f64::from(ratio));
-    let mut vitals = vec![
+    let mut health_figures = vec![
         vital("approx_kl", |round| round.approx_kl, 1e-4..=KL_STOP * ppo.target_kl),
         vital("clip_fraction", |round| round.clip_fraction, 0.0..=0.3),
         vital("explained_variance", |round| round.explained_variance, least_explained..=1.0),
@@ -65,9 +69,9 @@ pub(crate) fn vitals(rounds: &[RoundRecord], ppo: &Ppo) -> Vec<Vital> {
     // A scene without slots leaves no choice of op.
     if last.entropy.contains_key("op") {
         let healthy = f64::from(COLLAPSED_ENTROPY)..=1.0;
-        vitals.push(vital("entropy.op", |round| *round.entropy.get("op")?, healthy));
+        health_figures.push(vital("entropy.op", |round| *round.entropy.get("op")?, healthy));
     }
-    vitals
+    health_figures
 }
 
 #[cfg(test)]
@@ -85,7 +89,7 @@ mod tests {
                 ..RoundRecord::default()
             };
             let rounds: Vec<_> = (1..=last).map(round).collect();
-            vitals(&rounds, ppo).iter().find(|vital| vital.name == name).unwrap().fault()
+            health_figures(&rounds, ppo).iter().find(|figure| figure.name == name).unwrap().fault()
         };
         let (usual, relative) = (Ppo::default(), Ppo { relative_returns: true, ..Ppo::default() });
         assert_eq!([2, 3].map(|bad_rounds| fault("approx_kl", 20, bad_rounds, &usual)), [None, Some("high")]);

@@ -5,9 +5,8 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
+use esper_base::{Error, Result};
 use serde::de::DeserializeOwned;
-
-use crate::error::{Error, Result};
 
 const CHUNK: u64 = 1 << 16;
 /// A line of `metrics.jsonl` with the most environments is shorter than this.

@@ -5,7 +5,7 @@ mod health;
 mod log;
 mod records;
 
-pub(crate) use self::episode::{Deed, EpisodeRecord, SeedLife};
-pub(crate) use self::health::{Vital, vitals};
+pub(crate) use self::episode::{EpisodeRecord, LoggedAction, SeedLife};
+pub(crate) use self::health::{HealthFigure, health_figures};
 pub(crate) use self::log::LogReader;
 pub(crate) use self::records::{EventRecord, RoundRecord, SeedRecord};

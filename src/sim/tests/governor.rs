@@ -1,8 +1,8 @@
-use super::super::components::Snapshot;
-use super::super::govern::{DivergenceMonitor, Verdict};
 use super::*;
 use crate::control::{Signals, Standing};
 use crate::lifecycle::SeedStage;
+use crate::sim::components::Snapshot;
+use crate::sim::govern::{DivergenceMonitor, Verdict};
 
 #[test]
 fn three_bad_epochs_running_or_one_nan_are_a_divergence() {
@@ -107,5 +107,10 @@ fn the_events_account_for_the_penalty_of_a_decision_that_was_already_logged() {
         |key| events.as_array().unwrap().iter().filter_map(|event| event[key].as_f64()).sum::<f64>() as f32;
     assert_eq!(sum("penalty"), 1.0);
     let paid = simulation.outcomes().unwrap()[0].reward;
-    testing::assert_close(&[earlier + sum("reward") - sum("penalty")], &[paid], 1e-5, "the episode's reward");
+    esper_base::testing::assert_close(
+        &[earlier + sum("reward") - sum("penalty")],
+        &[paid],
+        1e-5,
+        "the episode's reward",
+    );
 }

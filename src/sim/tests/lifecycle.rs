@@ -1,10 +1,9 @@
+use esper_base::testing::{assert_close, seeded};
 use proptest::prelude::*;
 
 use super::*;
 use crate::lifecycle::SeedStage::{self, *};
 use crate::lifecycle::{ActionSpace, Blend, Curve, GradientHealth, HEADS, Op, Speed, Style, Target, Tempo};
-use crate::scene::tests::seeded;
-use crate::testing::assert_close;
 
 const EPOCHS: usize = 45;
 
@@ -61,14 +60,14 @@ fn play(settings: &[&str], mut script: Script, drop_illegal: bool) -> Vec<Turn> 
         let arrivals = |stage| changes.iter().filter(|change| change.2 == stage).count();
         let seeds =
             slots.iter().filter(|slot| slot.seed.is_some()).count() + arrivals(Germinated) - arrivals(Pruned);
-        assert_eq!(simulation.world.query::<&Weights>().iter(&simulation.world).count(), 1 + seeds);
+        assert_eq!(simulation.world.query::<&Parameters>().iter(&simulation.world).count(), 1 + seeds);
         assert_eq!(simulation.world.query::<&Place>().iter(&simulation.world).count(), 3 + seeds);
         // Every weight is counted, also those that read another seed.
         let weights: usize = simulation
             .world
-            .query::<&Weights>()
+            .query::<&Parameters>()
             .iter(&simulation.world)
-            .map(|weights| weights.values.len())
+            .map(|weights| weights.0.values.len())
             .sum();
         assert_eq!(
             simulation.task().catalog.host.parameters() + simulation.outcomes().unwrap()[0].added_parameters,

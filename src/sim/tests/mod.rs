@@ -9,6 +9,7 @@ mod runs;
 mod stepping;
 mod widening;
 
+use super::components::Parameters;
 use super::*;
 use crate::control::Decision;
 use crate::lifecycle::{Action, SlotView};
@@ -54,7 +55,7 @@ impl Simulation {
     }
 
     fn unfetched_weights(&mut self, slot: Option<usize>) -> Mut<'_, Weights> {
-        let mut query = self.world.query::<(Option<&Environment>, Option<&Place>, &mut Weights)>();
+        let mut query = self.world.query::<(Option<&Environment>, Option<&Place>, &mut Parameters)>();
         let wanted =
             (slot.is_none().then_some(Environment { index: 0 }), slot.map(|slot| Place { env: 0, slot }));
         query
@@ -62,6 +63,7 @@ impl Simulation {
             .find(|(env, place, _)| (env.copied(), place.copied()) == wanted)
             .unwrap()
             .2
+            .map_unchanged(|parameters| &mut parameters.0)
     }
 
     /// The events of the rest of the round.

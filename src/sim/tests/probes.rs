@@ -1,12 +1,14 @@
 //! What a `PerSlot` policy is told.
 
+use esper_base::testing::assert_close;
+use esper_data::Part;
+
 use super::*;
-use crate::backend::tests::{backends, without};
 use crate::control::{Probes, ROW_SIZES};
-use crate::data::Part;
 use crate::lifecycle::{Style, Target, Tempo};
 use crate::ppo::Openings;
-use crate::testing::{HOSTS, assert_close};
+use crate::task::tests::backends::{backends, without};
+use crate::testing::HOSTS;
 
 const PER_SLOT: &str = "ppo.policy=PerSlot";
 
@@ -56,13 +58,13 @@ fn a_channel_that_is_always_zero_is_dead_on_either_back_end() {
 }
 
 #[test]
-fn a_seed_in_training_has_the_slope_that_blending_it_a_little_would_show() {
+fn a_seed_in_training_has_the_gradient_that_blending_it_a_little_would_show() {
     for backend in backends() {
         let mut simulation = simulation(&scene(&[PER_SLOT, backend, GROW_ALL]));
         simulation.run_epochs(2);
-        assert_eq!(simulation.probes().slopes, [0.0; 3]);
+        assert_eq!(simulation.probes().gradients, [0.0; 3]);
         simulation.run_epochs(1);
-        let (slopes, task) = (simulation.probes().slopes, simulation.task().clone());
+        let (gradients, task) = (simulation.probes().gradients, simulation.task().clone());
         // The seed has since begun to blend, with the weights that were probed.
         let mut network = simulation.networks().unwrap().remove(0);
         network.seeds[0].alpha = 0.1;
@@ -71,7 +73,7 @@ fn a_seed_in_training_has_the_slope_that_blending_it_a_little_would_show() {
                 .loss()
         });
         assert!((with - plain).abs() > 1e-4);
-        assert_close(&slopes, &[(with - plain) / 0.1, 0.0, 0.0], 1e-2, backend);
+        assert_close(&gradients, &[(with - plain) / 0.1, 0.0, 0.0], 1e-2, backend);
     }
 }
 

@@ -3,9 +3,9 @@
 use super::components::Snapshot;
 use super::*;
 
-fn fetch_all(mut networks: Query<(&mut Weights, &mut Snapshot)>) {
+fn fetch_all(mut networks: Query<(&mut Parameters, &mut Snapshot)>) {
     for (mut weights, mut snapshot) in &mut networks {
-        weights.fetch().and_then(|()| snapshot.0.fetch()).unwrap();
+        weights.0.fetch().and_then(|()| snapshot.0.fetch()).unwrap();
     }
 }
 

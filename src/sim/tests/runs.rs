@@ -1,10 +1,11 @@
+use esper_base::testing::assert_close;
+use esper_base::threads::with_threads;
+use esper_data::Part;
 use serde_json::Value;
 
-use super::super::resources::Feed;
 use super::*;
-use crate::data::Part;
-use crate::tensor::{Devices, with_threads};
-use crate::testing::assert_close;
+use crate::sim::resources::Feed;
+use crate::task::Devices;
 
 #[test]
 fn discounted_rewards_add_up_to_the_final_score_less_a_constant() {
@@ -90,7 +91,7 @@ fn any_number_of_slots_works_and_rounds_leave_nothing_behind() {
         simulation.set_controller(Scripted(|_: crate::Situation| Action::Wait));
         simulation.run_epoch().unwrap();
         assert_eq!(
-            simulation.world.query::<AnyOf<(&Place, &Weights)>>().iter(&simulation.world).count(),
+            simulation.world.query::<AnyOf<(&Place, &Parameters)>>().iter(&simulation.world).count(),
             2 * (1 + count)
         );
     }
@@ -136,12 +137,20 @@ fn every_scene_field_has_an_effect() {
         auto_advance=true counterfactual_every=2 training.batch_size=17 training.batches_per_epoch=2 training.lr=0.2 training.optimizer=AdamW \
         training.lr_schedule=Cosine training.lr_schedule=Step data.size=9 training.momentum=0.5 training.weight_decay=0.1 training.max_grad_norm=0.1 training.norm_momentum=0.9 \
         controller=Random reward.family=Loss reward.rent=9 reward.contribution_weight=9 reward.stage_weight=9 engine.amp=true \
-        engine.kernels=Libtorch telemetry.events=Decisions";
+        engine.kernels=Libtorch telemetry.events=Decisions telemetry.every=3 interim_validation=20 training.batches_by_epoch=[2] \
+        data.classes=[\"Bag\",\"Coat\"] data.stratify=true data.balance=1";
     let of_ppo = r#"ppo.lr=1e-5 ppo.gamma=0.5 ppo.lambda=0.5 ppo.clip=0.001 ppo.passes=1 ppo.minibatches=1 ppo.entropy=0.9 ppo.entropy_floor=0.0001
         ppo.entropy_anneal_updates=5 ppo.value_weight=9 ppo.value_clip=0.001 ppo.max_grad_norm=0.0001 ppo.target_kl=1e-9 ppo.episode_end=Truncated
-        ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false ppo.prior=0 slots=[(name:"a",block:1)]"#;
-    // The command's tests cover these, and the readers' tests the fields that only they have.
-    let mut covered = vec!["format", "rounds", "data.source", "ppo.init_policy", "telemetry.record"];
+        ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false ppo.prior=0
+        ppo.policy=PerSlot ppo.lr_anneal_updates=1 ppo.relative_returns=true slots=[(name:"a",block:1)]"#;
+    let by_the_commands_tests =
+        "format rounds envs_per_task ppo.init_policy ppo.init_temperature telemetry.record";
+    let by_the_readers = "data.source data.resize data.layout data.skip_unreadable data.group data.steps";
+    let on_a_gpu = "engine.deterministic engine.tf32";
+    let mut covered: Vec<_> = [by_the_commands_tests, by_the_readers, on_a_gpu]
+        .into_iter()
+        .flat_map(str::split_whitespace)
+        .collect();
     let one_seed =
         [r#"slots=[(name:"a",block:1)]"#, r#"controller=Schedule([(slot:"a",blueprint:ConvLight)])"#];
     let of_one_seed = r#"slots=[(name:"a",block:0)] slots=[(name:"a",block:1,before_pool:true)]
@@ -153,6 +162,7 @@ fn every_scene_field_has_an_effect() {
         (&libtorch, "engine.cohort=1"),
         (&one_seed, of_one_seed),
         (&testing::TEXT, of_text),
+        (&["data.augment=true"], "data.shift=1 data.flip=false"),
         (&["controller=Random"], "blueprints=[Norm]"),
         (&["training.lr_schedule=Step"], "training.lr_drops=[0.1]"),
         (&["host=ResNet(widths:[2,3],blocks:1)"], "host.blocks=2 host.widths=[3,3]"),

@@ -1,10 +1,11 @@
 //! `reset` and `step`, and what else differs from the built-in hosts and blueprints.
 
+use esper_base::testing::{assert_close, refusal};
+use esper_network::Role;
+
 use super::*;
 use crate::control::{SharedLearner, Trainee, load_policy, save_policy, starting_policy};
 use crate::lifecycle::Head;
-use crate::network::Role;
-use crate::testing::{assert_close, refusal};
 
 #[test]
 fn stepping_with_a_controllers_actions_gives_its_round_and_its_rewards() {
@@ -65,12 +66,12 @@ fn a_policy_finds_its_blueprints_by_name_in_a_scene_that_lists_others() {
     save_policy(&starting_policy(&trained).unwrap(), &trained, None, file.path()).unwrap();
     // The odds of each blueprint against ConvLight, while slot 0 holds the one of this index.
     let odds = |scene: &Scene, held: i64| {
-        let (policy, count) = (load_policy(file.path(), scene).unwrap(), scene.menu().names.len());
+        let (policy, count) = (load_policy(file.path(), scene).unwrap(), scene.menu().names().len());
         let mask = |_, head: usize, _: &[u8]| {
             Some(if head == Head::Blueprint as usize { (1 << count) - 1 } else { 2 })
         };
         let inputs = crate::ppo::Inputs { observed: &[(&[0.5; 121], &[held, -1, 1])], mask: &mask };
-        let streams = vec![crate::random::Key::default().stream(crate::random::Purpose::Actions)];
+        let streams = vec![esper_base::random::Key::default().stream(esper_base::random::Purpose::Actions)];
         let chances = &crate::ppo::Actor::new(streams, true).act(&policy, &inputs).unwrap()[0].probabilities
             [Head::Blueprint as usize];
         chances.iter().map(|chance| (chance / chances[1]).ln()).collect::<Vec<_>>()
@@ -88,7 +89,9 @@ fn a_policy_finds_its_blueprints_by_name_in_a_scene_that_lists_others() {
 
 #[test]
 fn a_seeds_batch_norm_has_statistics_of_its_own_which_a_frozen_one_keeps() {
-    use crate::backend::tests::{backends, network, train};
+    use crate::task::tests::backends::backends;
+    use crate::task::tests::backends::network;
+    use crate::task::tests::backends::train;
     for backend in backends() {
         let scene = scene(&[
             backend,
@@ -98,7 +101,7 @@ fn a_seeds_batch_norm_has_statistics_of_its_own_which_a_frozen_one_keeps() {
         ]);
         let task = testing::task(&scene);
         let seeded =
-            |role| network(&task, 0, &[(0, Blueprint::Custom1, crate::lifecycle::Blend::Add, role, 0.5)]);
+            |role| network(&task, 0, &[(0, Blueprint::custom("a"), crate::lifecycle::Blend::Add, role, 0.5)]);
         let mut networks = [network(&task, 0, &[]), seeded(Role::Isolated), seeded(Role::Frozen)];
         let fresh = networks[1].seeds[0].weights.statistics.clone();
         networks.chunks_mut(1).for_each(|network| drop(train(&task, &scene, network)));

@@ -1,7 +1,8 @@
+use esper_network::Graph;
+
 use super::lifecycle::timetable;
 use super::*;
 use crate::lifecycle::{Curve, Op, Speed, Style, Target, Tempo};
-use crate::network::Graph;
 use crate::scene::Blueprint::{Norm, Widen, WidenSmall};
 
 const HOST: [&str; 2] = ["host=Cnn(widths: [4, 8, 16], kernel: 3)", "blueprints=[Norm, Widen, WidenSmall]"];
@@ -43,12 +44,12 @@ fn a_seed_keeps_what_it_has_learnt_as_its_source_comes_and_goes() {
     assert_eq!(joined.weights(Some(1)).values.len(), alone.weights(Some(1)).values.len() + 8 * 2 * 9);
     assert!(!joined.slots()[1].seed.unwrap().gradients.vanishing);
     let exported = joined.networks().unwrap().remove(0).seeds.remove(0).weights;
-    testing::assert_close(&exported.values, &alone.weights(Some(1)).values, 1e-4, "exported");
+    esper_base::testing::assert_close(&exported.values, &alone.weights(Some(1)).values, 1e-4, "exported");
     [&mut joined, &mut alone].into_iter().for_each(|simulation| simulation.run_epochs(2));
     let (after, expected) = (joined.weights(Some(1)).clone(), alone.weights(Some(1)).clone());
     assert_eq!((after.steps, after.gate), (expected.steps, expected.gate));
-    testing::assert_close(&after.values, &expected.values, 1e-4, "values");
-    testing::assert_close(&after.variance, &expected.variance, 1e-4, "Adam's state");
+    esper_base::testing::assert_close(&after.values, &expected.values, 1e-4, "values");
+    esper_base::testing::assert_close(&after.variance, &expected.variance, 1e-4, "Adam's state");
 }
 
 #[test]
@@ -115,7 +116,7 @@ fn blueprints_past_the_first_thirteen_have_an_index_only_where_they_are_offered(
     for (offers, blueprint, index) in [
         ("Widen, WidenSmall", WidenSmall, 14),
         ("WidenSmall", WidenSmall, 13),
-        (&format!("{own}, Widen"), Blueprint::Custom1, 14),
+        (&format!("{own}, Widen"), Blueprint::custom("own"), 14),
     ] {
         let offers = format!("blueprints=[{offers}]");
         let mut simulation = timetable(&[&offers], vec![(1, sow(2, blueprint, Style::LinearAdd))]);

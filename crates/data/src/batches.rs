@@ -1,0 +1,135 @@
+//! Which examples each batch holds. This depends on the key and the data alone.
+
+use esper_base::random::{Key, Purpose, Stream};
+use rand::RngExt;
+use rand::seq::{SliceRandom, index};
+
+use crate::examples::by_class;
+use crate::{Data, MAX_SHIFT};
+
+/// Augmentation pads each side with this many black pixels, then crops.
+pub const PAD: usize = MAX_SHIFT;
+/// Shuffling this many examples takes milliseconds. Of more, a short episode draws only those that it reads.
+const ALWAYS_SHUFFLED: usize = 1 << 20;
+
+/// One example of a batch, and how it is augmented.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Pick {
+    pub index: u32,
+    /// The crop's corner in the padded image; [`PAD`] is no shift.
+    pub top: u8,
+    pub left: u8,
+    pub flip: bool,
+}
+
+impl Pick {
+    #[inline]
+    pub fn plain(index: usize) -> Self {
+        Self { index: index as u32, top: PAD as u8, left: PAD as u8, flip: false }
+    }
+
+    #[inline]
+    pub fn is_plain(self) -> bool {
+        self == Self::plain(self.index as usize)
+    }
+}
+
+/// A round's endless run of shuffled passes over the training part.
+#[derive(Debug)]
+pub struct Batches {
+    stream: Stream,
+    order: Vec<u32>,
+    used: usize,
+    /// The most pixels that an image is shifted by, and whether it may be flipped.
+    augmentation: Option<(u8, bool)>,
+}
+
+impl Batches {
+    /// `labels` are those of the training part. The episode `reads` this many examples, if that is known.
+    pub fn new(key: Key, labels: &[u32], data: &Data, reads: Option<usize>) -> Self {
+        let (mut stream, examples) = (key.stream(Purpose::Batches), labels.len());
+        let order: Vec<u32> = match (data.balance, reads) {
+            (Some(share), _) => balanced(labels, share),
+            (_, Some(reads)) if examples > ALWAYS_SHUFFLED && reads <= examples / 4 => {
+                index::sample(&mut stream, examples, reads).into_iter().map(|index| index as u32).collect()
+            }
+            _ => (0..examples as u32).collect(),
+        };
+        let augmentation = data.augment.then(|| (data.shift.unwrap_or(PAD) as u8, data.flip.unwrap_or(true)));
+        Self { stream, used: order.len(), order, augmentation }
+    }
+
+    /// The next `examples`, which are some batches end to end.
+    pub fn take(&mut self, examples: usize) -> Vec<Pick> {
+        (0..examples).map(|_| self.next_pick()).collect()
+    }
+
+    fn next_pick(&mut self) -> Pick {
+        if self.used == self.order.len() {
+            self.order.shuffle(&mut self.stream);
+            self.used = 0;
+        }
+        let mut pick = Pick::plain(self.order[self.used] as usize);
+        self.used += 1;
+        if let Some((shift, flips)) = self.augmentation {
+            let corners = PAD as u8 - shift..=PAD as u8 + shift;
+            pick.top = self.stream.random_range(corners.clone());
+            pick.left = self.stream.random_range(corners);
+            pick.flip = flips && self.stream.random();
+        }
+        pick
+    }
+}
+
+/// The examples that `data.balance` brings a rare class up to.
+pub fn least_of_a_class(balance: f64, examples: usize, classes: usize) -> usize {
+    (balance * examples as f64 / classes as f64) as usize
+}
+
+/// Every example, and a rare class's again and again until it has `share` of an even part.
+fn balanced(labels: &[u32], share: f64) -> Vec<u32> {
+    let classes = by_class(labels);
+    let least = least_of_a_class(share, labels.len(), classes.len());
+    let repeated = classes.iter().flat_map(|class| class.iter().cycle().take(class.len().max(least)));
+    repeated.map(|&index| index as u32).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_episode_on_a_large_corpus_orders_only_what_it_reads() {
+        let mut batches = Batches::new(Key::of_run(1), &vec![0; 6_000_000], &Data::default(), Some(12 * 16));
+        let mut read: Vec<u32> = (0..12).flat_map(|_| batches.take(16)).map(|pick| pick.index).collect();
+        assert_eq!((batches.order.len(), read.is_sorted()), (12 * 16, false));
+        read.sort_unstable();
+        read.dedup();
+        assert!(read.len() == 12 * 16 && read[0] < 300_000 && read[191] > 5_700_000, "{read:?}");
+    }
+
+    #[test]
+    fn shifts_and_flips_go_as_far_as_they_are_told() {
+        let crops = |shift, flip| {
+            let data = Data { augment: true, shift: Some(shift), flip, ..Data::default() };
+            let picks = Batches::new(Key::of_run(1), &[0; 9], &data, None).take(500);
+            let mut crops: Vec<_> = picks.iter().map(|pick| (pick.top, pick.left, pick.flip)).collect();
+            crops.sort_unstable();
+            crops.dedup();
+            crops
+        };
+        assert_eq!(crops(0, None), [(4, 4, false), (4, 4, true)]);
+        let unflipped = crops(1, Some(false));
+        assert_eq!((unflipped.len(), unflipped[0], unflipped[8]), (9, (3, 3, false), (5, 5, false)));
+    }
+
+    #[test]
+    fn only_a_rare_class_is_repeated() {
+        let labels = [&[0; 200][..], &[1; 95], &[2; 5]].concat();
+        let mut batches =
+            Batches::new(Key::of_run(1), &labels, &Data { balance: Some(0.5), ..Data::default() }, None);
+        let mut draws = vec![0; 300];
+        batches.take(345).iter().for_each(|pick| draws[pick.index as usize] += 1);
+        assert_eq!(draws, [&[1; 295][..], &[10; 5]].concat());
+    }
+}

@@ -1,0 +1,36 @@
+//! What an example is made of.
+
+use serde::{Deserialize, Serialize};
+
+/// What an example's values are, and how they are stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    /// Bytes that stand for 0 to 1.
+    #[default]
+    Pixels,
+    FloatPixels,
+    /// Floats, as a vector.
+    Features,
+    /// A row of bytes, each to be followed by the next.
+    Tokens,
+}
+
+impl Form {
+    pub fn has_floats(self) -> bool {
+        matches!(self, Self::FloatPixels | Self::Features)
+    }
+
+    pub fn is_image(self) -> bool {
+        matches!(self, Self::Pixels | Self::FloatPixels)
+    }
+
+    /// As a reader gives it, before rows become features.
+    pub fn raw_bytes(self) -> usize {
+        if self == Self::Features { 8 } else { self.value_bytes() }
+    }
+
+    pub fn value_bytes(self) -> usize {
+        if self.has_floats() { 4 } else { 1 }
+    }
+}

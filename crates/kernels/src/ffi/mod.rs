@@ -1,0 +1,18 @@
+//! Calls into the C library and the CPU. This is the crate's only unsafe code.
+#![allow(unsafe_code, reason = "no safe crate binds these")]
+
+#[cfg(target_arch = "x86_64")]
+pub mod amx;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+
+/// Stops glibc from handing freed tensors back to the kernel, only to fault them in again.
+pub fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: mallopt takes plain integers and locks the allocator while it sets them.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, libc::c_int::MAX);
+        libc::mallopt(libc::M_TOP_PAD, 16 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+    }
+}

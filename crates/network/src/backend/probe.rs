@@ -1,0 +1,72 @@
+//! Looking at the features that reach each slot, or each BatchNorm.
+
+use std::cell::RefCell;
+
+use super::counterfactual::{Blended, NewChannels, Stepwise, run_passes};
+use crate::{Graph, Junction, Step};
+
+/// The validation examples on which a channel must be 0 throughout to count as dead.
+pub const PROBED_EXAMPLES: usize = 32;
+
+struct Watched<'a, N: Stepwise, T> {
+    network: &'a N,
+    measure: &'a dyn Fn(&N::Features) -> Result<T, N::Error>,
+    /// By slot or, if it is `of_norms`, by node.
+    found: RefCell<Vec<(usize, T)>>,
+    of_norms: bool,
+}
+
+impl<N: Stepwise, T> Stepwise for Watched<'_, N, T> {
+    type Features = N::Features;
+    type Error = N::Error;
+
+    fn host(&self) -> &Graph {
+        self.network.host()
+    }
+
+    fn step(&self, step: &Step, inputs: [&N::Features; 2]) -> Result<N::Features, N::Error> {
+        if self.of_norms && !self.host().nodes[step.node].statistics.is_empty() {
+            self.found.borrow_mut().push((step.node, (self.measure)(inputs[0])?));
+        }
+        self.network.step(step, inputs)
+    }
+
+    fn blend(
+        &self,
+        junction: Junction,
+        inputs: [&N::Features; 2],
+        earlier: &NewChannels<N::Features>,
+    ) -> Result<Option<Blended<N::Features>>, N::Error> {
+        if !junction.widens && !self.of_norms {
+            self.found.borrow_mut().push((junction.slot, (self.measure)(inputs[0])?));
+        }
+        self.network.blend(junction, inputs, earlier)
+    }
+}
+
+/// `measure` of each slot's features in one pass, in slot order.
+pub fn at_slots<N: Stepwise, T>(
+    network: &N,
+    input: &N::Features,
+    measure: &dyn Fn(&N::Features) -> Result<T, N::Error>,
+) -> Result<Vec<T>, N::Error> {
+    Watched { network, measure, found: RefCell::default(), of_norms: false }.run(input)
+}
+
+/// Likewise for the input of each of the host's BatchNorms.
+pub fn at_norms<N: Stepwise, T>(
+    network: &N,
+    input: &N::Features,
+    measure: &dyn Fn(&N::Features) -> Result<T, N::Error>,
+) -> Result<Vec<T>, N::Error> {
+    Watched { network, measure, found: RefCell::default(), of_norms: true }.run(input)
+}
+
+impl<N: Stepwise, T> Watched<'_, N, T> {
+    fn run(self, input: &N::Features) -> Result<Vec<T>, N::Error> {
+        run_passes(&self, input, &[0], &mut |_, _| Ok(()))?;
+        let mut found = self.found.into_inner();
+        found.sort_by_key(|&(place, _)| place);
+        Ok(found.into_iter().map(|(_, measured)| measured).collect())
+    }
+}

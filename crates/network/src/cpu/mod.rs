@@ -1,0 +1,166 @@
+//! The engine's own CPU back end, in which the examples of a batch are the lanes of a vector.
+//!
+//! Tiny channel counts starve libtorch's kernels, and its cost per call exceeds their arithmetic.
+//! Here every instruction works on a full vector whatever the network's shape, and hosts need have
+//! nothing in common. Threads that have no host of their own take pieces of the others' layers. Results depend on neither the cohort size nor the thread count.
+
+mod backward;
+mod batches;
+mod dispatch;
+mod grafts;
+mod inference;
+mod module;
+mod training;
+
+use std::ops::Range;
+
+use esper_base::Result;
+use esper_data::{Part, Pick};
+use esper_kernels::vector::LANES;
+use esper_kernels::{Activations, Evaluation, Instructions, Moments, loss, parallel};
+use fearless_simd::prelude::*;
+
+use self::batches::{Batch, lay_out};
+pub use self::dispatch::backend;
+use self::inference::{FoldedHost, Inference};
+use crate::backend::counterfactual::run_passes;
+use crate::backend::{
+    Backend, Cohorts, Epoch, EvaluationJob, Pass, ProbeJob, TrainingJob, Workload, probe, working_bytes,
+};
+use crate::{Catalog, Graph, Network, Weights};
+
+/// Batches are laid out this many bytes at a time, and shared by all cohorts.
+pub const WINDOW_BYTES: usize = 32 << 20;
+
+/// What a thread keeps once it has trained a host. A batch fills whole vectors, and validation has
+/// buffers of its own size. Winograd's method keeps four numbers for each weight and for its gradient, and some tiles.
+pub fn thread_bytes(catalog: &Catalog, batch: usize) -> f64 {
+    const TILE_BYTES: f64 = 16e6;
+    let working = working_bytes(catalog, batch.next_multiple_of(LANES) + LANES);
+    working + working.min(TILE_BYTES) + 32.0 * catalog.fully_grown(Graph::parameters)
+}
+
+/// The back end, on one set of instructions. It works on weights where they rest.
+struct CpuBackend<S> {
+    instructions: Instructions<S>,
+    name: &'static str,
+    workload: Workload,
+}
+
+impl<S: Simd> Backend for CpuBackend<S> {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// These kernels have no cost per call to share, and small jobs balance best.
+    fn automatic_cohort(&self, _: usize) -> usize {
+        1
+    }
+
+    fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()> {
+        let mut first = 0;
+        for batches in self.windows(Part::Train, epoch.picks, self.workload.batch_size) {
+            cohorts.for_each(jobs, |cohort| {
+                cohort.iter_mut().try_for_each(|job| self.train_on(job, &batches, first, epoch))
+            })?;
+            first += batches.len();
+        }
+        Ok(())
+    }
+
+    fn evaluate(
+        &self,
+        jobs: &mut [EvaluationJob],
+        part: Part,
+        examples: usize,
+        cohorts: Cohorts,
+    ) -> Result<()> {
+        let picks: Vec<Pick> = (0..examples).map(Pick::plain).collect();
+        self.windows(part, &picks, LANES).try_for_each(|batches| {
+            cohorts.for_each(jobs, |cohort| {
+                cohort.iter_mut().try_for_each(|job| self.evaluate_on(job, &batches))
+            })
+        })
+    }
+
+    fn dead_shares(&self, jobs: &mut [ProbeJob], examples: usize, cohorts: Cohorts) -> Result<()> {
+        let picks: Vec<Pick> = (0..examples).map(Pick::plain).collect();
+        let batches = lay_out(self.instructions.cpu, &self.workload.data, Part::Validation, &picks, examples);
+        cohorts.for_each(jobs, |cohort| {
+            cohort.iter_mut().try_for_each(|(network, shares)| {
+                let inference = Inference::new(self.instructions, &self.workload.catalog, network, None);
+                *shares =
+                    probe::at_slots(&inference, &batches[0].inputs, &|features| Ok(features.dead_share()))?;
+                Ok(())
+            })
+        })
+    }
+
+    fn norm_inputs(&self, host: &Weights, examples: Range<usize>) -> Result<Vec<Vec<Moments>>> {
+        let picks: Vec<Pick> = examples.map(Pick::plain).collect();
+        let batches = lay_out(self.instructions.cpu, &self.workload.data, Part::Train, &picks, picks.len());
+        let network = Network { env: 0, host, seeds: Default::default() };
+        let inference = Inference::new(self.instructions, &self.workload.catalog, &network, None);
+        probe::at_norms(&inference, &batches[0].inputs, &|features| Ok(features.moments()))
+    }
+
+    fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
+        let Workload { catalog, data, stop, .. } = &self.workload;
+        let picks: Vec<Pick> = (0..data.part(part).len()).map(Pick::plain).collect();
+        let (wide, mut values) = (FoldedHost::new(catalog, &network, &[0]), Vec::new());
+        let inference = Inference::new(self.instructions, catalog, &network, wide.as_ref());
+        for batches in self.windows(part, &picks, LANES) {
+            let mut results: Vec<Result<Vec<f32>>> = batches.iter().map(|_| Ok(Vec::new())).collect();
+            let cycles = batches.len() * catalog.total(&network, Graph::multiply_adds);
+            parallel::each(batches.iter().zip(&mut results), cycles, |(batch, result)| {
+                let mut by_example = Vec::new();
+                let mut keep = |_, logits: &Activations| {
+                    for lane in 0..logits.examples {
+                        by_example.extend(logits.iter().map(|lanes| lanes.0[lane]));
+                    }
+                    Ok(())
+                };
+                let ran = stop.check().and_then(|()| run_passes(&inference, &batch.inputs, &[0], &mut keep));
+                *result = ran.map(|()| by_example);
+            });
+            for result in results {
+                values.extend(result?);
+            }
+        }
+        Ok(values)
+    }
+}
+
+impl<S: Simd> CpuBackend<S> {
+    /// `picks` as batches of `size`, a window of them at a time.
+    fn windows(&self, part: Part, picks: &[Pick], size: usize) -> impl Iterator<Item = Vec<Batch>> {
+        let data = &self.workload.data;
+        let batches = (WINDOW_BYTES / (4 * size.next_multiple_of(LANES) * data.shape.len())).max(1);
+        picks
+            .chunks(size * batches)
+            .map(move |window| lay_out(self.instructions.cpu, data, part, window, size))
+    }
+
+    /// Adds each pass's results on `batches` to its evaluation.
+    fn evaluate_on(&self, (network, evaluations): &mut EvaluationJob, batches: &[Batch]) -> Result<()> {
+        let passes: Vec<Pass> = evaluations.iter().map(|&(pass, _)| pass).collect();
+        let wide = FoldedHost::new(&self.workload.catalog, network, &passes);
+        let inference = Inference::new(self.instructions, &self.workload.catalog, network, wide.as_ref());
+        let mut results = vec![Evaluation::default(); batches.len() * passes.len()];
+        let mut outcomes: Vec<Result<()>> = batches.iter().map(|_| Ok(())).collect();
+        let cycles = batches.len() * self.workload.catalog.total(network, Graph::multiply_adds);
+        let pieces = batches.iter().zip(results.chunks_mut(passes.len())).zip(&mut outcomes);
+        parallel::each(pieces, cycles, |((batch, results), outcome)| {
+            *outcome = self.workload.stop.check().and_then(|()| {
+                run_passes(&inference, &batch.inputs, &passes, &mut |index, logits| {
+                    results[index] = loss::cross_entropy(self.instructions.cpu, logits, &batch.labels, None);
+                    Ok(())
+                })
+            });
+        });
+        for of_batch in results.chunks(passes.len()) {
+            evaluations.iter_mut().zip(of_batch).for_each(|((_, sum), &result)| *sum += result);
+        }
+        outcomes.into_iter().collect()
+    }
+}

@@ -1,0 +1,226 @@
+//! Running a graph forward on the kernels.
+
+use std::mem::take;
+
+use esper_kernels::batch_norm::{self, Norm};
+use esper_kernels::conv::{Convolution, Geometry};
+use esper_kernels::vector::{self, Lanes};
+use esper_kernels::{
+    Activations, Instructions, dropout, group_norm, max_pool_2x2, per_channel, pointwise, tokens,
+};
+use fearless_simd::prelude::*;
+use smallvec::SmallVec;
+
+use crate::{Graph, INPUT, Layer, Node, Step, ValueId};
+
+/// What BatchNorm and dropout do.
+pub(super) enum Mode<'a> {
+    /// With these running statistics.
+    Evaluating(&'a [f32]),
+    /// With the batch's, which the running ones move towards at this momentum.
+    Training { statistics: &'a mut [f32], momentum: f32, noise: u32 },
+}
+
+/// What a step keeps for its backward pass, beside its inputs and output.
+#[derive(Debug, Default)]
+pub(super) enum Saved {
+    #[default]
+    Nothing,
+    BatchNorm(batch_norm::Saved),
+    Moments(Vec<[Lanes; 2]>),
+    Attention(Activations),
+    /// The key of dropout's mask.
+    Mask(u32),
+    /// A junction that left its features as they were has taken them from the step before.
+    Moved,
+}
+
+/// By node, the output of the step that ends there.
+#[derive(Debug)]
+pub(super) struct Tape(pub Vec<(Activations, Saved)>);
+
+impl Tape {
+    pub fn output(&self) -> &Activations {
+        &self.0[self.0.len() - 1].0
+    }
+
+    pub fn into_output(mut self) -> Activations {
+        self.0.pop().unwrap_or_default().0
+    }
+
+    pub fn value<'a>(&'a self, input: &'a Activations, value: ValueId) -> &'a Activations {
+        value.checked_sub(1).map_or(input, |node| &self.0[node].0)
+    }
+}
+
+/// A graph with its parameters, ready to run.
+pub(super) struct Module<'a, S> {
+    pub cpu: S,
+    pub graph: &'a Graph,
+    values: &'a [f32],
+    /// By node, one for each group of a convolution that is not depthwise.
+    pub convolutions: Vec<SmallVec<[Convolution<'a>; 1]>>,
+}
+
+/// Whether a convolution of `groups` takes each channel by itself.
+fn is_depthwise(graph: &Graph, node: &Node, groups: usize) -> bool {
+    groups > 1 && groups == node.shape.channels && groups == graph.shape(node.inputs[0]).channels
+}
+
+/// Whether the graph's caller has a say in what `layer` gives.
+pub(super) fn leads_outside(layer: &Layer) -> bool {
+    matches!(layer, Layer::Slot { .. } | Layer::Merge { .. } | Layer::Port { .. })
+}
+
+impl<'a, S: Simd> Module<'a, S> {
+    pub fn new(Instructions { cpu, unit }: Instructions<S>, graph: &'a Graph, values: &'a [f32]) -> Self {
+        let of_node = |node: &Node| match node.layer {
+            Layer::Conv { window, groups, .. } if !is_depthwise(graph, node, groups) => {
+                let weights = &values[graph.tensor(node, 0).range.clone()];
+                let [input, output] = [graph.shape(node.inputs[0]), node.shape]
+                    .map(|shape| shape.with_channels(shape.channels / groups));
+                weights
+                    .chunks(weights.len() / groups)
+                    .map(|weights| Convolution::new(unit, Geometry { input, output, window }, weights))
+                    .collect()
+            }
+            _ => SmallVec::new(),
+        };
+        Self { cpu, graph, values, convolutions: graph.nodes.iter().map(of_node).collect() }
+    }
+
+    pub fn tensor(&self, node: &Node, index: usize) -> &[f32] {
+        &self.values[self.graph.tensor(node, index).range.clone()]
+    }
+
+    /// `outside` gives the output of a junction or a port, from its inputs. Without one, a junction passes
+    /// its features on and a port gives zeros.
+    pub fn forward(
+        &self,
+        input: &Activations,
+        mut mode: Mode,
+        outside: &mut dyn FnMut(&Layer, [&Activations; 2]) -> Option<Activations>,
+    ) -> Tape {
+        let mut tape = Tape(Vec::with_capacity(self.graph.nodes.len()));
+        for step in &self.graph.steps {
+            let node = &self.graph.nodes[step.node];
+            let inputs =
+                [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| tape.value(input, value));
+            let given = if leads_outside(&node.layer) { outside(&node.layer, inputs) } else { None };
+            let features = node.inputs[0];
+            let result = match given {
+                Some(given) => (given, Saved::Nothing),
+                None if node.layer.junction().is_some()
+                    && features != INPUT
+                    && step.last_reads.contains(&features) =>
+                {
+                    (take(&mut tape.0[features - 1].0), Saved::Moved)
+                }
+                None => self.step(step, inputs, &mut mode),
+            };
+            tape.0.resize_with(step.output - 1, Default::default);
+            tape.0.push(result);
+        }
+        tape
+    }
+
+    pub fn step(&self, step: &Step, [x, other]: [&Activations; 2], mode: &mut Mode) -> (Activations, Saved) {
+        let (cpu, node, shape) = (self.cpu, &self.graph.nodes[step.node], self.graph.shape(step.output));
+        let norm = |epsilon| Norm {
+            scale: self.tensor(node, 0),
+            shift: self.tensor(node, 1),
+            epsilon,
+            relu: step.relu,
+        };
+        macro_rules! each {
+            (|$x:ident| $value:expr) => {
+                pointwise::map(
+                    cpu,
+                    x,
+                    #[inline(always)]
+                    |$x| $value,
+                )
+            };
+        }
+        let output = match node.layer {
+            Layer::Conv { window, groups, bias, .. } => {
+                let mut y = match &self.convolutions[step.node][..] {
+                    [] => per_channel::depthwise(cpu, x, self.tensor(node, 0), window, shape),
+                    all => {
+                        Activations::by_groups(groups, |group| all[group].forward(&x.group(group, groups)))
+                    }
+                };
+                if bias {
+                    pointwise::add_bias(cpu, &mut y, self.tensor(node, 1));
+                }
+                y
+            }
+            Layer::BatchNorm { epsilon } => match mode {
+                Mode::Evaluating(running) => {
+                    batch_norm::infer(cpu, x, shape, norm(epsilon), &running[node.statistics.clone()])
+                }
+                Mode::Training { statistics, momentum, .. } => {
+                    let running = &mut statistics[node.statistics.clone()];
+                    let (y, saved) = batch_norm::train(cpu, x, shape, norm(epsilon), running, *momentum);
+                    return (y, Saved::BatchNorm(saved));
+                }
+            },
+            Layer::GroupNorm { groups, epsilon } => {
+                let mut moments = Vec::new();
+                let y = Activations::by_groups(groups, |group| {
+                    group_norm::forward(
+                        cpu,
+                        &x.group(group, groups),
+                        shape.len() / groups,
+                        norm(epsilon).group(group, groups),
+                        &mut moments,
+                    )
+                });
+                return (y, Saved::Moments(moments));
+            }
+            Layer::LayerNorm { epsilon } => {
+                let mut moments = Vec::new();
+                return (
+                    group_norm::forward(cpu, x, shape.channels, norm(epsilon), &mut moments),
+                    Saved::Moments(moments),
+                );
+            }
+            Layer::Relu => each!(|x| vector::relu(cpu, x)),
+            Layer::LeakyRelu { slope } => each!(|x| x.simd_lt(0.0).select(x * slope, x)),
+            Layer::Clip { low, high } => each!(|x| x
+                .simd_lt(low)
+                .select(vector::splat(cpu, low), x.simd_gt(high).select(vector::splat(cpu, high), x))),
+            Layer::Gelu => each!(|x| x * vector::normal(cpu, x).0),
+            Layer::Sigmoid => each!(|x| vector::sigmoid(cpu, x)),
+            Layer::Tanh => each!(|x| vector::tanh(cpu, x)),
+            Layer::MaxPool { window } if window.halves(x.shape) => max_pool_2x2::halve(cpu, x, shape),
+            Layer::MaxPool { window } => per_channel::max_pool(cpu, x, window, shape),
+            Layer::AvgPool { window, count_padding } => {
+                per_channel::average_pool(cpu, x, window, count_padding, shape)
+            }
+            Layer::Pad { before, .. } => per_channel::pad(x, before, shape),
+            Layer::Mean => pointwise::mean(cpu, x, shape),
+            Layer::Flatten => x.transposed(x.shape.channels, shape),
+            Layer::Add => pointwise::sum(cpu, x, 1.0, other),
+            Layer::Sub => pointwise::sum(cpu, x, -1.0, other),
+            Layer::Mul => pointwise::multiply(cpu, x, other),
+            Layer::Rescale { ref scale, ref offset } => pointwise::rescaled(cpu, x.clone(), scale, offset),
+            Layer::TanhScale => pointwise::scaled(cpu, x, self.tensor(node, 0)[0].tanh()),
+            Layer::Dropout { rate } => match *mode {
+                Mode::Evaluating(_) => x.clone(),
+                Mode::Training { noise, .. } => {
+                    let key = dropout::narrowed(noise, step.node);
+                    return (pointwise::dropped(cpu, x.clone(), rate, key), Saved::Mask(key));
+                }
+            },
+            Layer::Embed { .. } => tokens::embed(x, shape, self.tensor(node, 0), self.tensor(node, 1)),
+            Layer::Attend { heads, window } => {
+                let (y, weights) = tokens::attend(cpu, x, shape, heads, window);
+                return (y, Saved::Attention(weights));
+            }
+            Layer::Slot { .. } | Layer::Merge { .. } => x.clone(),
+            Layer::Port { .. } => x.reshaped(shape).zeroed(),
+        };
+        (output, Saved::Nothing)
+    }
+}

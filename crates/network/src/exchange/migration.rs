@@ -1,0 +1,63 @@
+//! Exports of format 1, brought up to date. They keep the encoding that they were trained with.
+
+use std::path::Path;
+
+use esper_data::{Column, Kind, MAX_CATEGORIES, Preparation};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::pytorch::spellings;
+
+/// Its numbers went to the network as they were, and a blank became `fill`.
+#[derive(Deserialize)]
+struct FirstColumn {
+    name: String,
+    categories: Option<Vec<String>>,
+    fill: f32,
+}
+
+pub(super) fn columns(stored: &Value) -> Option<Vec<Column>> {
+    let upgraded = |FirstColumn { name, categories, fill }| Column {
+        // Of a full list, it is not known how much it covered.
+        coverage: f64::from(categories.as_ref().is_none_or(|all| all.len() < MAX_CATEGORIES)),
+        kind: if categories.is_some() { Kind::Category } else { Kind::Number },
+        categories,
+        fill: fill.into(),
+        ..Column::new(&name, Kind::Number)
+    };
+    Some(Vec::deserialize(stored).ok()?.into_iter().map(upgraded).collect())
+}
+
+/// The `architecture.json` in `folder`. What cannot be made sense of is left for its reader to refuse.
+pub(super) fn architecture(mut plan: Value, folder: &Path) -> Value {
+    let (Some(fields), Some(side), Some(channels)) =
+        (plan.as_object(), plan["input"]["width"].as_u64(), plan["input"]["channels"].as_u64())
+    else {
+        return plan;
+    };
+    // 0.1.0 wrote no preparation, and dropped the transparency of files.
+    let read_files = || {
+        let scene = std::fs::read_to_string(folder.join("scene.ron")).unwrap_or_default();
+        ["ImageFolder", "Idx"].iter().any(|source| scene.contains(&format!("data: (source: {source}(")))
+    };
+    if !fields.contains_key("preparation") && read_files() {
+        plan["preparation"] = json!(Preparation { ignores_alpha: true, ..Preparation::usual(side as usize) });
+    } else if let Some(preparation) = plan["preparation"].as_object_mut() {
+        let reader = preparation.shift_remove("reader");
+        preparation.insert("ignores_alpha".to_owned(), (reader == Some(json!(1))).into());
+    }
+    if plan["form"].is_null() {
+        plan["form"] = json!(if plan["tokens"] == true { "tokens" } else { "pixels" });
+    }
+    if plan["columns"].is_null() {
+        plan["columns"] = json!([]);
+    }
+    let is_array = plan["form"] == "features" && plan["columns"] == json!([]);
+    plan["features"] = json!(Column::of_array(if is_array { channels.min(1 << 20) as usize } else { 0 }));
+    plan["columns"] = columns(&plan["columns"]).map_or(Value::Null, |columns| json!(columns));
+    // It says where an imported host was, and an export may leave the machine.
+    plan.as_object_mut().map(|fields| fields.shift_remove("host"));
+    spellings().into_iter().for_each(|(key, words)| plan[key] = words);
+    (plan["calibration"], plan["format"]) = (Value::Null, super::FORMAT.into());
+    plan
+}

@@ -1,0 +1,144 @@
+//! The operators that change only how a tensor is laid out.
+
+use esper_base::Shape;
+
+use super::constants::Constant;
+use super::features::{Features, Order};
+use super::proto::Node;
+use super::read::Reader;
+use super::{Result, sizes};
+use crate::{Layer, ValueId};
+
+const MIXES_EXAMPLES: &str =
+    "it moves the axis of the batch, or puts features into it; each example must stay by itself";
+
+pub(super) fn image_sizes(Shape { height, width, channels }: Shape, order: Order) -> Vec<usize> {
+    if order == Order::ChannelsLast {
+        vec![1, height, width, channels]
+    } else {
+        vec![1, channels, height, width]
+    }
+}
+
+impl Reader<'_> {
+    pub fn shape(&self, x: &Features) -> Shape {
+        self.draft.shape(x.id)
+    }
+
+    /// The value `id` as an image.
+    pub fn image(&self, id: ValueId, order: Order) -> Features {
+        let sizes = image_sizes(self.draft.shape(id), order);
+        Features { id, sizes, order, is_shared: false, is_normalised: false }
+    }
+
+    /// With one pixel or one channel, it is in both orders.
+    pub fn is_in(&self, x: &Features, order: Order) -> bool {
+        let shape = self.shape(x);
+        x.order == order
+            || !matches!(x.order, Order::FlattenedLast(_)) && (shape.pixels() == 1 || shape.channels == 1)
+    }
+
+    pub fn is_image(&self, x: &Features, order: Order) -> bool {
+        self.is_in(x, order) && x.sizes == image_sizes(self.shape(x), order)
+    }
+
+    /// Whether `axis` of `x` counts its channels, and nothing else.
+    pub fn has_channels_at(&self, x: &Features, axis: usize) -> bool {
+        let (shape, are_ones) = (self.shape(x), |sizes: &[usize]| sizes.iter().all(|&size| size == 1));
+        let is_placed = || match x.order {
+            _ if shape.pixels() == 1 || shape.channels == 1 => true,
+            Order::ChannelsLast => are_ones(&x.sizes[axis + 1..]),
+            _ => are_ones(&x.sizes[..axis]),
+        };
+        x.sizes.get(axis) == Some(&shape.channels) && is_placed() && (axis > 0 || self.file.is_for_one())
+    }
+
+    pub fn has_channels_last(&self, x: &Features) -> bool {
+        x.sizes.len().checked_sub(1).is_some_and(|last| self.has_channels_at(x, last))
+    }
+
+    /// `x` with other `sizes`. A vector of an image's values becomes a layer.
+    pub fn viewed(&mut self, x: Features, sizes: Vec<usize>) -> Result<Features> {
+        let shape = self.shape(&x);
+        let is_vector = matches!(sizes[..], [_] | [1, _] | [1, _, 1, 1]);
+        if !is_vector || shape.pixels() == 1 || sizes == x.sizes {
+            return Ok(Features { sizes, ..x });
+        }
+        let is_first = self.is_in(&x, Order::ChannelsFirst);
+        let order = if is_first { Order::ChannelsFirst } else { Order::FlattenedLast(shape) };
+        Ok(Features { id: self.draft.then(x.id, Layer::Flatten)?, sizes, order, ..x })
+    }
+
+    pub fn shape_of(&self, node: &Node, x: &Features) -> Constant {
+        let size =
+            |axis: usize| if axis == 0 && !self.file.is_for_one() { f32::NAN } else { x.sizes[axis] as f32 };
+        Constant::of_ints(
+            sizes::range(node.int("start", 0), node.int("end", i64::MAX), x.sizes.len()).map(size),
+        )
+    }
+
+    /// Reshape, Flatten, Squeeze and Unsqueeze.
+    pub fn reshape(&mut self, node: &Node, x: Features) -> Result<Features> {
+        let (op, rank) = (&node.op[..], x.sizes.len());
+        let (sizes, keeps_batch) = match op {
+            "Reshape" => {
+                let mut wanted = self.constant(node.input(1))?;
+                let first = wanted.values.first().copied().unwrap_or(0.0);
+                // A model whose batch is open may still have been written for one example.
+                let is_batch = first.is_nan() || first == self.file.batch.unwrap_or(1) as f32;
+                if is_batch {
+                    wanted.values = [1.0].iter().chain(wanted.values.iter().skip(1)).copied().collect();
+                }
+                let sizes = sizes::reshaped(node, &x.sizes, &wanted.ints()?)?;
+                let keeps_batch = (is_batch || first <= 0.0) && sizes.first() == Some(&1);
+                (sizes, keeps_batch)
+            }
+            "Flatten" => {
+                let given = node.int("axis", 1);
+                let axis = if given == rank as i64 { rank } else { sizes::axis(given, rank)? };
+                let sizes =
+                    Vec::from(<[_; 2]>::from(x.sizes.split_at(axis)).map(|part| part.iter().product()));
+                let keeps_batch = axis > 0 && sizes[0] == 1;
+                (sizes, keeps_batch)
+            }
+            _ => match self.whole_numbers(node, 1, "axes")? {
+                None if !self.file.is_for_one() => {
+                    ([vec![1], sizes::with_axes(op, &x.sizes, None)?].concat(), true)
+                }
+                given => {
+                    let sizes = sizes::with_axes(op, &x.sizes, given.clone())?;
+                    let is_first = |&axis: &i64| sizes::axis(axis, rank.max(sizes.len())) == Ok(0);
+                    let keeps_batch = !given.iter().flatten().any(is_first);
+                    (sizes, keeps_batch)
+                }
+            },
+        };
+        if !keeps_batch && !self.file.is_for_one() {
+            return Err(MIXES_EXAMPLES.to_owned());
+        }
+        if sizes.len() > 1 && sizes[0] > 1 {
+            return Err(format!("it turns {:?} into {sizes:?}, which puts features into the batch", x.sizes));
+        }
+        self.viewed(x, sizes)
+    }
+
+    pub fn transpose(&mut self, node: &Node, x: Features) -> Result<Features> {
+        let reversed: Vec<i64> = (0..x.sizes.len() as i64).rev().collect();
+        let given = node.ints("perm").unwrap_or(&reversed);
+        let is_whole = given.len() == x.sizes.len() && sizes::axes(given, x.sizes.len()).is_ok();
+        let moves =
+            sizes::checked(given).ok().filter(|_| is_whole).ok_or("its `perm` does not fit its input")?;
+        let sizes: Vec<usize> = moves.iter().map(|&axis| x.sizes[axis]).collect();
+        match moves[..] {
+            [first, ..] if first > 0 => Err(MIXES_EXAMPLES.to_owned()),
+            [0, 2, 3, 1] if self.is_image(&x, Order::ChannelsFirst) => {
+                Ok(Features { sizes, order: Order::ChannelsLast, ..x })
+            }
+            [0, 3, 1, 2] if self.is_image(&x, Order::ChannelsLast) => {
+                Ok(Features { sizes, order: Order::ChannelsFirst, ..x })
+            }
+            _ if moves.iter().filter(|&&axis| x.sizes[axis] > 1).is_sorted() => self.viewed(x, sizes),
+            _ => Err("it may only move an image's channels to the end, or back".to_owned()),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! A network's numbers.
+
+use esper_base::Result;
+use esper_base::archive::Archive;
+use esper_base::random::Stream;
+use rand::RngExt;
+use serde::{Deserialize, Serialize};
+
+use crate::on_device::{Array, OnDevice};
+use crate::{Graph, Init};
+
+/// The parameters and optimiser state of a host or a seed, flat, as its [`Graph`] lays them out.
+///
+/// Our kernels keep them here. libtorch leaves those that it has trained `on_device`, and the vectors are then
+/// out of date until [`Weights::fetch`]. Spawning, snapshots and rollbacks launch no kernel.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Weights {
+    pub values: Vec<f32>,
+    /// BatchNorm's running statistics.
+    pub statistics: Vec<f32>,
+    /// SGD's momentum, or Adam's first moment.
+    pub momentum: Vec<f32>,
+    /// Adam's second moment.
+    pub variance: Vec<f32>,
+    pub steps: u32,
+    pub gate: LateGate,
+    pub on_device: Option<OnDevice>,
+}
+
+/// A gate that has taken fewer steps than its seed: it sat out Training, or came with a change of blend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct LateGate {
+    /// The index of its first parameter, if it has missed any step.
+    pub start: Option<usize>,
+    pub missed_steps: u32,
+}
+
+impl Weights {
+    pub fn new(graph: &Graph, mut stream: Stream) -> Self {
+        let mut values = Vec::with_capacity(graph.parameters());
+        for tensor in &graph.tensors {
+            let places = tensor.range.clone();
+            match tensor.init {
+                Init::FanIn(inputs) => {
+                    values.extend(places.map(|_| stream.random_range(-1.0..1.0) / (inputs as f32).sqrt()))
+                }
+                Init::Normal => {
+                    values.extend(places.map(|_| stream.sample::<f32, _>(rand_distr::StandardNormal)))
+                }
+                Init::Constant(value) => values.resize(places.end, value),
+                Init::Given(ref given) => values.extend_from_slice(given),
+            }
+        }
+        let mut statistics = Vec::new();
+        for node in graph.batch_norms() {
+            match &node.given_statistics {
+                Some(given) => statistics.extend_from_slice(given),
+                None => statistics.extend([0.0, 1.0].map(|value| vec![value; node.shape.channels]).concat()),
+            }
+        }
+        let zeros = vec![0.0; values.len()];
+        Self {
+            values,
+            statistics,
+            momentum: zeros.clone(),
+            variance: zeros,
+            steps: 0,
+            gate: LateGate::default(),
+            on_device: None,
+        }
+    }
+
+    pub fn array(&self, array: Array) -> &[f32] {
+        [&self.values, &self.statistics, &self.momentum, &self.variance][array as usize]
+    }
+
+    /// Brings the vectors up to date.
+    pub fn fetch(&mut self) -> Result<()> {
+        let Some(OnDevice { memory, pieces, .. }) = self.on_device.take() else { return Ok(()) };
+        let ranges: Vec<_> =
+            pieces.iter().map(|piece| piece.start..piece.start + piece.range.len()).collect();
+        let mut numbers = memory.read(&ranges)?.into_iter();
+        let arrays = [&mut self.values, &mut self.statistics, &mut self.momentum, &mut self.variance];
+        for piece in pieces {
+            let places = arrays[piece.array as usize][piece.range].iter_mut();
+            places.zip(&mut numbers).for_each(|(place, number)| *place = number);
+        }
+        Ok(())
+    }
+
+    /// Takes what a rollback needs of `healthy`. That clears the optimiser's state.
+    pub fn remember(&mut self, healthy: &Self) {
+        self.values.clone_from(&healthy.values);
+        self.statistics.clone_from(&healthy.statistics);
+        self.on_device.clone_from(&healthy.on_device);
+    }
+
+    /// Takes the length of `fresh` after a change of blend: drops a gate, or adopts `fresh`'s.
+    pub fn refit(&mut self, fresh: &Self) {
+        let (length, had) = (fresh.values.len(), self.values.len());
+        if length != had {
+            self.gate = if length > had {
+                LateGate { start: Some(had), missed_steps: self.steps }
+            } else {
+                LateGate::default()
+            };
+        }
+        self.values.truncate(length);
+        self.values.extend_from_slice(&fresh.values[self.values.len()..]);
+        self.momentum.resize(length, 0.0);
+        self.variance.resize(length, 0.0);
+        if let Some(on_device) = &mut self.on_device {
+            on_device.pieces.retain(|piece| piece.array == Array::Statistics || piece.range.end <= length);
+        }
+    }
+
+    /// Moves from the graph `from` to `to`, which reads other sources. A new tensor comes from `fresh`.
+    pub fn relink(&mut self, from: &Graph, to: &Graph, fresh: &Self) -> Result<()> {
+        self.fetch()?;
+        let mut next = Self { statistics: self.statistics.clone(), steps: self.steps, ..fresh.clone() };
+        // Adam's bias correction has worn off, so a second moment of 0 would make a new tensor leap.
+        let beside = &self.variance[from.tensors[0].range.clone()];
+        next.variance.fill(beside.iter().sum::<f32>() / beside.len() as f32);
+        for tensor in &to.tensors {
+            let Some(old) =
+                from.tensors.iter().find(|old| (&old.name, &old.shape) == (&tensor.name, &tensor.shape))
+            else {
+                continue;
+            };
+            let parts = [&mut next.values, &mut next.momentum, &mut next.variance];
+            for (part, kept) in parts.into_iter().zip([&self.values, &self.momentum, &self.variance]) {
+                part[tensor.range.clone()].copy_from_slice(&kept[old.range.clone()]);
+            }
+        }
+        let start = self.gate.start.map(|start| start + to.parameters() - from.parameters());
+        *self = Self { gate: LateGate { start, ..self.gate }, ..next };
+        Ok(())
+    }
+
+    pub fn clear_momentum(&mut self) {
+        self.momentum.fill(0.0);
+        self.variance.fill(0.0);
+        self.steps = 0;
+        self.gate = LateGate::default();
+        if let Some(on_device) = &mut self.on_device {
+            on_device.pieces.retain(|piece| matches!(piece.array, Array::Values | Array::Statistics));
+        }
+    }
+
+    pub fn save(&mut self, name: &str, archive: &mut Archive) -> Result<()> {
+        self.fetch()?;
+        let numbers = [&self.values[..], &self.statistics, &self.momentum, &self.variance].concat();
+        archive.put(name, &[numbers.len()], &numbers);
+        archive.put_field(name, &(self.steps, self.gate));
+        Ok(())
+    }
+
+    /// Takes on saved weights of the same graph.
+    pub fn load(&mut self, name: &str, archive: &Archive) -> Result<(), String> {
+        let parts = [&mut self.values, &mut self.statistics, &mut self.momentum, &mut self.variance];
+        let numbers: Vec<f32> = archive.tensor(name, &[parts.iter().map(|part| part.len()).sum()])?;
+        parts.into_iter().flatten().zip(numbers).for_each(|(place, number)| *place = number);
+        (self.steps, self.gate) = archive.field(name)?;
+        self.on_device = None;
+        Ok(())
+    }
+
+    pub fn is_finite(&self) -> bool {
+        // No early exit, so that this vectorises.
+        let is_finite = |values: &[f32]| values.iter().fold(true, |finite, value| finite & value.is_finite());
+        is_finite(&self.values)
+            && is_finite(&self.statistics)
+            && self.on_device.as_ref().is_none_or(|on_device| on_device.is_finite)
+    }
+}

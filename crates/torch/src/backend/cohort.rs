@@ -1,0 +1,88 @@
+//! A cohort's hosts and seeds on a device, as one wide network.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use esper_kernels::dropout;
+use esper_network::backend::counterfactual::{Blended, NewChannels, Stepwise};
+use esper_network::{Catalog, Graft, Graph, Junction, Network, Step, Weights};
+use tch::Device;
+
+use super::features::Features;
+use super::module::{Member, Module, Training};
+use super::seeds::{Seed, Seeds};
+use super::stack::{Owner, Stack};
+use crate::TorchError;
+use crate::error::Result;
+
+pub(super) struct Cohort<'a> {
+    pub stack: Stack,
+    /// The batch that it is being trained on.
+    pub training: Option<Training>,
+    hosts: Module<'a>,
+    seeds: BTreeMap<Junction, Seeds<'a>>,
+}
+
+impl<'a> Cohort<'a> {
+    /// `epoch` has the root of dropout's masks and the number of batches, if it will be trained.
+    pub fn gather<W: Deref<Target = Weights>, T>(
+        catalog: &'a Catalog,
+        jobs: &[(Network<W>, T)],
+        device: Device,
+        epoch: Option<(u32, usize)>,
+    ) -> Result<Self> {
+        let (root, batches) = epoch.unwrap_or_default();
+        let (mut hosts, mut seeds) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (row, (network, _)) in jobs.iter().enumerate() {
+            let noise = |slot| dropout::epoch_key(root, network.env, slot);
+            hosts.push(Member {
+                owner: Owner { row, seed: None },
+                graph: &catalog.host,
+                first_node: 0,
+                noise: noise(None),
+            });
+            for (index, &Graft { key, role, alpha, .. }) in network.seeds.iter().enumerate() {
+                let seed = Seed {
+                    owner: Owner { row, seed: Some(index) },
+                    key,
+                    role,
+                    alpha,
+                    noise: noise(Some(key.slot)),
+                };
+                seeds.entry(key.junction()).or_default().push(seed);
+            }
+        }
+        let mut stack = Stack::new(catalog, jobs, device)?;
+        let hosts = Module::new(&mut stack, &hosts, batches)?;
+        let at_junction =
+            |(junction, seeds)| Ok((junction, Seeds::new(catalog, &mut stack, seeds, jobs.len(), batches)?));
+        let seeds = seeds.into_iter().map(at_junction).collect::<Result<_>>()?;
+        stack.fill(jobs)?;
+        Ok(Self { stack, training: None, hosts, seeds })
+    }
+}
+
+impl Stepwise for Cohort<'_> {
+    type Features = Features;
+    type Error = TorchError;
+
+    fn host(&self) -> &Graph {
+        self.hosts.graph
+    }
+
+    fn step(&self, step: &Step, inputs: [&Features; 2]) -> Result<Features> {
+        Ok(self.hosts.step(step, inputs, self.training)?)
+    }
+
+    fn blend(
+        &self,
+        junction: Junction,
+        [features, layer_input]: [&Features; 2],
+        earlier: &NewChannels<Features>,
+    ) -> Result<Option<Blended<Features>>> {
+        let blend = |seeds: &Seeds| {
+            seeds.blend([&features.for_each(self.hosts.networks)?, layer_input], earlier, self.training)
+        };
+        self.seeds.get(&junction).map(blend).transpose()
+    }
+}

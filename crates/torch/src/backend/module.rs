@@ -1,0 +1,111 @@
+//! Layers that some networks have in common, with their numbers on the device.
+
+use std::collections::BTreeMap;
+
+use esper_kernels::dropout;
+use esper_network::{Graph, Layer, Node};
+use tch::Tensor;
+
+use super::features::Features;
+use super::resident::upload;
+use super::stack::{Owner, Segment, Stack};
+use crate::error::Result;
+
+/// One network's copy of the layers.
+pub(super) struct Member<'a> {
+    pub owner: Owner,
+    /// They are its nodes from `first_node` on.
+    pub graph: &'a Graph,
+    pub first_node: usize,
+    /// Its key for dropout in this epoch.
+    pub noise: u32,
+}
+
+/// What BatchNorm and dropout need to know of a training batch.
+#[derive(Clone, Copy)]
+pub(super) struct Training {
+    pub momentum: f32,
+    pub batch: usize,
+}
+
+pub(super) struct Module<'a> {
+    /// The first member's.
+    pub graph: &'a Graph,
+    pub first_node: usize,
+    pub networks: i64,
+    /// By node: its parameters, with the networks joined along their first axis. Then a BatchNorm's running means
+    /// and variances, a rescaling's scales and offsets, or dropout's keys: [batches, networks, 1].
+    pub tensors: BTreeMap<usize, Vec<Tensor>>,
+}
+
+impl<'a> Module<'a> {
+    /// Lays the `members` out in `stack`. They will be trained on this many `batches`.
+    pub fn new(stack: &mut Stack, members: &[Member<'a>], batches: usize) -> Result<Self> {
+        let (&Member { graph, first_node, .. }, device) = (&members[0], stack.values.tensor.device());
+        let mut tensors = BTreeMap::new();
+        for (index, node) in graph.nodes.iter().enumerate().skip(first_node) {
+            let segments = |range: &dyn Fn(&Graph, &Node) -> std::ops::Range<usize>| {
+                let segment = |member: &Member| {
+                    let own = &member.graph.nodes[index - first_node + member.first_node];
+                    Segment { owner: member.owner, range: range(member.graph, own) }
+                };
+                members.iter().map(segment).collect::<Vec<_>>().into_iter()
+            };
+            let mut held = Vec::new();
+            for (number, tensor) in graph.tensors[node.tensors.clone()].iter().enumerate() {
+                held.push(
+                    stack.values.add(
+                        segments(&|graph, node| graph.tensor(node, number).range.clone()),
+                        &tensor.shape,
+                    )?,
+                );
+            }
+            stack.tensors.extend(held.iter().map(Tensor::shallow_clone));
+            match &node.layer {
+                Layer::BatchNorm { .. } => {
+                    let channels = node.shape.channels;
+                    for skipped in [0, channels] {
+                        let half = |_: &Graph, node: &Node| {
+                            node.statistics.start + skipped..node.statistics.start + skipped + channels
+                        };
+                        held.push(stack.statistics.add(segments(&half), &[channels])?);
+                    }
+                }
+                Layer::Rescale { scale, offset } if scale.len() > 1 => {
+                    let sides = if scale.len() > node.shape.channels { node.shape.sides() } else { [1; 2] };
+                    let sizes = [sides[0] as i64, sides[1] as i64, 1, -1];
+                    held.extend([upload(scale, &sizes, device)?, upload(offset, &sizes, device)?]);
+                }
+                Layer::Dropout { .. } if batches > 0 => {
+                    let key = |batch, member: &Member| {
+                        dropout::narrowed(dropout::narrowed(member.noise, batch), index)
+                    };
+                    let keys = (0..batches)
+                        .flat_map(|batch| members.iter().map(move |member| i64::from(key(batch, member))));
+                    held.push(upload(&keys.collect::<Vec<_>>(), &[batches as i64, -1, 1], device)?);
+                }
+                _ => {}
+            }
+            tensors.insert(index, held);
+        }
+        Ok(Self { graph, first_node, networks: members.len() as i64, tensors })
+    }
+
+    /// Adds its values to those that are given. A port that `ports` lacks gives zeros.
+    pub fn forward(
+        &self,
+        values: &mut BTreeMap<usize, Features>,
+        ports: &[Option<Features>],
+        training: Option<Training>,
+    ) -> Result<()> {
+        for step in self.graph.steps.iter().filter(|step| step.node >= self.first_node) {
+            let Node { layer, inputs, .. } = &self.graph.nodes[step.node];
+            let output = match layer {
+                &Layer::Port { index, .. } if let Some(given) = &ports[index] => given.share()?,
+                _ => self.step(step, [&values[&inputs[0]], &values[&inputs[inputs.len() - 1]]], training)?,
+            };
+            values.insert(step.output, output);
+        }
+        Ok(())
+    }
+}

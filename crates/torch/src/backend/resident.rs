@@ -1,0 +1,136 @@
+//! A data set on a device, and batches cut from it there.
+
+use std::sync::{Mutex, PoisonError};
+
+use esper_data::{Dataset, PAD, Part, Pick};
+use tch::{Device, Kind, Tensor};
+
+use crate::error::Result;
+
+/// One part of the data set, and the standardisation.
+pub(super) struct Examples {
+    /// [examples, height, width, channels], as bytes or floats.
+    inputs: Tensor,
+    /// [examples, targets], in 32 bits.
+    labels: Tensor,
+    /// For bytes, each channel's slope and intercept; for floats, its mean and deviation.
+    scaling: [Tensor; 2],
+}
+
+/// Uploaded once and only read after that, so every stream may use it.
+pub(super) struct Resident {
+    pub device: Device,
+    /// Locked only to take handles: a tensor may be sent to a thread, but not shared.
+    parts: Mutex<Vec<Examples>>,
+}
+
+impl Resident {
+    pub fn new(data: &Dataset, device: Device) -> Result<Self> {
+        let has_floats = data.form.has_floats();
+        let scaling = if has_floats {
+            (data.mean.clone(), data.deviation.clone())
+        } else {
+            data.standardisation().into_iter().unzip()
+        };
+        let shape = [-1, data.shape.height as i64, data.shape.width as i64, data.shape.channels as i64];
+        let part = |part: Part| {
+            let examples = data.part(part);
+            let targets = (0..examples.len()).flat_map(|index| data.targets(part, index));
+            let labels: Vec<i32> = targets.map(|target| target as i32).collect();
+            Ok(Examples {
+                inputs: if has_floats {
+                    upload(&examples.floats().collect::<Vec<_>>(), &shape, device)?
+                } else {
+                    upload(&examples.inputs, &shape, device)?
+                },
+                labels: upload(&labels, &[examples.len() as i64, -1], device)?,
+                scaling: [upload(&scaling.0, &[-1], device)?, upload(&scaling.1, &[-1], device)?],
+            })
+        };
+        Ok(Self {
+            device,
+            parts: Mutex::new(
+                [Part::Train, Part::Validation, Part::Test].into_iter().map(part).collect::<Result<_>>()?,
+            ),
+        })
+    }
+
+    pub(super) fn part(&self, part: Part) -> Examples {
+        let parts = self.parts.lock().unwrap_or_else(PoisonError::into_inner);
+        let Examples { inputs, labels, scaling } = &parts[part as usize];
+        Examples {
+            inputs: inputs.shallow_clone(),
+            labels: labels.shallow_clone(),
+            scaling: scaling.each_ref().map(Tensor::shallow_clone),
+        }
+    }
+}
+
+pub(super) fn upload<T: tch::kind::Element>(values: &[T], shape: &[i64], device: Device) -> Result<Tensor> {
+    Ok(Tensor::f_from_slice(values)?.f_view(shape)?.f_to(device)?)
+}
+
+/// An epoch's picks on the device.
+pub(super) struct Order {
+    /// [batches, batch, 4]: the example, the crop's top row, its first column, and the step between columns.
+    picks: Tensor,
+    augmented: bool,
+}
+
+impl Order {
+    pub fn new(picks: &[Pick], batch: usize, width: usize, device: Device) -> Result<Self> {
+        let row = |pick: &Pick| {
+            let (first, step) = if pick.flip {
+                (i64::from(pick.left) + width as i64 - 1, -1)
+            } else {
+                (i64::from(pick.left), 1)
+            };
+            [i64::from(pick.index), i64::from(pick.top), first, step]
+        };
+        let rows: Vec<i64> = picks.iter().flat_map(row).collect();
+        Ok(Self {
+            picks: upload(&rows, &[-1, batch as i64, 4], device)?,
+            augmented: !picks.iter().all(|pick| pick.is_plain()),
+        })
+    }
+}
+
+impl Examples {
+    /// [batch, height, width, 1, channels]: one copy serves every host.
+    fn standardise(&self, images: &Tensor) -> Result<Tensor> {
+        let standardised = match (images.f_kind()?, &self.scaling) {
+            (Kind::Float, [mean, deviation]) => images.f_sub(mean)?.f_div(deviation)?,
+            (_, [slope, intercept]) => intercept.f_addcmul(&images.f_to_kind(Kind::Float)?, slope)?,
+        };
+        Ok(standardised.f_unsqueeze(3)?)
+    }
+
+    /// Inputs and labels of `length` examples in a row.
+    pub fn run(&self, start: usize, length: usize) -> Result<(Tensor, Tensor)> {
+        let cut = |tensor: &Tensor| tensor.f_narrow(0, start as i64, length as i64);
+        Ok((self.standardise(&cut(&self.inputs)?)?, cut(&self.labels)?.f_to_kind(Kind::Int64)?))
+    }
+
+    /// Inputs and labels of a training batch.
+    pub fn batch(&self, order: &Order, batch: usize) -> Result<(Tensor, Tensor)> {
+        let picks = order.picks.f_get(batch as i64)?;
+        let indices = picks.f_select(1, 0)?;
+        let mut images = self.inputs.f_index_select(0, &indices)?;
+        if order.augmented {
+            let (count, height, width, _) = images.size4()?;
+            let range = |length: i64, shape: [i64; 3]| {
+                Tensor::f_arange(length, (Kind::Int64, images.device()))?.f_view(shape)
+            };
+            let column = |index: i64| picks.f_select(1, index)?.f_reshape([-1, 1, 1]);
+            let rows = column(1)?.f_add(&range(height, [1, -1, 1])?)?;
+            let columns = column(2)?.f_addcmul(&column(3)?, &range(width, [1, 1, -1])?)?;
+            let pad = PAD as i64;
+            images = images.f_constant_pad_nd([0, 0, pad, pad, pad, pad])?.f_index(&[
+                Some(range(count, [-1, 1, 1])?),
+                Some(rows),
+                Some(columns),
+            ])?;
+        }
+        Ok((self.standardise(&images)?, self.labels.f_index_select(0, &indices)?.f_to_kind(Kind::Int64)?))
+    }
+}

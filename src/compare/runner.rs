@@ -1,0 +1,99 @@
+//! Playing one controller's episodes of a comparison.
+
+use esper_base::Result;
+use esper_network::{Graph, SeedKey};
+
+use super::results::{Cost, EpisodeResult, FinalSeed};
+use crate::episode::Decider;
+use crate::episode::log::EpisodeLog;
+use crate::episode::tasks::EpisodeTasks;
+use crate::scene::ControllerKind;
+use crate::sim::Simulation;
+
+pub(super) const STATIC: Decider = Decider::Rule(ControllerKind::Static);
+
+/// A player from outside the engine. It resets a simulation of one host, and steps it to its end.
+pub(super) type Agent<'a> = &'a (dyn Fn(&mut Simulation) -> Result<()> + Sync);
+
+pub(super) struct EpisodeRunner<'a> {
+    pub episode_tasks: &'a EpisodeTasks,
+    pub episodes: usize,
+    pub log: EpisodeLog<EpisodeResult>,
+    /// Hears of each episode that ends, and whether it was played now.
+    pub progress: &'a (dyn Fn(bool) + Sync),
+}
+
+impl EpisodeRunner<'_> {
+    pub fn play(&self, decider: &Decider) -> Result<Vec<EpisodeResult>> {
+        self.play_each(&decider.identity(), self.episodes, |episode| {
+            let (scene, task) = self.episode_tasks.of(episode)?;
+            played(decider.episode(scene, &task, episode)?, episode, None)
+        })
+    }
+
+    /// An episode at a time and in order, since it may have a memory. The log keeps none of them.
+    pub fn play_agent(&self, agent: Agent) -> Result<Vec<EpisodeResult>> {
+        let play = |episode| {
+            let (scene, task) = self.episode_tasks.of(episode)?;
+            let mut simulation = STATIC.episode(scene, &task, episode)?;
+            agent(&mut simulation)?;
+            result_of(simulation, episode, None).inspect(|_| (self.progress)(true))
+        };
+        (1..=self.episodes).map(play).collect()
+    }
+
+    /// Trains each of the `grown` networks again, as a plain one: its seeds are there from the start, and share the
+    /// host's recipe.
+    pub fn play_scratch(&self, identity: &str, grown: &[EpisodeResult]) -> Result<Vec<EpisodeResult>> {
+        self.play_each(&format!("plain network of {identity}"), self.episodes, |episode| {
+            let (scene, task) = self.episode_tasks.of(episode)?;
+            let (mut simulation, row) = (STATIC.episode(scene, &task, episode)?, &grown[episode - 1]);
+            let menu = &task.catalog.menu;
+            let key =
+                |seed: &FinalSeed| Some(SeedKey::new(seed.slot, menu.find(&seed.blueprint)?, seed.blend));
+            simulation.inherit(row.seeds.iter().filter_map(key).collect());
+            // Inherited seeds are fossils, which would pay less than the network that they copy did.
+            played(simulation, episode, Some((row.test_accuracy - row.score) as f32))
+        })
+    }
+
+    /// The results of `play` from 1 to `count`, which the log keeps under `identity`.
+    pub fn play_each(
+        &self,
+        identity: &str,
+        count: usize,
+        play: impl Fn(usize) -> Result<EpisodeResult> + Sync,
+    ) -> Result<Vec<EpisodeResult>> {
+        self.log.play(identity, count, play, self.progress)
+    }
+}
+
+/// Runs an episode to its end. It pays `rent`, or else that on its own seeds.
+pub(super) fn played(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<EpisodeResult> {
+    simulation.run_round()?;
+    result_of(simulation, episode, rent)
+}
+
+fn result_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<EpisodeResult> {
+    let (outcome, test) = (simulation.outcomes()?[0], simulation.test()?[0]);
+    let network = simulation.networks()?.remove(0);
+    let (catalog, rent) = (&simulation.task().catalog, rent.unwrap_or(outcome.accuracy - outcome.score));
+    let seeds = network.seeds.iter().map(|seed| {
+        let SeedKey { slot, blueprint, blend, .. } = seed.key;
+        FinalSeed { slot, blueprint: blueprint.name().to_owned(), blend, alpha: seed.alpha }
+    });
+    Ok(EpisodeResult {
+        episode,
+        score: f64::from(test.accuracy() - rent),
+        test_accuracy: f64::from(test.accuracy()),
+        test_loss: Some(test.loss()).filter(|loss| loss.is_finite()),
+        val_score: f64::from(outcome.accuracy - rent),
+        added_parameters: outcome.added_parameters,
+        seeds: seeds.collect(),
+        cost: Some(Cost {
+            parameters: catalog.total(&network, Graph::parameters),
+            multiply_adds: catalog.total(&network, Graph::multiply_adds),
+            training_multiply_adds: simulation.training_multiply_adds(),
+        }),
+    })
+}

@@ -1,0 +1,90 @@
+//! Finding out in a minute whether this machine trains rightly, and how fast.
+
+mod checks;
+#[cfg(feature = "libtorch")]
+mod cuda;
+mod installation;
+
+use std::fmt;
+
+use esper_base::{Error, Result};
+use rayon::prelude::*;
+
+use self::checks::{Checks, Host};
+use crate::task::{Devices, HAS_LIBTORCH, Options};
+
+/// One line of the report.
+struct Finding {
+    device: String,
+    check: String,
+    /// What was found if it is as it should be, and else what is wrong.
+    result: Result<String>,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { device, check, result } = self;
+        match result {
+            Ok(found) => write!(f, "ok      {device}: {check}: {found}"),
+            Err(cause) => write!(f, "FAILED  {device}: {check}: {cause}"),
+        }
+    }
+}
+
+/// Whether each way that this build has to train on one device computes what our CPU kernels do.
+fn results_on(examination: &Checks, device: &Devices) -> Vec<Finding> {
+    let hosts_if = |is_possible: bool| Host::ALL.into_iter().filter(move |_| is_possible);
+    let plain = hosts_if(HAS_LIBTORCH)
+        .map(|host| (format!("{host} in libtorch"), examination.agreement(host, device)));
+    let amp = hosts_if(checks::has_amp(device))
+        .map(|host| (format!("{host} under --amp"), examination.amp(host, device)));
+    let checks = plain.chain(amp).chain([("a resume".to_owned(), examination.resume(device))]);
+    checks.map(|(check, result)| Finding { device: device.to_string(), check, result }).collect()
+}
+
+/// Checks the CPU and each of the `options`' GPUs, and hands `say` the report a line at a time.
+pub(crate) fn doctor(options: &Options, say: &dyn Fn(&dyn fmt::Display)) -> Result<()> {
+    installation::describe().iter().for_each(|line| say(line));
+    #[cfg(feature = "libtorch")]
+    cuda::describe().iter().for_each(|line| say(line));
+    say(&"");
+    let (examination, all, cpu) = (Checks::new(options)?, &options.devices, Devices::cpu());
+    let gpus: Vec<Devices> = (0..all.gpus().count()).map(|turn| all.nth(turn)).collect();
+    let mut failures = 0;
+    let mut report = |finding: Finding| {
+        options.stop.check()?;
+        failures += usize::from(finding.result.is_err());
+        say(&finding);
+        Ok::<_, Error>(())
+    };
+    let finding =
+        |devices: &Devices, check: String, result| Finding { device: devices.to_string(), check, result };
+    if let Some(cause) = crate::task::unusable_gpu() {
+        report(Finding {
+            device: "GPU".to_owned(),
+            check: "the driver".to_owned(),
+            result: Err(Error::Failure(cause)),
+        })?;
+    }
+    #[cfg(feature = "libtorch")]
+    if let Some(result) = cuda::compiler() {
+        report(Finding { device: "GPU".to_owned(), check: "NVRTC".to_owned(), result })?;
+    }
+    results_on(&examination, &cpu).into_iter().try_for_each(&mut report)?;
+    let on_gpus: Vec<_> = gpus.par_iter().flat_map_iter(|gpu| results_on(&examination, gpu)).collect();
+    on_gpus.into_iter().try_for_each(&mut report)?;
+    if gpus.len() > 1 {
+        report(finding(all, "images on all at once".to_owned(), examination.agreement(Host::Images, all)))?;
+    }
+    let on_cpu = examination.speed(&cpu)?;
+    report(finding(&cpu, "speed".to_owned(), Ok(format!("{on_cpu:.0} env-steps/s"))))?;
+    for gpu in &gpus {
+        let beside_cpu =
+            |speed: f64| format!("{speed:.0} env-steps/s, {:.1} times the CPU's", speed / on_cpu);
+        report(finding(gpu, "speed".to_owned(), examination.speed(gpu).map(beside_cpu)))?;
+    }
+    match failures {
+        0 => Ok(()),
+        _ => Err(Error::Failure(format!("{failures} of the checks failed"))),
+    }
+}

@@ -1,0 +1,187 @@
+//! The families of network that `fit` draws from.
+
+use esper_data::Outline;
+use esper_network::backend::cost;
+use esper_network::{Entry, Graph, Layer, Width, written_host};
+use serde::{Deserialize, Serialize};
+
+use crate::scene::{Host, Layers, Slot};
+
+/// The widest layer, and the halvings that find the widths which fit.
+const MAX_WIDTH: f64 = 1024.0;
+const HALVINGS: usize = 14;
+
+/// How a convolutional network's layer mixes pixels and channels.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Mixing {
+    Full,
+    /// As `Full`, at every other pixel.
+    Strided,
+    /// A depthwise convolution and a 1x1, which take far fewer parameters.
+    Separable,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Family {
+    Convolutional {
+        /// Each layer, and whether a pool halves the image after it.
+        layers: Vec<(Mixing, bool)>,
+        /// Whether the last layer reads every pixel that is left, and not their mean.
+        flattens: bool,
+    },
+    Dense {
+        normalises: bool,
+        /// GELU in place of ReLU.
+        is_smooth: bool,
+        input_dropout: f64,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct HostDesign {
+    pub family: Family,
+    /// Of each hidden layer.
+    pub widths: Vec<usize>,
+    /// After each dense layer, or before a convolutional network's last layer.
+    pub dropout: f64,
+}
+
+fn conv(channels: usize, kernel: usize, stride: usize) -> Entry {
+    Entry::Conv { channels: Width::Exactly(channels), kernel, stride, padding: None, groups: 1, bias: false }
+}
+
+fn dropout(rate: f64) -> Option<Entry> {
+    (rate > 0.0).then_some(Entry::Dropout(rate))
+}
+
+fn slot_name(layer: usize) -> String {
+    format!("layer{layer}")
+}
+
+impl HostDesign {
+    /// With its widths in these `proportions`, and as large as the parameters and the cost allow. `None` if
+    /// a single channel passes the cap.
+    pub fn sized(
+        mut self,
+        proportions: &[f64],
+        data: &Outline,
+        (cap, most_cost): (usize, f64),
+    ) -> Option<Self> {
+        let widest = proportions.iter().copied().fold(0.0, f64::max);
+        let mut set_widths = |logarithm: f64| {
+            let width = |share: &f64| (logarithm.exp() * share / widest).round().max(1.0) as usize;
+            self.widths = proportions.iter().map(width).collect();
+            self.graph(data)
+        };
+        let mut bounds = [0.0, MAX_WIDTH.ln()];
+        for _ in 0..HALVINGS {
+            let middle = bounds[0].midpoint(bounds[1]);
+            let fits = set_widths(middle)
+                .is_some_and(|graph| graph.parameters() <= cap && cost(&graph) <= most_cost);
+            bounds[usize::from(!fits)] = middle;
+        }
+        set_widths(bounds[0]).is_some_and(|graph| graph.parameters() <= cap).then_some(self)
+    }
+
+    pub fn graph(&self, data: &Outline) -> Option<Graph> {
+        written_host(&self.entries(false), data).ok()?.finish(&[]).ok()
+    }
+
+    pub fn host(&self) -> Host {
+        Host::Layers(Layers(self.entries(false)))
+    }
+
+    /// With a place after each hidden layer, for [`HostDesign::slots`].
+    pub fn host_with_slots(&self) -> Host {
+        Host::Layers(Layers(self.entries(true)))
+    }
+
+    pub fn slots(&self) -> Vec<Slot> {
+        (0..self.widths.len()).map(|layer| Slot::new(slot_name(layer), layer)).collect()
+    }
+
+    /// Whether a seed can widen each hidden layer.
+    pub fn can_grow(&self) -> bool {
+        let is_plain = match &self.family {
+            Family::Convolutional { layers, .. } => {
+                layers.iter().all(|&(mixing, _)| mixing != Mixing::Separable)
+            }
+            Family::Dense { .. } => true,
+        };
+        is_plain
+            && self.dropout == 0.0
+            && self.widths.iter().all(|&width| width >= 4)
+            && !self.widths.is_empty()
+    }
+
+    /// Adds to a hidden `layer` the channels that a widening `seed` adds there.
+    pub fn widen(&mut self, layer: usize, seed: &Graph) {
+        // Later they may have been flattened, into many times as many.
+        let first = seed.nodes.iter().find(|node| matches!(node.layer, Layer::Conv { .. }));
+        self.widths[layer] += first.map_or(0, |node| node.shape.channels);
+    }
+
+    fn entries(&self, has_slots: bool) -> Vec<Entry> {
+        let (mut entries, slot) = (Vec::new(), |layer| has_slots.then(|| Entry::Slot(slot_name(layer))));
+        match self.family {
+            Family::Convolutional { ref layers, flattens } => {
+                for (layer, (&(mixing, pools), &width)) in layers.iter().zip(&self.widths).enumerate() {
+                    entries.extend(match mixing {
+                        Mixing::Full => vec![conv(width, 3, 1)],
+                        Mixing::Strided => vec![conv(width, 3, 2)],
+                        Mixing::Separable => {
+                            vec![Entry::Depthwise { kernel: 3, stride: 1, bias: false }, conv(width, 1, 1)]
+                        }
+                    });
+                    entries.extend([Entry::BatchNorm, Entry::Relu]);
+                    entries.extend(pools.then_some(Entry::MaxPool {
+                        kernel: 2,
+                        stride: None,
+                        padding: 0,
+                        ceil: true,
+                    }));
+                    entries.extend(slot(layer));
+                }
+                entries.push(if flattens { Entry::Flatten } else { Entry::Mean });
+                entries.extend(dropout(self.dropout));
+            }
+            Family::Dense { normalises, is_smooth, input_dropout } => {
+                entries.extend([Entry::Flatten].into_iter().chain(dropout(input_dropout)));
+                for (layer, &width) in self.widths.iter().enumerate() {
+                    entries.push(Entry::Linear(Width::Exactly(width)));
+                    entries.extend(normalises.then_some(Entry::BatchNorm));
+                    entries.push(if is_smooth { Entry::Gelu } else { Entry::Relu });
+                    entries.extend(dropout(self.dropout).into_iter().chain(slot(layer)));
+                }
+            }
+        }
+        entries.push(Entry::Linear(Width::Classes));
+        entries
+    }
+
+    /// A line for people, such as `conv 16, pool, separable 32, mean`.
+    pub fn describe(&self) -> String {
+        let share = |what: &str, rate: f64| (rate > 0.0).then(|| format!("{what} {rate}"));
+        let mut words = Vec::new();
+        match self.family {
+            Family::Convolutional { ref layers, flattens } => {
+                for (&(mixing, pools), width) in layers.iter().zip(&self.widths) {
+                    words.push(format!("{} {width}", ["conv", "strided", "separable"][mixing as usize]));
+                    words.extend(pools.then(|| "pool".to_owned()));
+                }
+                words.push(if flattens { "flatten" } else { "mean" }.to_owned());
+            }
+            Family::Dense { input_dropout, .. } if self.widths.is_empty() => {
+                words.extend(share("input dropout", input_dropout).into_iter().chain(["linear".to_owned()]));
+            }
+            Family::Dense { normalises, is_smooth, input_dropout } => {
+                words.extend(share("input dropout", input_dropout));
+                words.extend(self.widths.iter().map(|width| format!("dense {width}")));
+                words.extend(normalises.then(|| "BatchNorm".to_owned()));
+                words.extend(is_smooth.then(|| "GELU".to_owned()));
+            }
+        }
+        words.extend(share("dropout", self.dropout));
+        words.join(", ")
+    }
+}

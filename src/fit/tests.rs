@@ -1,0 +1,339 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use esper_base::Shape;
+use esper_base::random::{Key, Purpose};
+use esper_base::testing::refusal;
+use esper_data::{Dataset, Examples, Form};
+use esper_network::SeedKey;
+use rand::RngExt;
+
+use super::candidate::Candidate;
+use super::design::{Family, HostDesign, Mixing};
+use super::entrant::Entrant;
+use super::*;
+use crate::lifecycle::Blend;
+use crate::scene::{Blueprint, Kernels};
+use crate::task::Devices;
+use crate::testing;
+
+/// No trial is cut short by it.
+const AMPLE: TrialSettings = TrialSettings { repeat: 0, slice: 1e6, rate: 1e10, tests_flips: false };
+
+fn request(cap: usize) -> Request {
+    Request::new(scene_for(Path::new("demo"), None, &Options::default()).unwrap(), cap, 5.0).unwrap()
+}
+
+/// `count` examples in each part, of `classes` in turn.
+fn dataset(
+    shape: Shape,
+    form: Form,
+    (classes, count): (u32, u32),
+    mut draw: impl FnMut(u32) -> Vec<u8>,
+) -> Dataset {
+    let mut part = || {
+        let labels: Vec<u32> = (0..count).map(|index| index % classes).collect();
+        Examples { inputs: labels.iter().flat_map(|&label| draw(label)).collect(), labels }
+    };
+    Dataset {
+        shape,
+        form,
+        classes: (0..classes).map(|class| class.to_string()).collect(),
+        parts: [part(), part(), part()],
+        mean: vec![0.2; shape.channels],
+        deviation: vec![0.3; shape.channels],
+        ..Dataset::default()
+    }
+}
+
+fn with_runner<T>(data: Dataset, cap: usize, work: impl FnOnce(&TrialRunner, CandidateSampler) -> T) -> T {
+    let mut request = request(cap);
+    request.scene.data.validation = Some(data.part(Part::Validation).len());
+    let sampler = CandidateSampler::new(&request, &request.scene.data, &data, (300.0, 2)).unwrap();
+    let (validator, options) = (Validator::new(&data, None), Options::default().devices(Devices::cpu()));
+    work(
+        &TrialRunner {
+            scene: request.scene,
+            data: Arc::new(data),
+            validator,
+            options: &options,
+            tick: &|| {},
+        },
+        sampler,
+    )
+}
+
+#[test]
+fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
+    let image = |height, width, channels| (Shape { height, width, channels }, Form::Pixels);
+    let features = |count| (Shape::vector(count), Form::Features);
+    for (shape, form) in [image(64, 64, 3), image(5, 41, 1), image(2, 2, 4), features(1), features(700)] {
+        let data = dataset(shape, form, (7, 14), |_| vec![0; shape.len() * form.value_bytes()]);
+        let refused = |cap| CandidateSampler::new(&request(cap), &request(cap).scene.data, &data, (300.0, 2));
+        let least: usize = refusal(refused(0)).rsplit(' ').next().unwrap().parse().unwrap();
+        assert!(refusal(refused(least - 1)).ends_with(&format!("--max-parameters {least}")));
+        for cap in [least, 3 * least, 100_000] {
+            with_runner(data.clone(), cap, |runner, sampler| {
+                let drawn = (0..8).map(|number| sampler.draw(number, 1e10, None, number == 1));
+                for candidate in drawn.chain([sampler.least()]) {
+                    let scene = candidate.scene(&runner.scene);
+                    scene.check().unwrap();
+                    assert!(runner.task(&scene).unwrap().catalog.host.parameters() <= cap, "{candidate:?}");
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn on_plentiful_images_no_candidate_is_shallow_or_bold_and_on_few_some_are() {
+    let is_hasty = |Candidate { design, recipe }: Candidate| {
+        design.widths.len() < 4 || recipe.lr > 0.01 || recipe.shift > 1
+    };
+    let hasty = [40_000, 400].map(|examples| {
+        let shape = Shape { height: 28, width: 28, channels: 1 };
+        with_runner(
+            dataset(shape, Form::Pixels, (10, examples), |_| vec![0; shape.len()]),
+            20_000,
+            |_, sampler| (0..40).filter(|&number| is_hasty(sampler.draw(number, 2e10, None, false))).count(),
+        )
+    });
+    assert!(hasty[0] == 0 && hasty[1] > 10, "{hasty:?}");
+}
+
+/// Whether a network learns to allow flips of these pictures of 8x8, one for each class.
+fn allows_flips(pictures: &[fn(usize, usize) -> bool]) -> bool {
+    let mut stream = Key::default().stream(Purpose::Candidates);
+    let (shape, classes) = (Shape { height: 8, width: 8, channels: 1 }, pictures.len() as u32);
+    let data = dataset(shape, Form::Pixels, (classes, 24 * classes), |class| {
+        (0..64)
+            .map(|at| 150 * u8::from(pictures[class as usize](at % 8, at / 8)) + stream.random_range(0..60))
+            .collect()
+    });
+    with_runner(data, 3_000, |runner, sampler| {
+        let mut candidate = sampler.usual(1e10);
+        (candidate.recipe.passes, candidate.recipe.shift) = (30.0, 0);
+        runner
+            .run(&candidate, TrialSettings { tests_flips: true, ..AMPLE })
+            .unwrap()
+            .mirror
+            .unwrap()
+            .allows_flips()
+    })
+}
+
+#[test]
+fn images_are_flipped_only_if_a_network_knows_every_class_in_a_mirror() {
+    let symmetric: [fn(usize, usize) -> bool; 4] =
+        [|_, y| y % 2 == 0, |_, y| y / 4 == 0, |x, _| x % 7 == 0, |x, y| x == y || x + y == 7];
+    assert!(allows_flips(&symmetric));
+    let slashes: [fn(usize, usize) -> bool; 2] = [|x, y| x == y, |x, y| x + y == 7];
+    assert!(!allows_flips(&[&symmetric[..3], &slashes].concat()));
+    assert!(!allows_flips(&[|_, _| false, |_, _| false]), "nothing was learnt");
+}
+
+#[test]
+fn one_class_that_a_mirror_changes_forbids_flips_among_many_that_it_does_not() {
+    let labels: Vec<u32> = (0..500).map(|index| index % 50).collect();
+    let answers = |answer: fn(u32) -> u32| -> Vec<f32> {
+        labels.iter().flat_map(|&label| (0..50).map(move |class| f32::from(class == answer(label)))).collect()
+    };
+    let test = |flipped| validation::MirrorTest::new(&answers(|label| label), &answers(flipped), &labels);
+    assert!(test(|label| label).allows_flips() && !test(|label| label.max(1)).allows_flips());
+}
+
+#[test]
+fn the_judge_is_not_fooled_by_a_network_that_ignores_a_rare_class() {
+    let mut data = dataset(Shape::vector(1), Form::Features, (2, 200), |_| vec![0; 4]);
+    data.parts.iter_mut().for_each(|part| part.labels = (0..200).map(|index| u32::from(index < 4)).collect());
+    let prefers_finding = |balance| {
+        let metrics = |flagged: usize| {
+            let answers: Vec<f32> =
+                (0..200).flat_map(|index| [index >= flagged, index < flagged].map(f32::from)).collect();
+            Validator::new(&data, balance).metrics(&answers, &data.parts[1].labels)
+        };
+        assert_eq!((metrics(0).accuracy, metrics(10).accuracy), (98.0, 97.0));
+        metrics(10).loss < metrics(0).loss
+    };
+    assert!(prefers_finding(request(1).scene.data.balance) && !prefers_finding(None));
+}
+
+#[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
+fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
+    let data = testing::data(&testing::scene(&["data.size=7", "data.validation=96"]));
+    let ways = [
+        (Kernels::Auto, Devices::cpu()),
+        (Kernels::Libtorch, Devices::cpu()),
+        (Kernels::Auto, Devices::auto()),
+    ];
+    let [expected, others @ ..] = ways.map(|(kernels, devices)| {
+        let options = Options::default().devices(devices);
+        with_runner(data.clone(), 1_000, |runner, sampler| {
+            let (mut scene, mut candidate) = (runner.scene.clone(), sampler.usual(1e10));
+            (scene.engine.kernels, scene.engine.tf32, candidate.recipe.passes) = (kernels, false, 0.25);
+            let runner = TrialRunner {
+                scene,
+                data: runner.data.clone(),
+                validator: Validator::new(&data, None),
+                options: &options,
+                ..*runner
+            };
+            runner.run(&candidate, AMPLE).unwrap().metrics.loss as f32
+        })
+    });
+    esper_base::testing::assert_close(&others, &[expected; 2], 2e-3, "Brier scores");
+}
+
+#[test]
+fn growth_finds_widths_within_the_candidates_size() {
+    let data = testing::data(&testing::scene(&["data.size=7", "data.validation=96"]));
+    with_runner(data, 1_000, |runner, sampler| {
+        let mut candidate = sampler.usual(1e10);
+        let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
+        let family = Family::Convolutional { layers, flattens: false };
+        (candidate.design, candidate.recipe.passes) =
+            (HostDesign { family, widths: vec![4, 6], dropout: 0.0 }, 4.0);
+        let size =
+            |candidate: &Candidate| candidate.design.graph(&runner.data.outline()).unwrap().parameters();
+        let (trial, grown) = runner.grow(&candidate, AMPLE).unwrap();
+        assert!(grown.design.widths != [2, 3] && size(&grown) <= size(&candidate), "{grown:?}");
+        assert!(trial.metrics.accuracy > 30.0 && !trial.is_cut, "{trial:?}");
+    });
+}
+
+#[test]
+fn a_widened_design_has_the_parameters_of_the_host_and_its_seed_whatever_follows_the_layer() {
+    let data = testing::data(&testing::scene(&["data.size=8"]));
+    with_runner(data, 100_000, |runner, sampler| {
+        let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
+        let families =
+            [false, true].map(|flattens| Family::Convolutional { layers: layers.clone(), flattens });
+        let dense = Family::Dense { normalises: true, is_smooth: false, input_dropout: 0.0 };
+        for family in families.into_iter().chain([dense]) {
+            let design = HostDesign { family, widths: vec![4, 6], dropout: 0.0 };
+            let mut scene = sampler.usual(1e10).scene(&runner.scene);
+            (scene.host, scene.slots) = (design.host_with_slots(), design.slots());
+            scene.set("blueprints", "[Widen]").unwrap();
+            let catalog = runner.task(&scene).unwrap().catalog;
+            for (slot, widths) in [[8, 6], [4, 12]].into_iter().enumerate() {
+                let (mut wider, seed) =
+                    (design.clone(), catalog.seed(SeedKey::new(slot, Blueprint::Widen, Blend::Add)));
+                wider.widen(slot, seed);
+                let parameters = wider.graph(&runner.data.outline()).unwrap().parameters();
+                assert_eq!(
+                    (wider.widths, parameters),
+                    (widths.into(), catalog.host.parameters() + seed.parameters())
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn stratified_folds_share_no_example_and_leave_a_rare_class_to_train_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let class = |row: usize| if row < 5 { "rare" } else { ["even", "odd"][row % 2] };
+    let rows: String = (0..205).map(|row| format!("{row}.{},{}\n", row % 7, class(row))).collect();
+    std::fs::write(folder.path().join("t.csv"), format!("x,class\n{rows}")).unwrap();
+    let scene = scene_for(&folder.path().join("t.csv"), Some("class"), &Options::default()).unwrap();
+    let (_, data) = Request::new(scene, 100, 1.0).unwrap().read(&Options::default(), None).unwrap();
+    let [train, validation, test] =
+        [Part::Train, Part::Validation, Part::Test].map(|part| data.class_counts(&[part]));
+    assert!(
+        validation[0].abs_diff(validation[1]) <= 1 && train[2] >= 3 && test[2] >= 1,
+        "{train:?} {validation:?}"
+    );
+    let rows =
+        |data: &Dataset| Vec::from_iter((0..data.parts[1].len()).map(|at| data.parts[1].input(at).to_vec()));
+    let mut seen = rows(&data);
+    for fold in data.folds.iter().map(|fold| data.fold(fold.clone())) {
+        assert_eq!(
+            fold.class_counts(&[Part::Train, Part::Validation]),
+            data.class_counts(&[Part::Train, Part::Validation])
+        );
+        seen.extend(rows(&fold));
+    }
+    seen.sort_unstable();
+    seen.dedup();
+    assert_eq!(seen.len(), 10 * data.parts[1].len());
+    for (index, origin) in data.origins.iter().enumerate() {
+        assert_eq!(
+            origin.cells().1,
+            (data.test_row(index)[0].parse::<f32>().unwrap() as usize + 1).to_string()
+        );
+    }
+}
+
+#[test]
+fn the_final_run_repeats_the_winners_trial_also_across_a_stop() {
+    let data = testing::data(&testing::scene(&["data.size=7"]));
+    with_runner(data, 600, |runner, sampler| {
+        let mut candidate = sampler.usual(1e10);
+        candidate.recipe.passes = 0.5;
+        let trial = runner.run(&candidate, AMPLE).unwrap();
+        let winner = Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: true };
+        let (epochs, signal) = (AtomicUsize::new(0), &runner.options.stop.0);
+        let tick =
+            || signal.store(usize::from(epochs.fetch_add(1, Ordering::Relaxed) == 5), Ordering::Relaxed);
+        let (scene, data, validator) =
+            (runner.scene.clone(), runner.data.clone(), Validator::new(&runner.data, None));
+        let (runner, clock) = (
+            TrialRunner { scene, data, validator, tick: &tick, ..*runner },
+            TimeBudget::new(Instant::now(), 1e6),
+        );
+        let setup = RaceSetup { runner: &runner, sampler, clock: &clock, span: 1e6, threads: 2 };
+        let train = |run: FinalRun, out: &Path| {
+            let mut growth = run.open(&setup, out, "hash").unwrap();
+            let mut summary = Summary::new(RunKind::Fit, growth.simulation.scene(), growth.simulation.task());
+            let was_resumed = growth.seconds() > 0.0;
+            run.train(&mut growth, &setup, 1e10, &mut summary).map(|metrics| (metrics.loss, was_resumed))
+        };
+        let ([first, second], loss) =
+            ([(); 2].map(|()| tempfile::tempdir().unwrap()), winner.trials[0].metrics.loss);
+        assert!(matches!(train(FinalRun::of(&winner, &setup), first.path()), Err(crate::Error::Interrupted)));
+        signal.store(0, Ordering::Relaxed);
+        assert_eq!(train(FinalRun::of(&winner, &setup), first.path()).unwrap(), (loss, true));
+        assert_eq!(train(FinalRun::again(&winner, &setup), second.path()).unwrap(), (loss, false));
+    });
+}
+
+#[test]
+fn the_final_run_leaves_time_to_repeat_the_trial_and_none_is_repeated_without_it() {
+    let data = testing::data(&testing::scene(&["data.size=7"]));
+    with_runner(data, 600, |runner, sampler| {
+        let mut candidate = sampler.usual(1e10);
+        candidate.recipe.passes = 0.5;
+        let trial = trial::Trial { seconds: 1e6, ..runner.run(&candidate, AMPLE).unwrap() };
+        let worse = validation::ValidationMetrics { loss: 2.0, ..trial.metrics };
+        let winner = Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: true };
+        let clock = TimeBudget::new(Instant::now(), 1.1e6);
+        let setup = RaceSetup { runner, sampler, clock: &clock, span: 1e6, threads: 2 };
+        let (run, out) = (FinalRun::of(&winner, &setup), tempfile::tempdir().unwrap());
+        let mut growth = run.open(&setup, out.path(), "hash").unwrap();
+        let mut summary = Summary::new(RunKind::Fit, growth.simulation.scene(), growth.simulation.task());
+        run.train(&mut growth, &setup, 1e10, &mut summary).unwrap();
+        // The repeat would need all the time, so this run gets the least.
+        assert!(checkpoint::listed_epochs(&growth.simulation).iter().all(|&batches| batches == 1));
+        assert!(winner.trials[0].batches.iter().any(|&batches| batches > 1));
+        let within = |seconds| TimeBudget::new(Instant::now(), seconds);
+        let is_replaced = |metrics, seconds| FinalRun::is_replaced(&winner, metrics, &within(seconds));
+        assert!(
+            is_replaced(worse, 1.1e6)
+                && !is_replaced(worse, 0.9e6)
+                && !is_replaced(winner.trials[0].metrics, 1.1e6)
+        );
+        assert_eq!(
+            [0.9e6, 2e6, 3e6].map(|seconds| FinalRun::is_needless(&winner, &within(seconds))),
+            [false, true, false]
+        );
+    });
+}
+
+#[test]
+fn logits_that_are_not_finite_are_never_a_right_answer() {
+    let data = dataset(Shape::vector(1), Form::Features, (2, 4), |_| vec![0; 4]);
+    let validator = Validator::new(&data, None);
+    let metrics =
+        validator.metrics(&validator.probabilities(vec![f32::NAN, 0.0, f32::INFINITY, 0.0]), &[0, 0]);
+    assert_eq!((metrics.accuracy, metrics.loss), (0.0, 2.0));
+}

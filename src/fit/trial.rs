@@ -1,0 +1,175 @@
+//! Training one candidate once.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use esper_base::Result;
+use esper_data::{Dataset, Part};
+use esper_network::backend::cost;
+use esper_network::{Graph, Network, Weights};
+use serde::{Deserialize, Serialize};
+
+use super::candidate::Candidate;
+use super::pace::Pace;
+use super::validation::{MirrorTest, ValidationMetrics, Validator};
+use crate::control::general_policy;
+use crate::episode::Decider;
+use crate::grow::checkpoint::listed_epochs;
+use crate::scene::{ControllerKind, Scene};
+use crate::sim::{EpochSet, Simulation};
+use crate::task::{Options, Task, with_slots};
+
+/// A trial copies the data to validate on another fold, so larger data has one.
+const MAX_FOLDED_BYTES: f64 = 64e6;
+/// What growth is offered and charged: the cap is the only price that a user has named.
+const GROWTH: [(&str, &str); 5] = [
+    ("blueprints", "[Widen, WidenSmall]"),
+    ("reward.rent", "0.25"),
+    ("auto_advance", "true"),
+    ("counterfactual_every", "8"),
+    ("interim_validation", "96"),
+];
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Trial {
+    /// The seconds that it was allowed, and those that it took.
+    pub slice: f64,
+    pub seconds: f64,
+    /// Those of them that its batches took.
+    pub training_seconds: f64,
+    pub passes: f64,
+    /// Whether the time ran out before its recipe's passes.
+    pub is_cut: bool,
+    #[serde(rename = "marks")]
+    pub metrics: ValidationMetrics,
+    /// The length of each epoch, in a candidate's first trial.
+    pub batches: Vec<usize>,
+    pub mirror: Option<MirrorTest>,
+}
+
+/// What all trials share.
+pub(super) struct TrialRunner<'a> {
+    /// What every candidate's scene starts from.
+    pub scene: Scene,
+    pub data: Arc<Dataset>,
+    pub validator: Validator,
+    pub options: &'a Options,
+    /// Is called before every epoch.
+    pub tick: &'a (dyn Fn() + Sync),
+}
+
+/// The conditions of a trial.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct TrialSettings {
+    /// Each has a seed of its own, and the next fold.
+    pub repeat: usize,
+    pub slice: f64,
+    /// The cost that this thread is expected to train through in a second.
+    pub rate: f64,
+    pub tests_flips: bool,
+}
+
+impl TrialRunner<'_> {
+    /// `network`'s probabilities for `task`'s validation part.
+    pub fn answers(&self, network: &Network<Weights>, task: &Task) -> Result<Vec<f32>> {
+        Ok(self.validator.probabilities(task.trainer.logits_on(network.borrowed(), Part::Validation)?))
+    }
+
+    pub fn folds(&self) -> usize {
+        if self.data.outline().bytes() > MAX_FOLDED_BYTES { 1 } else { 1 + self.data.folds.len() }
+    }
+
+    pub fn examples(&self, part: Part) -> usize {
+        self.data.part(part).len()
+    }
+
+    pub fn task(&self, scene: &Scene) -> Result<Task> {
+        self.task_on(scene, self.data.clone())
+    }
+
+    fn task_on(&self, scene: &Scene, data: Arc<Dataset>) -> Result<Task> {
+        let (catalog, Options { devices, stop, .. }) =
+            (self.options.catalog(scene, &self.data)?, self.options);
+        Task::sharing(scene, catalog, data, devices.clone(), stop.clone())
+    }
+
+    /// The batches that these `passes` make in `scene`.
+    pub fn batches(&self, scene: &Scene, passes: f64) -> usize {
+        (passes * self.examples(Part::Train) as f64 / scene.training.batch_size as f64).ceil() as usize
+    }
+
+    pub fn run(&self, candidate: &Candidate, heat: TrialSettings) -> Result<Trial> {
+        let scene = candidate.scene(&self.scene);
+        let contestant = Decider::Rule(ControllerKind::Static);
+        self.play(scene, &contestant, candidate.recipe.passes, heat).map(|(trial, _)| trial)
+    }
+
+    /// Lets `general` widen `candidate`'s network at half its widths, up to its size. Also returns the
+    /// candidate that starts as that one ended.
+    pub fn grow(&self, candidate: &Candidate, heat: TrialSettings) -> Result<(Trial, Candidate)> {
+        let (mut grown, outline) = (candidate.clone(), self.data.outline());
+        grown.design.widths.iter_mut().for_each(|width| *width = width.div_ceil(2));
+        let mut scene = grown.scene(&self.scene);
+        (scene.host, scene.slots) = (grown.design.host_with_slots(), grown.design.slots());
+        let whole = candidate.design.graph(&outline);
+        scene.max_parameters = whole.as_ref().map(Graph::parameters);
+        // The policy reads how long the run will be.
+        let affordable =
+            heat.rate * heat.slice / whole.as_ref().map_or(1.0, cost) / scene.training.batch_size as f64;
+        let batches = self.batches(&scene, grown.recipe.passes).min(affordable as usize);
+        scene.training.batches_per_epoch = Some((batches / scene.epochs).max(1));
+        scene.set_all(&GROWTH)?;
+        let scene = with_slots(scene)?;
+        let contestant = Decider::Learned(Arc::new(general_policy()?));
+        let (trial, mut simulation) = self.play(scene, &contestant, grown.recipe.passes, heat)?;
+        for seed in simulation.networks()?.remove(0).seeds {
+            grown.design.widen(seed.key.slot, simulation.task().catalog.seed(seed.key));
+        }
+        Ok((trial, grown))
+    }
+
+    fn play(
+        &self,
+        mut scene: Scene,
+        contestant: &Decider,
+        passes: f64,
+        heat: TrialSettings,
+    ) -> Result<(Trial, Simulation)> {
+        let began = Instant::now();
+        scene.seed = scene.seed.wrapping_add(heat.repeat as u64);
+        let data = match heat.repeat % self.folds() {
+            0 => self.data.clone(),
+            fold => Arc::new(self.data.fold(self.data.folds[fold - 1].clone())),
+        };
+        let task = self.task_on(&scene, data)?;
+        let mut simulation = contestant.episode(&scene, &task, 1)?;
+        let (wanted, batch) = (self.batches(&scene, passes), scene.training.batch_size as f64);
+        let closing = (2 + usize::from(heat.tests_flips)) * self.examples(Part::Validation);
+        let left = heat.slice - began.elapsed().as_secs_f64();
+        let mut pace = Pace::new(left, wanted, closing, batch * cost(&task.catalog.host) / heat.rate);
+        for _ in 0..scene.epochs {
+            (self.tick)();
+            pace.before_epoch(&mut simulation);
+            simulation.run_epoch()?;
+        }
+        let network = simulation.networks()?.remove(0);
+        let plain = self.answers(&network, &task)?;
+        let (labels, mut mirror) = (&task.data.part(Part::Validation).labels, None);
+        if heat.tests_flips {
+            let mirrored = self.task_on(&scene, Arc::new(task.data.mirrored()))?;
+            mirror = Some(MirrorTest::new(&plain, &self.answers(&network, &mirrored)?, labels));
+        }
+        let done: usize = listed_epochs(&simulation).iter().sum();
+        let trial = Trial {
+            slice: heat.slice,
+            seconds: began.elapsed().as_secs_f64(),
+            training_seconds: simulation.seconds_in(EpochSet::Train),
+            passes: done as f64 * batch / self.examples(Part::Train) as f64,
+            is_cut: done < wanted,
+            metrics: self.validator.metrics(&plain, labels),
+            batches: if heat.repeat == 0 { listed_epochs(&simulation).to_vec() } else { Vec::new() },
+            mirror,
+        };
+        Ok((trial, simulation))
+    }
+}

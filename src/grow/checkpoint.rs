@@ -1,0 +1,92 @@
+//! The progress file of one network's training: how far its episode has come, and the weights there.
+
+use std::path::Path;
+
+use esper_base::archive::{Archive, Format};
+use esper_base::{Result, notes};
+use serde::{Deserialize, Serialize};
+
+use crate::sim::{Event, Simulation};
+
+pub(crate) const FILE: &str = ".grow.progress";
+const FORMAT: Format = Format { kind: "growth in progress", migrations: &[] };
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct EpisodeCheckpoint {
+    fingerprint: String,
+    /// Of each finished epoch's events.
+    checksums: Vec<u32>,
+    pub seconds: f64,
+    /// Empty before the first epoch.
+    pub seconds_by_set: Vec<f64>,
+}
+
+/// Of the last epoch's events. The format has a scene's own blueprints in them by number.
+fn checksum(simulation: &Simulation) -> u32 {
+    let field = |name: &str| format!("\"blueprint\":{}", serde_json::json!(name));
+    let custom = simulation.task().catalog.menu.custom.iter().zip(1..);
+    let text = custom.fold(serde_json::json!(simulation.events()).to_string(), |text, (offer, number)| {
+        text.replace(&field(offer.blueprint.name()), &field(&format!("Custom{number}")))
+    });
+    crc32c::crc32c(text.as_bytes())
+}
+
+/// The batches of each epoch that has been given a length of its own.
+pub(crate) fn listed_epochs(simulation: &Simulation) -> &[usize] {
+    simulation.scene().training.batches_by_epoch.as_deref().unwrap_or_default()
+}
+
+impl EpisodeCheckpoint {
+    pub fn new(fingerprint: &str) -> Self {
+        Self { fingerprint: fingerprint.to_owned(), ..Self::default() }
+    }
+
+    pub fn add_epoch(&mut self, simulation: &Simulation) {
+        self.checksums.push(checksum(simulation));
+    }
+
+    pub fn save(&self, folder: &Path, simulation: &mut Simulation) -> Result<()> {
+        let mut archive = Archive::default();
+        archive.put_field("bookmark", self);
+        archive.put_long_field("transcript", &simulation.transcript());
+        archive.put_long_field("batches_by_epoch", &listed_epochs(simulation));
+        simulation.save_weights(&mut archive)?;
+        archive.write(&folder.join(FILE), FORMAT)
+    }
+
+    /// Brings a fresh `simulation` to where the work with this `fingerprint` stopped in `folder`, and
+    /// returns each epoch's events on the way. After `None`, the simulation is of no use.
+    pub fn resume(
+        folder: &Path,
+        fingerprint: &str,
+        simulation: &mut Simulation,
+    ) -> Option<(Self, Vec<Vec<Event>>)> {
+        let path = Some(folder.join(FILE)).filter(|path| path.exists())?;
+        let mut replay = || {
+            let archive = Archive::read(&path, FORMAT)?;
+            let checkpoint: Self = archive.field("bookmark")?;
+            if checkpoint.fingerprint != fingerprint {
+                return Err("the data or the policy has changed".to_owned());
+            }
+            // A file without them is from a scene that lists none.
+            let listed: Vec<usize> = archive.long_field("batches_by_epoch").unwrap_or_default();
+            simulation.list_epochs(listed.get(listed_epochs(simulation).len()..).unwrap_or_default());
+            simulation.transcribe(archive.long_field("transcript")?);
+            let mut epochs = Vec::new();
+            for &expected in &checkpoint.checksums {
+                simulation.run_epoch().map_err(|cause| cause.to_string())?;
+                // As when the policy rounds differently on another CPU.
+                if checksum(simulation) != expected {
+                    return Err(format!("epoch {} went another way", epochs.len() + 1));
+                }
+                epochs.push(simulation.events().to_vec());
+            }
+            simulation.load_weights(&archive).map(|()| (checkpoint, epochs))
+        };
+        replay()
+            .inspect_err(|cause| {
+                notes::warn(format!("starting afresh, as {} is of no use: {cause}", path.display()))
+            })
+            .ok()
+    }
+}

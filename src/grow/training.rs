@@ -1,0 +1,144 @@
+//! Training the one network that is exported, with its logs and a checkpoint.
+
+use crate::run::write_listed;
+use esper_network::exchange::FILES;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use esper_base::{Error, Result, notes};
+use esper_data::{Form, Part};
+use esper_network::{Graph, Network, Weights};
+
+use super::calibration::{balancing_offsets, calibrate};
+use super::checkpoint::EpisodeCheckpoint;
+use crate::predict::predictions::probabilities;
+use crate::predict::quality::Quality;
+use crate::run::{Cadence, Logs, Metrics, Summary};
+use crate::scene::{Host, Scene};
+use crate::sim::{Event, Simulation};
+use crate::task::Task;
+
+const NOT_FINITE: &str = "the network's logits on some test examples are not finite; lower training.lr, or look for huge \
+    values in the data";
+
+pub(crate) struct NetworkTraining<'a> {
+    pub simulation: Simulation,
+    checkpoint: EpisodeCheckpoint,
+    /// The events of each epoch that an earlier process ran.
+    replayed: Vec<Vec<Event>>,
+    out: &'a Path,
+}
+
+/// What came of [`NetworkTraining::export`].
+pub(crate) struct Tested {
+    /// Some lines about the network.
+    pub description: Vec<String>,
+    /// A classifier's probabilities for each test example, and how good they are.
+    pub test: Option<(Vec<f32>, Quality)>,
+}
+
+impl<'a> NetworkTraining<'a> {
+    /// Brings a fresh `simulation` to where the work with this `fingerprint` stopped in `out`, if it did.
+    pub fn resume(out: &'a Path, fingerprint: &str, mut simulation: Simulation) -> Option<Self> {
+        let (checkpoint, replayed) = EpisodeCheckpoint::resume(out, fingerprint, &mut simulation)?;
+        Some(Self { simulation, checkpoint, replayed, out })
+    }
+
+    pub fn begin(out: &'a Path, fingerprint: &str, mut simulation: Simulation) -> Result<Self> {
+        simulation.transcribe(Vec::new());
+        let checkpoint = EpisodeCheckpoint::new(fingerprint);
+        checkpoint.save(out, &mut simulation)?;
+        Ok(Self { simulation, checkpoint, replayed: Vec::new(), out })
+    }
+
+    /// Spent on training, by earlier processes too.
+    pub fn seconds(&self) -> f64 {
+        self.checkpoint.seconds
+    }
+
+    /// Plays the epochs that are left, and writes the logs of all. `tell` hears each epoch's events, and
+    /// whether it ran now.
+    pub fn train(
+        &mut self,
+        summary: &mut Summary,
+        before_epoch: &mut dyn FnMut(&mut Simulation),
+        tell: &dyn Fn(&[Event], bool),
+    ) -> Result<()> {
+        let Self { simulation, checkpoint, replayed, out } = self;
+        let (scene, mut logs) = (simulation.scene().clone(), Logs::open(out, Default::default())?);
+        for events in replayed.iter() {
+            logs.write_events(events)?;
+            tell(events, false);
+        }
+        if !replayed.is_empty() {
+            notes::inform(format!("resuming after epoch {}", replayed.len()));
+        }
+        // The clocks are set back by the time that earlier processes spent.
+        let (began, earlier) = (Instant::now(), Duration::from_secs_f64(checkpoint.seconds));
+        let mut timed = simulation.seconds();
+        timed.iter_mut().zip(&checkpoint.seconds_by_set).for_each(|(start, spent)| *start -= spent);
+        let mut cadence = Cadence::default();
+        for _ in replayed.len()..scene.epochs {
+            before_epoch(simulation);
+            simulation.run_epoch()?;
+            logs.write_events(simulation.events())?;
+            checkpoint.add_epoch(simulation);
+            checkpoint.seconds = (earlier + began.elapsed()).as_secs_f64();
+            checkpoint.seconds_by_set =
+                simulation.seconds().iter().zip(&timed).map(|(now, start)| now - start).collect();
+            cadence.save_if_due(|| checkpoint.save(out, simulation))?;
+            tell(simulation.events(), true);
+        }
+        let metrics = Metrics::of(simulation, &scene, earlier + began.elapsed(), &mut timed)?;
+        logs.finish_round(&metrics)?;
+        summary.add_round(&metrics);
+        Ok(())
+    }
+
+    /// Calibrates the trained network on validation data, tests it and writes it. Text is tested as it is.
+    pub fn export(&mut self, summary: &mut Summary) -> Result<Tested> {
+        let network = self.simulation.networks()?.remove(0);
+        let tested = export(self.simulation.scene(), self.simulation.task(), &network, summary, self.out)?;
+        if tested.test.is_none() {
+            summary.test_accuracy = Some(self.simulation.test()?[0].accuracy());
+        }
+        Ok(tested)
+    }
+}
+
+/// [`NetworkTraining::export`] for a `network` that has been trained in `scene`.
+pub(crate) fn export(
+    scene: &Scene,
+    task: &Task,
+    network: &Network<Weights>,
+    summary: &mut Summary,
+    out: &Path,
+) -> Result<Tested> {
+    let Task { catalog, data, trainer, .. } = task;
+    summary.parameters = Some(catalog.total(network, Graph::parameters));
+    summary.multiply_adds = Some(catalog.total(network, Graph::multiply_adds));
+    let (mut calibration, mut test) = (None, None);
+    if data.form != Form::Tokens {
+        let logits = |part| trainer.logits_on(network.borrowed(), part);
+        // An imported network goes on giving the logits that it came with, unless balancing has moved them.
+        if !matches!(scene.host, Host::Onnx { .. }) || scene.data.balance.is_some() {
+            let offsets = balancing_offsets(data, scene.data.balance);
+            calibration =
+                Some(calibrate(&logits(Part::Validation)?, &data.part(Part::Validation).labels, &offsets));
+        }
+        let logits = calibration.iter().fold(logits(Part::Test)?, |logits, own| own.apply(logits));
+        let probabilities = probabilities(logits, data.classes.len());
+        if probabilities.iter().any(|share| share.is_nan()) {
+            return Err(Error::Failure(NOT_FINITE.to_owned()));
+        }
+        let quality = Quality::of(&probabilities, &data.part(Part::Test).labels, &data.test_groups);
+        summary.test_accuracy = Some(quality.accuracy.mean as f32);
+        summary.test_log_loss = Some(quality.log_loss.mean as f32);
+        summary.test_auc = quality.two_classes.as_ref().map(|two| two.auc.mean as f32);
+        summary.warnings = quality.doubts(&data.giveaways);
+        test = Some((probabilities, quality));
+    }
+    let export = task.export(scene, network, calibration.as_ref());
+    FILES.iter().zip(export.files()?).try_for_each(|(name, bytes)| write_listed(&out.join(name), &bytes))?;
+    Ok(Tested { description: export.describe(), test })
+}

@@ -1,0 +1,11 @@
+//! Networks, back ends and exports, as scenes compile them.
+
+pub(crate) mod backends;
+#[cfg(feature = "libtorch")]
+mod devices;
+mod exchange;
+mod networks;
+mod optimizer;
+mod pytorch;
+mod threads;
+mod widening;

@@ -1,0 +1,190 @@
+//! Choosing a scene's back end, and handing it networks.
+
+use std::sync::Arc;
+
+use esper_base::Result;
+use esper_data::{Dataset, Outline, Part};
+use esper_kernels::{Cpu, Evaluation, Moments};
+use esper_network::backend::probe::PROBED_EXAMPLES;
+use esper_network::backend::{Backend, Cohorts, Epoch, Pass, Trained, Workload};
+use esper_network::{Catalog, Network, Weights, cpu};
+
+use super::{Devices, require_libtorch};
+use crate::scene::{Kernels, Scene};
+
+#[cfg(feature = "libtorch")]
+const AMP_IS_SLOW: &str =
+    "our kernels find no bfloat16 instructions on this CPU, so --amp trains in libtorch, which is slower";
+
+/// The CPU, if the scene trains there in our own kernels.
+fn own_kernels(scene: &Scene, devices: &Devices) -> Option<Cpu> {
+    let wanted = devices.is_cpu() && scene.engine.kernels == Kernels::Auto;
+    if scene.engine.amp { Cpu::bfloat16().next() } else { Cpu::available().next() }.filter(|_| wanted)
+}
+
+/// Refuses a scene that our own kernels cannot train, in a build that has no others.
+pub(crate) fn check_backend(scene: &Scene, devices: &Devices) -> Result<()> {
+    own_kernels(scene, devices).map_or_else(|| require_libtorch(beyond_own_kernels(scene)), |_| Ok(()))
+}
+
+/// Why a CPU has to train the scene in libtorch.
+fn beyond_own_kernels(scene: &Scene) -> &'static str {
+    match scene.engine.kernels {
+        Kernels::Libtorch => "engine.kernels=Libtorch",
+        Kernels::Auto if scene.engine.amp => "--amp on a CPU without bfloat16 instructions",
+        Kernels::Auto => "a CPU without AVX2 or NEON",
+    }
+}
+
+/// Bytes of main memory for activations, and for the data, in each of `simulations` of `envs` hosts that
+/// keep `threads` busy between them.
+#[cfg_attr(not(feature = "libtorch"), expect(unused_variables, reason = "only libtorch stacks hosts"))]
+pub(crate) fn memory_at_work(
+    (scene, catalog, data): (&Scene, &Catalog, &Outline),
+    devices: &Devices,
+    (simulations, envs, threads): (usize, usize, usize),
+) -> (f64, f64) {
+    let batch = scene.training.batch_size;
+    match own_kernels(scene, devices) {
+        Some(_) => (
+            threads as f64 * cpu::thread_bytes(catalog, batch) + (simulations * 2 * cpu::WINDOW_BYTES) as f64,
+            data.bytes(),
+        ),
+        #[cfg(feature = "libtorch")]
+        None if devices.is_cpu() => (
+            threads as f64 * esper_torch::thread_bytes(catalog, batch, scene.engine.cohort, envs)
+                + esper_torch::kept_bytes(catalog, simulations * envs),
+            data.bytes() + esper_torch::resident_bytes(data),
+        ),
+        None => (0.0, data.bytes()),
+    }
+}
+
+/// Trains and evaluates the networks of a scene. Clones share the back end.
+#[derive(Clone)]
+pub(crate) struct Trainer {
+    pub devices: Devices,
+    pub cohorts: Cohorts,
+    batch_size: usize,
+    data: Arc<Dataset>,
+    backend: Arc<dyn Backend>,
+}
+
+impl Trainer {
+    pub fn new(scene: &Scene, workload: Workload, devices: Devices) -> Result<Self> {
+        let data = workload.data.clone();
+        let backend = match own_kernels(scene, &devices) {
+            Some(found) => cpu::backend(found, workload),
+            #[cfg(not(feature = "libtorch"))]
+            None => return Err(super::devices::lacks_libtorch(beyond_own_kernels(scene))),
+            #[cfg(feature = "libtorch")]
+            None => {
+                if scene.engine.amp && devices.is_cpu() && scene.engine.kernels == Kernels::Auto {
+                    esper_base::notes::warn(AMP_IS_SLOW.to_owned());
+                }
+                let crate::scene::Engine { amp, deterministic, tf32, .. } = scene.engine;
+                let settings = esper_torch::Settings { amp, deterministic, tf32 };
+                Arc::new(esper_torch::TorchBackend::new(workload, &Vec::from_iter(devices.gpus()), settings)?)
+            }
+        };
+        let size =
+            scene.engine.cohort.unwrap_or_else(|| backend.automatic_cohort(scene.envs)).min(scene.envs);
+        Ok(Self {
+            devices,
+            cohorts: Cohorts { size, first_turn: 0 },
+            batch_size: scene.training.batch_size,
+            data,
+            backend,
+        })
+    }
+
+    /// The index, among the devices, of the one that trains `env`.
+    pub fn device_of(&self, env: usize) -> usize {
+        self.cohorts.device_of(env, self.devices.count())
+    }
+
+    pub fn kernels(&self) -> &'static str {
+        self.backend.name()
+    }
+
+    pub fn train(&self, networks: Vec<Network<&mut Weights>>, epoch: &Epoch) -> Result<Vec<Trained>> {
+        let mut jobs: Vec<_> = networks.into_iter().map(|network| (network, Trained::default())).collect();
+        self.backend.train(&mut jobs, epoch, self.cohorts)?;
+        let batches = (epoch.picks.len() / self.batch_size) as f32;
+        Ok(jobs.into_iter().map(|(_, report)| Trained { loss: report.loss / batches, ..report }).collect())
+    }
+
+    /// Runs each network's passes over all of `part`. Isolated seeds must be left out.
+    pub fn evaluate(
+        &self,
+        networks: Vec<(Network<&Weights>, Vec<Pass>)>,
+        part: Part,
+    ) -> Result<Vec<Vec<Evaluation>>> {
+        self.evaluate_first(usize::MAX, networks, part)
+    }
+
+    /// [`Trainer::evaluate`] on at most this many `examples`.
+    pub fn evaluate_first(
+        &self,
+        examples: usize,
+        networks: Vec<(Network<&Weights>, Vec<Pass>)>,
+        part: Part,
+    ) -> Result<Vec<Vec<Evaluation>>> {
+        let blank =
+            |passes: Vec<Pass>| passes.into_iter().map(|pass| (pass, Evaluation::default())).collect();
+        let mut jobs: Vec<_> =
+            networks.into_iter().map(|(network, passes)| (network, blank(passes))).collect();
+        if !jobs.is_empty() {
+            self.backend.evaluate(&mut jobs, part, examples.min(self.data.part(part).len()), self.cohorts)?;
+        }
+        Ok(jobs
+            .into_iter()
+            .map(|(_, passes)| passes.into_iter().map(|(_, evaluation)| evaluation).collect())
+            .collect())
+    }
+
+    /// A network's logits on all of `part`, an example after another. Isolated seeds must be left out.
+    pub fn logits_on(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
+        self.backend.logits(network, part)
+    }
+
+    /// For each of the `host`'s BatchNorms, the moments of each channel that it reads, on some training examples.
+    pub fn norm_inputs(&self, host: &Weights) -> Result<Vec<Vec<Moments>>> {
+        const CHUNKS: usize = 32;
+        let length = self.data.part(Part::Train).len();
+        let size = length.min(16);
+        let chunks = CHUNKS.min(length / size);
+        let of_chunk = |chunk: usize| {
+            let start = chunk * length / chunks;
+            self.backend.norm_inputs(host, start..start + size)
+        };
+        let mut means = of_chunk(0)?;
+        for chunk in 1..chunks {
+            for (mean, own) in
+                means.iter_mut().flatten().flatten().zip(of_chunk(chunk)?.iter().flatten().flatten())
+            {
+                *mean += (own - *mean) / (chunk + 1) as f64;
+            }
+        }
+        Ok(means)
+    }
+
+    /// For each network and slot, the share of its channels that some validation examples all leave at 0.
+    pub fn dead_shares(&self, networks: Vec<Network<&Weights>>) -> Result<Vec<Vec<f32>>> {
+        let mut jobs: Vec<_> = networks.into_iter().map(|network| (network, Vec::new())).collect();
+        let examples = PROBED_EXAMPLES.min(self.data.part(Part::Validation).len());
+        self.backend.dead_shares(&mut jobs, examples, self.cohorts)?;
+        Ok(jobs.into_iter().map(|(_, shares)| shares).collect())
+    }
+}
+
+#[cfg(test)]
+impl Trainer {
+    pub(super) fn on(self, found: Cpu, workload: Workload) -> Self {
+        Self { backend: cpu::backend(found, workload), ..self }
+    }
+
+    pub fn logits(&self, network: Network<&Weights>) -> Vec<f32> {
+        self.logits_on(network, Part::Validation).unwrap()
+    }
+}
