@@ -89,3 +89,15 @@ fn studies_of_format_1_open_whole_and_their_commands_write_the_same_keys() {
     let page = fs::read_to_string(released.path().join("all.html")).unwrap();
     assert!(["heuristic", "ConvLight", "envs=2"].iter().all(|word| page.contains(word)));
 }
+
+#[test]
+fn a_network_of_the_first_release_is_exported_with_a_loader_that_gives_its_logits() {
+    let Some(mut check) = outside::python("check_first_exports.py", "onnxruntime, safetensors, torch") else {
+        return;
+    };
+    let dir = unpacked("exports-1");
+    for run in ["cnn", "text"] {
+        succeed(&mut esper(&dir, &["export", run, "--out", &format!("{run}-alone")]));
+    }
+    succeed(check.current_dir(&dir).args(["cnn-alone", "text-alone"]));
+}

@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use esper_data::{Column, Kind, MAX_CATEGORIES, Preparation};
+use esper_kernels::Window;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::pytorch::spellings;
+use crate::NORM_EPSILON;
 
 /// Its numbers went to the network as they were, and a blank became `fill`.
 #[derive(Deserialize)]
@@ -26,6 +28,22 @@ pub(super) fn columns(stored: &Value) -> Option<Vec<Column>> {
         ..Column::new(&name, Kind::Number)
     };
     Some(Vec::deserialize(stored).ok()?.into_iter().map(upgraded).collect())
+}
+
+/// Gives `layers` the fields that 0.1.0 had only one value for.
+fn spell_out(layers: &mut Value) {
+    for layer in layers.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+        let kernel = layer.shift_remove("kernel").and_then(|side| side.as_u64()).unwrap_or(3) as usize;
+        let implied = match layer.get("layer").and_then(Value::as_str) {
+            Some("conv" | "depthwise") => vec![("window", json!(Window::same(kernel)))],
+            Some("batch_norm_relu" | "layer_norm") => vec![("epsilon", json!(NORM_EPSILON))],
+            Some("group_norm") => vec![("epsilon", json!(NORM_EPSILON)), ("groups", json!(1))],
+            _ => Vec::new(),
+        };
+        for (key, value) in implied {
+            layer.entry(key).or_insert(value);
+        }
+    }
 }
 
 /// The `architecture.json` in `folder`. What cannot be made sense of is left for its reader to refuse.
@@ -55,6 +73,13 @@ pub(super) fn architecture(mut plan: Value, folder: &Path) -> Value {
     let is_array = plan["form"] == "features" && plan["columns"] == json!([]);
     plan["features"] = json!(Column::of_array(if is_array { channels.min(1 << 20) as usize } else { 0 }));
     plan["columns"] = columns(&plan["columns"]).map_or(Value::Null, |columns| json!(columns));
+    plan["segments"].as_array_mut().into_iter().flatten().for_each(spell_out);
+    plan["seeds"]
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter_map(|seed| seed.get_mut("layers"))
+        .for_each(spell_out);
     // It says where an imported host was, and an export may leave the machine.
     plan.as_object_mut().map(|fields| fields.shift_remove("host"));
     spellings().into_iter().for_each(|(key, words)| plan[key] = words);

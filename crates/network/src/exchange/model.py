@@ -87,8 +87,8 @@ def _padded(x: Tensor, window: Layer, value: float = 0.0) -> Tensor:
     return functional.pad(x, (left, right, top, bottom), value=value)
 
 
-def _conv(x: Tensor, weight: Tensor, window: Layer, groups: int) -> Tensor:
-    padding, (down, across) = window["before"], window["stride"]
+def _conv(x: Tensor, weight: Tensor, window: Layer) -> Tensor:
+    padding, (down, across), groups = window["before"], window["stride"], x.shape[1] // weight.shape[1]
     if padding != window["after"]:
         x, padding = _padded(x, window), [0, 0]
     # PyTorch 2.11 can return garbage for a single column that a stride leaves of one channel.
@@ -232,7 +232,7 @@ class GrownNetwork(nn.Module):
             return values.view(-1, 1, 1) if len(values) <= x.shape[1] else values.view(*x.shape[2:], -1).movedim(2, 0)
 
         def conv() -> Tensor:
-            return _conv(x, tensor("weight"), layer["window"], layer["groups"])
+            return _conv(x, tensor("weight"), layer["window"])
 
         def batch_norm() -> Tensor:
             name = layer["scale"].removesuffix("weight")

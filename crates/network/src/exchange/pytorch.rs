@@ -90,10 +90,10 @@ fn described(module: &Module, step: &Step) -> Vec<Value> {
         layer
     };
     let layer = match node.layer {
-        Layer::Conv { window, groups, bias, .. } => {
+        Layer::Conv { window, bias, .. } => {
             // The built-in blueprint's has a kind of its own.
             let kind = if node.name == "depthwise" { "depthwise" } else { "conv" };
-            let conv = json!({"layer": kind, "weight": tensor(0), "window": window, "groups": groups});
+            let conv = json!({"layer": kind, "weight": tensor(0), "window": window});
             return [conv]
                 .into_iter()
                 .chain(bias.then(|| json!({"layer": "bias", "bias": tensor(1)})))
