@@ -105,26 +105,26 @@ pub fn compare_request<'a>(
     arguments: &CompareArgs,
     stop: &Stop,
 ) -> Result<(Scene, Options, CompareRequest<'a>)> {
-    let contest = CompareRequest {
+    let request = CompareRequest {
         agent: None,
         policies: arguments.policy.iter().cloned().map(PolicySource).collect(),
         episodes: arguments.episodes as usize,
         skip: arguments.skip.clone(),
         plans: arguments.search as usize,
     };
-    let scene = common.scene_to_play(contest.policies.first())?;
-    let options = common.options(stop)?.for_episodes(contest.episodes);
-    options.check(&scene).map(|_| (scene, options, contest))
+    let scene = common.scene_to_play(request.policies.first())?;
+    let options = common.options(stop)?.for_episodes(request.episodes);
+    options.check(&scene).map(|_| (scene, options, request))
 }
 
 pub(super) fn compare(common: &Common, arguments: &CompareArgs, stop: &Stop) -> Result<()> {
-    let (scene, options, contest) = compare_request(common, arguments, stop)?;
+    let (scene, options, request) = compare_request(common, arguments, stop)?;
     in_folder(common, "compare", |out| {
         let progress = Progress::new("episodes");
         let page = crate::compare::compare(
             &scene,
             &options,
-            &contest,
+            &request,
             out,
             &|is_new, total| progress.step(is_new, total),
             &|comparison| {
@@ -138,13 +138,13 @@ pub(super) fn compare(common: &Common, arguments: &CompareArgs, stop: &Stop) -> 
 }
 
 /// One line for scripts. On a terminal, each clause of a long reason gets its own.
-fn story_line(StoryLine { deed, reason }: &StoryLine) -> String {
+fn story_line(StoryLine { text, reason }: &StoryLine) -> String {
     match reason {
         Some(reason) if reason.contains("; ") && io::stdout().is_terminal() => {
-            format!("{deed}\n    {}", reason.replace("; ", "\n    "))
+            format!("{text}\n    {}", reason.replace("; ", "\n    "))
         }
-        Some(reason) => format!("{deed}: {reason}"),
-        None => deed.clone(),
+        Some(reason) => format!("{text}: {reason}"),
+        None => text.clone(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What each episode of a study is played on.
+//! What each episode of a job is played on.
 
 use esper_base::Result;
 

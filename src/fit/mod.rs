@@ -246,9 +246,9 @@ fn summary_of(saved: &SavedFit, runner: &TrialRunner) -> Result<Summary> {
 /// Runs the usual candidate, once it is clear that the time will do.
 fn open_race(setup: &RaceSetup) -> Result<Race> {
     let (runner, clock, rate) = (setup.runner, setup.clock, setup.sampler.nominal_rate());
-    let heat = |slice| TrialSettings { repeat: 0, slice, rate, tests_flips: false };
+    let settings = |slice| TrialSettings { repeat: 0, slice, rate, tests_flips: false };
     let spent = clock.now();
-    let shortest = runner.run(&setup.sampler.least(), heat(0.0))?.seconds;
+    let shortest = runner.run(&setup.sampler.least(), settings(0.0))?.seconds;
     let testing =
         shortest * runner.examples(Part::Test) as f64 / runner.examples(Part::Validation).max(1_000) as f64;
     let least = spent + LEAST_TRIALS * shortest + testing + final_run::WRITING_SECONDS;
@@ -261,7 +261,7 @@ fn open_race(setup: &RaceSetup) -> Result<Race> {
     }
     let usual = setup.sampler.usual(rate);
     // On every thread, or the idle ones would help and flatter the rate.
-    let probe = |_| runner.run(&usual, heat(PROBE_SHARE * clock.total));
+    let probe = |_| runner.run(&usual, settings(PROBE_SHARE * clock.total));
     let trial = one_on_each_thread(setup.threads, probe)?.swap_remove(0);
     let scene = usual.scene(&runner.scene);
     Ok(Race::new(usual, trial, &runner.task(&scene)?.catalog.host, runner))

@@ -1,4 +1,4 @@
-//! Finding the best candidate in the time: a heat of many, and rounds that keep the best third.
+//! Finding the best candidate in the time: a screening of many, and rounds that keep the best third.
 //!
 //! A trial ends with its recipe's passes or its slice of time, whichever comes first. So on much data a
 //! round trains the same candidates for longer, and on little data it validates them on more folds. If the
@@ -18,9 +18,9 @@ use super::sampling::CandidateSampler;
 use super::time_budget::TimeBudget;
 use super::trial::{Trial, TrialRunner, TrialSettings};
 
-/// The share of a tournament that its heat takes, and the slices in that.
+/// The share of a tournament that its screening takes, and the slices in that.
 const SCREENING: (f64, f64) = (0.55, 5.0);
-/// One in this many goes on from the heat, and from a round.
+/// One in this many goes on from the screening, and from a round.
 const KEPT: (usize, usize) = (5, 3);
 /// A candidate is judged on enough folds for this many examples, and at most on this many at first.
 const FIRST_FOLDS: (usize, usize) = (150, 5);
@@ -98,7 +98,7 @@ impl Race {
         match self.tournament.clone() {
             None => return Ok(self.begin_tournament(setup)),
             Some(Tournament { phase: Phase::Screening { first, end, slice }, .. }) => {
-                self.heat(setup, first, end, slice)?
+                self.screen(setup, first, end, slice)?
             }
             Some(Tournament { phase: Phase::Round { field, end, slice, repeats }, .. }) => {
                 self.round(setup, field, (end, slice), repeats)?;
@@ -127,7 +127,7 @@ impl Race {
         true
     }
 
-    fn heat(&mut self, setup: &RaceSetup, first: usize, end: f64, slice: f64) -> Result<()> {
+    fn screen(&mut self, setup: &RaceSetup, first: usize, end: f64, slice: f64) -> Result<()> {
         let (repeats, is_empty) = (setup.first_repeats(), self.entrants.len() == first);
         let leader = (self.proof > 0).then(|| &self.entrants[self.leader].candidate);
         let is_over = |slices: usize| setup.clock.now() + 0.5 * slice * slices as f64 > end;
@@ -136,7 +136,7 @@ impl Race {
             if is_over(repeats) && !(is_empty && index == 0) {
                 return Ok(None);
             }
-            let (number, heat) = (self.drawn + index, |repeat| TrialSettings {
+            let (number, settings) = (self.drawn + index, |repeat| TrialSettings {
                 repeat,
                 slice,
                 rate: self.rate,
@@ -145,11 +145,11 @@ impl Race {
             let grows = number % GROWN_EVERY == 1;
             let (mut candidate, mut grown) = (setup.sampler.draw(number, self.rate, leader, grows), None);
             if grows && candidate.design.can_grow() {
-                let (trial, widened) = setup.runner.grow(&candidate, heat(0))?;
+                let (trial, widened) = setup.runner.grow(&candidate, settings(0))?;
                 (candidate, grown) = (widened, Some(trial.metrics));
             }
             let trials = (0..repeats)
-                .map(|repeat| setup.runner.run(&candidate, heat(repeat)))
+                .map(|repeat| setup.runner.run(&candidate, settings(repeat)))
                 .collect::<Result<Vec<_>>>()?;
             let growth = grown.map(|grown| [grown, trials[0].metrics]);
             Ok(Some(Entrant { candidate, trials, growth, has_passed_heat: false }))
@@ -206,8 +206,8 @@ impl Race {
         let due: Vec<(usize, usize)> = wave.filter(is_due).collect();
         let trials = one_on_each_thread(due.len(), |job| {
             let (index, repeat) = due[job];
-            let heat = TrialSettings { repeat, slice, rate: self.rate, tests_flips: tests_flips(repeat) };
-            setup.runner.run(&self.entrants[index].candidate, heat)
+            let settings = TrialSettings { repeat, slice, rate: self.rate, tests_flips: tests_flips(repeat) };
+            setup.runner.run(&self.entrants[index].candidate, settings)
         })?;
         for ((index, repeat), trial) in due.into_iter().zip(trials) {
             let own = &mut self.entrants[index].trials;

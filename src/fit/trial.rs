@@ -98,15 +98,15 @@ impl TrialRunner<'_> {
         (passes * self.examples(Part::Train) as f64 / scene.training.batch_size as f64).ceil() as usize
     }
 
-    pub fn run(&self, candidate: &Candidate, heat: TrialSettings) -> Result<Trial> {
+    pub fn run(&self, candidate: &Candidate, settings: TrialSettings) -> Result<Trial> {
         let scene = candidate.scene(&self.scene);
-        let contestant = Decider::Rule(ControllerKind::Static);
-        self.play(scene, &contestant, candidate.recipe.passes, heat).map(|(trial, _)| trial)
+        let decider = Decider::Rule(ControllerKind::Static);
+        self.play(scene, &decider, candidate.recipe.passes, settings).map(|(trial, _)| trial)
     }
 
     /// Lets `general` widen `candidate`'s network at half its widths, up to its size. Also returns the
     /// candidate that starts as that one ended.
-    pub fn grow(&self, candidate: &Candidate, heat: TrialSettings) -> Result<(Trial, Candidate)> {
+    pub fn grow(&self, candidate: &Candidate, settings: TrialSettings) -> Result<(Trial, Candidate)> {
         let (mut grown, outline) = (candidate.clone(), self.data.outline());
         grown.design.widths.iter_mut().for_each(|width| *width = width.div_ceil(2));
         let mut scene = grown.scene(&self.scene);
@@ -114,14 +114,15 @@ impl TrialRunner<'_> {
         let whole = candidate.design.graph(&outline);
         scene.max_parameters = whole.as_ref().map(Graph::parameters);
         // The policy reads how long the run will be.
-        let affordable =
-            heat.rate * heat.slice / whole.as_ref().map_or(1.0, cost) / scene.training.batch_size as f64;
+        let affordable = settings.rate * settings.slice
+            / whole.as_ref().map_or(1.0, cost)
+            / scene.training.batch_size as f64;
         let batches = self.batches(&scene, grown.recipe.passes).min(affordable as usize);
         scene.training.batches_per_epoch = Some((batches / scene.epochs).max(1));
         scene.set_all(&GROWTH)?;
         let scene = with_slots(scene)?;
-        let contestant = Decider::Learned(Arc::new(general_policy()?));
-        let (trial, mut simulation) = self.play(scene, &contestant, grown.recipe.passes, heat)?;
+        let decider = Decider::Learned(Arc::new(general_policy()?));
+        let (trial, mut simulation) = self.play(scene, &decider, grown.recipe.passes, settings)?;
         for seed in simulation.networks()?.remove(0).seeds {
             grown.design.widen(seed.key.slot, simulation.task().catalog.seed(seed.key));
         }
@@ -131,22 +132,22 @@ impl TrialRunner<'_> {
     fn play(
         &self,
         mut scene: Scene,
-        contestant: &Decider,
+        decider: &Decider,
         passes: f64,
-        heat: TrialSettings,
+        settings: TrialSettings,
     ) -> Result<(Trial, Simulation)> {
         let began = Instant::now();
-        scene.seed = scene.seed.wrapping_add(heat.repeat as u64);
-        let data = match heat.repeat % self.folds() {
+        scene.seed = scene.seed.wrapping_add(settings.repeat as u64);
+        let data = match settings.repeat % self.folds() {
             0 => self.data.clone(),
             fold => Arc::new(self.data.fold(self.data.folds[fold - 1].clone())),
         };
         let task = self.task_on(&scene, data)?;
-        let mut simulation = contestant.episode(&scene, &task, 1)?;
+        let mut simulation = decider.episode(&scene, &task, 1)?;
         let (wanted, batch) = (self.batches(&scene, passes), scene.training.batch_size as f64);
-        let closing = (2 + usize::from(heat.tests_flips)) * self.examples(Part::Validation);
-        let left = heat.slice - began.elapsed().as_secs_f64();
-        let mut pace = Pace::new(left, wanted, closing, batch * cost(&task.catalog.host) / heat.rate);
+        let closing = (2 + usize::from(settings.tests_flips)) * self.examples(Part::Validation);
+        let left = settings.slice - began.elapsed().as_secs_f64();
+        let mut pace = Pace::new(left, wanted, closing, batch * cost(&task.catalog.host) / settings.rate);
         for _ in 0..scene.epochs {
             (self.tick)();
             pace.before_epoch(&mut simulation);
@@ -155,19 +156,19 @@ impl TrialRunner<'_> {
         let network = simulation.networks()?.remove(0);
         let plain = self.answers(&network, &task)?;
         let (labels, mut mirror) = (&task.data.part(Part::Validation).labels, None);
-        if heat.tests_flips {
+        if settings.tests_flips {
             let mirrored = self.task_on(&scene, Arc::new(task.data.mirrored()))?;
             mirror = Some(MirrorTest::new(&plain, &self.answers(&network, &mirrored)?, labels));
         }
         let done: usize = listed_epochs(&simulation).iter().sum();
         let trial = Trial {
-            slice: heat.slice,
+            slice: settings.slice,
             seconds: began.elapsed().as_secs_f64(),
             training_seconds: simulation.seconds_in(EpochSet::Train),
             passes: done as f64 * batch / self.examples(Part::Train) as f64,
             is_cut: done < wanted,
             metrics: self.validator.metrics(&plain, labels),
-            batches: if heat.repeat == 0 { listed_epochs(&simulation).to_vec() } else { Vec::new() },
+            batches: if settings.repeat == 0 { listed_epochs(&simulation).to_vec() } else { Vec::new() },
             mirror,
         };
         Ok((trial, simulation))

@@ -24,7 +24,7 @@ use crate::task::Options;
 
 /// A line of a growth's story.
 pub(crate) struct StoryLine {
-    pub deed: String,
+    pub text: String,
     pub reason: Option<String>,
 }
 
@@ -144,9 +144,9 @@ fn story(events: &[Event], Catalog { slots, .. }: &Catalog) -> Vec<StoryLine> {
         found.unwrap_or_default()
     };
     let line = |event: &Event| {
-        let (deed, reason) = match &event.kind {
+        let (text, reason) = match &event.kind {
             Kind::Decision { action, succeeded, reason } => {
-                let deed = match *action {
+                let text = match *action {
                     Action::Wait => return None,
                     Action::Germinate { slot, blueprint, style, .. } => {
                         format!("germinate {} in {} ({style:?})", blueprint.name(), slots[slot])
@@ -158,7 +158,7 @@ fn story(events: &[Event], Catalog { slots, .. }: &Catalog) -> Vec<StoryLine> {
                     Action::Fossilize { slot } => format!("fossilize {}", seed_in(slot)),
                     Action::Advance { slot } => format!("advance {}", seed_in(slot)),
                 };
-                (deed + if *succeeded { "" } else { ", which a gate refused" }, Some(reason.clone()))
+                (text + if *succeeded { "" } else { ", which a gate refused" }, Some(reason.clone()))
             }
             Kind::Stage { slot, to: SeedStage::Pruned, .. } => {
                 (format!("{} is empty again", slots[*slot]), None)
@@ -167,7 +167,7 @@ fn story(events: &[Event], Catalog { slots, .. }: &Catalog) -> Vec<StoryLine> {
             _ => return None,
         };
         Some(StoryLine {
-            deed: format!("epoch {:>3}  accuracy {:4.1}  {deed}", event.epoch, accuracy?),
+            text: format!("epoch {:>3}  accuracy {:4.1}  {text}", event.epoch, accuracy?),
             reason,
         })
     };

@@ -47,13 +47,13 @@ fn shown(count: usize) -> Vec<(&'static str, usize)> {
 }
 
 fn decisions(episode: &EpisodeRecord, slots: &[String]) -> Option<Table> {
-    let row = |deed: &LoggedAction| {
-        vec![deed.epoch.to_string(), deed.describe(slots), deed.reason.replace("; ", "\n")]
+    let row = |action: &LoggedAction| {
+        vec![action.epoch.to_string(), action.describe(slots), action.reason.replace("; ", "\n")]
     };
-    let left_out = episode.deeds.len().saturating_sub(LISTED_DEEDS);
-    (!episode.deeds.is_empty()).then(|| Table {
+    let left_out = episode.actions.len().saturating_sub(LISTED_DEEDS);
+    (!episode.actions.is_empty()).then(|| Table {
         header: ["Epoch", "Decision", "Why"].map(String::from).into(),
-        rows: episode.deeds.iter().take(LISTED_DEEDS).map(row).collect(),
+        rows: episode.actions.iter().take(LISTED_DEEDS).map(row).collect(),
         notes: Vec::from_iter((left_out > 0).then(|| format!("events.jsonl has {left_out} more."))),
     })
 }

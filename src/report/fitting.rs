@@ -6,6 +6,7 @@ use std::path::Path;
 use esper_base::Result;
 use serde::Serialize;
 
+use super::cells::{share, table};
 use super::charts::{self, Series};
 use super::{Section, probabilities};
 use crate::fit::{CandidateRecord, FitRecord, Mistake, TestRecord};
@@ -21,18 +22,6 @@ pub(super) struct Picture {
     png: String,
     verdict: String,
     origin: String,
-}
-
-pub(super) fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-    note: &str,
-) -> Table {
-    Table {
-        header: header.map(String::from).into(),
-        rows: rows.map(Vec::from).collect(),
-        notes: vec![note.to_owned()],
-    }
 }
 
 pub(super) fn sections(folder: &Path, record: &FitRecord) -> Result<Vec<Section>> {
@@ -87,7 +76,7 @@ fn race(record: &FitRecord) -> Result<Section> {
             chosen.map(|candidate| (size(candidate) as f64, candidate.val_accuracy)).collect()
         };
         let series = [
-            Series::new("ran only in a heat", 4, dots(all, false)),
+            Series::new("only screened", 4, dots(all, false)),
             Series::new("ran longer or on more folds", 0, dots(all, true)),
             Series::new("exported", 5, dots(exported, record.exported.passed_heat)),
         ];
@@ -111,10 +100,6 @@ fn race(record: &FitRecord) -> Result<Section> {
         tables: vec![candidates(best.into_iter().take(LISTED_CANDIDATES), note)],
         ..Section::of_figures(format!("{} candidates", all.len()), figures)
     })
-}
-
-pub(super) fn share(part: usize, whole: usize) -> String {
-    if whole == 0 { "-".to_owned() } else { format!("{:.1}", 100.0 * part as f64 / whole as f64) }
 }
 
 fn by_class(test: &TestRecord) -> Table {

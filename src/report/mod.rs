@@ -1,6 +1,7 @@
 //! `report`: one HTML page, which needs no network and runs no script.
 
 mod by_setting;
+mod cells;
 mod charts;
 mod curves;
 mod episodes;

@@ -2,7 +2,7 @@
 
 use esper_base::Result;
 
-use super::fitting::{share, table};
+use super::cells::{share, table};
 use super::{Section, charts};
 use crate::fit::TestRecord;
 use crate::predict::{Bin, Quality, TwoClasses};

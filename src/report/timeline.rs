@@ -64,8 +64,8 @@ fn figure(
             .y_label_formatter(&tick);
         mesh.label_style(FONT).max_light_lines(0).bold_line_style(BLACK.mix(0.08)).draw()?;
         chart.draw_series(LineSeries::new(accuracy.clone(), PALETTE[0].stroke_width(2)))?;
-        let rollbacks = episode.deeds.iter().filter(|deed| deed.op.is_none());
-        let rollbacks = rollbacks.filter_map(|deed| accuracy.get(deed.epoch.checked_sub(1)?));
+        let rollbacks = episode.actions.iter().filter(|action| action.op.is_none());
+        let rollbacks = rollbacks.filter_map(|action| accuracy.get(action.epoch.checked_sub(1)?));
         chart.draw_series(rollbacks.map(|&point| Text::new("\u{d7} rollback", point, FONT)))?;
         slots.iter().enumerate().try_for_each(|(slot, name)| {
             let own: Vec<_> = episode.seeds.iter().filter(|seed| seed.slot == slot).collect();

@@ -2,14 +2,14 @@
 //! to those, so no line is lost or doubled.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::io::{Seek, SeekFrom};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use esper_base::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, Metrics, tensorboard};
+use super::metrics::FORMAT;
+use super::{Metrics, tensorboard};
 use crate::sim::Event;
 
 pub(crate) const METRICS: &str = "metrics.jsonl";

@@ -1,16 +1,17 @@
 //! A line of `metrics.jsonl`: one round's figures.
 
-use crate::scene::Blueprint;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use esper_base::Result;
 use serde::Serialize;
 
-use super::FORMAT;
 use crate::ppo::Report;
-use crate::scene::Scene;
+use crate::scene::{Blueprint, Scene};
 use crate::sim::{EpochSet, Fates, Outcome, Simulation};
+
+/// The version of `summary.json`, `metrics.jsonl` and `events.jsonl`.
+pub(crate) const FORMAT: u32 = 1;
 
 /// All but `time` repeat exactly.
 #[derive(Debug, Clone, Serialize)]

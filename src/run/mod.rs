@@ -37,8 +37,6 @@ use crate::scene::{ControllerKind, Scene};
 use crate::sim::Simulation;
 use crate::task::{Options, Task, Tasks};
 
-/// The version of `summary.json`, `metrics.jsonl` and `events.jsonl`.
-pub(crate) const FORMAT: u32 = 1;
 const PROBED_EPISODES: usize = 4;
 
 /// Hears how a run is going.

@@ -10,7 +10,8 @@ use esper_data::RULES;
 use esper_network::SketchRow;
 use serde::{Deserialize, Serialize};
 
-use super::{DataStamp, FORMAT, Metrics, first_rules};
+use super::metrics::FORMAT;
+use super::{DataStamp, Metrics, first_rules};
 use crate::control::{observation_size, policy_spec};
 use crate::scene::{ControllerKind, Scene};
 use crate::task::{Libtorch, Task};

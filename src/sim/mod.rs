@@ -14,6 +14,7 @@ mod outcome;
 mod probe;
 mod record;
 mod resources;
+mod resuming;
 mod reward;
 mod schedule;
 mod seed_commands;

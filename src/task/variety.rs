@@ -59,15 +59,15 @@ impl DataCache {
 
 /// The first task of `scene` that no training round draws.
 pub(crate) fn one_task(scene: &Scene, options: &Options) -> Result<Variant> {
-    let mut shelf = DataCache::default();
+    let mut cache = DataCache::default();
     let key = Key { unseen: true, round: 1, ..Key::of_run(scene.seed) };
-    Ok(scene.draw(key, |variant| shelf.accept(variant, options))?.variant)
+    Ok(scene.draw(key, |variant| cache.accept(variant, options))?.variant)
 }
 
 pub(crate) struct Tasks {
     scene: Scene,
     pub options: Options,
-    shelf: DataCache,
+    cache: DataCache,
     /// One that stands for all, where only a policy's shape or the hardware matters.
     pub example: DrawnTask,
     /// Whether all must have the example's slots and blueprints.
@@ -79,12 +79,12 @@ pub(crate) struct Tasks {
 impl Tasks {
     /// Refuses a variety that lists what no task can have, or whose tasks a `Flat` policy cannot all play.
     pub fn open(scene: &Scene, options: &Options, is_for_flat: bool) -> Result<Self> {
-        let mut shelf = DataCache::default();
-        let surveyed = scene.survey(|variant| shelf.accept(variant, options))?;
-        let hashes: BTreeSet<String> = shelf.0.values().flatten().map(|data| data.hash()).collect();
+        let mut cache = DataCache::default();
+        let surveyed = scene.survey(|variant| cache.accept(variant, options))?;
+        let hashes: BTreeSet<String> = cache.0.values().flatten().map(|data| data.hash()).collect();
         let data_hash = hex::encode(Sha256::digest(hashes.into_iter().collect::<String>()));
         let (scene, options, example) = (scene.clone(), options.clone(), surveyed[0].clone());
-        let tasks = Self { scene, options, shelf, example, is_for_flat, data_hash };
+        let tasks = Self { scene, options, cache, example, is_for_flat, data_hash };
         surveyed.iter().try_for_each(|task| tasks.check_shape(task)).map(|()| tasks)
     }
 
@@ -101,7 +101,7 @@ impl Tasks {
     /// Task number `index` of a round. An `unseen` one shares no random stream with any training round.
     pub fn draw(&mut self, round: usize, index: usize, unseen: bool) -> Result<DrawnTask> {
         let key = Key { seed: self.scene.seed, unseen, round, env: index };
-        let task = self.scene.draw(key, |variant| self.shelf.accept(variant, &self.options))?;
+        let task = self.scene.draw(key, |variant| self.cache.accept(variant, &self.options))?;
         self.check_shape(&task).map(|()| task)
     }
 }

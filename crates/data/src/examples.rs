@@ -28,6 +28,8 @@ impl Examples {
         &self.inputs[index * size..][..size]
     }
 
+    #[expect(clippy::len_without_is_empty, reason = "nothing asks")]
+    #[inline]
     pub fn len(&self) -> usize {
         self.labels.len()
     }

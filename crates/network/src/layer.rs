@@ -16,7 +16,6 @@ const MAX_VALUES: f64 = (1_u64 << 42) as f64;
 /// One operation on one or two values. A vector is an image of one pixel, and a sequence an image of one row.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "layer", rename_all = "snake_case")]
-#[expect(clippy::enum_variant_names, reason = "LayerNorm is that layer's name")]
 pub enum Layer {
     /// With a weight of [channels, inputs / groups, rows, columns]. With a window of 1x1 it is a linear layer.
     Conv {

@@ -66,14 +66,16 @@ fn draw_decisions(
     buffer: &mut Buffer,
 ) {
     // Each takes several lines, so any may be scrolled to the top.
-    let first = cursor.scrolled(episode.deeds.len(), 1);
-    let title =
-        format!("Decisions, newest first{}", part(&(first.start..episode.deeds.len()), episode.deeds.len()));
+    let first = cursor.scrolled(episode.actions.len(), 1);
+    let title = format!(
+        "Decisions, newest first{}",
+        part(&(first.start..episode.actions.len()), episode.actions.len())
+    );
     let lines =
-        episode.deeds.iter().rev().skip(first.start).take(usize::from(area.height)).flat_map(|deed| {
+        episode.actions.iter().rev().skip(first.start).take(usize::from(area.height)).flat_map(|action| {
             [
-                Line::from(format!("epoch {}: {}", deed.epoch, deed.describe(slots))).bold(),
-                Line::from(&deed.reason[..]),
+                Line::from(format!("epoch {}: {}", action.epoch, action.describe(slots))).bold(),
+                Line::from(&action.reason[..]),
             ]
         });
     Paragraph::new(Vec::from_iter(lines))

@@ -179,15 +179,16 @@ fn draw_grid(run: &RunState, cursor: &mut GridCursor, area: Rect, buffer: &mut B
 fn draw_decisions(run: &RunState, area: Rect, buffer: &mut Buffer) {
     let area = panel("Latest decisions", area, buffer);
     let episodes = run.logged.episodes.iter();
-    let mut deeds: Vec<_> =
-        episodes.flat_map(|(&env, episode)| episode.deeds.iter().map(move |deed| (env, deed))).collect();
-    deeds.sort_by_key(|(_, deed)| std::cmp::Reverse(deed.epoch));
-    for ((env, deed), row) in deeds.into_iter().zip(area.rows()) {
-        let place = format!("epoch {:<3} env {env:<3} ", deed.epoch);
+    let mut actions: Vec<_> = episodes
+        .flat_map(|(&env, episode)| episode.actions.iter().map(move |action| (env, action)))
+        .collect();
+    actions.sort_by_key(|(_, action)| std::cmp::Reverse(action.epoch));
+    for ((env, action), row) in actions.into_iter().zip(area.rows()) {
+        let place = format!("epoch {:<3} env {env:<3} ", action.epoch);
         Line::from_iter([
             place.dim(),
-            deed.describe(run.slots_of(env)).into(),
-            format!(": {}", deed.reason).dim(),
+            action.describe(run.slots_of(env)).into(),
+            format!(": {}", action.reason).dim(),
         ])
         .render(row, buffer);
     }

@@ -11,7 +11,7 @@ pub(crate) struct EpisodeRecord {
     pub accuracy: Vec<Point>,
     /// In the order that they germinated.
     pub seeds: Vec<SeedLife>,
-    pub deeds: Vec<LoggedAction>,
+    pub actions: Vec<LoggedAction>,
 }
 
 /// A seed, and its slot's cool-down if it was pruned.
@@ -103,7 +103,7 @@ impl EpisodeRecord {
                 let held = event.slot.and_then(|slot| self.latest_in(slot)).filter(|seed| seed.is_present());
                 let blueprint = event.blueprint.or(held.map(|seed| seed.blueprint.clone()));
                 let EventRecord { op, slot, reason, succeeded, .. } = event;
-                self.deeds.push(LoggedAction {
+                self.actions.push(LoggedAction {
                     epoch,
                     op,
                     slot,

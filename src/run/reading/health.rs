@@ -48,7 +48,7 @@ impl HealthFigure {
 /// Of a run whose `rounds` end with its latest; none for a controller that does not learn.
 pub(crate) fn health_figures(rounds: &[RoundRecord], ppo: &Ppo) -> Vec<HealthFigure> {
     let Some(last) = rounds.last().filter(|last| last.optimizer_steps.is_some()) else { return Vec::new() };
-    let vital = |name, figure: fn(&RoundRecord) -> Option<f64>, healthy| {
+    let health_figure = |name, figure: fn(&RoundRecord) -> Option<f64>, healthy| {
         let mut values: Vec<f64> = rounds.iter().rev().take(ROUNDS).filter_map(figure).collect();
         values.sort_by(f64::total_cmp);
         HealthFigure {
@@ -60,16 +60,16 @@ pub(crate) fn health_figures(rounds: &[RoundRecord], ppo: &Ppo) -> Vec<HealthFig
     let least_explained = if last.round > CRITIC_GRACE && !ppo.relative_returns { 0.2 } else { f64::MIN };
     let ratios = [SANE_RATIOS.start(), SANE_RATIOS.end()].map(|&ratio| f64::from(ratio));
     let mut health_figures = vec![
-        vital("approx_kl", |round| round.approx_kl, 1e-4..=KL_STOP * ppo.target_kl),
-        vital("clip_fraction", |round| round.clip_fraction, 0.0..=0.3),
-        vital("explained_variance", |round| round.explained_variance, least_explained..=1.0),
-        vital("ratio_min", |round| round.ratio_min, ratios[0]..=1.0),
-        vital("ratio_max", |round| round.ratio_max, 1.0..=ratios[1]),
+        health_figure("approx_kl", |round| round.approx_kl, 1e-4..=KL_STOP * ppo.target_kl),
+        health_figure("clip_fraction", |round| round.clip_fraction, 0.0..=0.3),
+        health_figure("explained_variance", |round| round.explained_variance, least_explained..=1.0),
+        health_figure("ratio_min", |round| round.ratio_min, ratios[0]..=1.0),
+        health_figure("ratio_max", |round| round.ratio_max, 1.0..=ratios[1]),
     ];
     // A scene without slots leaves no choice of op.
     if last.entropy.contains_key("op") {
         let healthy = f64::from(COLLAPSED_ENTROPY)..=1.0;
-        health_figures.push(vital("entropy.op", |round| *round.entropy.get("op")?, healthy));
+        health_figures.push(health_figure("entropy.op", |round| *round.entropy.get("op")?, healthy));
     }
     health_figures
 }

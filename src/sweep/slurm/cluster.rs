@@ -6,8 +6,6 @@ use std::process::Command;
 
 use esper_base::{Error, Result, refuse};
 
-use super::SCRIPT;
-
 /// Slurm's default `MaxArraySize`.
 const USUAL_ARRAY_LIMIT: usize = 1_001;
 
@@ -101,3 +99,5 @@ pub(super) fn job_id(said: &str) -> Option<u64> {
         .ok()
     })
 }
+
+pub(super) const SCRIPT: &str = "sweep.sbatch";

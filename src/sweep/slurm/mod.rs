@@ -12,13 +12,12 @@ use esper_base::json::{read_json, write_json};
 use esper_base::{Error, Result, notes};
 use serde::{Deserialize, Serialize};
 
-use self::cluster::{Cluster, job_id};
+use self::cluster::{Cluster, SCRIPT, job_id};
 pub(crate) use self::sbatch_options::SbatchOptions;
 use super::{Sweep, SweepRun};
 use crate::run::write_listed;
 use crate::task::Options;
 
-const SCRIPT: &str = "sweep.sbatch";
 const LOGS: &str = "logs";
 /// Holds a [`JobRecord`] for each array, and the marks of tasks that made no progress.
 const JOBS: &str = ".jobs";

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use esper_base::{Error, Result, refuse};
 
-use super::{JOBS, SCRIPT, Submission, SweepRun, text};
+use super::cluster::SCRIPT;
+use super::{JOBS, Submission, SweepRun, text};
 use crate::run::refuse_foreign;
 use crate::task::require_libtorch;
 
