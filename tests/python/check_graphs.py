@@ -48,6 +48,8 @@ def dropped(x: Tensor, rate: float, key: int) -> Tensor:
 def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
     """Return what the engine should find for the exported network, if its seeds have the roles of `case`."""
 
+    growth: dict[str, float] = {}
+
     def disturbed(x: Tensor, times: float = 1) -> Tensor:
         return x * (1 + times * noise * torch.randn_like(x))
 
@@ -64,7 +66,8 @@ def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
         axes = {"group_norm": 2, "layer_norm": 1}.get(kind, (0, 2, 3))
         # A running sum of close values rounds the same way at each term, so its error grows with their number.
         mean = values.mean(axes, keepdim=True)
-        mean = term(mean, max(1, values.numel() / mean.numel() / TERMS_PER_NOISE))
+        growth[name] = max(1, values.numel() / mean.numel() / TERMS_PER_NOISE)
+        mean = term(mean, growth[name])
         # Every backward pass takes the deviations from that rounded mean to add up to 0.
         variance = (values - mean.detach()).square().mean(axes, keepdim=True)
         if kind.startswith("batch") and not is_training:
@@ -114,7 +117,10 @@ def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
         disturbed(network.get_parameter(name).grad) * (not name.startswith(frozen)) for name in case["tensors"]
     ]
     statistics = [
-        before[name] if name.startswith(frozen) else disturbed(network.get_buffer(name)) for name in case["statistics"]
+        before[name]
+        if name.startswith(frozen)
+        else disturbed(network.get_buffer(name), growth.get(name.rpartition("running_")[0], 1))
+        for name in case["statistics"]
     ]
     losses = [cross_entropy(logits.flatten(0, -2), torch.tensor(case["targets"])), loss.detach()]
     return {
