@@ -55,7 +55,7 @@ def test_fit_predict_and_report_work():
 @pytest.mark.parametrize(
     ("arguments", "what"),
     [
-        (["--devices=cuda:0"], "a GPU"),
+        (["--devices=cuda:0"], "--devices cuda:0"),
         (["--set=engine.kernels=Libtorch"], "engine.kernels=Libtorch"),
         (["fit", "demo", "--set=engine.kernels=Libtorch"], "engine.kernels=Libtorch"),
         (["sweep", "--slurm", "--gpus=1"], "a task on a GPU"),
