@@ -1,11 +1,15 @@
 //! What the unit tests share.
 
+use std::sync::Arc;
+
 use esper_base::Stop;
+use esper_cuda::CudaBackend;
 use esper_data::Dataset;
 use esper_network::Catalog;
+use esper_network::backend::Workload;
 
 use crate::lifecycle::{Blend, GradientHealth, SeedStage, SeedView, SlotView};
-use crate::scene::{Blueprint, Scene};
+use crate::scene::{Blueprint, Kernels, Scene};
 use crate::task::{Devices, Task};
 
 /// A small scene on the built-in data, with `KEY=VALUE` settings on top.
@@ -40,7 +44,7 @@ pub fn data(scene: &Scene) -> Dataset {
 }
 
 /// Of a scene whose data is built in.
-pub fn catalog(scene: &Scene) -> std::sync::Arc<Catalog> {
+pub fn catalog(scene: &Scene) -> Arc<Catalog> {
     crate::Options::default().check(scene).unwrap().unwrap().into()
 }
 
@@ -55,12 +59,26 @@ pub fn task_on(scene: &Scene, data: Dataset, devices: Devices) -> Task {
 /// libtorch on a card, in full float32.
 pub const LIBTORCH_ON_GPU: &str = "engine.kernels=Libtorch & engine.tf32=false";
 
-/// A scene with [`LIBTORCH_ON_GPU`] leaves the CPU.
+/// Our GPU kernels in full float32: on a card if there is one, and else as the CPU imitates them.
+pub const GPU_KERNELS: &str = "engine.kernels=Own & engine.tf32=false";
+
+/// A scene with [`GPU_KERNELS`] or [`LIBTORCH_ON_GPU`] leaves the CPU.
 pub fn task_with(scene: &Scene, catalog: Catalog, data: Dataset, mut devices: Devices) -> Task {
-    if devices.is_cpu() && !scene.engine.tf32 {
-        devices = Devices::auto().nth(0);
+    let has_gpu_kernels = scene.engine.kernels == Kernels::Own;
+    if devices.is_cpu() && (has_gpu_kernels || !scene.engine.tf32) {
+        devices = Devices::auto().nth(0).fixed();
     }
-    Task::new(scene, catalog, data, devices, Stop::default()).unwrap()
+    let mut task = Task::new(scene, catalog, data, devices, Stop::default()).unwrap();
+    if has_gpu_kernels && task.trainer.devices.is_cpu() {
+        let emulated = CudaBackend::emulated(workload(scene, &task), scene.engine.tf32);
+        task.trainer = task.trainer.on(Arc::new(emulated));
+    }
+    task
+}
+
+pub fn workload(scene: &Scene, task: &Task) -> Workload {
+    let Task { catalog, data, stop, .. } = task.clone();
+    Workload { catalog, data, stop, batch_size: scene.training.batch_size }
 }
 
 pub const EMPTY: SlotView = SlotView { stage: SeedStage::Dormant, seed: None };

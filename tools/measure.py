@@ -52,15 +52,17 @@ def engine(binary: Path, workload: str, flags: list[str]) -> Result:
         summary = json.loads(Path(folder, "summary.json").read_text())
         summary["events"] = [json.loads(line) for line in Path(folder, "events.jsonl").read_text().splitlines()]
         last_round = json.loads(Path(folder, "metrics.jsonl").read_text().splitlines()[-1])
-        summary["last_round_seconds"] = last_round["time"]["seconds"]
+        # Without the static episodes that a run plays for comparison, whose steps it does not count.
+        seconds = sum(last_round["time"]["systems"].values())
+        summary["last_round_speed"] = summary["env_steps"] / summary["rounds_done"] / seconds
     return Result(summary["env_steps_per_s"], summary["val_accuracy"], megabytes, summary)
 
 
-def baseline(workload: str, data_dir: Path, device: str) -> Result:
+def baseline(workload: str, data_dir: Path, device: str, *flags: str) -> Result:
     """Run the baseline on every core, or on one GPU. Its memory is that of one worker."""
     images = [str(ROOT / "tools/pytorch_baseline.py"), workload, f"--data-dir={data_dir}"]
     script = [str(ROOT / "tools/text_baseline.py")] if workload == "text" else images
-    printed, megabytes = execute([sys.executable, *script, f"--device={device}"], ALLOCATOR)
+    printed, megabytes = execute([sys.executable, *script, f"--device={device}", *flags], ALLOCATOR)
     figures = json.loads(printed.splitlines()[-1])
     return Result(figures["env_steps_per_s"], figures["mean_accuracy"], megabytes, figures)
 

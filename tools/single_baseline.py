@@ -6,7 +6,9 @@ warm-up, which is when torch.compile does its work, and stops before validation.
 """
 
 import argparse
+import contextlib
 import copy
+import functools
 import itertools
 import json
 import os
@@ -17,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pytorch_baseline import each_batch
 from torch import Tensor, nn
 
 BATCH, VALIDATION, WARM_UP, CLASSES, FEATURES = 128, 2000, 3, 10, 100
@@ -98,6 +101,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--amp", action="store_true", help="bfloat16 autocast")
+    parser.add_argument("--cuda-graphs", action="store_true")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--steps", type=int, help="in place of the workload's")
     args = parser.parse_args()
@@ -119,18 +123,25 @@ def main() -> None:
         return F.cross_entropy(logits(examples), labels)
 
     forward = torch.compile(loss) if args.compile else loss
+    stream = torch.cuda.Stream(args.device) if args.cuda_graphs else None
+
+    def learn(optimizer: torch.optim.SGD, picks: Tensor) -> None:
+        forward(x.index_select(0, picks), y.index_select(0, picks)).backward()
+        nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+
     for steps in (WARM_UP, args.steps or work.steps):
         model.load_state_dict(start)
         optimizer = torch.optim.SGD(parameters, 0.05, 0.9, weight_decay=5e-4, fused=True)
         order = torch.cat([VALIDATION + torch.randperm(len(x) - VALIDATION) for _ in range(1 + steps // 300)])
         batches = order[: steps * BATCH].view(steps, BATCH).to(args.device)
         began = time.perf_counter()
-        for picks in batches:
-            forward(x.index_select(0, picks), y.index_select(0, picks)).backward()
-            nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-            optimizer.step()
-            optimizer.zero_grad()
-        parameters[0].cpu()  # Waits for a GPU.
+        with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+            pool = torch.cuda.graph_pool_handle() if stream else None
+            each_batch(functools.partial(learn, optimizer), zip(batches), pool)
+        if args.device.type == "cuda":
+            torch.cuda.synchronize(args.device)
         speed = steps * BATCH / (time.perf_counter() - began)
     model.eval()
     with torch.no_grad():

@@ -18,7 +18,9 @@ const BFLOAT16_GAP: f32 = 5e-2;
 /// Rounding grows as training goes on, so these runs end once seeds of many kinds have blended.
 const SHORT: &str =
     "rounds: 1, envs: 8, epochs: 6, controller: Random, auto_advance: true, engine: (tf32: false)";
-const IMAGES: &str = "data: (source: Demo, validation: 64, augment: true), host: Cnn(widths: [4, 8, 16], kernel: 3), \
+/// Odd widths put tensors at odd addresses, which some of cuDNN's kernels cannot read.
+const IMAGES: &str = "data: (source: Demo, validation: 64, augment: true), host: Cnn(widths: [5, 8, 14], kernel: 3), \
+    blueprints: [ConvLight, ConvHeavy, Attention, Depthwise, Bottleneck, Norm, Widen, WidenSmall], \
     training: (batch_size: 32, batches_per_epoch: 2, lr: 0.02)";
 const TEXT: &str = r#"data: (source: Text("text"), validation: 16), host: Transformer(dim: 16, layers: 3, heads: 2, context: 8),
     training: (batch_size: 16, batches_per_epoch: 2, lr: 0.02)"#;
@@ -80,7 +82,7 @@ impl Checks {
     }
 
     fn on(&self, devices: &Devices) -> Options {
-        Options { advises: false, ..self.options.clone() }.devices(devices.clone())
+        Options { advises: false, ..self.options.clone() }.devices(devices.clone().fixed())
     }
 
     /// Each host's validation loss after each epoch, which a rollback cannot hide.
@@ -93,9 +95,9 @@ impl Checks {
         Ok(losses)
     }
 
-    pub fn agreement(&self, host: Host, devices: &Devices) -> Result<String> {
+    pub fn agreement(&self, host: Host, devices: &Devices, kernels: Kernels) -> Result<String> {
         let (mut scene, expected) = self.references[host as usize].clone();
-        scene.engine.kernels = Kernels::Libtorch;
+        scene.engine.kernels = kernels;
         compared(&self.losses(&scene, devices)?, &expected, FLOAT32_GAP)
     }
 
@@ -106,11 +108,11 @@ impl Checks {
     }
 
     /// Whether a run that stops after a round and is resumed logs what one that does not stop logs.
-    pub fn resume(&self, device: &Devices) -> Result<String> {
+    pub fn resume(&self, device: &Devices, kernels: Kernels) -> Result<String> {
         let mut scene = self.references[Host::Images as usize].0.clone();
-        (scene.engine.tf32, scene.envs) = (true, 4);
+        (scene.engine.kernels, scene.engine.tf32, scene.envs) = (kernels, true, 4);
         let mut events_after = |stops: &[usize]| {
-            let out = self.folder.path().join(format!("{device}-{}", stops.len()));
+            let out = self.folder.path().join(format!("{device}-{kernels:?}-{}", stops.len()));
             for &rounds in stops {
                 scene.rounds = rounds;
                 run::train(&scene, &self.on(device), &out, &mut ())?;

@@ -1,11 +1,12 @@
 //! What a bug report needs to say about the driver and the cards.
 
 use esper_base::Result;
-use esper_torch::{Card, nvrtc};
+use esper_cuda::{Card, compile_kernels, nvrtc};
 
 use crate::task::gpu_count;
 
 pub(super) fn describe() -> Vec<String> {
+    esper_torch::load_nvrtc();
     let cuda = |version: Option<(i32, i32)>| {
         version.map_or("none".to_owned(), |(major, minor)| format!("CUDA {major}.{minor}"))
     };
@@ -23,11 +24,9 @@ pub(super) fn describe() -> Vec<String> {
     lines
 }
 
-/// Whether NVRTC, as this process loads it, compiles for the first card, or else for sm90. `None` without one.
+/// Whether NVRTC, as this process loads it, compiles our kernels for the first card, or else for sm90. `None` without one.
 pub(super) fn compiler() -> Option<Result<String>> {
     nvrtc::version()?;
     let (major, minor) = Card::visible().first().map_or((9, 0), |card| card.capability);
-    let source =
-        r#"extern "C" __global__ void grow(float* values) { values[threadIdx.x] = expf(values[0]); }"#;
-    Some(nvrtc::compile(source, (major, minor)).map(|_| format!("it compiles for sm{major}{minor}")))
+    Some(compile_kernels((major, minor)).map(|_| format!("it compiles for sm{major}{minor}")))
 }

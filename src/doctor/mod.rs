@@ -11,6 +11,7 @@ use esper_base::{Error, Result};
 use rayon::prelude::*;
 
 use self::checks::{Checks, Host};
+use crate::scene::Kernels;
 use crate::task::{Devices, HAS_LIBTORCH, Options};
 
 /// One line of the report.
@@ -31,15 +32,24 @@ impl fmt::Display for Finding {
     }
 }
 
+const BOTH_KERNELS: [(Kernels, &str); 2] = [(Kernels::Own, "our kernels"), (Kernels::Libtorch, "libtorch")];
+
 /// Whether each way that this build has to train on one device computes what our CPU kernels do.
 fn results_on(examination: &Checks, device: &Devices) -> Vec<Finding> {
-    let hosts_if = |is_possible: bool| Host::ALL.into_iter().filter(move |_| is_possible);
-    let plain = hosts_if(HAS_LIBTORCH)
-        .map(|host| (format!("{host} in libtorch"), examination.agreement(host, device)));
-    let amp = hosts_if(checks::has_amp(device))
-        .map(|host| (format!("{host} under --amp"), examination.amp(host, device)));
-    let checks = plain.chain(amp).chain([("a resume".to_owned(), examination.resume(device))]);
-    checks.map(|(check, result)| Finding { device: device.to_string(), check, result }).collect()
+    let mut findings = Vec::new();
+    let mut note =
+        |check: String, result| findings.push(Finding { device: device.to_string(), check, result });
+    for (kernels, name) in BOTH_KERNELS.into_iter().take(1 + usize::from(HAS_LIBTORCH)) {
+        // On the CPU, our kernels are the reference.
+        for host in Host::ALL.into_iter().filter(|_| !device.is_cpu() || kernels == Kernels::Libtorch) {
+            note(format!("{host} in {name}"), examination.agreement(host, device, kernels));
+        }
+        note(format!("a resume in {name}"), examination.resume(device, kernels));
+    }
+    for host in Host::ALL.into_iter().filter(|_| checks::has_amp(device)) {
+        note(format!("{host} under --amp"), examination.amp(host, device));
+    }
+    findings
 }
 
 /// Checks the CPU and each of the `options`' GPUs, and hands `say` the report a line at a time.
@@ -73,8 +83,8 @@ pub(crate) fn doctor(options: &Options, say: &dyn Fn(&dyn fmt::Display)) -> Resu
     results_on(&examination, &cpu).into_iter().try_for_each(&mut report)?;
     let on_gpus: Vec<_> = gpus.par_iter().flat_map_iter(|gpu| results_on(&examination, gpu)).collect();
     on_gpus.into_iter().try_for_each(&mut report)?;
-    if gpus.len() > 1 {
-        report(finding(all, "images on all at once".to_owned(), examination.agreement(Host::Images, all)))?;
+    for (kernels, name) in BOTH_KERNELS.into_iter().filter(|_| gpus.len() > 1) {
+        report(finding(all, format!("images in {name}"), examination.agreement(Host::Images, all, kernels)))?;
     }
     let on_cpu = examination.speed(&cpu)?;
     report(finding(&cpu, "speed".to_owned(), Ok(format!("{on_cpu:.0} env-steps/s"))))?;

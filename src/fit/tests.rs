@@ -164,7 +164,7 @@ fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
     let ways = [
         (Kernels::Auto, Devices::cpu()),
         (Kernels::Libtorch, Devices::cpu()),
-        (Kernels::Auto, Devices::auto()),
+        (Kernels::Auto, Devices::auto().fixed()),
     ];
     let [expected, others @ ..] = ways.map(|(kernels, devices)| {
         let options = Options::default().devices(devices);

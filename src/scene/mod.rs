@@ -225,11 +225,11 @@ settings! {
         cohort: Option<usize> = None,
         /// Trains and validates hosts with their products in bfloat16.
         amp: bool = false,
-        /// Which code trains hosts on a CPU.
+        /// Which code trains hosts.
         kernels: Kernels = Kernels::Auto,
         /// Whether libtorch on a GPU keeps to algorithms whose results repeat.
         deterministic: bool = true,
-        /// Whether libtorch on a GPU may convolve in TF32, which keeps three digits.
+        /// Whether a GPU may convolve in TF32, which keeps three digits.
         tf32: bool = true,
     }
 }
@@ -327,12 +327,14 @@ choice! {
 }
 
 choice! {
-    /// Which code trains hosts on a CPU.
+    /// Which code trains hosts.
     Kernels {
-        /// The engine's vectorised kernels where the CPU and the host allow, else libtorch.
+        /// The engine's own kernels where the device allows, but libtorch for a large host on a GPU.
         Auto,
-        /// libtorch, as on a GPU.
+        /// libtorch.
         Libtorch,
+        /// The engine's own kernels where the device allows, for a host of any size.
+        Own,
     }
 }
 

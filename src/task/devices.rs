@@ -13,23 +13,34 @@ use super::{gpu_count, unusable_gpu};
 pub struct Devices {
     /// None for the CPU.
     gpus: Vec<usize>,
+    /// Whether a scene that is too small for the GPUs may take the CPU.
+    is_automatic: bool,
 }
 
 impl Devices {
-    /// Every GPU that is visible, or the CPU if none is.
+    /// Every GPU that is visible. It is the CPU if there is none, or for a scene that is too small to gain from one.
     pub fn auto() -> Self {
-        Self { gpus: (0..gpu_count()).collect() }
+        Self { gpus: (0..gpu_count()).collect(), is_automatic: gpu_count() > 0 }
     }
 
     /// The CPU alone.
     pub fn cpu() -> Self {
-        Self { gpus: Vec::new() }
+        Self { gpus: Vec::new(), is_automatic: false }
     }
 
-    /// GPUs that need not exist.
+    /// [`Devices::auto`] with GPUs that need not exist.
     #[cfg(all(test, feature = "libtorch"))]
     pub(crate) fn imagined(gpus: usize) -> Self {
-        Self { gpus: (0..gpus).collect() }
+        Self { gpus: (0..gpus).collect(), is_automatic: true }
+    }
+
+    /// The same devices, whatever the scene.
+    pub(crate) fn fixed(self) -> Self {
+        Self { is_automatic: false, ..self }
+    }
+
+    pub(crate) fn is_automatic(&self) -> bool {
+        self.is_automatic
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -55,7 +66,7 @@ impl Devices {
 
     /// One of the devices alone, taking them in turn.
     pub(crate) fn nth(&self, turn: usize) -> Self {
-        Self { gpus: self.gpus().nth(turn % self.count()).into_iter().collect() }
+        Self { gpus: self.gpus().nth(turn % self.count()).into_iter().collect(), ..*self }
     }
 }
 
@@ -94,7 +105,7 @@ impl FromStr for Devices {
             }
             gpus.push(index);
         }
-        Ok(Self { gpus })
+        Ok(Self { gpus, is_automatic: false })
     }
 }
 

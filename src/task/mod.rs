@@ -1,6 +1,7 @@
 //! A scene compiled: its host and seeds as graphs, its data, its prices, and a back end to run them.
 
 mod catalog;
+mod choice;
 mod devices;
 mod footprint;
 mod host;
@@ -24,6 +25,7 @@ use esper_network::{Catalog, Network, Weights};
 pub(crate) use esper_torch::{Libtorch, gpu_count, unusable_gpu};
 
 pub(crate) use self::catalog::catalog_of;
+pub(crate) use self::choice::check_backend;
 pub use self::devices::Devices;
 pub(crate) use self::devices::{HAS_LIBTORCH, require_libtorch, what_needs_libtorch};
 pub(crate) use self::footprint::{check_replay, check_rollout};
@@ -31,7 +33,7 @@ pub(crate) use self::footprint::{check_replay, check_rollout};
 pub(crate) use self::host::HostSource;
 pub(crate) use self::host::{with_defaults, with_slots};
 pub use self::options::Options;
-pub(crate) use self::trainer::{Trainer, check_backend};
+pub(crate) use self::trainer::Trainer;
 pub(crate) use self::variety::{DrawnTask, Tasks, data_settings, one_task};
 #[cfg(not(feature = "libtorch"))]
 pub(crate) use self::without_libtorch::{Libtorch, gpu_count, unusable_gpu};

@@ -6,19 +6,18 @@ use esper_base::memory::Budget;
 use esper_base::{Result, Stop, notes, refuse};
 use esper_data::{Dataset, Encoding, Outline, Reader, Store};
 use esper_network::Catalog;
-use esper_network::backend::too_small_for_a_gpu;
 
+use super::choice::is_faster_on_cpu;
 use super::footprint::{Work, check_fit, check_round};
 use super::host::{HostSource, with_slots};
 use super::{Devices, Task, check_backend};
 use crate::scene::{Data, Scene};
 
-const TOO_SMALL: &str = "this scene is too small to gain from a GPU, which would spend its time on launches: \
-    --devices cpu should be faster. More envs, a larger training.batch_size or a wider host would fill the GPU";
+const TOO_SMALL: &str = "this scene is too small to gain from a GPU, which would spend its time on launches";
 
 /// The devices and the data folder of a simulation.
 ///
-/// The default is every visible GPU or else the CPU, and the folder and downloading that
+/// The default is [`Devices::auto`], and the folder and downloading that
 /// `ESPER_DATA_DIR` and `ESPER_NO_DOWNLOAD` ask for.
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -138,11 +137,12 @@ impl Options {
         }
         self.check(scene)?;
         let data = self.data(scene)?;
-        let (catalog, threads) = (self.catalog(scene, &data)?, self.budget().threads);
-        let hosts = if let Work::Episodes(count) = self.work { count.min(threads) } else { scene.envs };
-        let is_wasted = too_small_for_a_gpu(&catalog.host, scene.training.batch_size, hosts, threads);
-        if self.advises && is_wasted && !self.devices.is_cpu() {
-            notes::inform(TOO_SMALL.to_owned());
+        let catalog = self.catalog(scene, &data)?;
+        if self.advises && !self.devices.is_cpu() && is_faster_on_cpu(scene, &catalog.host) {
+            notes::inform(match self.devices.is_automatic() {
+                true => format!("{TOO_SMALL}, so it trains on the CPU; --devices cuda:0 insists"),
+                false => format!("{TOO_SMALL}; --devices cpu should be faster"),
+            });
         }
         Task::new(scene, catalog, data, self.devices.clone(), self.stop.clone())
     }

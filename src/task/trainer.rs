@@ -4,37 +4,14 @@ use std::sync::Arc;
 
 use esper_base::Result;
 use esper_data::{Dataset, Outline, Part};
-use esper_kernels::{Cpu, Evaluation, Moments};
+use esper_kernels::{Evaluation, Moments};
 use esper_network::backend::probe::PROBED_EXAMPLES;
 use esper_network::backend::{Backend, Cohorts, Epoch, Pass, Trained, Workload};
 use esper_network::{Catalog, Network, Weights, cpu};
 
-use super::{Devices, require_libtorch};
-use crate::scene::{Kernels, Scene};
-
-#[cfg(feature = "libtorch")]
-const AMP_IS_SLOW: &str =
-    "our kernels find no bfloat16 instructions on this CPU, so --amp trains in libtorch, which is slower";
-
-/// The CPU, if the scene trains there in our own kernels.
-fn own_kernels(scene: &Scene, devices: &Devices) -> Option<Cpu> {
-    let wanted = devices.is_cpu() && scene.engine.kernels == Kernels::Auto;
-    if scene.engine.amp { Cpu::bfloat16().next() } else { Cpu::available().next() }.filter(|_| wanted)
-}
-
-/// Refuses a scene that our own kernels cannot train, in a build that has no others.
-pub(crate) fn check_backend(scene: &Scene, devices: &Devices) -> Result<()> {
-    own_kernels(scene, devices).map_or_else(|| require_libtorch(beyond_own_kernels(scene)), |_| Ok(()))
-}
-
-/// Why a CPU has to train the scene in libtorch.
-fn beyond_own_kernels(scene: &Scene) -> &'static str {
-    match scene.engine.kernels {
-        Kernels::Libtorch => "engine.kernels=Libtorch",
-        Kernels::Auto if scene.engine.amp => "--amp on a CPU without bfloat16 instructions",
-        Kernels::Auto => "a CPU without AVX2 or NEON",
-    }
-}
+use super::Devices;
+use super::choice::Choice;
+use crate::scene::Scene;
 
 /// Bytes of main memory for activations, and for the data, in each of `simulations` of `envs` hosts that
 /// keep `threads` busy between them.
@@ -45,18 +22,18 @@ pub(crate) fn memory_at_work(
     (simulations, envs, threads): (usize, usize, usize),
 ) -> (f64, f64) {
     let batch = scene.training.batch_size;
-    match own_kernels(scene, devices) {
-        Some(_) => (
+    match Choice::of(scene, &catalog.host, devices) {
+        Choice::Cpu(_) => (
             threads as f64 * cpu::thread_bytes(catalog, batch) + (simulations * 2 * cpu::WINDOW_BYTES) as f64,
             data.bytes(),
         ),
         #[cfg(feature = "libtorch")]
-        None if devices.is_cpu() => (
+        Choice::Libtorch if devices.is_cpu() => (
             threads as f64 * esper_torch::thread_bytes(catalog, batch, scene.engine.cohort, envs)
                 + esper_torch::kept_bytes(catalog, simulations * envs),
             data.bytes() + esper_torch::resident_bytes(data),
         ),
-        None => (0.0, data.bytes()),
+        Choice::Cuda | Choice::Libtorch => (0.0, data.bytes()),
     }
 }
 
@@ -71,16 +48,32 @@ pub(crate) struct Trainer {
 }
 
 impl Trainer {
-    pub fn new(scene: &Scene, workload: Workload, devices: Devices) -> Result<Self> {
+    pub fn new(scene: &Scene, workload: Workload, mut devices: Devices) -> Result<Self> {
         let data = workload.data.clone();
-        let backend = match own_kernels(scene, &devices) {
-            Some(found) => cpu::backend(found, workload),
+        let backend = match Choice::of(scene, &workload.catalog.host, &devices) {
+            Choice::Cpu(found) => {
+                devices = Devices::cpu();
+                cpu::backend(found, workload)
+            }
             #[cfg(not(feature = "libtorch"))]
-            None => return Err(super::devices::lacks_libtorch(beyond_own_kernels(scene))),
+            Choice::Cuda | Choice::Libtorch => {
+                return Err(super::devices::lacks_libtorch(super::choice::beyond_own_kernels(&scene.engine)));
+            }
             #[cfg(feature = "libtorch")]
-            None => {
-                if scene.engine.amp && devices.is_cpu() && scene.engine.kernels == Kernels::Auto {
-                    esper_base::notes::warn(AMP_IS_SLOW.to_owned());
+            Choice::Cuda => {
+                esper_torch::load_nvrtc();
+                Arc::new(esper_cuda::CudaBackend::new(
+                    workload,
+                    &Vec::from_iter(devices.gpus()),
+                    scene.engine.tf32,
+                )?)
+            }
+            #[cfg(feature = "libtorch")]
+            Choice::Libtorch => {
+                if let Some(cost) =
+                    super::choice::cost_of_amp(&scene.engine, &workload.catalog.host, &devices)
+                {
+                    esper_base::notes::warn(cost.to_owned());
                 }
                 let crate::scene::Engine { amp, deterministic, tf32, .. } = scene.engine;
                 let settings = esper_torch::Settings { amp, deterministic, tf32 };
@@ -180,8 +173,8 @@ impl Trainer {
 
 #[cfg(test)]
 impl Trainer {
-    pub(super) fn on(self, found: Cpu, workload: Workload) -> Self {
-        Self { backend: cpu::backend(found, workload), ..self }
+    pub fn on(self, backend: Arc<dyn Backend>) -> Self {
+        Self { backend, ..self }
     }
 
     pub fn logits(&self, network: Network<&Weights>) -> Vec<f32> {

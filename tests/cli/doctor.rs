@@ -12,7 +12,7 @@ fn the_doctor_describes_the_machine_and_checks_its_cpu() {
         "GPUs: 0",
         "ok      cpu: images in libtorch: losses differ",
         "ok      cpu: text in libtorch",
-        "ok      cpu: a resume: the same, bit for bit",
+        "ok      cpu: a resume in our kernels: the same, bit for bit",
         "ok      cpu: text under --amp",
         "ok      cpu: speed",
     ];

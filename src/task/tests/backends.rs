@@ -2,21 +2,22 @@ use esper_base::random::{Key, Purpose};
 use esper_base::testing::assert_close;
 use esper_data::{Part, Pick};
 use esper_kernels::{Evaluation, dropout};
-use esper_network::backend::{Effect, Epoch, Pass, Trained, Workload, effects, passes_for};
+use esper_network::backend::{Effect, Epoch, Pass, Trained, effects, passes_for};
 use esper_network::{Graft, HostKind, Network, Role, SeedKey, Weights};
 
 use crate::lifecycle::Blend;
 use crate::scene::{Blueprint, Scene};
 use crate::task::{Devices, HAS_LIBTORCH, Task, gpu_count};
-use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, scene};
+use crate::testing::{self, GPU_KERNELS, HOSTS, LIBTORCH_ON_GPU, TEXT, scene};
 
 pub(crate) const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
 
-/// Those that this build has, and libtorch on a GPU if there is one.
+/// Those that this build has, our GPU kernels, and libtorch on a GPU if there is one.
 pub(crate) fn backends() -> impl Iterator<Item = &'static str> {
     BACKENDS
         .into_iter()
         .take(1 + usize::from(HAS_LIBTORCH))
+        .chain([GPU_KERNELS])
         .chain((gpu_count() > 0).then_some(LIBTORCH_ON_GPU))
 }
 
@@ -230,9 +231,8 @@ fn avx512_and_avx2_give_the_same_bits_needs_avx512f() {
         let scene = scene(&[&["envs=22", "training.batches_per_epoch=2"], shape].concat());
         let on = |&cpu| {
             let mut task = testing::task(&scene);
-            let Task { catalog, data, stop, .. } = task.clone();
-            task.trainer =
-                task.trainer.on(cpu, Workload { catalog, data, stop, batch_size: scene.training.batch_size });
+            let backend = esper_network::cpu::backend(cpu, testing::workload(&scene, &task));
+            task.trainer = task.trainer.on(backend);
             figures(&task, &scene, mixed(&task, &scene))
         };
         let results: Vec<_> = cpus.iter().map(on).collect();

@@ -1,10 +1,13 @@
 use esper_base::testing::assert_close;
+use esper_cuda::Card;
 use esper_network::backend::too_small_for_a_gpu;
-use esper_torch::{Card, TorchError, WORKERS_PER_GPU, explain_unusable, tch};
+use esper_network::{Draft, INPUT, Layer};
+use esper_torch::{TorchError, WORKERS_PER_GPU, explain_unusable, tch};
 
-use super::backends::{BACKENDS, assert_agree, figures, mixed, train};
+use super::backends::{BACKENDS, assert_agree, figures, mixed, network, train};
 use crate::scene::Scene;
 use crate::task::Devices;
+use crate::task::choice::Choice;
 use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, scene};
 
 #[test]
@@ -50,15 +53,16 @@ fn a_node_of_eight_shares_its_hosts_evenly_within_the_memory_of_its_smallest_car
         esper_torch::cohort_on_gpus(&catalog, 128, envs, &cards)
     };
     assert_eq!([5, 8, 64, 100].map(|envs| cohort(envs, 80)), [1, 1, 8, 13]);
-    let sizes = [80, 16, 4].map(|smallest| cohort(4096, smallest));
-    assert!(sizes[0] > 4 * sizes[1] && sizes[1] > 3 * sizes[2], "{sizes:?}");
+    assert_eq!(cohort(4096, 80), 64, "cuDNN slows down with more groups");
+    let sizes = [16, 4].map(|smallest| cohort(4096, smallest));
+    assert!(sizes[0] > 3 * sizes[1], "{sizes:?}");
     // Every worker may be evaluating 512 examples.
-    assert!((WORKERS_PER_GPU * sizes[2] * 512 * 4 * catalog.host.activations()) < 4 << 30);
+    assert!((WORKERS_PER_GPU * sizes[1] * 512 * 4 * catalog.host.activations()) < 4 << 30);
 
     let mut task = testing::task(&testing::scene(&[]));
-    (task.trainer.devices, task.trainer.cohorts.size) = (Devices::imagined(8), sizes[2]);
+    (task.trainer.devices, task.trainer.cohorts.size) = (Devices::imagined(8), sizes[1]);
     let on = |card| (0..4096).filter(|&env| task.trainer.device_of(env) == card).count();
-    assert!((0..8).all(|card| on(card).abs_diff(512) <= sizes[2]));
+    assert!((0..8).all(|card| on(card).abs_diff(512) <= sizes[1]));
 }
 
 #[test]
@@ -108,10 +112,32 @@ fn two_gpus_both_do_work_needs_two_gpus() {
 }
 
 #[test]
+fn a_clip_with_one_bound_runs_under_amp_in_libtorch() {
+    let scene = scene(&[BACKENDS[1], "engine.amp=true", "slots=[]"]);
+    let [clipped, rectified] = [Layer::Clip { low: 0.0, high: f32::MAX }, Layer::Relu].map(|layer| {
+        let data = testing::data(&scene);
+        let mut draft = Draft::new(data.shape);
+        let mut x = INPUT;
+        for layer in [Layer::linear(3, false), layer, Layer::Mean, Layer::linear(10, true)] {
+            x = draft.then(x, layer).unwrap();
+        }
+        let catalog = crate::task::catalog_of(&scene, draft, &data.outline()).unwrap();
+        let task = testing::task_with(&scene, catalog, data, Devices::cpu());
+        train(&task, &scene, &mut [network(&task, 0, &[])])[0].loss
+    });
+    assert_eq!(clipped, rectified);
+}
+
+#[test]
 fn running_out_of_memory_names_the_setting_to_lower() {
     let failure =
         tch::Tensor::f_empty([1 << 50], (tch::Kind::Float, tch::Device::cuda_if_available())).unwrap_err();
     assert!(TorchError::from(failure).0.to_string().contains("lower engine.cohort"));
+    // tch panics in a call that takes a scalar.
+    let huge =
+        tch::Tensor::ones([1], (tch::Kind::Float, tch::Device::cuda_if_available())).expand([1 << 50], false);
+    let failure = esper_torch::catch_scalar_errors(|| Ok(huge.f_mul_scalar(2.0)?)).unwrap_err().0.to_string();
+    assert!(failure.contains("lower engine.cohort") && !failure.contains("frame #"), "{failure}");
 }
 
 #[test]
@@ -129,4 +155,38 @@ fn a_card_that_cannot_be_used_is_explained_and_any_other_is_not() {
     assert!(explained((9, 0), (13, 0), None, 0).contains("has no CUDA"));
     assert!(explained((9, 0), (13, 0), Some((13, 0)), 0).contains("does not see it"));
     assert_eq!(explain_unusable(&[], (12, 0), Some((13, 0)), 0), None);
+}
+
+#[test]
+fn a_small_scene_gets_the_cpu_a_large_host_libtorch_and_the_rest_our_gpu_kernels() {
+    let chosen = |settings: &[&str], devices: Devices| {
+        let scene = scene(&[settings, &["envs=1"]].concat());
+        let data = testing::data(&scene);
+        let catalog = crate::Options::default().catalog(&scene, &data).unwrap();
+        match Choice::of(&scene, &catalog.host, &devices) {
+            Choice::Cpu(_) => "cpu",
+            Choice::Cuda => "cuda",
+            Choice::Libtorch => "libtorch",
+        }
+    };
+    let (resnet, large) =
+        ("host=ResNet(widths: [16, 32, 64], blocks: 3)", "host=Cnn(widths: [256, 512, 512], kernel: 3)");
+    let attending =
+        |context| format!("{} & host=Transformer(dim: 64, layers: 3, heads: 2, context: {context})", TEXT[0]);
+    let cases = [
+        (&[][..], "cpu"),
+        (&[BACKENDS[1]], "libtorch"),
+        (&[resnet], "cuda"),
+        (&[resnet, "engine.amp=true"], "libtorch"),
+        (&[large], "libtorch"),
+        (&[large, "engine.kernels=Own"], "cuda"),
+        (&[&attending(64), "data.validation=1", "training.batch_size=8"], "cuda"),
+        (&[&attending(65), "data.validation=1", "training.batch_size=8"], "libtorch"),
+    ];
+    for (settings, expected) in cases {
+        assert_eq!(chosen(settings, Devices::imagined(1)), expected, "{settings:?}");
+    }
+    assert_eq!(chosen(&[], Devices::imagined(1).fixed()), "cuda");
+    let small = scene(&[]);
+    assert!(testing::task_on(&small, testing::data(&small), Devices::imagined(2)).trainer.devices.is_cpu());
 }

@@ -6,8 +6,8 @@ use crate::Graph;
 pub const NOMINAL_RATE: f64 = 4e10;
 /// What each value between layers costs, in multiply-adds. Narrow networks mostly wait for memory.
 const COST_OF_A_VALUE: usize = 120;
-/// What a layer takes in a training batch on a GPU, however small it is: some 15 operations of 10 microseconds.
-const LAYER_SECONDS: f64 = 150e-6;
+/// With this much nominal work for each layer of a training batch, a GPU is level with the CPU. Less cannot hide its launches.
+const LAYER_SECONDS: f64 = 60e-6;
 
 /// What training `graph` on an example takes on a CPU, in multiply-adds of its forward pass.
 pub fn cost(graph: &Graph) -> f64 {

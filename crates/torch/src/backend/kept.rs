@@ -44,23 +44,28 @@ fn find<'a>(weights: &'a Weights, array: Array, range: &Range<usize>) -> Option<
     Some(((Arc::as_ref(&on_device.memory) as &dyn Any).downcast_ref()?, pieces[at].start))
 }
 
-/// These ranges of some networks' `array`, end to end on `device`. Only what is not there yet is uploaded.
+/// These ranges of some networks' `array`, each with this many zeros after it, on `device`. Only what is not there yet is uploaded.
 pub(super) fn gather<'a>(
     array: Array,
-    segments: impl Iterator<Item = (&'a Weights, Range<usize>)>,
+    segments: impl Iterator<Item = (&'a Weights, Range<usize>, usize)>,
     device: Device,
 ) -> Result<Tensor> {
     // All that is kept is joined, and the uploads go after it.
     let (mut sources, mut tensors, mut kept_length) = (Vec::<(&Kept, usize)>::new(), Vec::new(), 0);
     let (mut uploads, mut places) = (Vec::new(), Vec::new());
-    for (weights, range) in segments {
+    for (weights, range, padding) in segments {
         let Some((kept, start)) = find(weights, array, &range) else {
-            places.push((true, uploads.len(), range.len()));
+            places.push((true, uploads.len(), range.len() + padding));
             uploads.extend_from_slice(&weights.array(array)[range]);
+            uploads.resize(uploads.len() + padding, 0.0);
             continue;
         };
         let known = sources.iter().find(|(source, _)| std::ptr::eq(*source, kept)).map(|&(_, offset)| offset);
         places.push((false, known.unwrap_or(kept_length) + start, range.len()));
+        if padding > 0 {
+            places.push((true, uploads.len(), padding));
+            uploads.resize(uploads.len() + padding, 0.0);
+        }
         if known.is_none() {
             let numbers = kept.numbers().f_to(device)?;
             sources.push((kept, kept_length));

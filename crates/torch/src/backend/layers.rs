@@ -93,6 +93,10 @@ impl Module<'_> {
             Layer::LeakyRelu { slope } => {
                 x.map(|x| x.f_where_self(&x.f_gt(0.0)?, &x.f_mul_scalar(f64::from(slope))?))
             }
+            // The largest number stands for no bound, and does not fit bfloat16.
+            Layer::Clip { low: f32::MIN, high: f32::MAX } => x.share(),
+            Layer::Clip { low, high: f32::MAX } => x.map(|x| x.f_clamp_min(f64::from(low))),
+            Layer::Clip { low: f32::MIN, high } => x.map(|x| x.f_clamp_max(f64::from(high))),
             Layer::Clip { low, high } => x.map(|x| x.f_clamp(f64::from(low), f64::from(high))),
             Layer::Gelu => x.map(|x| x.f_gelu("none")),
             Layer::Sigmoid => x.map(Tensor::f_sigmoid),
@@ -176,6 +180,13 @@ impl Module<'_> {
                 Some(bias) => y.f_add(&bias.f_view([networks, channels])?)?,
                 None => y,
             }));
+        }
+        // cuDNN takes a 5x5 kernel by Winograd's method, which keeps three digits. A column of zeros prevents that.
+        if window.kernel == [5, 5] && weight.device().is_cuda() {
+            let wider =
+                [weight.f_constant_pad_nd([0, 1])?].into_iter().chain(bias.map(Tensor::shallow_clone));
+            let window = Window { kernel: [5, 6], after: [window.after[0], window.after[1] + 1], ..window };
+            return self.convolve(&Vec::from_iter(wider), x, [input, output], window, groups);
         }
         // One copy of the data for all networks makes the first layer a plain convolution.
         let x = if groups == 1 { x.share()? } else { x.for_each(networks)? };

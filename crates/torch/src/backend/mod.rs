@@ -18,6 +18,7 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use esper_base::Error;
+use esper_cuda::Card;
 use esper_data::{Form, Outline, Part};
 use esper_kernels::{Evaluation, Moments};
 use esper_network::backend::counterfactual::run_passes;
@@ -32,13 +33,15 @@ use self::features::{Features, NETWORKS};
 use self::module::Training;
 use self::optimizer::StackOptimizer;
 use self::resident::{Order, Resident};
+use crate::WORKERS_PER_GPU;
 use crate::error::Result;
 use crate::runtime::{self, Arithmetic};
-use crate::{Card, WORKERS_PER_GPU};
 
 /// What an automatic cohort may hold at once on a CPU: about its last-level cache's worth of live values.
 const CPU_COHORT_BYTES: f64 = 64e6;
 const CPU_EVALUATION_CHUNK: usize = 64;
+/// cuDNN slows down with more groups than this.
+const MOST_ON_A_GPU: f64 = 64.0;
 
 /// The fewest examples in a chunk of evaluation. A GPU wants few launches; a CPU, its cache.
 fn evaluation_chunk(device: Device) -> usize {
@@ -59,7 +62,7 @@ pub fn cohort_on_gpus(catalog: &Catalog, batch: usize, envs: usize, card_bytes: 
     // Training keeps copies and gradients of its values. Evaluation frees its own as it goes, but has more examples.
     let training = 2.0 * working_bytes(catalog, batch);
     let evaluation = 0.5 * working_bytes(catalog, batch.max(evaluation_chunk(Device::Cuda(0))));
-    even_cohort(envs, card_bytes.len().max(1), budget / training.max(evaluation))
+    even_cohort(envs, card_bytes.len().max(1), (budget / training.max(evaluation)).min(MOST_ON_A_GPU))
 }
 
 /// What these many `hosts` leave on a device: values and two moments, of this epoch and of the last healthy one.

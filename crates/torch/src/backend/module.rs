@@ -8,7 +8,7 @@ use tch::Tensor;
 
 use super::features::Features;
 use super::resident::upload;
-use super::stack::{Owner, Segment, Stack};
+use super::stack::{Owner, Stack};
 use crate::error::Result;
 
 /// One network's copy of the layers.
@@ -47,9 +47,9 @@ impl<'a> Module<'a> {
             let segments = |range: &dyn Fn(&Graph, &Node) -> std::ops::Range<usize>| {
                 let segment = |member: &Member| {
                     let own = &member.graph.nodes[index - first_node + member.first_node];
-                    Segment { owner: member.owner, range: range(member.graph, own) }
+                    (member.owner, range(member.graph, own))
                 };
-                members.iter().map(segment).collect::<Vec<_>>().into_iter()
+                members.iter().map(segment).collect::<Vec<_>>()
             };
             let mut held = Vec::new();
             for (number, tensor) in graph.tensors[node.tensors.clone()].iter().enumerate() {

@@ -69,7 +69,7 @@ impl StackOptimizer {
         for (owner, own) in owners.iter().enumerate() {
             own.iter().for_each(|&segment| owner_of_segment[segment] = owner);
         }
-        let segment_lengths = integers(segments.iter().map(|segment| segment.range.len()).collect())?;
+        let segment_lengths = integers(segments.iter().map(Segment::padded_length).collect())?;
         let segment_of_parameter = Tensor::f_repeat_interleave(&segment_lengths, flat.tensor.numel() as i64)?;
         let frozen: Vec<bool> = segments.iter().map(|segment| is_frozen(segment.owner, jobs)).collect();
         let frozen = match frozen.contains(&true) {
@@ -80,7 +80,7 @@ impl StackOptimizer {
         if let Some(frozen) = &frozen {
             momentum = momentum.f_masked_fill(frozen, 0.0)?;
         }
-        let age = |Segment { owner, range }: &Segment| {
+        let age = |Segment { owner, range, .. }: &Segment| {
             let &Weights { steps, gate, .. } = owner.weights(jobs);
             f64::from(
                 steps - gate.start.filter(|&start| start <= range.start).map_or(0, |_| gate.missed_steps),
@@ -98,7 +98,7 @@ impl StackOptimizer {
             rule,
             momentum,
             adam,
-            decaying: of_hosts.map(|segment| segments[segment].range.len() as i64).sum(),
+            decaying: of_hosts.map(|segment| segments[segment].padded_length() as i64).sum(),
             frozen,
             by_owner: [integers(order.clone())?, integers(owners.iter().map(|own| own.len()).collect())?],
             owner_of_parameter: integers(owner_of_segment)?.f_index_select(0, &segment_of_parameter)?,
@@ -113,7 +113,7 @@ impl StackOptimizer {
     pub fn step(&mut self, stack: &Stack, gradients: &[Tensor]) -> Result<()> {
         let StepRule { lr, beta, decay, max_norm, .. } = self.rule;
         let [lr, beta, decay, max_norm] = [lr, beta, decay, max_norm].map(f64::from);
-        let mut gradient = Tensor::f_flatten_dense_tensors(gradients)?;
+        let mut gradient = stack.joined(gradients)?;
         if let Some(frozen) = &self.frozen {
             gradient = gradient.f_masked_fill(frozen, 0.0)?;
         }
@@ -172,7 +172,7 @@ impl StackOptimizer {
         arrays.extend(self.adam.iter().map(|(variance, _)| (Array::Variance, values, variance)));
         let numbers = Tensor::f_cat(&arrays.iter().map(|&(.., tensor)| tensor).collect::<Vec<_>>(), 0)?;
         let checked = || values.segments.iter().chain(&statistics.segments);
-        let lengths: Vec<i64> = checked().map(|segment| segment.range.len() as i64).collect();
+        let lengths: Vec<i64> = checked().map(|segment| segment.padded_length() as i64).collect();
         // 0 times a number is 0, unless that is not finite.
         let zeros = numbers.f_narrow(0, 0, lengths.iter().sum())?.f_mul_scalar(0.0)?;
         let zeros = sums(&zeros, &upload(&lengths, &[-1], numbers.device())?)?;
@@ -188,15 +188,15 @@ impl StackOptimizer {
             checked().zip(zeros).filter(|(_, sum)| sum.is_nan()).map(|(segment, _)| segment.owner).collect();
         let (mut pieces, mut start) = (BTreeMap::<Owner, Vec<Piece>>::new(), 0);
         for (array, flat, _) in arrays {
-            for Segment { owner, range } in &flat.segments {
+            for Segment { owner, range, padding } in &flat.segments {
                 pieces.entry(*owner).or_default().push(Piece { array, range: range.clone(), start });
-                start += range.len();
+                start += range.len() + padding;
             }
         }
         let (memory, segments) =
             (Arc::new(Kept { numbers: Mutex::new(numbers), arithmetic }), &values.segments);
         for own in in_owner_order(segments).chunk_by(|&a, &b| segments[a].owner == segments[b].owner) {
-            let &Segment { owner, ref range } = &segments[own[own.len() - 1]];
+            let &Segment { owner, ref range, .. } = &segments[own[own.len() - 1]];
             let (is_frozen, (weights, own_norms)) = (is_frozen(owner, jobs), of_owner(owner, jobs));
             if is_frozen {
                 // It would hold on to all of an earlier epoch's numbers.

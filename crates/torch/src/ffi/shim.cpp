@@ -70,8 +70,6 @@ void esper_set_arithmetic(bool deterministic, bool tf32) noexcept {
   context.setDeterministicAlgorithms(deterministic, false);
   context.setDeterministicCuDNN(deterministic);
   context.setDeterministicFillUninitializedMemory(false);
-  // cuDNN then times its algorithms, and may choose another in each process.
-  context.setBenchmarkCuDNN(!deterministic);
   context.setAllowTF32CuDNN(tf32);
 }
 

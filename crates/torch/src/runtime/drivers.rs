@@ -1,8 +1,8 @@
 //! Why a GPU that is in the machine cannot be used.
 
-use super::gpu_count;
-use crate::ffi::cuda::Card;
-use crate::ffi::nvrtc;
+use esper_cuda::{Card, nvrtc};
+
+use super::{gpu_count, load_nvrtc};
 
 const OLDER_BUILD: &str = "install the cu126 build of PyTorch 2.11, as docs/clusters.md says";
 
@@ -10,6 +10,7 @@ const OLDER_BUILD: &str = "install the cu126 build of PyTorch 2.11, as docs/clus
 pub fn unusable_gpu() -> Option<String> {
     let cards = Card::visible();
     cards.first()?;
+    load_nvrtc();
     explain_unusable(&cards, Card::driver_version()?, nvrtc::version(), gpu_count())
 }
 

@@ -16,6 +16,13 @@ pub fn gpu_count() -> usize {
     Cuda::device_count() as usize
 }
 
+/// Loads the NVRTC that came with libtorch. Our kernels need it, and so does cuDNN.
+pub fn load_nvrtc() {
+    if let Some(folder) = shim::loaded_libtorch().as_ref().and_then(|(_, file)| file.parent()) {
+        esper_cuda::nvrtc::preload(folder);
+    }
+}
+
 /// Readies this thread for libtorch work on `device`: one compute thread, which keeps results
 /// independent of the thread count, and on a GPU a stream of its own.
 fn enter(device: Device) -> Result<()> {

@@ -10,9 +10,9 @@ use esper_base::{Error, Result};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tch::Device;
 
-use super::enter;
-use crate::TorchError;
-use crate::ffi::{nvrtc, shim};
+use super::{enter, load_nvrtc};
+use crate::error::{TorchError, catch_scalar_errors};
+use crate::ffi::shim;
 
 pub const WORKERS_PER_GPU: usize = 4;
 
@@ -57,7 +57,7 @@ fn workers(gpu: usize) -> Result<Arc<ThreadPool>> {
     if let Some(pool) = pools.get(&gpu) {
         return Ok(pool.clone());
     }
-    nvrtc::preload();
+    load_nvrtc();
     let pool = ThreadPoolBuilder::new().num_threads(WORKERS_PER_GPU).stack_size(32 << 20).build();
     let pool =
         pool.map_err(|cause| Error::Failure(format!("cannot start threads for cuda:{gpu}: {cause}")))?;
@@ -70,7 +70,7 @@ pub fn work_on<T: Send>(
     arithmetic: Arithmetic,
     work: impl FnOnce() -> Result<T, TorchError> + Send,
 ) -> Result<T> {
-    let run = || enter(device).and_then(|()| work()).map_err(|TorchError(error)| error);
+    let run = || enter(device).and_then(|()| catch_scalar_errors(work)).map_err(|TorchError(error)| error);
     let Device::Cuda(gpu) = device else { return run() };
     workers(gpu)?.install(|| {
         let _hold = Hold::on(arithmetic);

@@ -1,0 +1,206 @@
+//! A host and its seeds, turned into a program. Networks with the same seeds in the same roles share one.
+
+mod conv;
+mod layers;
+mod module;
+mod norms;
+mod pointwise;
+mod tape;
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use esper_base::{Error, Result};
+use esper_network::backend::counterfactual::{Blended, NewChannels, Stepwise, run_passes};
+use esper_network::backend::{Pass, StepRule, probe};
+use esper_network::{Catalog, Graph, Junction, Layer, Node, Role, SeedKey, Step};
+
+use self::module::Module;
+use self::pointwise::Factor;
+use self::tape::{Tape, Value};
+use crate::batches::Batches;
+use crate::op::{Op, Place, WARP};
+use crate::program::{Listing, Program};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Goal {
+    /// The outputs are as for one pass.
+    Train(StepRule),
+    /// For each pass, pairs of a summed loss and a count of right answers.
+    Evaluate,
+    /// For each slot, [pieces][channels] counts of values that are not 0.
+    Probe,
+    /// The logits of one batch, as rows.
+    Logits,
+    /// Likewise the input of each of the host's BatchNorms.
+    NormInputs,
+}
+
+/// All that tells two networks' programs apart.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Structure {
+    pub seeds: Vec<(SeedKey, Role)>,
+    pub passes: Vec<Pass>,
+}
+
+pub(crate) struct Plan<'a> {
+    /// The host, and then each seed.
+    pub modules: Vec<Module<'a>>,
+    pub program: Program,
+    /// Parts of the results, as the goal says.
+    pub outputs: Vec<Range<usize>>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(
+        catalog: &'a Catalog,
+        structure: &Structure,
+        goal: Goal,
+        batches: &Batches,
+        tf32: bool,
+    ) -> Result<Self> {
+        let rule = if let Goal::Train(rule) = goal { Some(rule) } else { None };
+        let mut listing = Listing::default();
+        let mut modules =
+            vec![Module::new(&mut listing, &catalog.host, rule.map(|rule| rule.norm_momentum), rule)];
+        modules.extend(structure.seeds.iter().map(|&(key, role)| {
+            let learning = rule.filter(|_| role != Role::Frozen).map(StepRule::for_seeds);
+            Module::new(
+                &mut listing,
+                catalog.seed(key),
+                rule.map(|rule| rule.norm_momentum_for(role)),
+                learning,
+            )
+        }));
+        let tape = RefCell::new(Tape::new(listing, batches.blocks(), tf32));
+        let planner = Planner { catalog, seeds: &structure.seeds, modules: &modules, tape };
+        let outputs = planner.outputs(goal, &structure.passes, batches)?;
+        let mut tape = planner.tape.into_inner();
+        tape.unwind();
+        let clipped_together = if rule.is_some_and(|rule| rule.seeds_as_host) { modules.len() } else { 1 };
+        modules.chunks(clipped_together).for_each(|together| module::step(together, &mut tape.listing));
+        Ok(Self { modules, program: tape.listing.finish()?, outputs })
+    }
+}
+
+struct Planner<'a> {
+    catalog: &'a Catalog,
+    seeds: &'a [(SeedKey, Role)],
+    modules: &'a [Module<'a>],
+    tape: RefCell<Tape>,
+}
+
+impl Planner<'_> {
+    fn outputs(&self, goal: Goal, passes: &[Pass], batches: &Batches) -> Result<Vec<Range<usize>>> {
+        let inputs = Value::constant(batches.inputs(), batches.data.shape);
+        if let Goal::Probe = goal {
+            return probe::at_slots(self, &inputs, &|features| {
+                let tape = &mut *self.tape.borrow_mut();
+                let op = Op { mode: 1, ..tape.in_pieces(features.shape) };
+                Ok(output(tape, op.warps, |counts| op.call("channel_sums", &[features.place, counts])))
+            });
+        }
+        if let Goal::NormInputs = goal {
+            return probe::at_norms(self, &inputs, &|&features| {
+                Ok(copied(&mut self.tape.borrow_mut(), features))
+            });
+        }
+        let mut outputs = vec![0..0; passes.len()];
+        run_passes(self, &inputs, passes, &mut |index, &logits| {
+            let tape = &mut *self.tape.borrow_mut();
+            outputs[index] = if let Goal::Logits = goal {
+                copied(tape, logits)
+            } else {
+                let op = Op { warps: tape.blocks * logits.shape.pixels(), ..tape.op(logits.shape) };
+                let gradient = if logits.learns() { tape.buffer(logits.shape.len()) } else { Place::Absent };
+                let score =
+                    |sums| op.call("cross_entropy", &[logits.place, batches.labels(), sums, gradient]);
+                let sums = output(tape, 2 * op.warps, score);
+                tape.pass(logits, gradient);
+                sums
+            };
+            Ok(())
+        })?;
+        Ok(outputs)
+    }
+}
+
+/// Runs the op that `fill` gives for this many new `words` of results.
+fn output(tape: &mut Tape, words: usize, fill: impl FnOnce(Place) -> Op) -> Range<usize> {
+    let start = tape.listing.results(words);
+    tape.run(fill(Place::Results(start)));
+    start..start + words
+}
+
+/// A new output that holds `features`.
+fn copied(tape: &mut Tape, features: Value) -> Range<usize> {
+    let op = tape.op(features.shape).by_rows().with_number(1.0);
+    output(tape, op.count * WARP, |copy| op.call("scale", &[features.place, copy]))
+}
+
+/// The values of a seed's graph. A port that `ports` lacks gives zeros.
+fn run_seed(tape: &mut Tape, module: &Module, input: Value, ports: &[Option<Value>]) -> Vec<Value> {
+    let mut values = vec![input];
+    for step in &module.graph.steps {
+        let Node { layer, inputs, .. } = &module.graph.nodes[step.node];
+        let output = match *layer {
+            Layer::Port { index, .. } if let Some(given) = ports[index] => given,
+            _ => tape.step(module, step, [values[inputs[0]], values[inputs[inputs.len() - 1]]]),
+        };
+        values.resize(step.output + 1, output);
+    }
+    values
+}
+
+impl Stepwise for Planner<'_> {
+    type Features = Value;
+    type Error = Error;
+
+    fn host(&self) -> &Graph {
+        &self.catalog.host
+    }
+
+    fn step(&self, step: &Step, inputs: [&Value; 2]) -> Result<Value> {
+        let tape = &mut *self.tape.borrow_mut();
+        tape.stage = 2 * step.output;
+        let output = tape.step(&self.modules[0], step, inputs.map(|value| *value));
+        // Seeds, and the loss, lie between the host's steps.
+        tape.stage += 1;
+        Ok(output)
+    }
+
+    fn blend(
+        &self,
+        junction: Junction,
+        [&features, &layer_input]: [&Value; 2],
+        earlier: &NewChannels<Value>,
+    ) -> Result<Option<Blended<Value>>> {
+        let tape = &mut *self.tape.borrow_mut();
+        let alone = |features| Blended { features, new_channels: Vec::new() };
+        let Some(index) = self.seeds.iter().position(|(key, _)| key.junction() == junction) else {
+            // Gradients are then summed in the same order with a seed in Training as with none.
+            let passed = tape.record(features, features.learns(), move |tape, dy| tape.pass(features, dy));
+            return Ok(features.learns().then(|| alone(passed)));
+        };
+        let ((key, role), module) = (self.seeds[index], &self.modules[1 + index]);
+        let read = |value: Value| if role == Role::Isolated { value.detached() } else { value };
+        let sources = self.catalog.sources(key).map(|source| earlier.of(source).copied());
+        let ports: Vec<_> =
+            [Some(layer_input)].into_iter().chain(sources).map(|port| port.map(read)).collect();
+        let values = run_seed(tape, module, read(features), &ports);
+        let (output, alpha) = (values[module.graph.output()], Factor::At(module.header()));
+        if role == Role::Isolated {
+            return Ok(Some(alone(tape.record(
+                features,
+                features.learns() || output.learns(),
+                move |tape, dy| {
+                    tape.pass(features, dy);
+                    tape.pass(output, dy);
+                },
+            ))));
+        }
+        let weighted = |value: usize| (key.blueprint, tape.scale(values[value], alpha, None));
+        let new_channels = module.graph.new_channels.map(weighted).into_iter().collect();
+        Ok(Some(Blended { features: tape.scale(output, alpha, Some(features)), new_channels }))
+    }
+}

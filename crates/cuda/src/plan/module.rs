@@ -1,0 +1,132 @@
+//! Where the numbers of a host or a seed lie on the card, and the optimiser's step on them.
+
+use esper_base::Shape;
+use esper_network::backend::{Optimizer, StepRule};
+use esper_network::{Graph, Node, Weights};
+
+use crate::op::{Op, Place, WARP, pad_to_row, word};
+use crate::program::{Listing, Phase};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Module<'a> {
+    pub graph: &'a Graph,
+    /// BatchNorm's momentum, in a training batch.
+    pub training: Option<f32>,
+    /// Words of the state. The header starts with a seed's alpha.
+    header: usize,
+    values: usize,
+    statistics: usize,
+    learning: Option<Learning>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Learning {
+    rule: StepRule,
+    momentum: usize,
+    variance: Option<usize>,
+    /// A word of the results.
+    gradient: usize,
+}
+
+impl<'a> Module<'a> {
+    /// It learns if there is a `rule`.
+    pub fn new(
+        listing: &mut Listing,
+        graph: &'a Graph,
+        training: Option<f32>,
+        rule: Option<StepRule>,
+    ) -> Self {
+        let length = graph.parameters();
+        Self {
+            graph,
+            training,
+            header: listing.state(WARP),
+            values: listing.state(length),
+            statistics: listing.state(graph.statistics()),
+            learning: rule.map(|rule| Learning {
+                rule,
+                momentum: listing.state(length),
+                variance: (rule.optimizer == Optimizer::AdamW).then(|| listing.state(length)),
+                gradient: listing.results(length),
+            }),
+        }
+    }
+
+    pub fn header(&self) -> Place {
+        Place::State(self.header)
+    }
+
+    /// Where a node's tensors start, from number `tensor` on.
+    pub fn values(&self, node: &Node, tensor: usize) -> Place {
+        Place::State(self.values + self.graph.tensor(node, tensor).range.start)
+    }
+
+    pub fn gradient(&self, node: &Node, tensor: usize) -> Option<Place> {
+        Some(Place::Results(self.learning?.gradient + self.graph.tensor(node, tensor).range.start))
+    }
+
+    pub fn statistics(&self, node: &Node) -> Place {
+        Place::State(self.statistics + node.statistics.start)
+    }
+
+    /// Adds its state. `noise` is its key for dropout.
+    pub fn write(&self, weights: &Weights, alpha: f32, noise: u32, words: &mut Vec<f32>) {
+        let (length, gate) = (self.graph.parameters(), weights.gate);
+        let [steps, missed_steps, noise] = [weights.steps, gate.missed_steps, noise].map(f32::from_bits);
+        let header = [alpha, steps, word(gate.start.unwrap_or(usize::MAX)), missed_steps, noise];
+        let momentum = self.learning.map(|_| &weights.momentum[..length]);
+        let variance =
+            self.learning.and_then(|learning| learning.variance).map(|_| &weights.variance[..length]);
+        for numbers in [&header, &weights.values[..length], &weights.statistics]
+            .into_iter()
+            .chain(momentum)
+            .chain(variance)
+        {
+            words.extend_from_slice(numbers);
+            pad_to_row(words);
+        }
+    }
+
+    /// Takes back what this many `steps` changed, and returns the norms of the last gradient.
+    pub fn read(&self, state: &[f32], results: &[f32], steps: usize, weights: &mut Weights) -> Vec<f32> {
+        let Some(Learning { momentum, variance, gradient, .. }) = self.learning else { return Vec::new() };
+        let length = self.graph.parameters();
+        let take = |start: usize, target: &mut [f32]| target.copy_from_slice(&state[start..][..target.len()]);
+        take(self.values, &mut weights.values[..length]);
+        take(self.statistics, &mut weights.statistics);
+        take(momentum, &mut weights.momentum[..length]);
+        if let Some(variance) = variance {
+            take(variance, &mut weights.variance[..length]);
+        }
+        weights.count_steps(steps as u32, length);
+        self.graph.norms(&results[gradient..])
+    }
+}
+
+/// Adds the ops that clip the gradients of these `modules` as one, and take their steps.
+pub(super) fn step(modules: &[Module], listing: &mut Listing) {
+    let rows = |module: &Module| module.graph.parameters().div_ceil(WARP);
+    let warps = |module: &Module| module.learning.map_or(0, |_| rows(module).div_ceil(8).min(512));
+    let pieces = modules.iter().map(warps).sum();
+    let (all_squares, mut earlier) = (listing.results(pieces), 0);
+    for module in modules.iter().filter(|module| warps(module) > 0) {
+        let Some(Learning { rule, momentum, variance, gradient }) = module.learning else { continue };
+        let op = Op {
+            warps: warps(module),
+            count: rows(module),
+            pieces,
+            numbers: [rule.lr, rule.beta, rule.decay, rule.max_norm],
+            ..Op::over(1, Shape::default())
+        };
+        let [gradient, own_squares, all_squares] =
+            [gradient, all_squares + earlier, all_squares].map(Place::Results);
+        let [values, momentum] = [module.values, momentum].map(Place::State);
+        let variance = variance.map_or(Place::Absent, Place::State);
+        listing.defer(Phase::Norms, op.call("squares", &[gradient, own_squares]));
+        listing.defer(
+            Phase::Step,
+            op.call("step", &[gradient, all_squares, module.header(), values, momentum, variance]),
+        );
+        earlier += op.warps;
+    }
+}
