@@ -61,8 +61,10 @@ pub const LIBTORCH_ON_GPU: &str = "engine.kernels=Libtorch & engine.tf32=false";
 
 /// Our GPU kernels in full float32: on a card if there is one, and else as the CPU imitates them.
 pub const GPU_KERNELS: &str = "engine.kernels=Own & engine.tf32=false";
+/// The same, with convolutions in TF32.
+pub const MATRIX_UNITS: &str = "engine.kernels=Own";
 
-/// A scene with [`GPU_KERNELS`] or [`LIBTORCH_ON_GPU`] leaves the CPU.
+/// A scene with one of those three leaves the CPU.
 pub fn task_with(scene: &Scene, catalog: Catalog, data: Dataset, mut devices: Devices) -> Task {
     let has_gpu_kernels = scene.engine.kernels == Kernels::Own;
     if devices.is_cpu() && (has_gpu_kernels || !scene.engine.tf32) {

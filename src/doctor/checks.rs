@@ -104,6 +104,9 @@ impl Checks {
     pub fn amp(&self, host: Host, device: &Devices) -> Result<String> {
         let (mut scene, expected) = self.references[host as usize].clone();
         scene.engine.amp = true;
+        if !device.is_cpu() {
+            scene.engine.kernels = Kernels::Libtorch;
+        }
         compared(&self.losses(&scene, device)?, &expected, BFLOAT16_GAP)
     }
 

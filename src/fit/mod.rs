@@ -247,6 +247,11 @@ fn summary_of(saved: &SavedFit, runner: &TrialRunner) -> Result<Summary> {
 fn open_race(setup: &RaceSetup) -> Result<Race> {
     let (runner, clock, rate) = (setup.runner, setup.clock, setup.sampler.nominal_rate());
     let settings = |slice| TrialSettings { repeat: 0, slice, rate, tests_flips: false };
+    let usual = setup.sampler.usual(rate);
+    if !runner.options.devices.is_cpu() {
+        // A GPU's first trial compiles kernels and uploads the data, which the probe would take for slow training.
+        runner.run(&usual, settings(0.0))?;
+    }
     let spent = clock.now();
     let shortest = runner.run(&setup.sampler.least(), settings(0.0))?.seconds;
     let testing =
@@ -259,7 +264,6 @@ fn open_race(setup: &RaceSetup) -> Result<Race> {
             (100.0 * MARGIN * least / 60.0).ceil() / 100.0
         );
     }
-    let usual = setup.sampler.usual(rate);
     // On every thread, or the idle ones would help and flatter the rate.
     let probe = |_| runner.run(&usual, settings(PROBE_SHARE * clock.total));
     let trial = one_on_each_thread(setup.threads, probe)?.swap_remove(0);

@@ -7,8 +7,8 @@ use crate::ffi::nvrtc;
 /// The kernels' source, after a definition of a warp and of its matrix units.
 macro_rules! source {
     (on $warp:literal and $units:literal) => {
-        source!($warp, $units, "task.cu", "examples.cu", "conv.cu", "conv_tf32.cu", "conv_gradient.cu", "batch_norm.cu", "lines.cu",
-            "pointwise.cu", "pools.cu", "tokens.cu", "optimizer.cu")
+        source!($warp, $units, "task.cu", "examples.cu", "conv.cu", "conv_tf32.cu", "conv_gradient.cu",
+            "batch_norm.cu", "lines.cu", "pointwise.cu", "pools.cu", "tokens.cu", "optimizer.cu")
     };
     ($($file:literal),+) => {
         concat!($("#line 1 \"", $file, "\"\n", include_str!(concat!("kernels/", $file))),+)

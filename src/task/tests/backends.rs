@@ -8,17 +8,16 @@ use esper_network::{Graft, HostKind, Network, Role, SeedKey, Weights};
 use crate::lifecycle::Blend;
 use crate::scene::{Blueprint, Scene};
 use crate::task::{Devices, HAS_LIBTORCH, Task, gpu_count};
-use crate::testing::{self, GPU_KERNELS, HOSTS, LIBTORCH_ON_GPU, TEXT, scene};
+use crate::testing::{self, GPU_KERNELS, HOSTS, LIBTORCH_ON_GPU, MATRIX_UNITS, TEXT, scene};
 
 pub(crate) const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
 
-/// Those that this build has, our GPU kernels, and libtorch on a GPU if there is one.
+/// Those that this build has, and our GPU kernels. Then libtorch on a card, or else the imitated matrix units, which do not round.
 pub(crate) fn backends() -> impl Iterator<Item = &'static str> {
     BACKENDS
         .into_iter()
         .take(1 + usize::from(HAS_LIBTORCH))
-        .chain([GPU_KERNELS])
-        .chain((gpu_count() > 0).then_some(LIBTORCH_ON_GPU))
+        .chain([GPU_KERNELS, if gpu_count() > 0 { LIBTORCH_ON_GPU } else { MATRIX_UNITS }])
 }
 
 /// Every back end but the reference, which is libtorch on the CPU.
@@ -383,7 +382,7 @@ fn every_tensor_of_every_blueprint_and_blend_learns_unless_frozen() {
 
 #[test]
 fn shared_prefixes_equal_plain_passes_over_every_example() {
-    // 77 leaves both back ends a short last batch.
+    // 77 leaves each back end a short last batch.
     for (backend, scene) in everywhere(&["envs=8", "data.validation=77"]) {
         let (task, passes) = (testing::task(&scene), passes_for(&[0, 1, 2]));
         let mut networks = mixed(&task, &scene);

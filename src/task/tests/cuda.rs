@@ -10,7 +10,7 @@ use esper_network::Weights;
 
 use super::backends::{BACKENDS, assert_agree, mixed, network, train, without};
 use crate::task::{Devices, gpu_count};
-use crate::testing::{self, GPU_KERNELS, TEXT, scene};
+use crate::testing::{self, GPU_KERNELS, MATRIX_UNITS, TEXT, scene};
 
 #[test]
 fn batches_of_several_warps_and_an_epoch_long_enough_to_replay_match_our_cpu_kernels() {
@@ -72,7 +72,7 @@ fn the_matrix_units_are_within_tf32s_rounding_of_our_cpu_kernels() {
         "slots=[(name: \"a\", block: 0)]",
     ];
     for host in [&images, &text] {
-        let [ours, exact, reference] = ["engine.kernels=Own", GPU_KERNELS, BACKENDS[0]].map(|backend| {
+        let [ours, exact, reference] = [MATRIX_UNITS, GPU_KERNELS, BACKENDS[0]].map(|backend| {
             let scene = scene(&[&host[..], &[backend, "training.batch_size=37"]].concat());
             let task = testing::task(&scene);
             let mut networks = [network(&task, 0, &[])];
@@ -91,4 +91,16 @@ fn the_matrix_units_are_within_tf32s_rounding_of_our_cpu_kernels() {
             assert!(error < limit, "{}: tensor {index} is off by {error}", host[1]);
         }
     }
+}
+
+#[test]
+#[cfg(feature = "libtorch")]
+fn the_kernels_compile_for_a_card_without_tf32() {
+    esper_torch::load_nvrtc();
+    if esper_cuda::nvrtc::version().is_none() {
+        let has_cuda = std::path::Path::new(".libtorch/lib/libtorch_cuda.so").exists();
+        return assert!(!has_cuda, "NVRTC comes with libtorch's CUDA, and was not found");
+    }
+    let code = esper_cuda::compile_kernels((7, 5)).unwrap();
+    assert!(code.starts_with(b"\x7fELF") && code.windows(12).any(|name| name == b"convolve_3x3"));
 }

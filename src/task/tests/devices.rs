@@ -8,7 +8,7 @@ use super::backends::{BACKENDS, assert_agree, figures, mixed, network, train};
 use crate::scene::Scene;
 use crate::task::Devices;
 use crate::task::choice::Choice;
-use crate::testing::{self, HOSTS, LIBTORCH_ON_GPU, TEXT, scene};
+use crate::testing::{self, GPU_KERNELS, HOSTS, LIBTORCH_ON_GPU, TEXT, scene};
 
 #[test]
 fn cohorts_are_dealt_to_the_devices_in_turn() {
@@ -103,6 +103,7 @@ fn libtorch_on_a_gpu_repeats_itself_and_keeps_to_its_settings_needs_one_gpu() {
 #[ignore = "it needs two GPUs"]
 fn two_gpus_both_do_work_needs_two_gpus() {
     let both = || "cuda:0,cuda:1".parse().unwrap();
+    assert_agree(&[], (GPU_KERNELS, both()), (GPU_KERNELS, "cuda:1".parse().unwrap()), 0.0);
     assert_agree(&[], (LIBTORCH_ON_GPU, both()), (BACKENDS[0], Devices::cpu()), 2e-3);
     let scene = scene(&["envs=22", BACKENDS[1]]);
     let task = testing::task_on(&scene, testing::data(&scene), both());

@@ -48,7 +48,7 @@ impl From<DriverError> for GpuError {
     }
 }
 
-/// A card with our kernels resident.
+/// A card with our kernels loaded.
 pub struct Gpu {
     idle: Mutex<Vec<Queue>>,
     returned: Condvar,

@@ -46,14 +46,16 @@ template <int SIDE> struct NormedPiece : Piece {
   }
 
   void recall(const Task& task) {
-    origin = first_value(task, channel), offset = task.numbers(3)[2 * channel], precision = task.numbers(3)[2 * channel + 1];
+    origin = first_value(task, channel), offset = task.numbers(3)[2 * channel],
+    precision = task.numbers(3)[2 * channel + 1];
   }
 
   Square read(int pixel) const {
     Square square;
     const int top = pixel / across * SIDE, left = pixel % across * SIDE;
     UNROLLED for (int i = 0; i < AREA; i++) {
-      square.at[i] = SIDE == 1 ? pixel : min(top + i / SIDE, in.height - 1) * in.width + min(left + i % SIDE, in.width - 1);
+      square.at[i] =
+          SIDE == 1 ? pixel : min(top + i / SIDE, in.height - 1) * in.width + min(left + i % SIDE, in.width - 1);
       square.x[i] = x[square.at[i]];
     }
     return square;
@@ -91,7 +93,8 @@ template <int SIDE> inline void normalise_channel(const Task& task, int warp) {
     const float offset = sum_of(partial, op.pieces) / count;
     const float spread = sum_of(partial + op.pieces, op.pieces) / count - offset * offset;
     const float variance = spread < 0 ? 0 : spread;
-    piece.origin = first_value(task, piece.channel), piece.offset = offset, piece.precision = 1 / sqrtf(variance + op.numbers[0]);
+    piece.origin = first_value(task, piece.channel), piece.offset = offset,
+    piece.precision = 1 / sqrtf(variance + op.numbers[0]);
     if (piece.number == 0) once([&] {
       task.numbers(3)[2 * piece.channel] = offset, task.numbers(3)[2 * piece.channel + 1] = piece.precision;
       if (momentum == 0) return;
@@ -158,7 +161,8 @@ template <int SIDE> inline void differentiate_channel(const Task& task, int warp
     const Lanes gradient = piece.passed(square, chosen);
     // Backwards, so that a pixel that stands for a neighbour is last written as itself.
     UNROLLED for (int i = SIDE * SIDE - 1; i >= 0; i--) {
-      dx[square.at[i]] = factor * ((chosen == float(i) ? gradient : splat(0)) - level - piece.standardised(square.x[i]) * tilt);
+      dx[square.at[i]] =
+          factor * ((chosen == float(i) ? gradient : splat(0)) - level - piece.standardised(square.x[i]) * tilt);
     }
   });
 }

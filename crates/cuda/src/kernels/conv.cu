@@ -130,7 +130,8 @@ template <int TILE> inline void convolve_3x3_tile(const Task& task, int warp) {
   const Taps<TILE>* weights = outputs.weights;
   for (int channel = 0; channel < outputs.ins; channel++, corner = corner + in.pixels(), weights += 9) {
     Lanes patch[24];
-    UNROLLED for (int i = 0; i < 24; i++) patch[i] = window.inside >> i & 1 ? (corner + i / 6 * in.width)[i % 6] : splat(0);
+    UNROLLED for (int i = 0; i < 24; i++)
+      patch[i] = window.inside >> i & 1 ? (corner + i / 6 * in.width)[i % 6] : splat(0);
     UNROLLED for (int tap = 0; tap < 9; tap++) {
       const Taps<TILE> weight = weights[tap];
       UNROLLED for (int c = 0; c < TILE; c++) {
@@ -156,7 +157,8 @@ template <int TILE, int N> inline void convolve_any(const Task& task, int warp) 
     struct Read { Lanes x[N]; Taps<TILE> weight; };
     const auto read = [&](int channel) {
       Read read;
-      UNROLLED for (int i = 0; i < N; i++) read.x[i] = from[i] < 0 ? splat(0) : outputs.x[channel * in.pixels() + from[i]];
+      UNROLLED for (int i = 0; i < N; i++)
+        read.x[i] = from[i] < 0 ? splat(0) : outputs.x[channel * in.pixels() + from[i]];
       read.weight = outputs.weights[channel * taps + tap];
       return read;
     };

@@ -5,7 +5,9 @@ inline void store_tiles(const Task& task, const Spot& spot, Tile (&sums)[TILES][
   const int plane = task.op.out.pixels();
   UNROLLED for (int t = 0; t < TILES; t++) {
     const auto channels = [&](int i) { return pixels[i] < 0 ? 0 : spot.channels - 8 * t; };
-    const auto at = [&](int place, int i) { return task.numbers(place) + 32LL * (spot.first_row + 8 * t * plane + pixels[i]); };
+    const auto at = [&](int place, int i) {
+      return task.numbers(place) + 32LL * (spot.first_row + 8 * t * plane + pixels[i]);
+    };
     if (task.has(3)) {
       const Tile bias = Tile::spread(task.numbers(3) + spot.channel + 8 * t, spot.channels - 8 * t);
       UNROLLED for (int i = 0; i < N; i++) sums[t][i].add(bias);
@@ -29,7 +31,8 @@ template <int TILES> inline void convolve_3x3_tiles(const Task& task, int warp) 
     UNROLLED for (int row = 0; row < 4; row++) {
       Tile x[6];
       UNROLLED for (int i = 0; i < 6; i++) {
-        x[i] = Tile::read(corner + 32 * row * in.width + 32 * i, in.pixels(), window.inside >> (6 * row + i) & 1 ? left : 0);
+        x[i] = Tile::read(corner + 32 * row * in.width + 32 * i, in.pixels(),
+                          window.inside >> (6 * row + i) & 1 ? left : 0);
       }
       UNROLLED for (int i = 0; i < 6; i++) x[i] = x[i].rounded();
       UNROLLED for (int y = 0; y < 2; y++) {
@@ -62,7 +65,8 @@ template <int TILES, int N> inline void convolve_any_tiles(const Task& task, int
       UNROLLED for (int i = 0; i < N; i++) {
         read.x[i] = Tile::read(x + 32LL * (8 * run * plane + from[i]), plane, from[i] < 0 ? 0 : spot.ins - 8 * run);
       }
-      UNROLLED for (int t = 0; t < TILES; t++) read.matrices[t] = Matrix::read(weights + 64 * ((run * taps + tap) * TILES + t));
+      UNROLLED for (int t = 0; t < TILES; t++)
+        read.matrices[t] = Matrix::read(weights + 64 * ((run * taps + tap) * TILES + t));
       return read;
     };
     overlapped<2>(0, divided_up(spot.ins, 8), read, [&](int, const Read& read) {

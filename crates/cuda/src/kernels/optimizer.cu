@@ -8,7 +8,8 @@ inline void add_pieces(const Task& task, int warp) {
     const int at = 32 * warp + lane;
     if (at >= count) return;
     float sum = 0;
-    overlapped<16>(0, pieces, [&](int piece) { return partial[1LL * piece * count + at]; }, [&](int, float part) { sum += part; });
+    overlapped<16>(
+        0, pieces, [&](int piece) { return partial[1LL * piece * count + at]; }, [&](int, float part) { sum += part; });
     task.numbers(1)[at] = sum;
   });
 }

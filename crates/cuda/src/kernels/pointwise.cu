@@ -27,7 +27,8 @@ template <class Run> inline void with_activation(const Op& op, Run run) {
     case RELU:
       return run([](int, float x) { return x < 0 ? 0 : x; }, [](int, float x, float dy) { return x > 0 ? dy : 0; });
     case LEAKY_RELU:
-      return run([=](int, float x) { return x > 0 ? x : a * x; }, [=](int, float x, float dy) { return x > 0 ? dy : a * dy; });
+      return run([=](int, float x) { return x > 0 ? x : a * x; },
+                 [=](int, float x, float dy) { return x > 0 ? dy : a * dy; });
     case CLIP:
       return run([=](int, float x) { return x < a ? a : x > b ? b : x; },
                  [=](int, float x, float dy) { return x >= a && x <= b ? dy : 0; });
@@ -38,7 +39,8 @@ template <class Run> inline void with_activation(const Op& op, Run run) {
       return run([=](int, float x) { return logistic(x); },
                  [=](int, float x, float dy) { return dy * logistic(x) * (1 - logistic(x)); });
     case TANH:
-      return run([](int, float x) { return tanhf(x); }, [](int, float x, float dy) { return dy * (1 - tanhf(x) * tanhf(x)); });
+      return run([](int, float x) { return tanhf(x); },
+                 [](int, float x, float dy) { return dy * (1 - tanhf(x) * tanhf(x)); });
   }
 }
 
@@ -46,7 +48,8 @@ template <class Run> inline void with_activation(const Op& op, Run run) {
 inline void activate_rows(const Task& task, int warp) {
   const Rows x = task.rows(0), y = task.rows(1);
   with_activation(task.op, [&](auto function, auto) {
-    each_row<8>(task, warp, [&](int at) { return x[at]; }, [&](int at, Lanes value) { y[at] = by_lane(function, value); });
+    each_row<8>(
+        task, warp, [&](int at) { return x[at]; }, [&](int at, Lanes value) { y[at] = by_lane(function, value); });
   });
 }
 KERNEL(activate, 8, activate_rows)

@@ -49,10 +49,13 @@ inline void unpool_piece(const Task& task, int warp) {
   for (int pixel = piece.begin; pixel < piece.end; pixel++) {
     const int down = pixel / op.in.width + op.top, across = pixel % op.in.width + op.left;
     Lanes sum = splat(0);
-    for (int y = min(down / op.stride_down, op.out.height - 1); y >= 0 && y * op.stride_down + op.kernel_height > down; y--) {
-      for (int x = min(across / op.stride_across, op.out.width - 1); x >= 0 && x * op.stride_across + op.kernel_width > across; x--) {
+    for (int y = min(down / op.stride_down, op.out.height - 1); y >= 0 && y * op.stride_down + op.kernel_height > down;
+         y--) {
+      for (int x = min(across / op.stride_across, op.out.width - 1);
+           x >= 0 && x * op.stride_across + op.kernel_width > across; x--) {
         const int at = y * op.out.width + x;
-        sum += op.mode == MAXIMUM ? (choices[at] == float(pixel) ? dy[at] : splat(0)) : dy[at] / Patch(op, y, x).divisor(op);
+        sum += op.mode == MAXIMUM ? (choices[at] == float(pixel) ? dy[at] : splat(0))
+                                  : dy[at] / Patch(op, y, x).divisor(op);
       }
     }
     dx[pixel] = sum + prior[pixel];

@@ -24,7 +24,8 @@ inline void differentiate_table(const Task& task, int warp) {
     overlapped<8>(0, length, [&](int at) { return tokens[block * length + at]; }, [&](int at, Lanes token) {
       const Lanes weight = row < vocabulary ? (token == float(row) ? splat(1) : splat(0)) : splat(at == row - vocabulary);
       if (lane_sum(weight) == 0) return;
-      UNROLLED for (int c = 0; c < 8; c++) sums[c] += weight * dy[(block * channels + min(first + c, channels - 1)) * length + at];
+      UNROLLED for (int c = 0; c < 8; c++)
+        sums[c] += weight * dy[(block * channels + min(first + c, channels - 1)) * length + at];
     });
   }
   UNROLLED for (int c = 0; c < 8; c++) {
@@ -72,7 +73,8 @@ inline void attend_token(const Task& task, int warp) {
   });
   const Lanes share = 1.f / sum;
   overlapped<4>(0, head.seen(), read, [&](int back, Lanes weight) { weights[back] = weight * share; });
-  for (int c = 0; c < head.size; c++) y[c * head.length] = dot(weights, 1, x + (head.value + c * head.length), -1, head.seen());
+  for (int c = 0; c < head.size; c++)
+    y[c * head.length] = dot(weights, 1, x + (head.value + c * head.length), -1, head.seen());
 }
 KERNEL(attend, 8, attend_token)
 
@@ -85,10 +87,11 @@ inline void differentiate_query(const Task& task, int warp) {
     gradients[back] = dot(dy, head.length, x + (head.value - back), head.length, head.size);
   }
   const Lanes mean = dot(weights, 1, gradients, 1, head.seen());
-  overlapped<4>(0, head.seen(), [&](int back) { return Pair{weights[back], gradients[back]}; }, [&](int back, const Pair& pair) {
-    gradients[back] = pair.first * (pair.second - mean) * head.scale;
-  });
-  for (int c = 0; c < head.size; c++) dx[c * head.length] = dot(gradients, 1, x + (head.key + c * head.length), -1, head.seen());
+  overlapped<4>(
+      0, head.seen(), [&](int back) { return Pair{weights[back], gradients[back]}; },
+      [&](int back, const Pair& pair) { gradients[back] = pair.first * (pair.second - mean) * head.scale; });
+  for (int c = 0; c < head.size; c++)
+    dx[c * head.length] = dot(gradients, 1, x + (head.key + c * head.length), -1, head.seen());
 }
 KERNEL(attend_backward_queries, 8, differentiate_query)
 

@@ -46,7 +46,10 @@ impl<'a> Module<'a> {
             learning: rule.map(|rule| Learning {
                 rule,
                 momentum: listing.state(length),
-                variance: (rule.optimizer == Optimizer::AdamW).then(|| listing.state(length)),
+                variance: match rule.optimizer {
+                    Optimizer::Sgd => None,
+                    Optimizer::AdamW => Some(listing.state(length)),
+                },
                 gradient: listing.results(length),
             }),
         }

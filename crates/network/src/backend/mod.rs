@@ -1,7 +1,7 @@
-//! Training and evaluating networks. Two back ends run the same graphs.
+//! Training and evaluating networks. Three back ends run the same graphs.
 //!
-//! [`cpu`](crate::cpu) runs on our own kernels. The crate `esper-torch` has the other, which serves GPUs, autocast and
-//! every other CPU.
+//! [`cpu`](crate::cpu) and the crate `esper-cuda` run on our own kernels. The crate `esper-torch` serves large hosts on
+//! GPUs, autocast and every other CPU.
 
 mod cost;
 pub mod counterfactual;
