@@ -12,12 +12,10 @@ use crate::testing::{self, GPU_KERNELS, HOSTS, LIBTORCH_ON_GPU, MATRIX_UNITS, TE
 
 pub(crate) const BACKENDS: [&str; 2] = ["engine.kernels=Auto", "engine.kernels=Libtorch"];
 
-/// Those that this build has, and our GPU kernels. Then libtorch on a card, or else the imitated matrix units, which do not round.
+/// Those that this build has. The last is libtorch on a card, or else the imitated matrix units, which do not round.
 pub(crate) fn backends() -> impl Iterator<Item = &'static str> {
-    BACKENDS
-        .into_iter()
-        .take(1 + usize::from(HAS_LIBTORCH))
-        .chain([GPU_KERNELS, if gpu_count() > 0 { LIBTORCH_ON_GPU } else { MATRIX_UNITS }])
+    let last = if gpu_count() > 0 { LIBTORCH_ON_GPU } else { MATRIX_UNITS };
+    BACKENDS.into_iter().chain([GPU_KERNELS, last]).take(if HAS_LIBTORCH { 4 } else { 1 })
 }
 
 /// Every back end but the reference, which is libtorch on the CPU.

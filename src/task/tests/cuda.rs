@@ -1,4 +1,4 @@
-//! What the tests of all back ends leave out of our GPU kernels: large shapes, and the count of launches.
+//! What the tests of all back ends leave out of our GPU kernels: large shapes, TF32, compiling, and the count of launches.
 
 use std::sync::Arc;
 
@@ -94,7 +94,6 @@ fn the_matrix_units_are_within_tf32s_rounding_of_our_cpu_kernels() {
 }
 
 #[test]
-#[cfg(feature = "libtorch")]
 fn the_kernels_compile_for_a_card_without_tf32() {
     esper_torch::load_nvrtc();
     if esper_cuda::nvrtc::version().is_none() {

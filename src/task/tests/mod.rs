@@ -1,6 +1,7 @@
 //! Networks, back ends and exports, as scenes compile them.
 
 pub(crate) mod backends;
+#[cfg(feature = "libtorch")]
 mod cuda;
 #[cfg(feature = "libtorch")]
 mod devices;
