@@ -46,7 +46,7 @@ impl Control {
             Self::Scratch => ("its own network trained from scratch", Some(4)),
             Self::Search => ("the best of some random plans (search)", Some(5)),
             Self::Schedule => ("the best simple schedule", None),
-            Self::Scene => ("the scene's schedule", None),
+            Self::Scene => ("the scene's own rule", None),
             Self::Heuristic => ("the heuristic", None),
             Self::Random => ("random play", None),
             Self::Learned => ("the policy", None),

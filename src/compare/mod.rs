@@ -115,14 +115,14 @@ pub fn compare(
     {
         earlier.data().refuse_other(out, scene, data_hash)?;
     }
-    let log = EpisodeLog::open(progress::file(out, "compare", &progress::fingerprint(scene, &[data_hash])?));
+    let log = EpisodeLog::open(progress::file(out, "compare", &progress::of_episodes(scene, &[data_hash])?));
 
     let wanted = |control| !request.skip.contains(&control);
     let mut rules = vec![(Control::Static, ControllerKind::Static)];
     rules.extend(wanted(Control::Random).then_some((Control::Random, ControllerKind::Random)));
     rules.extend(wanted(Control::Heuristic).then_some((Control::Heuristic, ControllerKind::Heuristic)));
     rules.extend(
-        matches!(scene.controller, ControllerKind::Schedule(_))
+        matches!(scene.controller, ControllerKind::Schedule(_) | ControllerKind::Rescale { .. })
             .then(|| (Control::Scene, scene.controller.clone())),
     );
     let searched = if wanted(Control::Search) { request.plans } else { 0 };

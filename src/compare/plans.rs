@@ -1,8 +1,10 @@
 //! The controls that follow a fixed plan, chosen on validation data: `schedule` and `search`.
 
+use std::sync::Arc;
+
 use esper_base::Result;
 use esper_base::random::{Key, Purpose, Stream};
-use esper_network::{Catalog, Holding};
+use esper_network::{Catalog, Layout, SeedKey};
 use rand::RngExt;
 use rand::seq::{IteratorRandom, SliceRandom};
 
@@ -10,7 +12,7 @@ use super::control::Control;
 use super::results::{EpisodeResult, Played, PriorCost, training_cost};
 use super::runner::{EpisodeRunner, played};
 use crate::episode::Decider;
-use crate::lifecycle::{Style, Target, Tempo};
+use crate::lifecycle::{Blend, Rules, Style, Target, Tempo};
 use crate::scene::{Blueprint, ControllerKind, Planting, Scene};
 
 /// The episode on which a search tries its plans. No comparison has so many.
@@ -39,7 +41,7 @@ pub(super) fn everywhere(blueprint: Blueprint, catalog: &Catalog) -> Plan {
 /// For each blueprint, the plan that grows it everywhere.
 pub(super) fn uniform_plans(catalog: &Catalog) -> Vec<(Blueprint, Plan)> {
     let plans = catalog.menu.offered.iter().map(|&blueprint| (blueprint, everywhere(blueprint, catalog)));
-    plans.filter(|(blueprint, plan)| !(blueprint.widens() && plan.is_empty())).collect()
+    plans.filter(|(blueprint, plan)| !(blueprint.reshapes() && plan.is_empty())).collect()
 }
 
 /// Now and then, replaces `choice` by another of `all`.
@@ -50,28 +52,30 @@ fn vary<T: Copy + PartialEq>(choice: &mut T, all: &[T], stream: &mut Stream) {
 }
 
 /// Up to `count` different plans that grow something, within the scene's caps.
-pub(super) fn random_plans(scene: &Scene, catalog: &Catalog, count: usize) -> Vec<Plan> {
+pub(super) fn random_plans(scene: &Scene, catalog: &Arc<Catalog>, count: usize) -> Vec<Plan> {
     let (stream, mut plans) = (&mut Key::of_run(scene.seed).stream(Purpose::Plans), Vec::new());
+    let rules = Rules::new(scene, catalog);
     for _ in 0..count * DRAWS_PER_PLAN {
         let mut slots: Vec<usize> =
             (0..catalog.slots.len()).filter(|_| !stream.random_bool(EMPTY_SLOT)).collect();
         slots.shuffle(stream);
-        let (mut seeds, mut plan): (Vec<Holding>, _) = (vec![None; catalog.slots.len()], Plan::new());
+        let (mut layout, mut plan) = (Layout::new(catalog.clone()), Plan::new());
         for slot in slots.into_iter().take(scene.max_seeds.unwrap_or(usize::MAX)) {
             let mut planting = Planting::new(&catalog.slots[slot], Blueprint::Noop);
             vary(&mut planting.style, Style::ALL, stream);
             vary(&mut planting.tempo, Tempo::ALL, stream);
             vary(&mut planting.target, Target::ALL, stream);
-            let blend = planting.style.blend();
-            let open = catalog.menu.offered.iter().filter(|&&blueprint| {
-                seeds[slot] = Some((blueprint, blend));
-                catalog.fits(slot, blueprint)
-                    && scene.max_parameters.is_none_or(|cap| catalog.parameters(&seeds) <= cap)
+            let style = |blueprint: Blueprint| {
+                Some(planting.style).filter(|style| style.blend() == Blend::Add || !blueprint.reshapes())
+            };
+            let open = catalog.menu.offered.iter().filter_map(|&blueprint| {
+                let style = style(blueprint).unwrap_or_default();
+                let key = SeedKey::new(slot, blueprint, style.blend());
+                Some((key, rules.room_for(&layout, key, None)?, style))
             });
-            let chosen = open.copied().choose(stream);
-            seeds[slot] = chosen.map(|blueprint| (blueprint, blend));
-            if let Some(blueprint) = chosen {
-                planting.blueprint = blueprint;
+            if let Some((key, units, style)) = open.choose(stream) {
+                layout.germinate(key, units);
+                (planting.blueprint, planting.style) = (key.blueprint, style);
                 plan.push(planting);
             }
         }

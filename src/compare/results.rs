@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use esper_network::Extent;
 use serde::{Deserialize, Serialize};
 
 use super::control::Control;
@@ -26,8 +27,11 @@ pub(crate) struct EpisodeResult {
     /// `None` if it is not finite.
     pub test_loss: Option<f32>,
     pub val_score: f64,
-    pub added_parameters: usize,
+    pub added_parameters: isize,
     pub seeds: Vec<FinalSeed>,
+    /// The host's shape, if that is not the one that it started with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Extent>,
     /// `None` in a file from before costs were counted.
     #[serde(flatten)]
     pub cost: Option<Cost<usize, f64>>,
@@ -108,6 +112,7 @@ impl ControllerResult {
         let interval = |figure: fn(&EpisodeResult) -> f64| {
             Interval::of_steps(&rows.iter().map(figure).collect::<Vec<_>>(), 0.0)
         };
+        let least_added = if rows.iter().any(|row| row.added_parameters < 0) { f64::MIN } else { 0.0 };
         let over = |other: &Played| Interval::of_steps(&own.leads_over(other), step);
         let loss_less = |base: &dyn Fn(usize) -> Option<f32>| {
             let excess =
@@ -131,7 +136,7 @@ impl ControllerResult {
             detail: detail.clone(),
             score: interval(|row| row.score).within(f64::MIN, 100.0),
             test_accuracy: interval(|row| row.test_accuracy).within(0.0, 100.0),
-            added_parameters: interval(|row| row.added_parameters as f64).within(0.0, f64::MAX),
+            added_parameters: interval(|row| row.added_parameters as f64).within(least_added, f64::MAX),
             score_over_static: over(&all[0]),
             test_loss: loss_less(&|_| Some(0.0)),
             test_loss_over_static: loss_less(&|index| all[0].rows[index].test_loss),

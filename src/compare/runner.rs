@@ -1,12 +1,13 @@
 //! Playing one controller's episodes of a comparison.
 
 use esper_base::Result;
-use esper_network::{Graph, SeedKey};
+use esper_network::{Extent, Graph, SeedKey};
 
 use super::results::{Cost, EpisodeResult, FinalSeed};
 use crate::episode::Decider;
 use crate::episode::log::EpisodeLog;
 use crate::episode::tasks::EpisodeTasks;
+use crate::lifecycle::SeedView;
 use crate::scene::ControllerKind;
 use crate::sim::Simulation;
 
@@ -51,7 +52,8 @@ impl EpisodeRunner<'_> {
             let menu = &task.catalog.menu;
             let key =
                 |seed: &FinalSeed| Some(SeedKey::new(seed.slot, menu.find(&seed.blueprint)?, seed.blend));
-            simulation.inherit(row.seeds.iter().filter_map(key).collect());
+            let branches = row.seeds.iter().filter_map(key).filter(|key| !key.blueprint.reshapes()).collect();
+            simulation.inherit(Extent { branches, ..row.shape.clone().unwrap_or_default() });
             // Inherited seeds are fossils, which would pay less than the network that they copy did.
             played(simulation, episode, Some((row.test_accuracy - row.score) as f32))
         })
@@ -76,11 +78,13 @@ pub(super) fn played(mut simulation: Simulation, episode: usize, rent: Option<f3
 
 fn result_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> Result<EpisodeResult> {
     let (outcome, test) = (simulation.outcomes()?[0], simulation.test()?[0]);
+    let shape = Extent { branches: Vec::new(), ..simulation.extents()?.remove(0) };
     let network = simulation.networks()?.remove(0);
     let (catalog, rent) = (&simulation.task().catalog, rent.unwrap_or(outcome.accuracy - outcome.score));
-    let seeds = network.seeds.iter().map(|seed| {
-        let SeedKey { slot, blueprint, blend, .. } = seed.key;
-        FinalSeed { slot, blueprint: blueprint.name().to_owned(), blend, alpha: seed.alpha }
+    let slots = simulation.observations().situation(0).slots.iter().enumerate();
+    let seeds = slots.filter_map(|(slot, view)| {
+        let SeedView { blueprint, blend, alpha, .. } = view.seed.filter(|seed| seed.alpha > 0.0)?;
+        Some(FinalSeed { slot, blueprint: blueprint.name().to_owned(), blend, alpha })
     });
     Ok(EpisodeResult {
         episode,
@@ -90,9 +94,10 @@ fn result_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> R
         val_score: f64::from(outcome.accuracy - rent),
         added_parameters: outcome.added_parameters,
         seeds: seeds.collect(),
+        shape: (shape != catalog.start()).then_some(shape),
         cost: Some(Cost {
-            parameters: catalog.total(&network, Graph::parameters),
-            multiply_adds: catalog.total(&network, Graph::multiply_adds),
+            parameters: network.total(Graph::parameters),
+            multiply_adds: network.total(Graph::multiply_adds),
             training_multiply_adds: simulation.training_multiply_adds(),
         }),
     })

@@ -1,8 +1,8 @@
-//! The controls `widened` and `matched`: the static host, scaled evenly to the size that growth reached.
+//! The controls `widened` and `matched`: the static host, scaled evenly to the size that a controller reached.
 
 use esper_base::Result;
 use esper_data::{Outline, Part};
-use esper_network::written_host;
+use esper_network::{Size, written_host};
 
 use super::control::Control;
 use super::results::EpisodeResult;
@@ -12,15 +12,15 @@ use crate::sim::PASSES_IN_A_STEP;
 use crate::task::Options;
 
 /// The factors between which the right one is sought, and the halvings that find it.
-const FACTORS: [f64; 2] = [1.0, 1024.0];
+const FACTORS: [f64; 2] = [0.0, 1024.0];
 const HALVINGS: usize = 32;
 
-/// The scene's host at the widths that come nearest to `target` parameters, and stay within its cap.
+/// The scene's host at the widths that come nearest to `target` parameters, and stay within its caps.
 pub(super) fn host_of_size(scene: &Scene, data: &Outline, target: usize) -> Host {
     let scaled = |factor: f64| {
         let host = scene.host.scaled(factor)?;
-        let parameters = written_host(&host.layers()?, data).ok()?.finish(&[]).ok()?.parameters();
-        scene.max_parameters.is_none_or(|cap| parameters <= cap).then_some((host, parameters))
+        let size = Size::of(&written_host(&host.layers()?, data).ok()?.finish().ok()?);
+        scene.caps().allow(size).then_some((host, size.parameters))
     };
     let mut bounds = FACTORS;
     for _ in 0..HALVINGS {
@@ -71,7 +71,7 @@ impl EpisodeRunner<'_> {
                 let in_full = PASSES_IN_A_STEP * seen * task.catalog.host.multiply_adds() as f64;
                 scale_training(&mut scene, examples, cost.training_multiply_adds / in_full);
             }
-            let added_parameters = task.catalog.host.parameters() - own;
+            let added_parameters = task.catalog.host.parameters() as isize - own as isize;
             let rent = prices.rent_on(added_parameters as f32);
             let row = played(STATIC.episode(&scene, &task, episode)?, episode, Some(rent))?;
             Ok(EpisodeResult { added_parameters, ..row })

@@ -2,9 +2,11 @@
 
 use esper_base::Result;
 use esper_base::random::Stream;
+use esper_network::Layout;
 use rand::seq::IteratorRandom;
 
 use super::heuristic::Heuristic;
+use super::rescale::Rescale;
 use super::{Controller, Decision, Observations, Round, SharedLearner, Situation, Trainee, starting_policy};
 use crate::lifecycle::{Action, HEADS, HeadIndices, SeedStage};
 use crate::ppo::Learner;
@@ -17,6 +19,7 @@ pub(crate) fn controller_for(scene: &Scene) -> Result<Box<dyn Controller>> {
         ControllerKind::Random => Box::new(Random::default()),
         ControllerKind::Schedule(plantings) => Box::new(Schedule::new(plantings, scene)),
         ControllerKind::Heuristic => Box::new(Heuristic::new(scene)),
+        &ControllerKind::Rescale { scale, .. } => Box::new(Rescale::new(scene, scale)),
         ControllerKind::Ppo => {
             Box::new(Trainee::new(SharedLearner::new(Learner::new(starting_policy(scene)?))))
         }
@@ -62,30 +65,35 @@ struct Listed {
     slot: usize,
     germination: Action,
     from_epoch: usize,
+    /// How many are listed before it in its slot.
+    turn: usize,
 }
 
 impl Schedule {
     fn new(plantings: &[Planting], scene: &Scene) -> Self {
         let names = scene.slot_names();
-        let located = |planting: &Planting| {
+        let located = |(index, planting): (usize, &Planting)| {
             let slot = names.iter().position(|name| *name == planting.slot)?;
             let &Planting { blueprint, style, tempo, target, from_epoch, .. } = planting;
             Some(Listed {
                 slot,
                 germination: Action::Germinate { slot, blueprint, style, tempo, target },
                 from_epoch,
+                turn: plantings[..index].iter().filter(|earlier| earlier.slot == planting.slot).count(),
             })
         };
-        Self(plantings.iter().filter_map(located).collect())
+        Self(plantings.iter().enumerate().filter_map(located).collect())
     }
 
-    fn choose(&self, situation: Situation) -> Decision {
-        let next_step = |&Listed { slot, germination, from_epoch }: &Listed| {
+    fn choose(&self, situation: Situation, layout: &Layout) -> Decision {
+        let next_step = |&Listed { slot, germination, from_epoch, turn }: &Listed| {
             let (rank, action, reason) = match situation.slots[slot].stage {
                 SeedStage::Germinated | SeedStage::Training => {
                     (0, Action::Advance { slot }, "a listed seed is not blending yet")
                 }
-                SeedStage::Dormant if situation.signals.epoch >= from_epoch => {
+                SeedStage::Dormant
+                    if situation.signals.epoch >= from_epoch && layout.departed[slot] == turn =>
+                {
                     (1, germination, "a listed slot is empty")
                 }
                 SeedStage::Blending => (2, Action::Advance { slot }, "a listed seed is fully blended"),
@@ -101,6 +109,10 @@ impl Schedule {
 
 impl Controller for Schedule {
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
-        Ok(observations.situations().map(|situation| self.choose(situation)).collect())
+        Ok(observations
+            .situations()
+            .enumerate()
+            .map(|(env, situation)| self.choose(situation, observations.layout(env)))
+            .collect())
     }
 }

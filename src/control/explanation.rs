@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use esper_network::{Catalog, Holding};
+use esper_network::{Catalog, Layout, SeedKey};
 
 use super::{Decision, Reason, Situation};
 use crate::lifecycle::{
@@ -79,17 +79,20 @@ fn seed_facts(stage: SeedStage, seed: &SeedView) -> String {
 }
 
 /// How the slot that `action` names stood before it.
-fn slot_facts(action: Action, situation: &Situation, catalog: &Catalog) -> Option<String> {
+fn slot_facts(action: Action, situation: &Situation, layout: &Layout) -> Option<String> {
     let slot = action.slot()?;
-    let (view, shape) = (situation.slots[slot], catalog.host.slots().nth(slot)?.shape);
+    let (view, catalog) = (situation.slots[slot], &layout.catalog);
+    let shape = catalog.features(slot).with_channels(catalog.channels_at(slot, &layout.extent().units));
     let state = match (&view.seed, action) {
         (Some(seed), _) => seed_facts(view.stage, seed),
         (None, Action::Germinate { blueprint, style, .. }) => {
-            let mut seeds: Vec<Holding> = situation.slots.iter().map(|slot| slot.holding()).collect();
-            let before = catalog.parameters(&seeds);
-            seeds[slot] = Some((blueprint, style.blend()));
-            let (name, added) = (blueprint.name(), catalog.parameters(&seeds) - before);
-            format!("is empty, and {name} adds {added} parameters to the network's {before}")
+            let (name, before) = (blueprint.name(), layout.size().parameters);
+            match layout.change_by(SeedKey::new(slot, blueprint, style.blend()))?.parameters {
+                cut if blueprint.narrows() => {
+                    format!("is empty, and {name} takes {cut} of the network's {before} parameters")
+                }
+                added => format!("is empty, and {name} adds {added} parameters to the network's {before}"),
+            }
         }
         (None, _) => return None,
     };
@@ -100,17 +103,17 @@ fn slot_facts(action: Action, situation: &Situation, catalog: &Catalog) -> Optio
 
 impl Decision {
     /// A rule's own words or, for a policy, a clause for each head and one for the slot.
-    pub(crate) fn explain(&self, situation: &Situation, catalog: &Catalog) -> String {
+    pub(crate) fn explain(&self, situation: &Situation, layout: &Layout) -> String {
         let draw = match &self.reason {
             Reason::Rule(rule) => return rule.to_string(),
             Reason::Policy(draw) => draw,
         };
         let clause = |(head, probabilities): (Head, &[f32])| {
             let (chosen, legal) = (usize::from(draw.choices[head as usize]), draw.masks[head as usize]);
-            let name = |index| value_name(head, index, situation.masks.space(), catalog);
+            let name = |index| value_name(head, index, situation.masks.space(), &layout.catalog);
             weighed(head, probabilities, chosen, legal, name)
         };
-        let clauses = used_heads(draw).map(clause).chain(slot_facts(self.action, situation, catalog));
+        let clauses = used_heads(draw).map(clause).chain(slot_facts(self.action, situation, layout));
         clauses.collect::<Vec<_>>().join("; ")
     }
 }

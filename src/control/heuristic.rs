@@ -122,6 +122,8 @@ fn judge(slot: usize, stage: SeedStage, seed: &SeedView) -> Option<Decision> {
         (Action::Advance { slot }, "it is ready for its next stage")
     } else if seed.contribution_age.is_none() {
         return None;
+    } else if seed.blueprint.narrows() && seed.contribution >= 0.0 {
+        (Action::Fossilize { slot }, "the host does as well without those channels")
     } else if seed.contribution > LEANED_ON && seed.gain_since_germination < 0.0 {
         (prune, "the host leans on it, though accuracy has fallen")
     } else if seed.contribution > WORTH_KEEPING {

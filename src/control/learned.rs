@@ -33,9 +33,11 @@ fn query(actor: &mut Option<Actor>, policy: &Policy, observations: &Observations
 fn decisions(draws: Vec<Draw>, observations: &Observations) -> Vec<Decision> {
     draws
         .into_iter()
-        .map(|draw| Decision {
-            action: Action::from_choices(&draw.choices, observations.space()),
-            reason: Reason::Policy(Box::new(draw)),
+        .map(|draw| {
+            Decision::for_reason(
+                Action::from_choices(&draw.choices, observations.space()),
+                Reason::Policy(Box::new(draw)),
+            )
         })
         .collect()
 }

@@ -12,6 +12,7 @@ mod policy_file;
 mod policy_shape;
 mod ragged_recording;
 mod recording;
+mod rescale;
 mod reward;
 mod signals;
 mod situation;
@@ -37,6 +38,7 @@ pub(crate) use self::policy_file::{
 };
 pub(crate) use self::policy_shape::policy_spec;
 pub(crate) use self::recording::{Recording, save_recording};
+pub(crate) use self::rescale::forced;
 pub(crate) use self::reward::{ROLLBACK_PENALTY, RewardModel, Standing};
 pub use self::signals::{ActionFeedback, Signals};
 pub use self::situation::Situation;
@@ -44,7 +46,7 @@ use crate::lifecycle::Action;
 use crate::ppo::Draw;
 pub(crate) use crate::scene::POLICY;
 
-/// Chooses one action for every host after every epoch but the last.
+/// Chooses what to do with every host after every epoch but the last.
 pub trait Controller: Any + Send + Sync {
     /// Called when a round starts, to forget the last one.
     fn begin(&mut self, _round: &Round) {}
@@ -81,11 +83,14 @@ impl Round {
     }
 }
 
-/// An action, and why it was chosen.
+/// An action, and why it was chosen. [`Decision::and`] adds actions on other slots.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Decision {
     pub(crate) action: Action,
     pub(crate) reason: Reason,
+    /// Those that a widening or a narrowing adds or takes, if not its blueprint's share.
+    pub(crate) units: Option<usize>,
+    pub(crate) others: Vec<Self>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -97,6 +102,22 @@ pub(crate) enum Reason {
 impl Decision {
     /// `reason` goes into the decision's event.
     pub fn new(action: Action, reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { action, reason: Reason::Rule(reason.into()) }
+        Self::for_reason(action, Reason::Rule(reason.into()))
+    }
+
+    fn for_reason(action: Action, reason: Reason) -> Self {
+        Self { action, reason, units: None, others: Vec::new() }
+    }
+
+    /// Takes `other` too, after this. A slot takes one action in an epoch, and each must fit the caps beside those before it.
+    pub fn and(mut self, other: Self) -> Self {
+        self.others.extend(other.each());
+        self
+    }
+
+    /// Each of its actions by itself.
+    pub(crate) fn each(mut self) -> impl Iterator<Item = Self> {
+        let others = std::mem::take(&mut self.others);
+        [self].into_iter().chain(others)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bevy_ecs::prelude::Resource;
-use esper_network::Catalog;
+use esper_network::{Catalog, Layout};
 
 use super::description::{Describer, Description, Probes};
 use super::signals::{HISTORY, squash};
@@ -26,7 +26,9 @@ pub struct Observations {
     slots: usize,
     epochs: f32,
     gamma: f32,
-    rules: Rules,
+    pub(crate) rules: Rules,
+    /// By environment, its layout, and the parameters that it has gained.
+    pub(crate) shapes: Vec<(Arc<Layout>, isize)>,
     pub(crate) hosts: Vec<(Signals, ActionFeedback)>,
     /// [envs, slots]
     pub(crate) slot_views: Vec<SlotView>,
@@ -39,14 +41,16 @@ pub struct Observations {
 
 impl Observations {
     pub(crate) fn new(scene: &Scene, catalog: Arc<Catalog>) -> Self {
-        let (envs, slots, rules) = (scene.envs, scene.slots.len(), Rules::new(scene, catalog));
+        let (envs, slots, rules) = (scene.envs, scene.slots.len(), Rules::new(scene, &catalog));
+        let layout = Arc::new(Layout::new(catalog));
         Self {
             slots,
             epochs: scene.epochs as f32,
             gamma: scene.ppo.gamma as f32,
             hosts: vec![Default::default(); envs],
             slot_views: vec![SlotView { stage: SeedStage::Dormant, seed: None }; envs * slots],
-            masks: vec![rules.masks(&[]); envs],
+            masks: vec![rules.masks(&[], &layout, 0); envs],
+            shapes: vec![(layout, 0); envs],
             rules,
             features: vec![0.0; envs * observation_size(slots)],
             blueprints: vec![-1; envs * slots],
@@ -76,7 +80,12 @@ impl Observations {
             feedback: *feedback,
             slots: &self.slot_views[env * self.slots..][..self.slots],
             masks: &self.masks[env],
+            added_parameters: self.shapes[env].1,
         }
+    }
+
+    pub(crate) fn layout(&self, env: usize) -> &Layout {
+        &self.shapes[env].0
     }
 
     pub(crate) fn space(&self) -> ActionSpace {
@@ -96,8 +105,9 @@ impl Observations {
         describer: &Describer,
         measured: impl Iterator<Item = (f32, &'a Probes)>,
     ) {
-        let describe =
-            |(env, (loss, probes))| describer.describe(self.situation(env), self.row(env).0, loss, probes);
+        let describe = |(env, (loss, probes))| {
+            describer.describe(self.situation(env), self.layout(env), self.row(env).0, loss, probes)
+        };
         self.descriptions = measured.enumerate().map(describe).collect();
     }
 
@@ -110,7 +120,11 @@ impl Observations {
     /// Derives masks, blueprint indices and features from the views.
     pub(crate) fn encode(&mut self) {
         for (env, masks) in self.masks.iter_mut().enumerate() {
-            *masks = self.rules.masks(&self.slot_views[env * self.slots..][..self.slots]);
+            *masks = self.rules.masks(
+                &self.slot_views[env * self.slots..][..self.slots],
+                &self.shapes[env].0,
+                self.hosts[env].0.epoch,
+            );
         }
         let space = self.space();
         for (index, view) in self.blueprints.iter_mut().zip(&self.slot_views) {
@@ -177,9 +191,9 @@ fn host_columns(mut columns: Columns<Situation>, epochs: f32) {
     columns.push(|host| host.signals.best_accuracy / 100.0);
     columns.push(|host| squash(host.signals.best_loss));
     columns.push(|host| {
-        let parameters: usize =
-            host.slots.iter().flat_map(|slot| &slot.seed).map(|seed| seed.parameters).sum();
-        ((1.0 + parameters as f32).ln() / 500_001_f32.ln()).min(2.0)
+        ((1.0 + host.added_parameters.abs() as f32).ln() / 500_001_f32.ln())
+            .min(2.0)
+            .copysign(host.added_parameters as f32)
     });
     columns.push(|host| share(host, host.slots.iter().filter(|slot| slot.seed.is_some()).count()));
     for stage in [SeedStage::Training, SeedStage::Blending, SeedStage::Holding] {

@@ -13,7 +13,7 @@ fn a_released_policy_gives_its_logits_on_stored_observations() {
         (tempfile::tempdir().unwrap(), std::fs::File::open("tests/fixtures/pins-1.tar.gz").unwrap());
     tar::Archive::new(flate2::read::GzDecoder::new(packed)).unpack(&pins).unwrap();
     let (policy, played) = (
-        load_policy(&pins.path().join("before/half"), &crate::scene::Scene::default()).unwrap(),
+        load_policy(&pins.path().join("before/half"), &crate::scene::Scene::first_defaults()).unwrap(),
         pins.path().join("after/half"),
     );
     let Recording { scene, episodes, .. } =

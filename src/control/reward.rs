@@ -18,6 +18,9 @@ const WORST_QUALITY: f32 = -1_000.0;
 #[derive(Component, Debug, Clone, Copy, Default)]
 pub(crate) struct Standing(pub f32);
 
+/// The parameters that a network has gained, and the seeds in its slots.
+pub(crate) type Growth<'a> = (isize, &'a [(SeedStage, SeedView)]);
+
 /// What a scene pays for.
 #[derive(Resource, Debug, Clone)]
 pub(crate) struct RewardModel {
@@ -38,19 +41,32 @@ impl RewardModel {
         }
     }
 
-    fn rent(&self, seeds: &[(SeedStage, SeedView)], weight: impl Fn(&SeedView) -> f32) -> f32 {
+    /// On a network that has gained `added` parameters in all, some of them by its `seeds`.
+    fn rent(&self, (added, seeds): Growth, weight: impl Fn(&SeedView) -> f32) -> f32 {
         let charged = |(stage, seed): &(SeedStage, SeedView)| {
-            weight(seed) * seed.parameters as f32 * if *stage == SeedStage::Fossilized { 1.0 } else { 2.0 }
+            let times = match (seed.blueprint.narrows(), *stage == SeedStage::Fossilized) {
+                (false, true) => 1.0,
+                (false, false) => 2.0,
+                // What it has cut is gone from `added`.
+                (true, true) => 0.0,
+                (true, false) => -0.5 * f32::from(seed.alpha == 1.0),
+            };
+            weight(seed) * seed.parameters as f32 * times
         };
-        self.prices.rent_on(seeds.iter().map(charged).sum())
+        let grown = seeds
+            .iter()
+            .filter(|(_, seed)| !seed.blueprint.narrows())
+            .map(|(_, seed)| seed.parameters as isize);
+        self.prices.rent_on(seeds.iter().map(charged).sum::<f32>() + (added - grown.sum::<isize>()) as f32)
     }
 
-    /// Accuracy less rent, where fossils' parameters count once and other seeds' twice.
-    pub fn score(&self, accuracy: f32, seeds: &[(SeedStage, SeedView)]) -> f32 {
-        accuracy - self.rent(seeds, |_| 1.0)
+    /// Accuracy less rent, where fossils' parameters count once and other seeds' twice. Those that are faded out and not
+    /// yet cut earn half.
+    pub fn score(&self, accuracy: f32, growth: Growth) -> f32 {
+        accuracy - self.rent(growth, |_| 1.0)
     }
 
-    pub fn standing(&self, signals: &Signals, seeds: &[(SeedStage, SeedView)]) -> Standing {
+    pub fn standing(&self, signals: &Signals, growth @ (_, seeds): Growth) -> Standing {
         let (quality, contribution_weight) = match self.reward.family {
             RewardFamily::Contribution => (signals.accuracy, self.reward.contribution_weight as f32),
             RewardFamily::Loss => {
@@ -58,13 +74,13 @@ impl RewardModel {
             }
         };
         if self.terminal_epoch == Some(signals.epoch) {
-            return Standing(self.score(quality, seeds));
+            return Standing(self.score(quality, growth));
         }
         let potential = |(stage, seed): &(SeedStage, SeedView)| {
             self.reward.stage_weight as f32 * progress(*stage) + contribution_weight * seed.contribution
         };
         // Rent follows alpha, so that trying a seed is not punished before it can help.
-        Standing(quality - self.rent(seeds, |seed| seed.alpha) + seeds.iter().map(potential).sum::<f32>())
+        Standing(quality - self.rent(growth, |seed| seed.alpha) + seeds.iter().map(potential).sum::<f32>())
     }
 
     /// A difference of standings and nothing else, so no cycle of actions can farm it.

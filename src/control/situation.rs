@@ -19,4 +19,6 @@ pub struct Situation<'a> {
     pub slots: &'a [SlotView],
     /// The legal actions.
     pub masks: &'a Masks,
+    /// The parameters that the network has gained since the start; negative if it has lost some.
+    pub added_parameters: isize,
 }

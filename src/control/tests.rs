@@ -13,6 +13,8 @@ fn observed(signals: Signals, slots: [SlotView; 3]) -> Observations {
     let scene = scene(&["envs=1", "epochs=20", "ppo.gamma=0.5"]);
     let mut observations = Observations::new(&scene, crate::testing::catalog(&scene));
     (observations.hosts[0].0, observations.slot_views) = (signals, slots.into());
+    observations.shapes[0].1 =
+        slots.iter().flat_map(|slot| slot.seed).map(|seed| seed.parameters as isize).sum();
     observations.encode();
     observations
 }
@@ -128,15 +130,15 @@ fn score_and_standing_follow_their_formulas() {
     let (first, last) = (signals(&[(1.0, 40.0)]), signals(&[(1.0, 40.0); 2]));
     let expected = [40.0 - 2.0 * 8.5_f32.ln(), 40.0 - 2.0 * 6_f32.ln() + 0.5 * 9.5 + 0.25 * 4.0];
     assert_close(
-        &[reward_model.standing(&last, &seeds).0, reward_model.standing(&first, &seeds).0],
+        &[reward_model.standing(&last, (1_000, &seeds)).0, reward_model.standing(&first, (1_000, &seeds)).0],
         &expected,
         1e-6,
         "standings",
     );
-    assert_eq!(reward_model.score(40.0, &seeds), reward_model.standing(&last, &seeds).0);
+    assert_eq!(reward_model.score(40.0, (1_000, &seeds)), reward_model.standing(&last, (1_000, &seeds)).0);
 
     let reward_model = model_of(&scene(&["reward.family=Loss"]));
-    let at = |loss: f32| reward_model.standing(&signals(&[(loss, 40.0)]), &[]);
+    let at = |loss: f32| reward_model.standing(&signals(&[(loss, 40.0)]), (0, &[]));
     assert_close(&[at(10_f32.ln() / 4.0).0], &[75.0], 1e-6, "loss");
     assert!(
         reward_model.reward(at(2.0), at(1.0)) > reward_model.reward(at(2.0), at(1.5)).max(0.0)
@@ -152,7 +154,9 @@ fn the_potential_follows_the_stage_and_the_loss_family_leaves_contributions_out(
         let (reward_model, now) = (model_of(&scene(&[prices, family])), signals(&[(1.0, 40.0)]));
         let potential = |stage| {
             let seeds = [(stage, seed(stage, |_| ()).seed.unwrap())];
-            reward_model.standing(&now, &seeds).0 - reward_model.standing(&now, &[]).0 - of_contribution
+            reward_model.standing(&now, (500, &seeds)).0
+                - reward_model.standing(&now, (0, &[])).0
+                - of_contribution
         };
         let potentials = [Germinated, Training, Blending, Holding, Fossilized].map(potential);
         assert_close(&potentials, &[1.0, 2.0, 3.5, 5.5, 6.0], 1e-5, family);

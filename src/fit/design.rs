@@ -2,7 +2,7 @@
 
 use esper_data::Outline;
 use esper_network::backend::cost;
-use esper_network::{Entry, Graph, Layer, Width, written_host};
+use esper_network::{Catalog, Entry, Extent, Graph, Width, written_host};
 use serde::{Deserialize, Serialize};
 
 use crate::scene::{Host, Layers, Slot};
@@ -84,7 +84,7 @@ impl HostDesign {
     }
 
     pub fn graph(&self, data: &Outline) -> Option<Graph> {
-        written_host(&self.entries(false), data).ok()?.finish(&[]).ok()
+        written_host(&self.entries(false), data).ok()?.finish().ok()
     }
 
     pub fn host(&self) -> Host {
@@ -114,11 +114,12 @@ impl HostDesign {
             && !self.widths.is_empty()
     }
 
-    /// Adds to a hidden `layer` the channels that a widening `seed` adds there.
-    pub fn widen(&mut self, layer: usize, seed: &Graph) {
-        // Later they may have been flattened, into many times as many.
-        let first = seed.nodes.iter().find(|node| matches!(node.layer, Layer::Conv { .. }));
-        self.widths[layer] += first.map_or(0, |node| node.shape.channels);
+    /// As a network of [`HostDesign::host_with_slots`] is in this `extent`.
+    pub fn with_widths_of(self, catalog: &Catalog, extent: &Extent) -> Self {
+        Self {
+            widths: (0..self.widths.len()).map(|slot| catalog.channels_at(slot, &extent.units)).collect(),
+            ..self
+        }
     }
 
     fn entries(&self, has_slots: bool) -> Vec<Entry> {

@@ -44,7 +44,7 @@ pub(super) fn mend(folder: &Folder, mut summary: Summary, data: Dataset, options
         if stored.is_some() { "written" } else { "trained and written" }
     ));
     let network = match stored {
-        Some(host) => Network { env: 0, host, seeds: Default::default() },
+        Some(host) => Network::alone(0, task.catalog.host.clone(), host),
         None => {
             // The scene lists each epoch's batches.
             let mut simulation = Decider::Rule(ControllerKind::Static).episode(&scene, &task, 1)?;

@@ -38,7 +38,8 @@ pub struct Request {
 
 /// The scene that a request for the data at `path` starts from.
 pub(crate) fn scene_for(path: &Path, label: Option<&str>, options: &Options) -> Result<Scene> {
-    let mut scene = Scene::default().without_growth(Host::Mlp { widths: vec![1] });
+    // A fit is known by this scene, so it must not follow later defaults. Each candidate has its own recipe.
+    let mut scene = Scene::first_defaults().without_growth(Host::Mlp { widths: vec![1] });
     (scene.rounds, scene.envs) = (1, 1);
     scene.data.source = source_at(path, label, options.budget())?;
     (scene.data.stratify, scene.data.balance) = (true, Some(BALANCE));

@@ -4,7 +4,7 @@ use esper_base::Shape;
 use esper_base::random::{Key, Purpose};
 use esper_base::testing::refusal;
 use esper_data::{Dataset, Examples, Form};
-use esper_network::SeedKey;
+use esper_network::{Layout, SeedKey};
 use rand::RngExt;
 
 use super::candidate::Candidate;
@@ -216,14 +216,13 @@ fn a_widened_design_has_the_parameters_of_the_host_and_its_seed_whatever_follows
             scene.set("blueprints", "[Widen]").unwrap();
             let catalog = runner.task(&scene).unwrap().catalog;
             for (slot, widths) in [[8, 6], [4, 12]].into_iter().enumerate() {
-                let (mut wider, seed) =
-                    (design.clone(), catalog.seed(SeedKey::new(slot, Blueprint::Widen, Blend::Add)));
-                wider.widen(slot, seed);
+                let (layout, key) =
+                    (Layout::new(catalog.clone()), SeedKey::new(slot, Blueprint::Widen, Blend::Add));
+                let mut grown = layout.clone();
+                grown.germinate(key, layout.units_for(key, None).unwrap());
+                let wider = design.clone().with_widths_of(&catalog, &grown.extent());
                 let parameters = wider.graph(&runner.data.outline()).unwrap().parameters();
-                assert_eq!(
-                    (wider.widths, parameters),
-                    (widths.into(), catalog.host.parameters() + seed.parameters())
-                );
+                assert_eq!((wider.widths, parameters), (widths.into(), grown.size().parameters));
             }
         }
     });

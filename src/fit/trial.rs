@@ -123,9 +123,8 @@ impl TrialRunner<'_> {
         let scene = with_slots(scene)?;
         let decider = Decider::Learned(Arc::new(general_policy()?));
         let (trial, mut simulation) = self.play(scene, &decider, grown.recipe.passes, settings)?;
-        for seed in simulation.networks()?.remove(0).seeds {
-            grown.design.widen(seed.key.slot, simulation.task().catalog.seed(seed.key));
-        }
+        let extent = simulation.extents()?.remove(0);
+        grown.design = grown.design.with_widths_of(&simulation.task().catalog, &extent);
         Ok((trial, grown))
     }
 

@@ -9,7 +9,14 @@ use serde::{Deserialize, Serialize};
 use crate::sim::{Event, Simulation};
 
 pub(crate) const FILE: &str = ".grow.progress";
-const FORMAT: Format = Format { kind: "growth in progress", migrations: &[] };
+const FORMAT: Format = Format { kind: "growth in progress", migrations: &[mark_as_first] };
+const IS_FIRST: &str = "keeps_widenings_apart";
+
+/// Only the replayed episode tells how the seeds of format 1 join their host.
+fn mark_as_first(archive: &mut Archive) -> Result<(), String> {
+    archive.put_field(IS_FIRST, &true);
+    Ok(())
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct EpisodeCheckpoint {
@@ -21,11 +28,15 @@ pub(crate) struct EpisodeCheckpoint {
     pub seconds_by_set: Vec<f64>,
 }
 
-/// Of the last epoch's events. The format has a scene's own blueprints in them by number.
+/// Of the last epoch's events. The format has a scene's own blueprints in them by number, and no channels.
 fn checksum(simulation: &Simulation) -> u32 {
     let field = |name: &str| format!("\"blueprint\":{}", serde_json::json!(name));
     let custom = simulation.task().catalog.menu.custom.iter().zip(1..);
-    let text = custom.fold(serde_json::json!(simulation.events()).to_string(), |text, (offer, number)| {
+    let mut events = serde_json::json!(simulation.events());
+    for event in events.as_array_mut().into_iter().flatten().filter_map(|event| event.as_object_mut()) {
+        event.shift_remove("channels");
+    }
+    let text = custom.fold(events.to_string(), |text, (offer, number)| {
         text.replace(&field(offer.blueprint.name()), &field(&format!("Custom{number}")))
     });
     crc32c::crc32c(text.as_bytes())
@@ -63,7 +74,7 @@ impl EpisodeCheckpoint {
     ) -> Option<(Self, Vec<Vec<Event>>)> {
         let path = Some(folder.join(FILE)).filter(|path| path.exists())?;
         let mut replay = || {
-            let archive = Archive::read(&path, FORMAT)?;
+            let mut archive = Archive::read(&path, FORMAT)?;
             let checkpoint: Self = archive.field("bookmark")?;
             if checkpoint.fingerprint != fingerprint {
                 return Err("the data or the policy has changed".to_owned());
@@ -81,7 +92,11 @@ impl EpisodeCheckpoint {
                 }
                 epochs.push(simulation.events().to_vec());
             }
-            simulation.load_weights(&archive).map(|()| (checkpoint, epochs))
+            let loaded = match archive.field(IS_FIRST) {
+                Ok(true) => simulation.load_first_weights(&mut archive),
+                _ => simulation.load_weights(&archive),
+            };
+            loaded.map(|()| (checkpoint, epochs))
         };
         replay()
             .inspect_err(|cause| {

@@ -17,7 +17,7 @@ pub(super) fn check(simulation: &mut Simulation) -> Result<()> {
     let (trained, rollbacks) = (simulation.networks()?.remove(0), simulation.census().1);
     let (scene, task) = (simulation.scene(), simulation.task());
     let host = Weights::new(&task.catalog.host, Key::default().stream(Purpose::HostWeights));
-    let untrained = Network { env: 0, host, seeds: Default::default() };
+    let untrained = Network::alone(0, task.catalog.host.clone(), host);
     let loss_of = |network: &Network<Weights>| {
         Ok::<_, Error>(
             task.trainer.evaluate_first(EXAMPLES, vec![(network.borrowed(), vec![0])], Part::Train)?[0][0]

@@ -145,7 +145,7 @@ fn story(events: &[Event], Catalog { slots, .. }: &Catalog) -> Vec<StoryLine> {
     };
     let line = |event: &Event| {
         let (text, reason) = match &event.kind {
-            Kind::Decision { action, succeeded, reason } => {
+            Kind::Decision { action, succeeded, forced, reason } => {
                 let text = match *action {
                     Action::Wait => return None,
                     Action::Germinate { slot, blueprint, style, .. } => {
@@ -158,7 +158,14 @@ fn story(events: &[Event], Catalog { slots, .. }: &Catalog) -> Vec<StoryLine> {
                     Action::Fossilize { slot } => format!("fossilize {}", seed_in(slot)),
                     Action::Advance { slot } => format!("advance {}", seed_in(slot)),
                 };
-                (text + if *succeeded { "" } else { ", which a gate refused" }, Some(reason.clone()))
+                let fate = if !succeeded {
+                    ", which was refused"
+                } else if *forced {
+                    ", forced by the cap"
+                } else {
+                    ""
+                };
+                (text + fate, Some(reason.clone()))
             }
             Kind::Stage { slot, to: SeedStage::Pruned, .. } => {
                 (format!("{} is empty again", slots[*slot]), None)

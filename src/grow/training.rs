@@ -114,9 +114,9 @@ pub(crate) fn export(
     summary: &mut Summary,
     out: &Path,
 ) -> Result<Tested> {
-    let Task { catalog, data, trainer, .. } = task;
-    summary.parameters = Some(catalog.total(network, Graph::parameters));
-    summary.multiply_adds = Some(catalog.total(network, Graph::multiply_adds));
+    let Task { data, trainer, .. } = task;
+    summary.parameters = Some(network.total(Graph::parameters));
+    summary.multiply_adds = Some(network.total(Graph::multiply_adds));
     let (mut calibration, mut test) = (None, None);
     if data.form != Form::Tokens {
         let logits = |part| trainer.logits_on(network.borrowed(), part);

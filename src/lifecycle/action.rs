@@ -1,6 +1,5 @@
 //! What a controller can do, and how that maps to the policy's eight heads.
 
-use esper_network::Blend;
 use internment::Intern;
 use serde::{Deserialize, Serialize};
 
@@ -56,14 +55,6 @@ head_values! {
 }
 
 impl Style {
-    pub(crate) fn blend(self) -> Blend {
-        match self {
-            Self::LinearAdd | Self::SigmoidAdd => Blend::Add,
-            Self::LinearMultiply => Blend::Multiply,
-            Self::Gated => Blend::Gate,
-        }
-    }
-
     pub(crate) fn curve(self) -> Curve {
         if self == Self::SigmoidAdd { Curve::Sigmoid } else { Curve::Linear }
     }

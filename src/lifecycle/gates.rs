@@ -6,6 +6,9 @@ use super::{SeedStage, SeedView};
 pub(crate) fn passes_strict_gate(seed: &SeedView, into: SeedStage) -> bool {
     let gradients = seed.gradients;
     match into {
+        // It has nothing to learn, and may cost as much as others must gain.
+        SeedStage::Blending if seed.blueprint.narrows() => seed.epochs_in_stage >= 3,
+        SeedStage::Fossilized if seed.blueprint.narrows() => seed.contribution >= -1.0,
         SeedStage::Blending => {
             seed.epochs_in_stage >= 3
                 && gradients.health >= 0.7

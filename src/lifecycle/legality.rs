@@ -1,15 +1,12 @@
 //! What is legal. Masks and execution both come from [`Rules::masks`].
 
-use esper_network::{Catalog, Holding};
-use std::sync::Arc;
+use esper_network::{Catalog, Layout, SeedKey};
 
-use super::{Action, ActionSpace, Blend, BlueprintSet, GradientHealth, Head, Op, SeedStage, Style};
-use crate::scene::{Blueprint, Scene};
+use super::{Action, ActionSpace, Blend, BlueprintSet, Ceiling, GradientHealth, Head, Op, SeedStage, Style};
+use crate::scene::{Blueprint, Caps, MAX_SLOTS, Scene};
 
 /// Epochs that a seed must have existed before it can be pruned.
 const MIN_PRUNE_AGE: usize = 3;
-const MAX_SLOTS: usize = u64::BITS as usize;
-
 /// A seed as controllers see it. Accuracies are in points.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
@@ -18,7 +15,7 @@ pub struct SeedView {
     pub blueprint: Blueprint,
     /// How it joins the host.
     pub blend: Blend,
-    /// Its parameter count, with the gate's while the blend is Gate.
+    /// The parameters that it adds, with the gate's while the blend is Gate. For one that narrows, those that it takes away.
     pub parameters: usize,
     /// Its weight in the network.
     pub alpha: f32,
@@ -63,10 +60,6 @@ pub struct SlotView {
 }
 
 impl SlotView {
-    pub(crate) fn holding(&self) -> Holding {
-        self.seed.map(|seed| (seed.blueprint, seed.blend))
-    }
-
     /// Whether the slot's own state allows `op`.
     pub(crate) fn allows(&self, op: Op) -> bool {
         let Some(seed) = &self.seed else {
@@ -88,15 +81,17 @@ impl SlotView {
 #[derive(Debug, Clone)]
 pub(crate) struct Rules {
     max_seeds: usize,
-    max_parameters: Option<usize>,
+    caps: Caps,
+    pub ceiling: Option<Ceiling>,
     auto_advance: bool,
-    catalog: Arc<Catalog>,
+    /// Whether what can grow in an empty slot depends on the rest of the network.
+    varies: bool,
     /// What would be open without a cap, before any op is.
     uncapped: Masks,
 }
 
 impl Rules {
-    pub fn new(scene: &Scene, catalog: Arc<Catalog>) -> Self {
+    pub fn new(scene: &Scene, catalog: &Catalog) -> Self {
         let space = ActionSpace::of(scene);
         let mut blueprints = [BlueprintSet::default(); MAX_SLOTS];
         for (slot, fitting) in blueprints[..space.slots].iter_mut().enumerate() {
@@ -106,15 +101,18 @@ impl Rules {
         }
         Self {
             max_seeds: scene.max_seeds.unwrap_or(usize::MAX),
-            max_parameters: scene.max_parameters,
+            caps: scene.caps(),
+            ceiling: Ceiling::new(scene, catalog),
             auto_advance: scene.auto_advance,
-            catalog,
+            varies: scene.caps().are_set()
+                || catalog.menu.offered.iter().any(|blueprint| blueprint.reshapes()),
             uncapped: Masks {
                 space,
                 slots: [0; _],
                 blueprints,
                 with_gate: blueprints,
                 may_gain_gate: u64::MAX,
+                reshaping: 0,
             },
         }
     }
@@ -123,11 +121,11 @@ impl Rules {
         self.uncapped.space
     }
 
-    /// The legal actions of a host with these slots.
-    pub fn masks(&self, slots: &[SlotView]) -> Masks {
+    /// The legal actions after `epoch` of a host with these slots and this layout.
+    pub fn masks(&self, slots: &[SlotView], layout: &Layout, epoch: usize) -> Masks {
         let mut masks = self.uncapped;
-        if let Some(cap) = self.max_parameters {
-            self.exclude_past(cap, slots, &mut masks);
+        if self.varies {
+            self.exclude_what_has_no_room(slots, layout, &mut masks);
         }
         for (index, slot) in slots.iter().enumerate() {
             for &op in Op::ALL {
@@ -141,18 +139,31 @@ impl Rules {
         if self.auto_advance {
             masks.slots[Op::Advance as usize] = 0;
         }
+        // Above a cap, nothing may undo or hold up a narrowing.
+        if let Some(ceiling) = self.ceiling.as_ref().filter(|ceiling| ceiling.is_above_caps(layout)) {
+            [Op::SetAlphaTarget, Op::Prune].into_iter().for_each(|op| masks.slots[op as usize] = 0);
+            masks.slots[Op::Germinate as usize] *= u64::from(ceiling.has_time(layout, epoch));
+        }
         masks
     }
 
-    /// Closes each blueprint and gate that would take the network past `cap` parameters.
-    fn exclude_past(&self, cap: usize, slots: &[SlotView], masks: &mut Masks) {
-        let mut seeds: Vec<Holding> = slots.iter().map(SlotView::holding).collect();
+    /// The units that the seed `key` would add or take, if it can grow and stays within the caps. They may be `wanted`.
+    pub fn room_for(&self, layout: &Layout, key: SeedKey, wanted: Option<usize>) -> Option<usize> {
+        let is_free = key.blueprint.narrows() || !self.caps.are_set();
+        layout
+            .units_for(key, wanted)
+            .filter(|&units| is_free || self.caps.allow(layout.size_with(key, units)))
+    }
+
+    pub fn has_a_seed_to_spare(&self, layout: &Layout) -> bool {
+        layout.seeds().count() < self.max_seeds
+    }
+
+    fn exclude_what_has_no_room(&self, slots: &[SlotView], layout: &Layout, masks: &mut Masks) {
         for (slot, view) in slots.iter().enumerate() {
-            let mut has_room = |blueprint: Blueprint, blend: Blend| {
-                let held = seeds[slot].replace((blueprint, blend));
-                let parameters = self.catalog.parameters(&seeds);
-                seeds[slot] = held;
-                parameters <= cap
+            let has_room = |blueprint: Blueprint, blend: Blend| {
+                (blend == Blend::Add || !blueprint.reshapes())
+                    && self.room_for(layout, SeedKey::new(slot, blueprint, blend), None).is_some()
             };
             if view.allows(Op::Germinate) {
                 for (open, blend) in
@@ -163,8 +174,9 @@ impl Rules {
                         .filter(|&index| has_room(masks.space.blueprints[index], blend))
                         .collect();
                 }
-            } else if view.seed.is_some_and(|seed| !has_room(seed.blueprint, Blend::Gate)) {
-                masks.may_gain_gate &= !(1 << slot);
+            } else if let Some(seed) = view.seed {
+                masks.may_gain_gate &= !(u64::from(!has_room(seed.blueprint, Blend::Gate)) << slot);
+                masks.reshaping |= u64::from(seed.blueprint.reshapes()) << slot;
             }
         }
     }
@@ -181,6 +193,8 @@ pub struct Masks {
     with_gate: [BlueprintSet; MAX_SLOTS],
     /// A bit for each slot whose seed has a gate, or room for one.
     may_gain_gate: u64,
+    /// A bit for each slot whose seed reshapes, and so blends by Add alone.
+    reshaping: u64,
 }
 
 impl Masks {
@@ -193,17 +207,31 @@ impl Masks {
     pub fn allows(&self, action: Action) -> bool {
         self.allows_op(action.op(), action.slot().unwrap_or(0))
             && match action {
-                Action::Germinate { slot, blueprint, style: Style::Gated, .. } => {
-                    self.with_gate[slot].contains(self.space.index_of(blueprint))
+                Action::Germinate { slot, blueprint, style, .. } => {
+                    let index = self.space.index_of(blueprint);
+                    self.blueprints[slot].contains(index)
+                        && self.styles(slot, Some(index)) >> style as u32 & 1 == 1
                 }
-                Action::Germinate { slot, blueprint, .. } => {
-                    self.blueprints[slot].contains(self.space.index_of(blueprint))
-                }
-                Action::SetAlphaTarget { slot, style: Style::Gated, .. } => {
-                    self.may_gain_gate >> slot & 1 == 1
+                Action::SetAlphaTarget { slot, style, .. } => {
+                    self.styles(slot, None) >> style as u32 & 1 == 1
                 }
                 _ => true,
             }
+    }
+
+    /// A bit for each style that a new seed of the `blueprint` with this index may take in `slot`, or else the seed that is there.
+    fn styles(&self, slot: usize, blueprint: Option<usize>) -> u64 {
+        let may_gate = blueprint
+            .map_or(self.may_gain_gate >> slot & 1 == 1, |index| self.with_gate[slot].contains(index));
+        let reshapes = blueprint.map_or(self.reshaping >> slot & 1 == 1, |index| {
+            self.space.blueprints.get(index).is_some_and(|blueprint| blueprint.reshapes())
+        });
+        let is_open = |style: Style| match style.blend() {
+            Blend::Add => true,
+            Blend::Multiply => !reshapes,
+            Blend::Gate => may_gate,
+        };
+        Style::ALL.iter().map(|&style| u64::from(is_open(style)) << style as u32).sum()
     }
 
     pub(crate) fn space(&self) -> ActionSpace {
@@ -226,13 +254,7 @@ impl Masks {
             _ if !op.uses(head) => 0,
             Head::Slot => self.slots[op as usize],
             Head::Blueprint => self.blueprints[slot].0.into(),
-            Head::Style => {
-                let may_gate = match op {
-                    Op::Germinate => self.with_gate[slot].contains(chosen(Head::Blueprint)),
-                    _ => self.may_gain_gate >> slot & 1 == 1,
-                };
-                every() & !(u64::from(!may_gate) << Style::Gated as u32)
-            }
+            Head::Style => self.styles(slot, (op == Op::Germinate).then(|| chosen(Head::Blueprint))),
             _ => every(),
         }
     }

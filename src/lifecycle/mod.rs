@@ -2,6 +2,7 @@
 
 mod action;
 mod blueprint_set;
+mod ceiling;
 mod gates;
 mod health;
 mod legality;
@@ -15,6 +16,7 @@ pub use esper_network::Blend;
 pub use self::action::{Action, Curve, Op, Speed, Style, Target, Tempo};
 pub(crate) use self::action::{ActionSpace, HEADS, Head, HeadIndices};
 pub(crate) use self::blueprint_set::BlueprintSet;
+pub(crate) use self::ceiling::Ceiling;
 pub(crate) use self::gates::passes_strict_gate;
 pub use self::health::GradientHealth;
 pub(crate) use self::legality::Rules;

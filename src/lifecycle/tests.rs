@@ -23,9 +23,10 @@ fn the_masks_exclude_the_impossible_and_nothing_else() {
         (closed(Embargoed), &[]),
         (closed(Resetting), &[]),
     ];
-    let rules = Rules::new(&scene(&[]), crate::testing::catalog(&scene(&[])));
+    let layout = esper_network::Layout::new(crate::testing::catalog(&scene(&[])));
+    let rules = Rules::new(&scene(&[]), &layout.catalog);
     for (slot, expected) in table {
-        let masks = rules.masks(&[closed(Pruned), slot]);
+        let masks = rules.masks(&[closed(Pruned), slot], &layout, 1);
         let legal: Vec<Op> = Op::ALL[1..].iter().copied().filter(|&op| masks.allows_op(op, 1)).collect();
         assert_eq!(legal, expected, "{slot:?}");
     }

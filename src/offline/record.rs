@@ -35,6 +35,7 @@ pub(crate) fn record(
         refuse!("a variety's episodes can be recorded only from a rule or a PerSlot policy");
     }
     let decider = Decider::choose(&scene, policy)?;
+    policy.map_or_else(|| scene.check_recordable(), |_| Ok(()))?;
     check_rollout(&scene, episodes, options.budget())?;
     let mut quiet = scene.clone();
     quiet.telemetry.events = EventLevel::Anomalies;
@@ -47,7 +48,7 @@ pub(crate) fn record(
     );
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let log =
-        progress::file(folder, "record", &progress::fingerprint(&scene, &[&name, &inputs[0], &inputs[1]])?);
+        progress::file(folder, "record", &progress::of_episodes(&scene, &[&name, &inputs[0], &inputs[1]])?);
     let exists = || Error::Input(format!("{} exists already; choose another --out", file.display()));
     // With a log beside it, a kill may have come just after it was written.
     let is_taken = || file.exists() && !log.exists();

@@ -50,7 +50,7 @@ pub fn predict(
     for (origins, inputs) in origins.chunks(count).zip(inputs.chunks(count * bytes)) {
         let data = input_format.dataset(inputs.to_vec(), some.classes.clone());
         let task = Task::new(&scene, catalog.clone(), data, Devices::cpu(), options.stop.clone())?;
-        let network = Network { env: 0, host: &weights, seeds: Default::default() };
+        let network = Network::alone(0, catalog.host.clone(), &weights);
         let all = probabilities(task.trainer.logits_on(network, Part::Validation)?, classes);
         some.origins.clear();
         some.probabilities.clear();

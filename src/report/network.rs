@@ -21,15 +21,21 @@ pub(super) struct NetworkDrawing {
 struct DrawnRow {
     name: String,
     is_slot: bool,
-    /// The host's channels and those that grew, in percent of the bar's room.
+    /// The host's channels, those that grew and those that were cut, in percent of the bar's room.
     own: f64,
     grown: f64,
+    cut: f64,
     details: Vec<String>,
+}
+
+/// The parameters that it adds.
+fn change(seed: &SeedLife) -> Option<isize> {
+    Some(seed.parameters? as isize * seed.channels.map_or(1, isize::signum))
 }
 
 /// When it joined the network, or left it.
 fn story(seed: &SeedLife) -> String {
-    let size = seed.parameters.map_or(String::new(), |count| format!(" (+{count} parameters)"));
+    let size = change(seed).map_or(String::new(), |count| format!(" ({count:+} parameters)"));
     let milestones = [
         (SeedStage::Germinated, "germinated"),
         (SeedStage::Blending, "began to blend"),
@@ -52,19 +58,32 @@ fn story(seed: &SeedLife) -> String {
 /// `None` if the summary has no layers, as with a variety or from the first release.
 pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<NetworkDrawing> {
     let layers = Some(&summary.layers).filter(|layers| !layers.is_empty())?;
-    let blended = |slot: usize| episode.latest_in(slot).filter(|seed| seed.is_blended());
-    let share = |&slot: &usize| {
-        layers.iter().find(|row| row.slot == Some(slot))?.widenings.get(&blended(slot)?.blueprint)
+    let blended =
+        |slot: usize| episode.seeds.iter().filter(move |seed| seed.slot == slot && seed.is_blended());
+    // What the seeds of a slot have added to its features, as a share of those.
+    let share = |slot: usize| {
+        let Some(row) = layers.iter().find(|row| row.slot == Some(slot)) else { return 0.0 };
+        let told =
+            |seed: &SeedLife| seed.channels.map(|channels| channels as f64 / row.shape.channels as f64);
+        blended(slot)
+            .filter_map(|seed| told(seed).or(row.widenings.get(&seed.blueprint).copied()))
+            .sum::<f64>()
     };
-    let new_channels = |row: &SketchRow| {
-        (row.widened_by.iter().filter_map(share).sum::<f64>() * row.shape.channels as f64).round() as usize
+    let final_channels = |row: &SketchRow| {
+        let held = |slot: usize| {
+            row.concatenated.iter().find(|own| own.0 == slot).map_or(row.shape.channels, |own| own.1)
+        };
+        let added: f64 = row.resized_by.iter().map(|&slot| share(slot) * held(slot) as f64).sum();
+        row.shape.channels.saturating_add_signed(added.round() as isize)
     };
     // A flattened image would dwarf the layers that compute, so only those set the scale.
     let computing = layers.iter().filter(|row| row.parameters > 0);
-    let widest = computing.map(|row| row.shape.channels + new_channels(row)).max().unwrap_or(1);
+    let widest = computing.map(|row| row.shape.channels.max(final_channels(row))).max().unwrap_or(1);
+
     let row = |(index, row): (usize, &SketchRow)| {
-        let (channels, added) = (row.shape.channels, new_channels(row));
-        let percent = |count: usize| 100.0 * count as f64 / widest.max(channels + added) as f64;
+        let (channels, now) = (row.shape.channels, final_channels(row));
+        let percent = |count: usize| 100.0 * count as f64 / widest.max(channels).max(now) as f64;
+        let [grown, cut] = [now.saturating_sub(channels), channels.saturating_sub(now)].map(percent);
         if let Some(slot) = row.slot {
             let stories: Vec<String> =
                 episode.seeds.iter().filter(|seed| seed.slot == slot).map(story).collect();
@@ -72,21 +91,30 @@ pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<Netw
                 name: format!("{index}. slot {}", summary.slots.get(slot).map_or("", String::as_str)),
                 is_slot: true,
                 own: 0.0,
-                grown: blended(slot)
-                    .map_or(0.0, |_| percent(if share(&slot).is_some() { added } else { channels + added })),
+                grown: match blended(slot).count() {
+                    0 => 0.0,
+                    _ if share(slot) == 0.0 => percent(now),
+                    _ => grown,
+                },
+                cut: if share(slot) < 0.0 { cut } else { 0.0 },
                 details: if stories.is_empty() { vec!["empty".to_owned()] } else { stories },
             };
         }
-        let mut details = vec![format!("gives {}", row.shape.with_channels(channels + added))];
-        details.extend((added > 0).then(|| format!("widened from {channels} channels")));
-        details.extend((row.parameters > 0).then(|| format!("{} parameters", row.parameters)));
+        let mut details = vec![format!("gives {}", row.shape.with_channels(now))];
+        details.extend((now != channels).then(|| {
+            format!("{} from {channels} channels", if now > channels { "widened" } else { "narrowed" })
+        }));
+        details.extend((row.parameters > 0).then(|| {
+            format!("{} parameters{}", row.parameters, if now == channels { "" } else { " at the start" })
+        }));
         let reads: Vec<String> = row.reads.iter().map(usize::to_string).collect();
         details.extend((!reads.is_empty()).then(|| format!("reads {}", reads.join(" and "))));
         DrawnRow {
             name: format!("{index}. {}", row.layer),
             is_slot: false,
-            own: percent(channels),
-            grown: percent(added),
+            own: percent(channels.min(now)),
+            grown,
+            cut,
             details: vec![details.join(", ")],
         }
     };
@@ -102,9 +130,10 @@ pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<Netw
         [single] => row(*single),
         _ => DrawnRow { name: format!("\u{22ee} {} more rows", run.len()), ..DrawnRow::default() },
     });
-    let seeds = || (0..summary.slots.len()).filter_map(blended);
-    let growth = match (seeds().count(), seeds().map(|seed| seed.parameters).sum::<Option<usize>>()) {
+    let seeds = || (0..summary.slots.len()).flat_map(blended);
+    let growth = match (seeds().count(), seeds().map(change).sum::<Option<isize>>()) {
         (0, _) => "nothing was added".to_owned(),
+        (_, Some(added @ ..0)) => format!("seeds took {} away", -added),
         (_, Some(added)) => format!("seeds added {added}"),
         (count, None) => format!("{count} of its slots hold a seed"),
     };

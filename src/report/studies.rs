@@ -30,8 +30,9 @@ pub(super) fn comparison(folder: &Path, comparison: &Comparison) -> Result<Secti
     };
     let clouds = entries().enumerate().map(|(index, entry)| {
         let episodes = entry.episodes.iter().enumerate();
-        let points = episodes
-            .map(|(index, row)| ((host_parameters(index) + row.added_parameters) as f64, row.test_accuracy));
+        let points = episodes.map(|(index, row)| {
+            (host_parameters(index) as f64 + row.added_parameters as f64, row.test_accuracy)
+        });
         Series::new(entry.label(), index, points.collect())
     });
     let figures = vec![

@@ -6,13 +6,16 @@ use std::ops::RangeInclusive;
 use esper_base::spelling::unknown;
 use esper_base::{Result, refuse};
 use esper_data::MAX_SHIFT;
-use esper_network::{Entry, Offer, SEED_HEADS};
+use esper_network::{Blend, Entry, Offer, SEED_HEADS};
 
-use super::{Blueprint, ControllerKind, EpisodeEnd, FORMAT, FolderLayout, Host, LrSchedule, Scene, Source};
+use super::{
+    Blueprint, ControllerKind, EpisodeEnd, FORMAT, FolderLayout, Host, LrSchedule, Planting, Scene, Source,
+};
 
 /// Slot masks are 64-bit words.
-const MAX_SLOTS: usize = 64;
-/// With those that are built in, they fit a set of 32.
+pub(crate) const MAX_SLOTS: usize = 64;
+/// A set of blueprints is a 32-bit word.
+const MAX_INDEXED: usize = 32;
 const MAX_CUSTOM: usize = 16;
 const MAX_ENVS: usize = 65_536;
 const MAX_EPOCHS: usize = 100_000;
@@ -51,6 +54,7 @@ impl Scene {
             ("epochs", Some(self.epochs), 2..=MAX_EPOCHS),
             ("the number of slots", Some(self.slots.len()), 0..=MAX_SLOTS),
             ("max_parameters", self.max_parameters, 1..=usize::MAX),
+            ("max_multiply_adds", self.max_multiply_adds, 1..=usize::MAX),
             ("counterfactual_every", Some(self.counterfactual_every), 1..=MAX_EPOCHS),
             ("interim_validation", self.interim_validation, 1..=MAX_COUNT),
             ("ppo.lr_anneal_updates", ppo.lr_anneal_updates, 1..=MAX_COUNT),
@@ -95,6 +99,7 @@ impl Scene {
         self.check_host()?;
         self.check_slots()?;
         self.check_blueprints()?;
+        self.check_rescale()?;
         self.check_schedule()
     }
 
@@ -241,8 +246,11 @@ impl Scene {
     fn check_slots(&self) -> Result<()> {
         for slot in &self.slots {
             within("the length of a name in slots", slot.name.chars().count(), 1..=200)?;
-            if slot.before_pool && !matches!(self.host, Host::Cnn { .. }) {
-                refuse!("slots: before_pool of `{}` must be false; only a Cnn has such places", slot.name);
+            if slot.before_pool && (slot.layer.is_some() || !matches!(self.host, Host::Cnn { .. })) {
+                refuse!(
+                    "slots: before_pool of `{}` must be false; only the blocks of a Cnn have such places",
+                    slot.name
+                );
             }
         }
         if let Some(twice) = repeated(self.slots.iter().map(|slot| &slot.name)) {
@@ -250,13 +258,15 @@ impl Scene {
         }
         self.host
             .blocks()
-            .filter(|_| !self.lacks_slots())
+            .filter(|_| !self.lacks_slots() && !self.wants_slots_everywhere())
             .map_or(Ok(()), |blocks| self.check_blocks(blocks.len()))
     }
 
     /// Refuses a slot that a host of this many blocks has no place for.
     pub(crate) fn check_blocks(&self, blocks: usize) -> Result<()> {
-        let Some(slot) = self.slots.iter().find(|slot| slot.block >= blocks) else { return Ok(()) };
+        let Some(slot) = self.slots.iter().find(|slot| slot.layer.is_none() && slot.block >= blocks) else {
+            return Ok(());
+        };
         let Some(last) = blocks.checked_sub(1) else {
             refuse!(
                 "slots: the host has no place for `{}`; give it a hidden layer, or set slots=[]",
@@ -272,12 +282,16 @@ impl Scene {
     }
 
     fn check_blueprints(&self) -> Result<()> {
-        let Some(offers) = &self.blueprints else { return Ok(()) };
+        let Some(offers) = self.listed_blueprints() else { return Ok(()) };
         if offers.is_empty() {
             refuse!("blueprints is empty; list at least one, or set controller=Static to grow nothing");
         }
         let (kind, menu) = (self.host_kind(), self.menu());
-        within("the number of Custom blueprints", menu.custom.len(), 0..=MAX_CUSTOM)?;
+        within(
+            "the number of Custom blueprints",
+            menu.custom.len(),
+            0..=MAX_CUSTOM.min((MAX_INDEXED + menu.custom.len()).saturating_sub(menu.indexed.len())),
+        )?;
         let built_in = || Blueprint::BUILT_IN.iter();
         if let Some(misfit) =
             built_in().find(|blueprint| menu.offered.contains(blueprint) && !blueprint.fits(kind))
@@ -309,10 +323,16 @@ impl Scene {
         for planting in plantings {
             within("controller: from_epoch", planting.from_epoch, 1..=self.epochs - 1)?;
             let (blueprint, listed) = (planting.blueprint, offered().collect::<Vec<_>>().join(", "));
+            if blueprint.reshapes() && planting.style.blend() != Blend::Add {
+                refuse!(
+                    "controller: {blueprint:?} blends by Add alone, so its style must be LinearAdd or SigmoidAdd, not {:?}",
+                    planting.style
+                );
+            }
             match blueprint {
                 _ if menu.offered.contains(&blueprint) => {}
                 Blueprint::Custom(name) => refuse!("controller: {}", unknown("blueprint", &name, offered())),
-                _ if self.blueprints.is_some() => refuse!(
+                _ if self.listed_blueprints().is_some() => refuse!(
                     "controller: blueprint {blueprint:?} is not among the scene's blueprints, [{listed}]"
                 ),
                 _ => refuse!(
@@ -320,9 +340,15 @@ impl Scene {
                 ),
             }
         }
-        match repeated(plantings.iter().map(|planting| &planting.slot)) {
-            Some(twice) => {
-                refuse!("controller: slot `{twice}` is listed twice; a fossil never leaves its slot")
+        let stays = |planting: &Planting| !(self.reuse_slots && planting.blueprint.reshapes());
+        let is_followed = |&(index, planting): &(usize, &Planting)| {
+            plantings[index + 1..].iter().any(|later| later.slot == planting.slot)
+        };
+        match plantings.iter().enumerate().filter(|(_, planting)| stays(planting)).find(is_followed) {
+            Some((_, Planting { slot, .. })) => {
+                refuse!(
+                    "controller: slot `{slot}` is listed twice; only a reshaping fossil leaves its slot, with reuse_slots=true"
+                )
             }
             None => Ok(()),
         }
@@ -332,7 +358,9 @@ impl Scene {
     pub(super) fn misspelt_slot(&self) -> Option<(&str, String)> {
         let ControllerKind::Schedule(plantings) = &self.controller else { return None };
         let names = || self.slots.iter().take(MAX_SLOTS + 1).map(|slot| slot.name.as_str());
-        let mut checked = plantings.iter().filter(|_| !self.lacks_slots() && !self.has_variety());
+        let mut checked = plantings
+            .iter()
+            .filter(|_| !self.lacks_slots() && !self.wants_slots_everywhere() && !self.has_variety());
         let missing = checked.find(|planting| names().all(|name| name != planting.slot))?;
         Some((&missing.slot, format!("controller: {}", unknown("slot", &missing.slot, names()))))
     }

@@ -9,6 +9,7 @@ use serde::de::{
     VariantAccess, Visitor,
 };
 
+use super::list_or::WORDS;
 use super::syntax::{Field, Mistake, Node, Value};
 
 /// Asked for a newtype of this name, it hands over the value's text, as the `ron` crate does.
@@ -76,6 +77,9 @@ impl<'de> Deserializer<'de> for &'de Node<'_> {
             Value::List(items) => visitor.visit_seq(SeqDeserializer::new(items.iter())),
             Value::Map(fields) | Value::Call(None | Some("Scene"), fields) => {
                 visitor.visit_map(Fields::new(fields, &[]))
+            }
+            Value::Call(Some(name), fields) if fields.is_empty() && WORDS.contains(name) => {
+                visitor.visit_str(name)
             }
             Value::Call(Some(name), _) => {
                 Err(Mistake::invalid_type(Unexpected::Other(&format!("`{name}`")), &visitor))

@@ -135,7 +135,7 @@ impl Host {
         Some(Entry::all_in(&self.layers()?).into_iter().filter_map(name).collect())
     }
 
-    /// With every hidden width times about `factor`, which is at least 1; `None` if it is in a file.
+    /// With every hidden width times about `factor`; `None` if it is in a file.
     pub(crate) fn scaled(&self, factor: f64) -> Option<Self> {
         let mut host = self.clone();
         match &mut host {

@@ -1,5 +1,5 @@
-//! Scenes of format 1, brought up to date. Format 2 has no `data.reader`, spells out every field, and gives imported
-//! hosts their norms back.
+//! Scenes of format 1, brought up to date. Format 2 has no `data.reader`, spells out every field, gives imported
+//! hosts their norms back, and offers the reshaping blueprints by default.
 //!
 //! Progress files know their work by its scene as format 1 had it, so that form is also made here.
 
@@ -8,9 +8,10 @@ use std::path::Path;
 use esper_base::Result;
 use serde_json::{Value as Json, json};
 
+use super::menu::BRANCHES;
 use super::syntax::{Node, Value};
-use super::variety::Listed;
-use super::{Blueprint, ControllerKind, FORMAT, Planting, Scene};
+use super::variety::{Listed, Written};
+use super::{Blueprint, ControllerKind, FORMAT, LrSchedule, Planting, Scene};
 
 const READER: &str = "reader";
 /// Format 1 let these be `None`, for their defaults.
@@ -21,7 +22,7 @@ const LEFT_OUT: &str = "/envs_per_task /max_parameters /interim_validation /blue
     /training/batches_by_epoch /ppo/policy /ppo/lr_anneal_updates /ppo/prior /ppo/relative_returns \
     /ppo/init_temperature /engine/deterministic /engine/tf32 /telemetry/every /data/resize /data/layout \
     /data/skip_unreadable /data/size /data/classes /data/shift /data/flip /data/stratify /data/balance /data/group \
-    /data/steps";
+    /data/steps /reuse_slots /channel_init /max_multiply_adds";
 
 /// Takes what format 2 lacks from a scene of format 1, as one that names no format may be.
 pub(super) fn upgrade_tree(scene: &mut Node) {
@@ -43,6 +44,21 @@ pub(super) fn upgrade_tree(scene: &mut Node) {
     {
         listed.iter_mut().for_each(upgrade_tree);
     }
+}
+
+/// A variety's lists, in which each value spells out the defaults that format 1 had.
+pub(super) fn with_first_defaults(keys: &[(String, Vec<Written>)]) -> Vec<(String, Vec<Written>)> {
+    let spelt_out = |key: &str, value: &Written| match (key, value.text_for(key)) {
+        ("blueprints", text) if ["None", "null"].contains(&text.trim()) => Written::new("Branches"),
+        ("training", text) if !text.contains("lr_schedule") => Written::new(&match text.starts_with('{') {
+            true => text.replacen('{', r#"{"lr_schedule": "Constant", "#, 1),
+            false => text.replacen('(', "(lr_schedule: Constant, ", 1),
+        }),
+        _ => value.clone(),
+    };
+    keys.iter()
+        .map(|(key, values)| (key.clone(), values.iter().map(|value| spelt_out(key, value)).collect()))
+        .collect()
 }
 
 /// Removes the field at `pointer` if it has this `value`.
@@ -91,10 +107,19 @@ impl ControllerKind {
 }
 
 impl Scene {
+    /// The scene that format 1 made of `()`.
+    pub(crate) fn first_defaults() -> Self {
+        let mut scene = Self { blueprints: BRANCHES, ..Self::default() };
+        (scene.training.lr_schedule, scene.ppo.entropy_anneal_updates) = (LrSchedule::Constant, Some(100));
+        scene
+    }
+
     /// Finishes the migration of a scene that has been parsed.
     pub(super) fn upgrade(&mut self) {
         if self.format == 1 {
             self.host.restore_norms_or(Some(false));
+            self.blueprints = self.blueprints.take().or(BRANCHES);
+            self.variety.keys = with_first_defaults(&self.variety.keys);
         }
         self.format = FORMAT;
         self.variety.keys.retain(|(key, _)| key != "data.reader");
@@ -115,7 +140,7 @@ impl Scene {
     /// The tree that format 1 had, which progress files are named by.
     pub(crate) fn to_format_1(&self) -> Result<Json> {
         let mut tree = self.to_tree()?;
-        downgrade(&mut tree, &Self::default().to_tree()?);
+        downgrade(&mut tree, &Self::first_defaults().to_tree()?);
         Ok(tree)
     }
 }

@@ -1,9 +1,11 @@
 //! The settings of a run: what they are, how they are read and overridden, and what they allow.
 
+mod caps;
 mod check;
 mod deserializer;
 mod drawing;
 mod host;
+mod list_or;
 mod menu;
 mod migration;
 mod overrides;
@@ -12,6 +14,7 @@ mod paths;
 pub(crate) mod planting;
 mod presets;
 mod rate;
+mod rescale;
 mod resuming;
 mod slots;
 mod syntax;
@@ -26,18 +29,19 @@ use std::path::PathBuf;
 use esper_base::random::Key;
 use esper_data::Batches;
 pub use esper_data::{Data, FolderLayout, Resize, Source};
-use esper_network::Offer;
 pub use esper_network::backend::Optimizer;
 use esper_network::backend::StepRule;
-pub use esper_network::{Blueprint, Layers, Slot};
+pub use esper_network::{Blueprint, ChannelInit, Layers, Slot};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::check::MAX_BATCHES;
+pub(crate) use self::caps::Caps;
+pub(crate) use self::check::{MAX_BATCHES, MAX_SLOTS};
 pub(crate) use self::drawing::Variant;
 pub use self::host::Host;
 pub(crate) use self::paths::{POLICY, names_general};
 pub use self::planting::Planting;
 pub(crate) use self::planting::head_values;
+pub(crate) use self::rescale::{STEP_EPOCHS, Timetable};
 
 /// The version of the scene format that this build writes.
 const FORMAT: u32 = 2;
@@ -83,11 +87,18 @@ settings! {
         host: Host = Host::default(),
         /// Where seeds can grow. If they are left as they are, a host other than a `Cnn` or a `Transformer`
         /// of three blocks or more gets slots of its own when the scene is run.
+        #[serde(with = "slots::or_everywhere")]
         slots: Vec<Slot> = slots::default_slots(),
+        /// Whether a reshaping fossil leaves its slot dormant, so that it can act again.
+        reuse_slots: bool = false,
+        /// How the channels that `Widen` adds start.
+        channel_init: ChannelInit = ChannelInit::default(),
         /// The most seeds that a host may hold at once, fossils included.
         max_seeds: Option<usize> = None,
         /// The most parameters that a host and its seeds may have together.
         max_parameters: Option<usize> = None,
+        /// The most multiply-adds that they may take on one example.
+        max_multiply_adds: Option<usize> = None,
         /// Whether a seed must earn its next stage.
         gates: Gates = Gates::Permissive,
         /// Takes every Advance automatically, and masks the op.
@@ -109,14 +120,16 @@ settings! {
         /// What is logged.
         telemetry: Telemetry = Telemetry::default(),
         ;
-        /// What a controller may grow; `None` is the host's default list.
-        blueprints: Option<Vec<Offer>>,
+        /// What a controller may grow; `None` is the branches that suit the host, and all that reshape it.
+        blueprints: Option<menu::Blueprints>,
         /// What each round's tasks are drawn from.
         variety: variety::Variety,
         #[serde(skip)]
         slots_written: slots::SlotsWritten,
         #[serde(skip)]
         unchosen_rate: rate::UnchosenRate,
+        #[serde(skip)]
+        written: resuming::Written,
     }
 }
 
@@ -132,14 +145,14 @@ settings! {
         /// The optimiser of hosts and seeds.
         optimizer: Optimizer = Optimizer::Sgd,
         /// How the rate changes over an episode.
-        lr_schedule: LrSchedule = LrSchedule::Constant,
+        lr_schedule: LrSchedule = LrSchedule::Cosine,
         /// For `Step`, the shares of an episode after which the rate drops; `None` is 0.5 and 0.75.
         lr_drops: Option<Vec<f64>> = None,
         /// SGD's momentum, or AdamW's first beta.
         momentum: f64 = 0.9,
-        /// The host's weight decay. Seeds have none.
+        /// The host's weight decay. Branches have none.
         weight_decay: f64 = 5e-4,
-        /// The norm that each host's and each seed's gradient is clipped to.
+        /// The norm that each host's and each branch's gradient is clipped to.
         max_grad_norm: f64 = 1.0,
         /// The momentum of BatchNorm's running statistics.
         norm_momentum: f64 = 0.1,
@@ -185,7 +198,7 @@ settings! {
         /// The base weight of the entropy bonus.
         entropy: f64 = 0.12,
         /// Updates over which the base falls linearly to `entropy_floor`; `None` keeps it constant.
-        entropy_anneal_updates: Option<usize> = Some(100),
+        entropy_anneal_updates: Option<usize> = Some(50),
         /// Where annealing stops.
         entropy_floor: f64 = 0.005,
         /// How strongly a new policy, and the entropy bonus, favour the actions that take a seed on to a
@@ -356,6 +369,7 @@ choice! {
 
 /// The built-in controllers.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub enum ControllerKind {
     /// Always waits.
@@ -368,6 +382,22 @@ pub enum ControllerKind {
     Heuristic,
     /// The recurrent policy, which learns.
     Ppo,
+    /// Widens or narrows every group of channels at once, in a few steps.
+    #[non_exhaustive]
+    Rescale {
+        /// What every width is multiplied by; `None` goes to the scene's caps.
+        #[serde(default)]
+        scale: Option<f64>,
+        /// The share of the episode after which the first step starts.
+        #[serde(default = "rescale::from")]
+        from: f64,
+        /// Likewise for the last.
+        #[serde(default = "rescale::until")]
+        until: f64,
+        /// `None` is one step upwards, and downwards as many as fit, up to 4.
+        #[serde(default)]
+        steps: Option<usize>,
+    },
 }
 
 impl Scene {

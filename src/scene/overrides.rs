@@ -81,7 +81,8 @@ impl Scene {
         scene.check_finite()?;
         scene.anchor_paths(folder)?;
         scene.slots_written.0 = self.slots_written.0 || key == "slots";
-        scene.unchosen_rate = self.unchosen_rate;
+        (scene.unchosen_rate, scene.written) = (self.unchosen_rate, self.written);
+        scene.note_written(&tree, Some(key));
         if is_within("training.lr", key) {
             scene.note_rate(tree.at("training.lr").is_some());
         }

@@ -19,6 +19,7 @@ const MAX_BYTES: usize = 1 << 20;
 
 const BUILT_IN: &[(&str, &str)] = &[
     ("quick", include_str!("../../scenes/quick.ron")),
+    ("reshape", include_str!("../../scenes/reshape.ron")),
     ("cifar3slot", include_str!("../../scenes/cifar3slot.ron")),
     ("cifar5slot", include_str!("../../scenes/cifar5slot.ron")),
     ("cifar77", include_str!("../../scenes/cifar77.ron")),
@@ -70,6 +71,7 @@ impl Scene {
         };
         let mut scene = Self::parse(text, name)?;
         scene.note_rate(false);
+        scene.written = Default::default();
         Ok(scene)
     }
 
@@ -101,6 +103,7 @@ impl Scene {
         // A host may decide these, unless they are written.
         scene.slots_written.0 = tree.get("slots").is_some();
         scene.note_rate(tree.at("training.lr").is_some());
+        scene.note_written(&tree, None);
         scene.upgrade();
         Ok(scene)
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use esper_network::Blueprint;
+use esper_network::{Blend, Blueprint};
 use serde::{Deserialize, Serialize};
 
 /// Declares the values of a head, in their fixed order.
@@ -118,6 +118,16 @@ impl fmt::Display for Planting {
         match &self.choices()[..] {
             [] => Ok(()),
             choices => write!(f, " [{}]", choices.join(" ")),
+        }
+    }
+}
+
+impl Style {
+    pub(crate) fn blend(self) -> Blend {
+        match self {
+            Self::LinearAdd | Self::SigmoidAdd => Blend::Add,
+            Self::LinearMultiply => Blend::Multiply,
+            Self::Gated => Blend::Gate,
         }
     }
 }

@@ -1,6 +1,23 @@
 //! How a run's scene is stored, so that it keeps its settings.
 
-use super::Scene;
+use super::menu::BRANCHES;
+use super::migration::with_first_defaults;
+use super::syntax::{Node, Value};
+use super::variety::{Listed, SCENES, is_within};
+use super::{LrSchedule, Scene};
+
+/// The fields whose defaults were others in format 1.
+const CHANGED: [&str; 3] = ["training.lr_schedule", "blueprints", "ppo.entropy_anneal_updates"];
+
+/// Which of those the user wrote. Scenes that differ only in this are equal.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Written([bool; CHANGED.len()]);
+
+impl PartialEq for Written {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
 
 impl Scene {
     /// With the defaults spelt out that a later release may change.
@@ -10,8 +27,52 @@ impl Scene {
         scene
     }
 
+    /// Notes which fields `tree` names, within `key` or, with none, anywhere.
+    pub(super) fn note_written(&mut self, tree: &Node, key: Option<&str>) {
+        let fields = CHANGED
+            .iter()
+            .zip(&mut self.written.0)
+            .filter(|(field, _)| key.is_none_or(|key| is_within(field, key)));
+        fields.for_each(|(field, is_written)| *is_written = tree.at(field).is_some());
+        if let Some(Node { value: Value::List(trees), .. }) =
+            tree.get("variety").and_then(|own| own.get(SCENES)).filter(|_| key.is_none())
+        {
+            for (listed, tree) in self.variety.scenes.iter_mut().zip(trees) {
+                if let Listed::Whole(scene) = listed {
+                    scene.note_written(tree, None);
+                }
+            }
+        }
+    }
+
+    /// Goes back to each earlier default that `stored` has, unless the user wrote the field.
+    fn keep_defaults_of(&mut self, stored: &Self) {
+        let [schedule, blueprints, annealing] = self.written.0;
+        if !schedule
+            && stored.training.lr_schedule == LrSchedule::Constant
+            && self.training.lr_schedule == LrSchedule::Cosine
+        {
+            self.training.lr_schedule = LrSchedule::Constant;
+        }
+        if !blueprints && stored.blueprints == BRANCHES && self.blueprints.is_none() {
+            self.blueprints = BRANCHES;
+        }
+        if !annealing && stored.ppo.entropy_anneal_updates == Some(100) {
+            self.ppo.entropy_anneal_updates = Some(100);
+        }
+        if with_first_defaults(&self.variety.keys) == stored.variety.keys {
+            self.variety.keys.clone_from(&stored.variety.keys);
+        }
+        for (listed, stored) in self.variety.scenes.iter_mut().zip(stored.variety.whole_scenes()) {
+            if let Listed::Whole(scene) = listed {
+                scene.keep_defaults_of(stored);
+            }
+        }
+    }
+
     /// Takes what this scene leaves open from the `stored` one of the run that it carries on.
     pub(crate) fn carrying_on(mut self, stored: &Self) -> Self {
+        self.keep_defaults_of(stored);
         // The policy that decided this may be gone.
         if self.ppo.init_policy.is_some() && self.ppo.policy.is_flat() {
             self.ppo.policy = stored.ppo.policy;

@@ -1,14 +1,47 @@
 //! Slots, and those that a scene gets if it names none.
 
-use esper_network::Slot;
+use esper_base::{Error, Result};
+use esper_network::{Places, Slot};
 
-use super::{Host, Scene};
+use super::{Host, MAX_SLOTS, Scene};
 
 /// The most slots that a scene gets without naming them or their places.
 const MAX_AUTOMATIC: usize = 8;
 
 pub(super) fn default_slots() -> Vec<Slot> {
     vec![Slot::new("early", 0), Slot::new("mid", 1), Slot::new("late", 2)]
+}
+
+/// What stands for `Everywhere` until the host is known.
+fn everywhere() -> [Slot; 1] {
+    [Slot::new("Everywhere", usize::MAX)]
+}
+
+pub(super) mod or_everywhere {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Slot, everywhere};
+    use crate::scene::list_or::ListOr;
+
+    #[derive(Serialize, Deserialize)]
+    enum Everywhere {
+        Everywhere,
+    }
+
+    pub fn serialize<S: Serializer>(slots: &[Slot], serializer: S) -> Result<S::Ok, S::Error> {
+        if slots == everywhere() {
+            Everywhere::Everywhere.serialize(serializer)
+        } else {
+            slots.serialize(serializer)
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Slot>, D::Error> {
+        ListOr::deserialize(deserializer).map(|slots| match slots {
+            ListOr::List(slots) => slots,
+            ListOr::Word(Everywhere::Everywhere) => everywhere().into(),
+        })
+    }
 }
 
 /// Whether a scene's slots were written down. Scenes that differ only in this are equal.
@@ -25,7 +58,8 @@ impl Scene {
     /// The slots as the forward pass meets them. Every slot index anywhere refers to this order.
     pub fn ordered_slots(&self) -> Vec<&Slot> {
         let mut slots: Vec<_> = self.slots.iter().collect();
-        slots.sort_by_key(|&slot| (slot.block, !slot.before_pool, &slot.name));
+        slots
+            .sort_by_key(|&slot| (slot.block, !slot.before_pool, slot.layer.is_none().then_some(&slot.name)));
         slots
     }
 
@@ -41,6 +75,19 @@ impl Scene {
             _ => false,
         };
         !self.slots_written.0 && self.slots == default_slots() && !keeps_default
+    }
+
+    /// Whether it has yet to get a slot on each group of channels.
+    pub(crate) fn wants_slots_everywhere(&self) -> bool {
+        self.slots == everywhere() || self.rescales() && self.slots.iter().all(|slot| slot.layer.is_none())
+    }
+
+    /// Gives it those slots if it wants them, and finds the blocks of those that name a layer.
+    pub(crate) fn locate_slots(&mut self, host: &Places) -> Result<()> {
+        if self.wants_slots_everywhere() {
+            (self.slots, self.slots_written) = (host.everywhere(MAX_SLOTS), SlotsWritten(true));
+        }
+        host.locate(&mut self.slots).map_err(|cause| Error::Input(format!("slots: {cause}")))
     }
 
     /// Puts a slot at each of the host's named `blocks`, or else spreads slots over them, the last included.

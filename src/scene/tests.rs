@@ -135,7 +135,7 @@ fn a_name_that_is_nowhere_near_gets_the_choices_and_no_guess() {
 
 #[test]
 fn a_scene_of_format_1_opens_without_its_reader() {
-    let expected = load(br#"(data: (source: Idx("/a"), validation: 9))"#).unwrap();
+    let expected = load(br#"(data: (source: Idx("/a"), validation: 9), blueprints: Branches)"#).unwrap();
     let mut tree = expected.to_format_1().unwrap();
     assert_eq!((&tree["format"], &tree["data"]["reader"]), (&1.into(), &2.into()));
     assert_eq!(Scene::stored(&tree).unwrap(), expected);

@@ -56,7 +56,7 @@ pub(super) enum Listed {
 pub(super) struct Written(Box<RawValue>);
 
 impl Written {
-    fn new(text: &str) -> Self {
+    pub fn new(text: &str) -> Self {
         let raw = |text: &str| RawValue::from_ron(text.trim()).map(RawValue::to_owned);
         let quoted = || raw(&ron::to_string(text).ok()?).ok();
         Self(raw(text).ok().or_else(quoted).expect("a quoted string is a RON value"))

@@ -22,7 +22,12 @@ pub(super) fn auto_advance(
     for seed in &seeds {
         let accuracy = observations.situation(seed.form.place.env).signals.accuracy;
         let ready = seed.view(accuracy).epochs_in_stage > 0 && seed.slot_view(accuracy).allows(Op::Advance);
-        if let Some(next) = seed.form.stage.advanced().filter(|_| ready) {
+        if let Some(next) = seed
+            .form
+            .stage
+            .advanced()
+            .filter(|&next| ready && seed_commands.has_earned(&seed, next, accuracy))
+        {
             seed_commands.promote(&seed, next, accuracy);
         }
     }
@@ -57,7 +62,7 @@ pub(super) fn cool_down(
         cooldown.0 += 1;
         let to = cooldown.stage();
         if to != from {
-            journal.note(StageChange { place, blueprint: None, from, to });
+            journal.note(StageChange { place, blueprint: None, from, to, channels: 0 });
         }
         if to == SeedStage::Dormant {
             commands.entity(slot).remove::<Cooldown>();

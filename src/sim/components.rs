@@ -3,10 +3,12 @@
 //! An environment has slots, and a slot may have a seed; despawning one despawns what it holds.
 //! Query order is not stable, so anything that needs an order sorts by [`Environment`] or [`Place`].
 
+use std::sync::Arc;
+
 use bevy_ecs::prelude::*;
 use bevy_ecs::query::QueryData;
 use esper_network::backend::Effect;
-use esper_network::{SeedKey, Sources, Weights};
+use esper_network::{Layout, SeedKey, Weights};
 
 use crate::control::Decision;
 use crate::lifecycle::{Blend, Curve, GradientHealth, Ramp, SeedStage, SeedView, SlotView, Tempo};
@@ -63,17 +65,53 @@ pub(crate) struct Germinations(pub usize);
 #[derive(Component, Debug, Default)]
 pub(crate) struct TrainLoss(pub f32);
 
-/// A host's or a seed's weights after the last healthy epoch.
+/// A host's or a branch's weights after the last healthy epoch.
 #[derive(Component, Debug)]
 pub(crate) struct Snapshot(pub Weights);
 
-/// The numbers of a host or a seed, as they are now.
+/// The numbers of a host or a branch, as they are now. Those of a reshaping seed are among its host's.
 #[derive(Component, Debug)]
 pub(crate) struct Parameters(pub Weights);
 
-/// An environment's decision in this epoch.
+/// A host's shape, which the numbers of the host and its branches follow.
+#[derive(Component, Debug)]
+pub(crate) struct Shape {
+    pub layout: Arc<Layout>,
+    /// The layout that those numbers are still in, between an edit and the end of its set.
+    pub before: Option<Arc<Layout>>,
+    /// The parameters that the network has gained since the start.
+    pub added: isize,
+    /// By slot, the alpha up to which `Net2Net` originals have handed over their weights.
+    pub handed_over: Vec<f32>,
+}
+
+impl Shape {
+    pub fn edit(&mut self) -> &mut Layout {
+        self.before.get_or_insert_with(|| self.layout.clone());
+        Arc::make_mut(&mut self.layout)
+    }
+
+    /// The layout that the numbers are in.
+    pub fn stored(&self) -> &Layout {
+        self.before.as_ref().unwrap_or(&self.layout)
+    }
+}
+
+/// What became of an action.
+#[derive(Debug)]
+pub(crate) struct Taken {
+    pub decision: Decision,
+    pub succeeded: bool,
+    /// Whether the engine took it, to bring the network down to a cap.
+    pub is_forced: bool,
+}
+
+/// An environment's decision in this epoch, until Act turns it into what was taken.
 #[derive(Component, Debug, Default)]
-pub(crate) struct Chosen(pub Option<Decision>);
+pub(crate) struct Chosen {
+    pub decision: Option<Decision>,
+    pub taken: Vec<Taken>,
+}
 
 /// An environment's steps on their way to the rollout buffer.
 #[derive(Component, Debug, Default)]
@@ -88,11 +126,10 @@ pub(crate) struct Transitions {
 #[non_exhaustive]
 pub struct BlueprintId(pub Blueprint);
 
-/// How a seed joins its host and other seeds, and its parameter count when it does so that way.
+/// How a seed joins its host, and its parameter count when it does so that way.
 #[derive(Component, Debug, Clone, Copy)]
 pub(crate) struct SeedBlend {
     pub blend: Blend,
-    pub sources: Sources,
     pub parameters: usize,
 }
 
@@ -151,12 +188,12 @@ pub(crate) struct SeedForm {
     pub seed_blend: &'static SeedBlend,
     pub alpha: &'static Alpha,
     pub ramp: Option<&'static Ramp>,
+    pub in_stage: &'static InStage,
 }
 
 impl SeedFormItem<'_, '_> {
     pub fn key(&self) -> SeedKey {
-        let SeedBlend { blend, sources, .. } = *self.seed_blend;
-        SeedKey { slot: self.place.slot, blueprint: self.blueprint.0, blend, sources }
+        SeedKey::new(self.place.slot, self.blueprint.0, self.seed_blend.blend)
     }
 }
 
@@ -168,7 +205,6 @@ pub(crate) struct Seed {
     pub form: SeedForm,
     pub first_ramp: &'static FirstRamp,
     life: &'static SinceGermination,
-    in_stage: &'static InStage,
     contribution: &'static Contribution,
     measured: &'static CounterfactualAge,
     gradients: &'static GradientHealth,
@@ -188,8 +224,8 @@ impl SeedItem<'_, '_> {
             alpha_change: form.alpha.change,
             ramp_epochs_left: form.ramp.map_or(0, Ramp::steps_left),
             age: self.life.0.epochs,
-            epochs_in_stage: self.in_stage.0.epochs,
-            gain_in_stage: accuracy - self.in_stage.0.accuracy,
+            epochs_in_stage: form.in_stage.0.epochs,
+            gain_in_stage: accuracy - form.in_stage.0.accuracy,
             gain_since_germination: accuracy - self.life.0.accuracy,
             contribution: effect.contribution,
             velocity: self.contribution.velocity,

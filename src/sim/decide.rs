@@ -49,7 +49,7 @@ pub(super) fn decide(
             },
             reward: 0.0,
         });
-        chosen.0 = Some(decision);
+        chosen.decision = Some(decision);
     }
     Ok(())
 }

@@ -61,6 +61,9 @@ pub(crate) enum Kind {
         #[serde(flatten)]
         action: Action,
         succeeded: bool,
+        /// Whether the engine took it, to bring the network down to a cap.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        forced: bool,
         reason: String,
     },
     Policy {
@@ -75,6 +78,8 @@ pub(crate) enum Kind {
         blueprint: Option<&'static str>,
         from: SeedStage,
         to: SeedStage,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        channels: Option<isize>,
     },
     Anomaly(Anomaly),
 }
@@ -112,6 +117,8 @@ pub(super) struct StageChange {
     pub blueprint: Option<Blueprint>,
     pub from: SeedStage,
     pub to: SeedStage,
+    /// At a germination, those that the seed is to add to its slot's features, or take.
+    pub channels: isize,
 }
 
 /// How many seeds of one blueprint met each fate in one slot, over a round.

@@ -7,7 +7,7 @@ use esper_base::Result;
 use esper_data::Part;
 
 use super::components::{Environment, Parameters, Place, Seed, Snapshot, TrainLoss};
-use super::networks::Networks;
+use super::networks::{Networks, evaluate};
 use super::resources::{ActiveTask, Clock, Settings};
 use super::seed_commands::SeedCommands;
 use super::transcript::Transcript;
@@ -121,8 +121,10 @@ pub(super) fn diagnose(
     Ok(())
 }
 
-/// Restores each diverged host and its fossils without their momentum, and prunes its live seeds.
+/// Restores each diverged host and its fossils without their momentum, and prunes its live seeds. One that is
+/// above a cap keeps them, as they all narrow it.
 pub(super) fn roll_back(
+    scene: Res<Settings>,
     hosts: Query<(&Environment, &DivergenceMonitor)>,
     seeds: Query<Seed>,
     mut networks: Query<(Owner, &mut Parameters, &Snapshot)>,
@@ -138,7 +140,9 @@ pub(super) fn roll_back(
         weights.0.clear_momentum();
     }
     for seed in seeds.iter().filter(|seed| diverged.binary_search(&seed.form.place.env).is_ok()) {
-        if seed.form.stage.is_live() {
+        let is_above_caps =
+            seed_commands.layout(seed.slot.0).is_some_and(|layout| !scene.caps().allow(layout.size()));
+        if seed.form.stage.is_live() && !is_above_caps {
             seed_commands.remove(&seed);
         } else {
             seed_commands.commands.entity(seed.entity).insert(GradientHealth::default());
@@ -162,7 +166,7 @@ pub(super) fn revalidate(
         networks.blended().into_iter().filter(|network| diverged.binary_search(&network.env).is_ok());
     let jobs = restored.map(|network| (network, vec![0])).collect();
     let examples = clock.validation_examples(&scene);
-    let results = transcript.recall_or(|| task.trainer.evaluate_first(examples, jobs, Part::Validation))?;
+    let results = transcript.recall_or(|| evaluate(&task.trainer, examples, jobs, Part::Validation))?;
     for (env, mut signals, earlier) in &mut signals {
         if let Ok(index) = diverged.binary_search(&env.index) {
             *signals = earlier.0.after(results[index][0].loss(), results[index][0].accuracy());

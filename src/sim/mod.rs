@@ -4,10 +4,12 @@ mod act;
 mod advance;
 mod components;
 mod decide;
+mod edits;
 mod events;
+mod excerpt;
 mod govern;
+mod isolation;
 mod learn;
-mod links;
 mod networks;
 mod observe;
 mod outcome;
@@ -32,7 +34,7 @@ use bevy_ecs::prelude::*;
 use bevy_ecs::system::{RunSystemOnce, ScheduleSystem};
 use esper_base::{Error, Result, refuse};
 use esper_kernels::Evaluation;
-use esper_network::{Network, SeedKey, Weights};
+use esper_network::{Extent, Network, Weights};
 
 pub use self::components::{BlueprintId, CounterfactualAge, Environment, GradientHealthPrev, Place};
 use self::events::Journal;
@@ -255,9 +257,9 @@ impl Simulation {
         self.world.resource_mut::<Clock>().has_twins = true;
     }
 
-    /// Starts every host with these seeds, as fossils.
-    pub(crate) fn inherit(&mut self, keys: Vec<SeedKey>) {
-        self.world.insert_resource(Inheritance(keys));
+    /// Starts every host in this shape, with its branches as fossils.
+    pub(crate) fn inherit(&mut self, extent: Extent) {
+        self.world.insert_resource(Inheritance(extent));
     }
 
     fn read<T: 'static, M>(&mut self, system: impl IntoSystem<(), T, M>) -> Result<T> {
@@ -279,6 +281,11 @@ impl Simulation {
     /// A copy of each environment's host, with the seeds that affect its output.
     pub(crate) fn networks(&mut self) -> Result<Vec<Network<Weights>>> {
         self.read::<Result<Vec<Network<Weights>>>, _>(outcome::copy_networks)?
+    }
+
+    /// The shape of each of those.
+    pub(crate) fn extents(&mut self) -> Result<Vec<Extent>> {
+        self.read(outcome::extents)
     }
 
     #[doc(hidden)]

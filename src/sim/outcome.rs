@@ -2,13 +2,12 @@
 
 use bevy_ecs::prelude::*;
 use esper_base::Result;
-use esper_base::random::{Key, Purpose};
 use esper_data::Part;
 use esper_kernels::Evaluation;
-use esper_network::{Graft, Network, Weights};
+use esper_network::{Extent, Network, Weights};
 
-use super::components::{Environment, Slots};
-use super::networks::Networks;
+use super::components::{Environment, Shape, Slots};
+use super::networks::{Networks, Stored, evaluate};
 use super::resources::{ActiveTask, Rollout};
 use super::reward::Holdings;
 use crate::control::{RewardModel, Signals};
@@ -23,8 +22,8 @@ pub struct Outcome {
     pub loss: f32,
     /// The accuracy less the rent on the seeds.
     pub score: f32,
-    /// The parameters of all its seeds.
-    pub added_parameters: usize,
+    /// The parameters that it has gained, those of all its seeds included; negative if it has lost some.
+    pub added_parameters: isize,
     /// The sum of its rewards.
     pub reward: f32,
 }
@@ -42,15 +41,15 @@ pub struct Transition {
 pub(super) fn outcomes(
     (reward_model, rollout): (Res<RewardModel>, Res<Rollout>),
     holdings: Holdings,
-    hosts: Query<(&Environment, &Signals, Option<&Slots>)>,
+    hosts: Query<(&Environment, &Signals, &Shape, Option<&Slots>)>,
 ) -> Vec<Outcome> {
-    let outcome = |(env, signals, slots): (&Environment, &Signals, _)| {
+    let outcome = |(env, signals, shape, slots): (&Environment, &Signals, &Shape, _)| {
         let seeds = holdings.of(slots, signals);
         Outcome {
             accuracy: signals.accuracy,
             loss: signals.loss,
-            score: reward_model.score(signals.accuracy, &seeds),
-            added_parameters: seeds.iter().map(|(_, seed)| seed.parameters).sum(),
+            score: reward_model.score(signals.accuracy, (shape.added, &seeds)),
+            added_parameters: shape.added,
             reward: rollout.episodes[env.index].steps.iter().map(|step| step.reward).sum(),
         }
     };
@@ -59,26 +58,19 @@ pub(super) fn outcomes(
 
 pub(super) fn test(task: Res<ActiveTask>, networks: Networks) -> Result<Vec<Evaluation>> {
     let jobs = networks.blended().into_iter().map(|network| (network, vec![0])).collect();
-    Ok(task.trainer.evaluate(jobs, Part::Test)?.into_iter().flatten().collect())
+    Ok(evaluate(&task.trainer, usize::MAX, jobs, Part::Test)?.into_iter().flatten().collect())
 }
 
-/// A copy has no weights that read a seed which is left out.
-pub(super) fn copy_networks(task: Res<ActiveTask>, networks: Networks) -> Result<Vec<Network<Weights>>> {
-    let catalog = &task.catalog;
-    let copy = |Network { env, host, seeds }: Network<&Weights>| {
-        let held = |slot| seeds.iter().find(|seed| seed.key.slot == slot).map(|seed| seed.key.blueprint);
-        let copy = |&Graft { key, role, alpha, weights }: &Graft<&Weights>| {
-            let (kept, mut weights) = (catalog.linked(key, held), weights.clone());
-            weights.fetch()?;
-            if kept != key {
-                let unused = Weights::new(catalog.seed(kept), Key::default().stream(Purpose::HostWeights));
-                weights.relink(catalog.seed(key), catalog.seed(kept), &unused)?;
-            }
-            Ok(Graft { key: kept, role, alpha, weights })
-        };
-        let mut host = host.clone();
-        host.fetch()?;
-        Ok(Network { env, host, seeds: seeds.iter().map(copy).collect::<Result<_>>()? })
+pub(super) fn copy_networks(networks: Networks) -> Result<Vec<Network<Weights>>> {
+    let copy = |stored: Stored<&Weights>| {
+        let mut network = stored.seen(&stored.alphas(0))?.map(|weights| Weights::clone(weights));
+        network.weights_mut().try_for_each(Weights::fetch)?;
+        Ok(network)
     };
     networks.blended().into_iter().map(copy).collect()
+}
+
+/// By environment, the shape of the host that runs.
+pub(super) fn extents(networks: Networks) -> Vec<Extent> {
+    networks.blended().iter().map(|stored| stored.extent(&stored.alphas(0))).collect()
 }

@@ -4,10 +4,10 @@ use bevy_ecs::prelude::*;
 use esper_base::Result;
 use esper_data::Part;
 use esper_network::backend::Pass;
-use esper_network::{Network, Role, Weights};
+use esper_network::{Role, Weights};
 
 use super::components::{Environment, TrainLoss};
-use super::networks::Networks;
+use super::networks::{Networks, Stored, evaluate};
 use super::resources::ActiveTask;
 use super::transcript::Transcript;
 use crate::control::{Describer, Observations, Probes};
@@ -17,10 +17,10 @@ const TRIAL_ALPHA: f32 = 0.1;
 const TRIAL_EXAMPLES: usize = 64;
 
 /// `network` with its isolated seeds blended a little, and their slots; `None` if it has none.
-fn on_trial(mut network: Network<&Weights>) -> Option<(Network<&Weights>, Vec<usize>)> {
+fn on_trial<'a>(mut network: Stored<'a, &'a Weights>) -> Option<(Stored<'a, &'a Weights>, Vec<usize>)> {
     let mut slots = Vec::new();
     for seed in network.seeds.iter_mut().filter(|seed| seed.role == Role::Isolated) {
-        (seed.role, seed.alpha) = (Role::Blended, TRIAL_ALPHA);
+        (seed.key, seed.role, seed.alpha) = (seed.running_key(), Role::Blended, TRIAL_ALPHA);
         slots.push(seed.key.slot);
     }
     (!slots.is_empty()).then_some((network, slots))
@@ -38,12 +38,15 @@ pub(super) fn probe_networks(
     mut transcript: ResMut<Transcript>,
     mut hosts: Query<(&Environment, &mut Probes)>,
 ) -> Result<()> {
-    let dead_shares = transcript.recall_or(|| task.trainer.dead_shares(networks.blended()))?;
+    let dead_shares = transcript.recall_or(|| {
+        let blended = networks.blended();
+        let seen = blended.iter().map(|stored| stored.seen(&stored.alphas(0))).collect::<Result<Vec<_>>>()?;
+        task.trainer.dead_shares(seen.iter().map(|network| network.map(|weights| &**weights)).collect())
+    })?;
     let trials: Vec<_> = networks.running().into_iter().filter_map(on_trial).collect();
     let tried: Vec<_> = trials.iter().map(|(network, slots)| (network.env, slots.clone())).collect();
     let jobs = trials.into_iter().map(|(network, slots)| (network, trial_passes(&slots))).collect();
-    let results =
-        transcript.recall_or(|| task.trainer.evaluate_first(TRIAL_EXAMPLES, jobs, Part::Validation))?;
+    let results = transcript.recall_or(|| evaluate(&task.trainer, TRIAL_EXAMPLES, jobs, Part::Validation))?;
 
     let mut gradients = vec![vec![0.0; task.catalog.slots.len()]; dead_shares.len()];
     for ((env, slots), results) in tried.into_iter().zip(results) {

@@ -1,16 +1,15 @@
 //! Record: the rollout buffer and the epoch's events.
 
-use crate::scene::Blueprint;
 use bevy_ecs::prelude::*;
 
-use super::components::{Chosen, Environment, TrainLoss, Transitions};
+use super::components::{Chosen, Environment, Taken, TrainLoss, Transitions};
 use super::events::{Event, Journal, Kind, StageChange};
 use super::govern::{DivergenceMonitor, Verdict};
 use super::resources::{ActiveController, ActiveTask, Clock, Rollout, Settings};
-use crate::control::{ActionFeedback, Observations, ROLLBACK_PENALTY, Reason, labelled_probabilities};
+use crate::control::{Observations, ROLLBACK_PENALTY, Reason, labelled_probabilities};
 use crate::lifecycle::{SeedStage, SeedView};
 use crate::ppo::Estimate;
-use crate::scene::EventLevel;
+use crate::scene::{Blueprint, EventLevel};
 
 pub(super) fn fill_rollout(
     mut rollout: ResMut<Rollout>,
@@ -29,7 +28,7 @@ pub(super) fn fill_rollout(
 pub(super) fn emit_events(
     (scene, clock, task, controller): (Res<Settings>, Res<Clock>, Res<ActiveTask>, Res<ActiveController>),
     (observations, rollout): (Res<Observations>, Res<Rollout>),
-    mut hosts: Query<(&Environment, &TrainLoss, &DivergenceMonitor, &ActionFeedback, &mut Chosen)>,
+    mut hosts: Query<(&Environment, &TrainLoss, &DivergenceMonitor, &mut Chosen)>,
     journal: ResMut<Journal>,
 ) {
     let debugging = controller.trainee().is_some_and(|trainee| trainee.learner.read().is_debugging());
@@ -43,7 +42,7 @@ pub(super) fn emit_events(
     events.clear();
     changes.sort_by_key(|change| change.place);
     let mut changes = changes.drain(..).peekable();
-    for (env, train_loss, monitor, feedback, mut chosen) in hosts.iter_mut().sort::<&Environment>() {
+    for (env, train_loss, monitor, mut chosen) in hosts.iter_mut().sort::<&Environment>() {
         let mut emit = |kind: Kind| {
             if kind.level() <= level {
                 events.push(Event { round: clock.round, epoch: clock.epoch, env: Some(env.index), kind });
@@ -62,9 +61,11 @@ pub(super) fn emit_events(
                 emit(telemetry(slot, view.stage, seed, task.catalog.host.parameters()));
             }
         }
-        if let Some(decision) = chosen.0.take().filter(|decision| Kind::level_of(decision.action) <= level) {
-            let reason = decision.explain(&situation, &task.catalog);
-            emit(Kind::Decision { action: decision.action, succeeded: feedback.succeeded, reason });
+        for Taken { decision, succeeded, is_forced } in
+            chosen.taken.drain(..).filter(|taken| Kind::level_of(taken.decision.action) <= level)
+        {
+            let reason = decision.explain(&situation, observations.layout(env.index));
+            emit(Kind::Decision { action: decision.action, succeeded, forced: is_forced, reason });
             if let (Reason::Policy(draw), EventLevel::Debug) = (decision.reason, level) {
                 let (probabilities, labels) =
                     labelled_probabilities(&draw, observations.space(), &task.catalog);
@@ -72,10 +73,16 @@ pub(super) fn emit_events(
                 emit(Kind::Policy { value, expected_value, probabilities, labels });
             }
         }
-        while let Some(StageChange { place, blueprint, from, to }) =
+        while let Some(StageChange { place, blueprint, from, to, channels }) =
             changes.next_if(|change| change.place.env == env.index)
         {
-            emit(Kind::Stage { slot: place.slot, blueprint: blueprint.map(Blueprint::name), from, to });
+            emit(Kind::Stage {
+                slot: place.slot,
+                blueprint: blueprint.map(Blueprint::name),
+                from,
+                to,
+                channels: (channels != 0).then_some(channels),
+            });
         }
     }
 }

@@ -6,7 +6,7 @@ use bevy_ecs::prelude::*;
 use esper_base::random::Key;
 use esper_base::{Error, Result};
 use esper_data::Batches;
-use esper_network::SeedKey;
+use esper_network::Extent;
 
 use crate::control::{Controller, Trainee};
 use crate::lifecycle::Action;
@@ -84,9 +84,9 @@ pub(super) struct SuppliedActions(pub Option<Vec<Action>>);
 #[derive(Resource)]
 pub(super) struct Feed(pub Batches);
 
-/// Seeds that every host starts with, as fossils. They start and train as the host's own layers do.
+/// The shape that every host starts in, if not its own. Its branches are fossils, and train as the host's own layers do.
 #[derive(Resource, Default)]
-pub(super) struct Inheritance(pub Vec<SeedKey>);
+pub(super) struct Inheritance(pub Extent);
 
 /// The controller in charge.
 #[derive(Resource)]

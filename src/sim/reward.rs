@@ -4,7 +4,7 @@ use bevy_ecs::prelude::*;
 use bevy_ecs::system::SystemParam;
 use smallvec::SmallVec;
 
-use super::components::{Environment, Occupant, Seed, Slots, Transitions};
+use super::components::{Environment, Occupant, Seed, Shape, Slots, Transitions};
 use super::govern::{DivergenceMonitor, Verdict};
 use crate::control::{ROLLBACK_PENALTY, RewardModel, Signals, Standing};
 use crate::lifecycle::{SeedStage, SeedView};
@@ -29,10 +29,10 @@ impl Holdings<'_, '_> {
 pub(super) fn pay(
     reward_model: Res<RewardModel>,
     holdings: Holdings,
-    mut hosts: Query<(&Signals, Option<&Slots>, &mut Standing, &mut Transitions)>,
+    mut hosts: Query<(&Signals, &Shape, Option<&Slots>, &mut Standing, &mut Transitions)>,
 ) {
-    for (signals, slots, mut standing, mut transitions) in &mut hosts {
-        let now = reward_model.standing(signals, &holdings.of(slots, signals));
+    for (signals, shape, slots, mut standing, mut transitions) in &mut hosts {
+        let now = reward_model.standing(signals, (shape.added, &holdings.of(slots, signals)));
         transitions.completed = transitions
             .pending
             .take()

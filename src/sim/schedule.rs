@@ -9,7 +9,7 @@ use esper_base::Result;
 
 use super::resources::{Clock, Fault};
 use super::{
-    act, advance, decide, govern, learn, links, observe, probe, record, reward, spawn, train, validate,
+    act, advance, decide, edits, govern, learn, observe, probe, record, reward, spawn, train, validate,
 };
 use crate::control::Describer;
 
@@ -32,7 +32,7 @@ pub enum EpochSet {
     /// One query of the controller. Skipped in the last epoch, like the next two, so that the
     /// network that was scored is the one that remains.
     Decide,
-    /// Applies the actions.
+    /// Applies the actions. Weights follow a change of shape in the next set.
     Act,
     /// Automatic transitions, alpha ramps and cool-downs.
     Advance,
@@ -65,13 +65,15 @@ impl Half {
 pub(super) fn epoch() -> [Schedule; 2] {
     let (mut observing, mut acting) = (in_order(Half::Observing), in_order(Half::Acting));
     observing.add_systems((
-        (spawn::spawn_round, links::relink, decide::begin_round).chain().in_set(Spawn),
+        (spawn::spawn_round.pipe(note_fault), edits::follow_edits.pipe(note_fault), decide::begin_round)
+            .chain()
+            .in_set(Spawn),
         (train::train_networks.pipe(note_fault), train::tick_ages).chain().in_set(Train),
         validate::validate_networks.pipe(note_fault).in_set(Validate),
         (
             govern::diagnose.pipe(note_fault),
             govern::roll_back,
-            links::relink,
+            edits::follow_edits.pipe(note_fault),
             govern::revalidate.pipe(note_fault),
             govern::take_snapshots,
         )
@@ -94,7 +96,7 @@ pub(super) fn epoch() -> [Schedule; 2] {
             advance::auto_advance,
             advance::step_ramps,
             advance::remove_faded,
-            links::relink,
+            edits::follow_edits.pipe(note_fault),
             advance::cool_down,
         )
             .chain()

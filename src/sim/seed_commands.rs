@@ -3,15 +3,15 @@
 use bevy_ecs::prelude::*;
 use bevy_ecs::system::SystemParam;
 use esper_base::random::Purpose;
-use esper_network::{SeedKey, Weights};
+use esper_network::{Layout, Module, SeedKey, Weights};
 
 use super::components::{
     Alpha, BlueprintId, Contribution, CounterfactualAge, FirstRamp, Germinations, GradientHealthPrev,
-    InStage, Parameters, Place, SeedBlend, SeedItem, SeedOf, SinceGermination, Snapshot, Span,
+    InStage, Parameters, Place, SeedBlend, SeedItem, SeedOf, Shape, SinceGermination, SlotOf, Snapshot, Span,
 };
 use super::events::{Journal, StageChange};
-use super::resources::{ActiveTask, Clock, Fault, Settings};
-use crate::lifecycle::{Blend, Cooldown, Curve, GradientHealth, Ramp, SeedStage, passes_strict_gate};
+use super::resources::{Clock, Fault, Settings};
+use crate::lifecycle::{Cooldown, Curve, GradientHealth, Ramp, SeedStage, passes_strict_gate};
 use crate::scene::Gates;
 
 #[derive(SystemParam)]
@@ -19,8 +19,10 @@ pub(super) struct SeedCommands<'w, 's> {
     pub commands: Commands<'w, 's>,
     pub journal: ResMut<'w, Journal>,
     clock: Res<'w, Clock>,
-    task: Res<'w, ActiveTask>,
+    fault: ResMut<'w, Fault>,
     scene: Res<'w, Settings>,
+    slots: Query<'w, 's, &'static SlotOf>,
+    shapes: Query<'w, 's, &'static mut Shape>,
 }
 
 /// A seed to be.
@@ -36,48 +38,61 @@ pub(super) struct NewSeed {
 }
 
 impl SeedCommands<'_, '_> {
-    /// The starting weights of a slot's seed number `count`.
-    pub fn fresh_weights(&self, env: usize, key: SeedKey, count: usize) -> Weights {
-        let stream = self.clock.weights_key(env).stream(Purpose::SeedWeights { slot: key.slot, count });
-        Weights::new(self.task.catalog.seed(key), stream)
+    /// That of the host which has `slot`, with the edits so far.
+    pub fn layout(&self, slot: Entity) -> Option<&Layout> {
+        Some(&self.shapes.get(self.slots.get(slot).ok()?.0).ok()?.layout)
     }
 
-    pub fn germinate(&mut self, slot: Entity, new_seed: NewSeed) {
-        let weights = self.fresh_weights(new_seed.env, new_seed.key, new_seed.count);
+    fn shape(&mut self, slot: Entity) -> Option<&mut Shape> {
+        Some(self.shapes.get_mut(self.slots.get(slot).ok()?.0).ok()?.into_inner())
+    }
+
+    /// The starting weights of a branch, which is its slot's seed number `count`.
+    fn fresh_weights(&mut self, slot: Entity, env: usize, key: SeedKey, count: usize) -> Option<Weights> {
+        let stream = self.clock.weights_key(env).stream(Purpose::SeedWeights { slot: key.slot, count });
+        let graph =
+            self.shape(slot).filter(|_| !key.blueprint.reshapes())?.stored().graph(Module::Branch(key), None);
+        graph.map(|graph| Weights::new(&graph, stream)).map_err(|error| self.fault.note(Err(error))).ok()
+    }
+
+    /// One that resizes a group adds or takes so many `units`.
+    pub fn germinate(&mut self, slot: Entity, new_seed: NewSeed, units: usize) {
+        let (key, weights) =
+            (new_seed.key, self.fresh_weights(slot, new_seed.env, new_seed.key, new_seed.count));
+        self.shape(slot).into_iter().for_each(|shape| shape.edit().germinate(key, units));
         self.plant(slot, new_seed, weights);
     }
 
-    pub fn plant(&mut self, slot: Entity, new_seed: NewSeed, weights: Weights) {
+    /// Spawns a seed that its host's layout has already. Only a branch has `weights`.
+    pub fn plant(&mut self, slot: Entity, new_seed: NewSeed, weights: Option<Weights>) {
         let NewSeed { env, key, count, stage, alpha, first_ramp, accuracy } = new_seed;
         let (place, span) = (Place { env, slot: key.slot }, Span { epochs: 0, accuracy });
-        let seed_blend =
-            SeedBlend { blend: key.blend, sources: key.sources, parameters: weights.values.len() };
         self.commands.entity(slot).insert(Germinations(count + 1));
-        self.commands.spawn((
-            (SeedOf(slot), place, BlueprintId(key.blueprint), stage, seed_blend, alpha, first_ramp),
+        let mut seed = self.commands.spawn((
+            (SeedOf(slot), place, BlueprintId(key.blueprint), stage, alpha, first_ramp),
             (SinceGermination(span), InStage(span), Contribution::default(), CounterfactualAge(None)),
             (
+                SeedBlend { blend: key.blend, parameters: 0 },
                 GradientHealth::default(),
                 GradientHealthPrev(1.0),
-                Snapshot(weights.clone()),
-                Parameters(weights),
             ),
         ));
+        if let Some(weights) = weights {
+            seed.insert((Snapshot(weights.clone()), Parameters(weights)));
+        }
+        let channels = self.layout(slot).map_or(0, |layout| layout.change_in(key.slot));
         self.journal.note(StageChange {
             place,
             blueprint: Some(key.blueprint),
             from: SeedStage::Dormant,
             to: stage,
+            channels,
         });
     }
 
     fn note(&mut self, seed: &SeedItem, to: SeedStage) {
-        self.journal.note(StageChange {
-            place: *seed.form.place,
-            blueprint: Some(seed.form.blueprint.0),
-            from: *seed.form.stage,
-            to,
-        });
+        let (place, blueprint) = (*seed.form.place, Some(seed.form.blueprint.0));
+        self.journal.note(StageChange { place, blueprint, from: *seed.form.stage, to, channels: 0 });
     }
 
     /// `accuracy` is the host's now, here and below.
@@ -86,22 +101,34 @@ impl SeedCommands<'_, '_> {
         self.commands.entity(seed.entity).insert((stage, InStage(Span { epochs: 0, accuracy })));
     }
 
-    /// Moves a seed on to `stage`, unless a strict gate stops it.
-    pub fn promote(&mut self, seed: &SeedItem, stage: SeedStage, accuracy: f32) -> bool {
-        if self.scene.gates == Gates::Strict && !passes_strict_gate(&seed.view(accuracy), stage) {
-            return false;
-        }
+    /// Whether no strict gate keeps a seed from `stage`.
+    pub fn has_earned(&self, seed: &SeedItem, stage: SeedStage, accuracy: f32) -> bool {
+        self.scene.gates != Gates::Strict || passes_strict_gate(&seed.view(accuracy), stage)
+    }
+
+    /// Moves a seed on to `stage`.
+    pub fn promote(&mut self, seed: &SeedItem, stage: SeedStage, accuracy: f32) {
         self.enter(seed, stage, accuracy);
+        let (place, FirstRamp { tempo, curve }) = (*seed.form.place, *seed.first_ramp);
         if stage == SeedStage::Blending {
-            let FirstRamp { tempo, curve } = *seed.first_ramp;
             self.commands.entity(seed.entity).insert(Ramp::new(
                 0.0,
                 seed.form.alpha.target,
                 tempo.epochs(),
                 curve,
             ));
+        } else if stage == SeedStage::Fossilized
+            && self.shape(seed.slot.0).is_some_and(|shape| shape.edit().fossilize(place.slot))
+        {
+            self.commands.entity(seed.entity).despawn();
+            self.journal.note(StageChange {
+                place,
+                blueprint: None,
+                from: stage,
+                to: SeedStage::Dormant,
+                channels: 0,
+            });
         }
-        true
     }
 
     /// Starts a ramp to `target`. A seed that lands on 0 is removed.
@@ -118,37 +145,24 @@ impl SeedCommands<'_, '_> {
             .insert((Alpha { target, ..alpha }, Ramp::new(alpha.value, target, epochs, curve)));
     }
 
-    /// Changes a seed's blend. Its blueprint's weights and momentum stay; a gate comes or goes.
-    pub fn reblend(&mut self, seed: &SeedItem, blend: Blend, germinations: &Germinations) {
-        if blend == seed.form.seed_blend.blend {
+    /// Gives a branch the blend of `key`. Its blueprint's weights and momentum stay; a gate comes or goes.
+    pub fn reblend(&mut self, seed: &SeedItem, key: SeedKey, germinations: &Germinations) {
+        let Some(fresh) = self.fresh_weights(seed.slot.0, seed.form.place.env, key, germinations.0 - 1)
+        else {
             return;
-        }
-        let fresh =
-            self.fresh_weights(seed.form.place.env, SeedKey { blend, ..seed.form.key() }, germinations.0 - 1);
-        let seed_blend = SeedBlend { blend, parameters: fresh.values.len(), ..*seed.form.seed_blend };
+        };
+        self.shape(seed.slot.0).into_iter().for_each(|shape| shape.edit().germinate(key, 0));
+        let seed_blend = SeedBlend { blend: key.blend, ..*seed.form.seed_blend };
         self.commands.entity(seed.entity).insert(seed_blend).queue(move |mut seed: EntityWorldMut| {
             seed.get_mut::<Parameters>().into_iter().for_each(|mut weights| weights.0.refit(&fresh));
             seed.get_mut::<Snapshot>().into_iter().for_each(|mut snapshot| snapshot.0.refit(&fresh));
         });
     }
 
-    /// Makes a widening seed read the sources of `key`. Weights come and go with those.
-    pub fn relink(&mut self, seed: &SeedItem, key: SeedKey, germinations: &Germinations) {
-        let (catalog, from) = (self.task.catalog.clone(), seed.form.key());
-        let fresh = self.fresh_weights(seed.form.place.env, key, germinations.0 - 1);
-        let seed_blend = SeedBlend { blend: key.blend, sources: key.sources, parameters: fresh.values.len() };
-        self.commands.entity(seed.entity).insert(seed_blend).queue(move |mut seed: EntityWorldMut| {
-            let relink =
-                |weights: &mut Weights| weights.relink(catalog.seed(from), catalog.seed(key), &fresh);
-            let own = seed.get_mut::<Parameters>().map_or(Ok(()), |mut weights| relink(&mut weights.0));
-            let earlier = seed.get_mut::<Snapshot>().map_or(Ok(()), |mut snapshot| relink(&mut snapshot.0));
-            seed.resource_mut::<Fault>().note(own.and(earlier));
-        });
-    }
-
     /// Despawns a seed, with its weights and optimiser state, and starts its slot's cool-down.
     pub fn remove(&mut self, seed: &SeedItem) {
         self.note(seed, SeedStage::Pruned);
+        self.shape(seed.slot.0).into_iter().for_each(|shape| shape.edit().prune(seed.form.place.slot));
         self.commands.entity(seed.entity).despawn();
         self.commands.entity(seed.slot.0).insert(Cooldown::default());
     }

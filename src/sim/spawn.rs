@@ -1,13 +1,16 @@
 //! Spawn: a round's environments.
 
+use std::sync::Arc;
+
 use bevy_ecs::prelude::*;
+use esper_base::Result;
 use esper_base::random::Purpose;
 use esper_data::Part;
-use esper_network::{Graft, Network, Role, SeedKey, Weights};
+use esper_network::{Extent, Layout, Module, Weights};
 
 use super::components::{
-    Alpha, Chosen, Environment, FirstRamp, Germinations, Parameters, Place, SlotOf, Snapshot, TrainLoss,
-    Transitions,
+    Alpha, Chosen, Environment, FirstRamp, Germinations, Parameters, Place, Shape, SlotOf, Snapshot,
+    TrainLoss, Transitions,
 };
 use super::events::Journal;
 use super::govern::DivergenceMonitor;
@@ -25,7 +28,7 @@ pub(super) fn spawn_round(
     task: Res<ActiveTask>,
     inheritance: Res<Inheritance>,
     mut seed_commands: SeedCommands,
-) {
+) -> Result<()> {
     let clock = seed_commands.clock();
     finished.iter().for_each(|env| seed_commands.commands.entity(env).despawn());
     *seed_commands.journal = Journal::default();
@@ -35,20 +38,17 @@ pub(super) fn spawn_round(
     seed_commands
         .commands
         .insert_resource(Feed(scene.batches(clock.key(0), &task.data.part(Part::Train).labels)));
+    let mut layout = Layout::new(task.catalog.clone()).with_extent(&inheritance.0);
+    inheritance.0.branches.iter().for_each(|&key| layout.germinate(key, 0));
+    let layout = Arc::new(layout);
     for env in 0..scene.envs {
-        let stream = || clock.weights_key(env).stream(Purpose::HostWeights);
-        let held = |slot| inheritance.0.iter().find(|key| key.slot == slot).map(|key| key.blueprint);
-        let inherit = |&key: &SeedKey| {
-            let key = task.catalog.linked(key, held);
-            Graft { key, role: Role::Blended, alpha: 1.0, weights: seed_commands.fresh_weights(env, key, 0) }
-        };
-        let seeds = inheritance.0.iter().map(inherit).collect();
-        let mut network = Network { env, host: Weights::new(&task.catalog.host, stream()), seeds };
-        if !network.seeds.is_empty() {
-            network.start_as_one(&task.catalog, stream());
-        }
-        let Network { host: weights, mut seeds, .. } = network;
-        let host = (Environment { index: env }, Snapshot(weights.clone()), Parameters(weights));
+        let stream = |purpose| clock.weights_key(env).stream(purpose);
+        let weights = layout.starting_weights(stream(Purpose::HostWeights))?;
+        // An inherited shape counts as an edit, so that its parameters are counted.
+        let before = (inheritance.0 != Extent::default()).then(|| layout.clone());
+        let shape =
+            Shape { layout: layout.clone(), before, added: 0, handed_over: vec![0.0; scene.slots.len()] };
+        let host = (Environment { index: env }, shape, Snapshot(weights.clone()), Parameters(weights));
         let progress = (
             TrainLoss::default(),
             Probes::default(),
@@ -64,8 +64,9 @@ pub(super) fn spawn_round(
                 .commands
                 .spawn((SlotOf(host), Place { env, slot }, Germinations::default()))
                 .id();
-            if let Some(index) = seeds.iter().position(|seed| seed.key.slot == slot) {
-                let Graft { key, weights, .. } = seeds.remove(index);
+            if let Some(key) = layout.seed(slot) {
+                let graph = layout.graph(Module::Branch(key), None)?;
+                let weights = Some(Weights::new(&graph, stream(Purpose::SeedWeights { slot, count: 0 })));
                 let alpha = Alpha { value: 1.0, target: 1.0, change: 0.0 };
                 let first_ramp = FirstRamp { tempo: Tempo::Fast, curve: Curve::Linear };
                 seed_commands.plant(
@@ -84,4 +85,5 @@ pub(super) fn spawn_round(
             }
         }
     }
+    Ok(())
 }

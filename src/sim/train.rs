@@ -1,76 +1,194 @@
 //! Train: one epoch for every host and its seeds.
 
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::sync::Arc;
+
 use bevy_ecs::prelude::*;
 use esper_base::Result;
 use esper_base::random::Purpose;
 use esper_data::Part;
-use esper_network::backend::{Epoch, StepRule};
-use esper_network::{Graph, SeedKey, TensorSpec, is_link};
+use esper_network::backend::{Epoch, StepRule, Trained};
+use esper_network::{ChannelInit, Module, Role};
 use rand::RngExt;
 
 use super::components::{
-    CounterfactualAge, Environment, GradientHealthPrev, InStage, Parameters, Place, SeedForm,
-    SinceGermination, TrainLoss,
+    CounterfactualAge, Environment, GradientHealthPrev, InStage, Parameters, Place, SeedBlend, SeedForm,
+    Shape, SinceGermination, TrainLoss,
 };
 use super::events::Journal;
-use super::networks::assemble;
+use super::excerpt::Excerpt;
+use super::isolation::{self, GRADMAX_DRAWS, RANKING_BATCHES};
+use super::networks::{Trainee, assemble};
 use super::resources::{ActiveTask, Clock, Feed, Inheritance, Settings};
 use super::transcript::Transcript;
-use crate::control::Probes;
+use crate::control::{Observations, Probes};
 use crate::lifecycle::GradientHealth;
+use crate::task::Trainer;
 
 /// A training step costs a forward pass, and two of its size backward.
 pub(crate) const PASSES_IN_A_STEP: f64 = 3.0;
 
 pub(super) fn train_networks(
     (scene, clock, task, inheritance): (Res<Settings>, Res<Clock>, Res<ActiveTask>, Res<Inheritance>),
-    (mut feed, mut journal): (ResMut<Feed>, ResMut<Journal>),
+    (observations, mut feed, mut journal): (Res<Observations>, ResMut<Feed>, ResMut<Journal>),
     mut transcript: ResMut<Transcript>,
-    mut hosts: Query<(&Environment, &mut Parameters)>,
-    mut seeds: Query<(SeedForm, &mut Parameters), Without<Environment>>,
+    mut hosts: Query<(&Environment, &mut Shape, &mut Parameters)>,
+    mut seeds: Query<(SeedForm, Option<&mut Parameters>), Without<Environment>>,
     mut losses: Query<(&Environment, &mut TrainLoss, &mut Probes)>,
-    mut healths: Query<(&Place, &mut GradientHealth, &mut GradientHealthPrev)>,
+    mut healths: Query<(&Place, &SeedBlend, &mut GradientHealth, &mut GradientHealthPrev)>,
 ) -> Result<()> {
-    let networks = assemble(
-        hosts.iter_mut().map(|(env, weights)| (env, &mut weights.into_inner().0)),
-        seeds.iter_mut().map(|(form, weights)| (form, &mut weights.into_inner().0)),
+    let mut networks = assemble(
+        hosts
+            .iter_mut()
+            .map(|(env, shape, weights)| (env, &*shape.into_inner(), &mut weights.into_inner().0)),
+        seeds.iter_mut().map(|(form, weights)| (form, weights.map(|weights| &mut weights.into_inner().0))),
     );
-    let keys: Vec<Vec<SeedKey>> =
-        networks.iter().map(|network| network.seeds.iter().map(|seed| seed.key).collect()).collect();
     let rule = StepRule {
-        seeds_as_host: !inheritance.0.is_empty(),
+        seeds_as_host: !inheritance.0.branches.is_empty(),
         ..scene.training.step_rule(scene.training.rate(clock.epoch, scene.epochs))
     };
     let batches = scene.training.batches(clock.epoch, task.data.part(Part::Train).len());
     let picks = feed.0.take(batches * scene.training.batch_size);
-    let forward = networks.iter().map(|network| task.catalog.total(network, Graph::multiply_adds) as f64);
-    journal.training_multiply_adds += PASSES_IN_A_STEP * picks.len() as f64 * forward.sum::<f64>();
     let noise = clock.key(0).stream(Purpose::Dropout { epoch: clock.epoch }).random();
-    let reports =
-        transcript.recall_or(|| task.trainer.train(networks, &Epoch { picks: &picks, rule, noise }))?;
+    let epoch = Epoch { picks: &picks, rule, noise, keeps_gradient: networks.iter().any(is_traced) };
+    let ranking = |stored: &Trainee| {
+        stored.reshaping(|seed| seed.role == Role::Isolated && seed.key.blueprint.narrows())
+    };
+    let is_ranked = |stored: &&Trainee| {
+        ranking(stored) != 0
+            || observations.rules.ceiling.as_ref().is_some_and(|own| own.is_due(stored.layout, clock.epoch))
+    };
+    let forward =
+        networks.iter().map(|stored| multiply_adds(stored, batches, is_ranked(&stored))).sum::<f64>();
+    journal.training_multiply_adds += PASSES_IN_A_STEP * scene.training.batch_size as f64 * forward;
 
+    let reports = transcript.recall_or(|| train(&task.trainer, &mut networks, &epoch, *clock))?;
     for (env, mut loss, mut probes) in &mut losses {
         loss.0 = reports[env.index].loss;
         probes.gradient_norms.clone_from(&reports[env.index].host_norms);
     }
-    let catalog = &task.catalog;
-    for (place, mut health, mut previous) in &mut healths {
-        let report = &reports[place.env];
-        let trained = keys[place.env].iter().zip(&report.seed_norms).find(|(key, _)| key.slot == place.slot);
+    for (place, &SeedBlend { parameters, .. }, mut health, mut previous) in &mut healths {
+        let (stored, report) = (&networks[place.env], &reports[place.env]);
+        let trained =
+            stored.seeds.iter().zip(&report.seed_norms).find(|(seed, _)| seed.key.slot == place.slot);
         previous.0 = health.health;
-        *health = trained.map_or_else(GradientHealth::default, |(&key, norms)| {
-            // A link has nothing to learn from until its source is blended, which is no fault of this seed.
-            let is_awake = |&(tensor, &norm): &(&TensorSpec, &f32)| norm != 0.0 || !is_link(&tensor.name);
-            let graph = catalog.seed(key);
-            let norms: Vec<f32> =
-                graph.tensors.iter().zip(norms).filter(is_awake).map(|(_, &norm)| norm).collect();
-            GradientHealth::measure(
-                (&norms, graph.parameters()),
-                (&report.host_norms, catalog.host.parameters()),
-            )
-        });
+        *health = match trained {
+            None => GradientHealth::default(),
+            Some((seed, norms)) => {
+                // A weight between two seeds' channels may have nothing to learn from, which is no fault of this one.
+                let is_alive = seed.weights.is_none() && norms.iter().any(|&norm| norm != 0.0);
+                let norms: Vec<f32> =
+                    norms.iter().copied().filter(|&norm| norm != 0.0 || !is_alive).collect();
+                let is_bare = seed.running_key() != seed.key;
+                let bare = is_bare
+                    .then(|| stored.layout.graph(Module::Branch(seed.running_key()), None))
+                    .transpose()?;
+                let parameters = bare.map_or(parameters, |graph| graph.parameters());
+                GradientHealth::measure(
+                    (&norms, parameters),
+                    (&report.host_norms, task.catalog.host.parameters()),
+                )
+            }
+        };
+    }
+
+    let ranked: Vec<&Trainee> = networks.iter().filter(is_ranked).collect();
+    if !ranked.is_empty() {
+        let usage = transcript.recall_or(|| isolation::usage(&task.trainer, &ranked, &epoch))?;
+        let mut found: BTreeMap<_, _> =
+            ranked.iter().zip(usage).map(|(stored, usage)| (stored.env, (ranking(stored), usage))).collect();
+        drop(networks);
+        for (env, mut shape, _) in &mut hosts {
+            if let Some((slots, usage)) = found.remove(&env.index) {
+                Arc::make_mut(&mut shape.layout).rank(usage, slots);
+            }
+        }
     }
     Ok(())
+}
+
+/// Whether some of its gradient is a seed's, or lies outside the tensors that the host started with.
+fn is_traced(stored: &Trainee) -> bool {
+    stored.reshaping(|_| true) != 0 || stored.layout.has_blocks()
+}
+
+/// Those of one example's forward pass, times the batches that a network takes in an epoch of so many, on copies too.
+fn multiply_adds(stored: &Trainee, batches: usize, is_ranked: bool) -> f64 {
+    let catalog = &stored.layout.catalog;
+    let at = |alphas: Vec<f32>, batches: usize| {
+        (catalog.size(&stored.extent(&alphas)).multiply_adds as f64) * batches as f64
+    };
+    let own = at(stored.alphas(0), batches + usize::from(is_ranked) * RANKING_BATCHES.min(batches));
+    match stored.growing_unseen() {
+        0 => own,
+        _ => {
+            own + at(
+                stored.rehearsed_alphas(),
+                batches + usize::from(draws_for_gradient(stored)) * GRADMAX_DRAWS,
+            )
+        }
+    }
+}
+
+fn draws_for_gradient(stored: &Trainee) -> bool {
+    stored.layout.catalog.reshaping.channel_init == ChannelInit::GradMax && stored.newly_widened() != 0
+}
+
+/// The reports have norms for each seed that runs, and for each tensor that the host started with.
+fn train(trainer: &Trainer, networks: &mut [Trainee], epoch: &Epoch, clock: Clock) -> Result<Vec<Trained>> {
+    let fading = |stored: &Trainee| stored.reshaping(|seed| seed.role == Role::Frozen);
+    let copy = |stored: &Trainee| {
+        let (alphas, fading) = (stored.alphas(0), fading(stored));
+        let is_copied = fading != 0 || stored.layout.hides_any(&alphas);
+        let mut excerpt = is_copied.then(|| Excerpt::new(stored, &alphas)).transpose()?;
+        excerpt
+            .iter_mut()
+            .filter(|_| fading != 0)
+            .for_each(|excerpt| excerpt.freeze(|claims| claims & fading != 0));
+        Ok(excerpt)
+    };
+    let mut excerpts = networks.iter().map(copy).collect::<Result<Vec<_>>>()?;
+    let lent = networks.iter_mut().zip(&mut excerpts).map(|(stored, excerpt)| match excerpt {
+        Some(excerpt) => Ok(excerpt.network.lent()),
+        None => stored.lent(),
+    });
+    let mut reports = trainer.train(lent.collect::<Result<_>>()?, epoch)?;
+    for ((stored, excerpt), report) in networks.iter_mut().zip(excerpts).zip(&mut reports) {
+        let fading = fading(stored);
+        excerpt.iter().try_for_each(|excerpt| excerpt.store(stored, |claims| claims & fading != 0))?;
+        if is_traced(stored) {
+            let running = stored.layout.running(Module::Host, &stored.alphas(0))?;
+            let (mut by_slot, mut of_branches);
+            (report.host_norms, by_slot) =
+                running.norms(&take(&mut report.gradient), stored.layout.catalog.slots.len());
+            of_branches = take(&mut report.seed_norms).into_iter();
+            let norms = stored.seeds.iter().map(|seed| match seed.weights {
+                Some(_) => of_branches.next().unwrap_or_default(),
+                None if seed.role == Role::Frozen => Vec::new(),
+                None => take(&mut by_slot[seed.key.slot]),
+            });
+            report.seed_norms = norms.collect();
+        }
+    }
+
+    let mut growing: Vec<&mut Trainee> =
+        networks.iter_mut().filter(|stored| stored.growing_unseen() != 0).collect();
+    for stored in growing.iter_mut().filter(|stored| draws_for_gradient(stored)) {
+        let stream = &mut clock
+            .weights_key(stored.env)
+            .stream(Purpose::NewChannels { epoch: clock.epoch, again: true });
+        isolation::draw_for_gradient(trainer, stored, epoch, stream)?;
+    }
+    if !growing.is_empty() {
+        let norms = isolation::rehearse(trainer, &mut growing, epoch)?;
+        for (stored, mut by_slot) in growing.iter().zip(norms) {
+            let seeds = stored.seeds.iter().zip(&mut reports[stored.env].seed_norms);
+            let unseen = seeds.filter(|(seed, _)| stored.growing_unseen() >> seed.key.slot & 1 == 1);
+            unseen.for_each(|(seed, norms)| *norms = take(&mut by_slot[seed.key.slot]));
+        }
+    }
+    Ok(reports)
 }
 
 pub(super) fn tick_ages(mut seeds: Query<(&mut SinceGermination, &mut InStage, &mut CounterfactualAge)>) {

@@ -6,7 +6,7 @@ use esper_data::Part;
 use esper_network::backend::{effects, passes_for};
 
 use super::components::{Contribution, CounterfactualAge, Environment, Place};
-use super::networks::Networks;
+use super::networks::{Networks, evaluate};
 use super::resources::{ActiveTask, Clock, Settings};
 use super::transcript::Transcript;
 use crate::control::Signals;
@@ -40,7 +40,7 @@ pub(super) fn validate_networks(
     let jobs = networks.blended().into_iter().zip(measured.iter().map(|slots| passes_for(slots)));
     let examples = clock.validation_examples(&scene);
     let results =
-        transcript.recall_or(|| task.trainer.evaluate_first(examples, jobs.collect(), Part::Validation))?;
+        transcript.recall_or(|| evaluate(&task.trainer, examples, jobs.collect(), Part::Validation))?;
 
     for (env, mut signals, mut earlier) in &mut hosts {
         let whole = results[env.index][0];

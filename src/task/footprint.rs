@@ -3,7 +3,7 @@
 use esper_base::memory::Budget;
 use esper_base::{Result, refuse};
 use esper_data::Outline;
-use esper_network::{Catalog, Graph};
+use esper_network::Catalog;
 
 use super::Devices;
 use super::trainer::memory_at_work;
@@ -80,7 +80,7 @@ pub(super) fn check_fit(
     let longest = (1..=scene.epochs).map(|epoch| scene.training.batches(epoch, training)).max();
     let picks = batch * longest.unwrap_or_default();
     let parts = [
-        ("weights (envs, host)", PARAMETER_BYTES * hosts * catalog.fully_grown(Graph::parameters)),
+        ("weights (envs, host)", PARAMETER_BYTES * hosts * catalog.most_parameters),
         ("activations (training.batch_size, host, --threads)", activations),
         ("the rollout (envs, epochs)", steps * step_bytes(scene)),
         ("the update (envs, epochs, ppo.minibatches)", if learns { replayed * REPLAY_BYTES } else { 0.0 }),

@@ -1,11 +1,11 @@
 //! A scene's host, whether the scene writes it or a file holds it, fitted to the data.
 
-use super::catalog::catalog_of;
 use esper_base::{Error, Result, Shape, notes, refuse};
 use esper_data::{Dataset, Encoding, Form, Outline};
 use esper_network::exchange::{OnnxFile, OnnxInput};
-use esper_network::{Catalog, Draft, Entry, written_host};
+use esper_network::{Catalog, Draft, Entry, Places, written_host, written_layers};
 
+use super::catalog::catalog_of;
 use super::pretrained::is_trained;
 use crate::scene::{Host, Scene, Source};
 
@@ -20,7 +20,13 @@ pub(crate) enum HostSource {
 /// `scene`, checked, and with slots that suit its host if it names none.
 pub(crate) fn with_slots(mut scene: Scene) -> Result<Scene> {
     scene.check()?;
-    if scene.lacks_slots() && !scene.has_variety() {
+    scene.reuse_slots |= scene.rescales();
+    let names_layers = scene.wants_slots_everywhere() || scene.slots.iter().any(|slot| slot.layer.is_some());
+    if names_layers && !scene.has_variety() {
+        let host = nominal_host(&scene)?.finish().map_err(|cause| Error::Input(format!("host: {cause}")))?;
+        scene.locate_slots(&Places::new(host))?;
+        scene.check()?;
+    } else if scene.lacks_slots() && !scene.has_variety() {
         let blocks = match HostSource::open(&scene)? {
             HostSource::Written(_) => scene.host.blocks().unwrap_or_default(),
             HostSource::Imported(file) => {
@@ -33,6 +39,26 @@ pub(crate) fn with_slots(mut scene: Scene) -> Result<Scene> {
     Ok(scene)
 }
 
+/// The scene's host before its data has been read, which has the same layers and groups as after.
+fn nominal_host(scene: &Scene) -> Result<Draft> {
+    let entries = match HostSource::open(scene)? {
+        HostSource::Imported(file) => return imported(&file, own_shape(&file, scene), None, scene),
+        HostSource::Written(entries) => entries,
+    };
+    let on = |channels: usize| {
+        let side = scene.data.size.unwrap_or(NOMINAL_SIDE);
+        let (shape, form) = match scene.host.context() {
+            Some(width) => (Shape { height: 1, width, channels: 1 }, Form::Tokens),
+            None => (Shape { height: side, width: side, channels }, Form::Pixels),
+        };
+        written_layers(
+            &entries,
+            &Outline::of_settings(&scene.data).unwrap_or(Outline { shape, form, classes: 2, examples: 0 }),
+        )
+    };
+    on(3).or_else(|cause| on(1).or(Err(Error::Input(format!("host: {cause}")))))
+}
+
 /// `scene` [`with_slots`], and with a rate that suits its host if it names none.
 pub(crate) fn with_defaults(scene: Scene) -> Result<Scene> {
     let mut scene = with_slots(scene)?;
@@ -40,7 +66,7 @@ pub(crate) fn with_defaults(scene: Scene) -> Result<Scene> {
         && !scene.has_variety()
         && let HostSource::Imported(file) = HostSource::open(&scene)?
         && imported(&file, own_shape(&file, &scene), None, &scene)?
-            .finish(&[])
+            .finish()
             .is_ok_and(|host| is_trained(&host))
         && scene.fine_tune()
     {

@@ -75,9 +75,9 @@ impl Prices {
         parameters / self.host_parameters as f32
     }
 
-    /// The points that this many added parameters cost.
+    /// The points that this many added parameters cost. Taking some away earns points.
     pub fn rent_on(self, parameters: f32) -> f32 {
-        self.rent * self.share_of_host(parameters).ln_1p()
+        self.rent * self.share_of_host(parameters.max(1.0 - self.host_parameters as f32)).ln_1p()
     }
 }
 

@@ -46,7 +46,7 @@ pub(super) fn with_fitted_norms(task: &Task) -> Result<Option<Graph>> {
     if !given.batch_norms().any(is_restored) || !is_trained(given) {
         return Ok(None);
     }
-    let (mut host, weights, mut variances) = (given.clone(), starting_weights(given), Vec::new());
+    let (mut host, weights, mut variances) = (Graph::clone(given), starting_weights(given), Vec::new());
     let norms = host.nodes.iter_mut().filter(|node| !node.statistics.is_empty());
     for (norm, moments) in
         norms.zip(task.trainer.norm_inputs(&weights)?).filter(|(node, _)| is_restored(node))

@@ -42,7 +42,7 @@ pub(crate) fn memory_at_work(
 pub(crate) struct Trainer {
     pub devices: Devices,
     pub cohorts: Cohorts,
-    batch_size: usize,
+    pub batch_size: usize,
     data: Arc<Dataset>,
     backend: Arc<dyn Backend>,
 }
@@ -107,16 +107,7 @@ impl Trainer {
         Ok(jobs.into_iter().map(|(_, report)| Trained { loss: report.loss / batches, ..report }).collect())
     }
 
-    /// Runs each network's passes over all of `part`. Isolated seeds must be left out.
-    pub fn evaluate(
-        &self,
-        networks: Vec<(Network<&Weights>, Vec<Pass>)>,
-        part: Part,
-    ) -> Result<Vec<Vec<Evaluation>>> {
-        self.evaluate_first(usize::MAX, networks, part)
-    }
-
-    /// [`Trainer::evaluate`] on at most this many `examples`.
+    /// Runs each network's passes over at most this many `examples` of `part`. Isolated seeds must be left out.
     pub fn evaluate_first(
         &self,
         examples: usize,
@@ -173,6 +164,14 @@ impl Trainer {
 
 #[cfg(test)]
 impl Trainer {
+    pub fn evaluate(
+        &self,
+        networks: Vec<(Network<&Weights>, Vec<Pass>)>,
+        part: Part,
+    ) -> Result<Vec<Vec<Evaluation>>> {
+        self.evaluate_first(usize::MAX, networks, part)
+    }
+
     pub fn on(self, backend: Arc<dyn Backend>) -> Self {
         Self { backend, ..self }
     }

@@ -105,7 +105,7 @@ fn types_keep_their_traits_fields_and_variants() {
         best_loss: f32
     });
     fields!(ActionFeedback { op: Op, succeeded: bool });
-    fields!(Outcome { accuracy: f32, loss: f32, score: f32, added_parameters: usize, reward: f32 });
+    fields!(Outcome { accuracy: f32, loss: f32, score: f32, added_parameters: isize, reward: f32 });
     fields!(Clock { round: usize, epoch: usize });
     fields!(Environment { index: usize });
     fields!(Place { env: usize, slot: usize });

@@ -7,7 +7,7 @@ gradient on the way is disturbed by a few dozen of float32's roundings.
 import json
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,14 +62,19 @@ def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
     def normalised(layer: Json, x: Tensor, is_training: bool) -> Tensor:
         """A norm, term by term. Its mean is rounded too, so that is not quite what it takes from the values."""
         kind, name = layer["layer"], layer["scale"].removesuffix("weight")
+        alphas = x.new_tensor(layer.get("alphas", [1])).view(-1, 1, 1).expand_as(x)
+        if kind == "faded_norm":
+            kind = "group_norm" if layer["groups"] else "layer_norm"
         values = x.reshape(len(x), layer["groups"], -1) if kind == "group_norm" else x
+        alphas = alphas.reshape(values.shape)
         axes = {"group_norm": 2, "layer_norm": 1}.get(kind, (0, 2, 3))
         # A running sum of close values rounds the same way at each term, so its error grows with their number.
-        mean = values.mean(axes, keepdim=True)
+        mean = (values * alphas).mean(axes, keepdim=True) / alphas.mean(axes, keepdim=True)
         growth[name] = max(1, values.numel() / mean.numel() / TERMS_PER_NOISE)
         mean = term(mean, growth[name])
         # Every backward pass takes the deviations from that rounded mean to add up to 0.
-        variance = (values - mean.detach()).square().mean(axes, keepdim=True)
+        variance = ((values - (mean if "alphas" in layer else mean.detach())) * alphas).square().mean(axes, keepdim=True)
+        variance = variance / alphas.square().mean(axes, keepdim=True)
         if kind.startswith("batch") and not is_training:
             mean, variance = (network.get_buffer(f"{name}running_{what}").view(-1, 1, 1) for what in ("mean", "var"))
         gain = term((variance + layer["epsilon"]).rsqrt())
@@ -87,11 +92,11 @@ def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
             y = super()._layer(layer, x, other)
             return term(normalised(layer, x, self.training) if noise and "norm" in layer["layer"] else y)
 
-        def _run(self, layers: list[Json], x: Tensor, earlier: list, outside: Callable[..., Tensor]) -> list[Tensor]:
+        def _run(self, layers: list[Json], x: Tensor, earlier: list) -> list[Tensor]:
             if not any(seed["layers"] is layers for seed in isolated):
-                return super()._run(layers, x, earlier, outside)
+                return super()._run(layers, x, earlier)
             # It adds nothing, learns as if it added all, and passes no gradient on.
-            *values, output = super()._run(layers, x.detach(), earlier, lambda *port: outside(*port).detach())
+            *values, output = super()._run(layers, x.detach(), earlier)
             return [*map(torch.zeros_like, values), output - output.detach()]
 
     network = Network().double()

@@ -79,6 +79,11 @@ def unusual() -> nn.Module:
     return nn.Sequential(*first, *second, Apply(torch.squeeze), nn.Linear(5, CLASSES))
 
 
+def dense() -> nn.Module:
+    grown = Apply(lambda x, a, b: torch.cat([x, a(x), b(x).relu()], 1), nn.Conv2d(4, 3, 3, padding=1), nn.Conv2d(4, 2, 1))
+    return nn.Sequential(nn.Conv2d(3, 4, 3), grown, nn.BatchNorm2d(9), nn.ReLU(), nn.Conv2d(9, 5, 1), head(5))
+
+
 def channels_last() -> nn.Module:
     """The nodes that Keras's exports have."""
     first = Apply(lambda x: (2 * x - 1).permute(0, 3, 1, 2)), nn.Conv2d(3, 4, 3, 2)
@@ -152,7 +157,7 @@ def write_refused() -> None:
 
 warnings.simplefilter("ignore")
 torch.manual_seed(1)
-for make in (plain, residual, mobile, normed, mlp, unusual, channels_last):
+for make in (plain, residual, mobile, normed, mlp, unusual, channels_last, dense):
     model = make()
     for tensor in model.state_dict().values():
         if tensor.is_floating_point() and tensor.dim() == 1:

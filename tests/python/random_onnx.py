@@ -237,6 +237,12 @@ STEPS += [with_constant, with_constant, join, join, mean]
 
 
 @step
+def concatenate(g: Graph) -> None:
+    axis = g.pick(1, 1, 1, -1, g.between(0, len(g.shape) - 1))
+    g.then("Concat", *[g.add("Tanh", g.x) for _ in range(g.between(0, 2))], axis=axis)
+
+
+@step
 def pad(g: Graph) -> None:
     top, left, bottom, right = g.some(4, g.pick(0, 0, 0, -1), 2)
     pads = g.pick(*[[0, 0, top, left, 0, 0, bottom, right]] * 3, [0, top, left, 0, 0, bottom, right, 0])

@@ -30,6 +30,11 @@ pub enum Purpose {
     Tasks,
     /// Those of `fit`.
     Candidates,
+    /// Those that start after an epoch, or are drawn `again` in it.
+    NewChannels {
+        epoch: usize,
+        again: bool,
+    },
 }
 
 /// Names one episode. Streams that belong to a whole round or run leave the rest at 0.
@@ -61,6 +66,7 @@ impl Key {
             Purpose::Plans => (9, 0, 0),
             Purpose::Tasks => (10, 0, 0),
             Purpose::Candidates => (11, 0, 0),
+            Purpose::NewChannels { epoch, again } => (12, usize::from(again), epoch),
         };
         let mut bytes = [0; 32];
         bytes[..8].copy_from_slice(&self.seed.to_le_bytes());

@@ -1,6 +1,6 @@
 //! Running networks' programs on devices, and reading what they leave.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use esper_kernels::{Evaluation, Moments, dropout};
 use esper_network::backend::{
     Backend, Cohorts, Epoch, EvaluationJob, Pass, ProbeJob, Trained, TrainingJob, Workload,
 };
-use esper_network::{Network, Weights};
+use esper_network::{Layer, Network, Weights};
 use rayon::prelude::*;
 
 use crate::batches::Batches;
@@ -122,6 +122,11 @@ impl<D: Device> Backend for CudaBackend<D> {
                     loss: outcome.evaluation(0, targets).loss(),
                     host_norms: norms.next().unwrap_or_default(),
                     seed_norms: norms.collect(),
+                    gradient: if epoch.keeps_gradient {
+                        outcome.plan.modules[0].read_gradient(outcome.results)
+                    } else {
+                        Vec::new()
+                    },
                 };
             },
         )
@@ -158,8 +163,10 @@ impl<D: Device> Backend for CudaBackend<D> {
             cohorts,
             &request,
             |_| Vec::new(),
-            |(_, shares), outcome| {
-                let slots = self.workload.catalog.host.slots().map(|node| node.shape.channels);
+            |(network, shares), outcome| {
+                let slots =
+                    network.graph.nodes.iter().filter(|node| matches!(node.layer, Layer::Slot { .. }));
+                let slots = slots.map(|node| node.shape.channels);
                 let share = |(slot, channels): (usize, usize)| {
                     let is_dead = |&channel: &usize| {
                         outcome.output(slot)[channel..].iter().step_by(channels).all(|&count| count == 0.0)
@@ -173,7 +180,7 @@ impl<D: Device> Backend for CudaBackend<D> {
 
     fn norm_inputs(&self, host: &Weights, examples: Range<usize>) -> Result<Vec<Vec<Moments>>> {
         let picks: Vec<Pick> = examples.map(Pick::plain).collect();
-        let mut job = [(Network { env: 0, host, seeds: Default::default() }, Vec::new())];
+        let mut job = [(Network::alone(0, self.workload.catalog.host.clone(), host), Vec::new())];
         let request = self.reading(Goal::NormInputs, Part::Train, &picks);
         self.run_cohort(
             &self.devices[0],
@@ -254,48 +261,50 @@ impl<D: Device> CudaBackend<D> {
         passes: impl Fn(&T) -> Vec<Pass>,
         collect: impl Fn(&mut (Network<W>, T), Outcome),
     ) -> Result<()> {
-        let Workload { catalog, data, stop, .. } = &self.workload;
-        let structure = |(network, wanted): &(Network<W>, T)| Structure {
-            seeds: network.seeds.iter().map(|seed| (seed.key, seed.role)).collect(),
-            passes: passes(wanted),
-        };
-        let structures: Vec<Structure> = jobs.iter().map(structure).collect();
-        let plans: BTreeMap<&Structure, Plan> = BTreeSet::from_iter(&structures)
-            .into_par_iter()
-            .map(|structure| Ok((structure, Plan::new(catalog, structure, *goal, batches, self.tf32)?)))
+        let Workload { data, stop, .. } = &self.workload;
+        // The different structures, and which of them each job has.
+        let (mut structures, mut kinds) = (Vec::new(), Vec::new());
+        for (network, wanted) in &*jobs {
+            let own = Structure { network: network.map(|_| ()), passes: passes(wanted) };
+            kinds.push(structures.iter().position(|known| *known == own).unwrap_or(structures.len()));
+            structures.extend((kinds.last() == Some(&structures.len())).then_some(own));
+        }
+        let plans: Vec<Plan> = structures
+            .par_iter()
+            .map(|structure| Plan::new(structure, *goal, batches, self.tf32))
             .collect::<Result<_>>()?;
-        let (examples, mut waiting) = (resident.examples(data, batches.part)?, &structures[..]);
+        let (examples, mut waiting) = (resident.examples(data, batches.part)?, &kinds[..]);
         while !waiting.is_empty() {
-            let rows = waiting.iter().scan(0, |rows, structure| {
-                *rows += plans[structure].program.rows();
+            let rows = waiting.iter().scan(0, |rows, &kind| {
+                *rows += plans[kind].program.rows();
                 Some(*rows)
             });
             let count = rows.take_while(|rows| rows * WARP <= resident.device.budget()).count().max(1);
             let (now, taken);
             ((now, waiting), (taken, jobs)) = (waiting.split_at(count), jobs.split_at_mut(count));
-            let distinct: Vec<&Structure> = BTreeSet::from_iter(now).into_iter().collect();
-            let programs: Vec<_> = distinct.iter().map(|structure| &plans[structure].program).collect();
+            let distinct: Vec<usize> = BTreeSet::from_iter(now).into_iter().copied().collect();
+            let programs: Vec<_> = distinct.iter().map(|&kind| &plans[kind].program).collect();
             let members: Vec<usize> =
-                now.iter().map(|own| distinct.partition_point(|&other| other < own)).collect();
+                now.iter().map(|own| distinct.partition_point(|other| other < own)).collect();
             let mut table = Table::new(batches, &programs, &members);
-            for ((network, _), structure) in taken.iter().zip(now) {
+            for ((network, _), &kind) in taken.iter().zip(now) {
                 let seeds =
                     network.seeds.iter().map(|seed| (&*seed.weights, seed.alpha, Some(seed.key.slot)));
                 let parts = [(&*network.host, 1.0, None)].into_iter().chain(seeds);
-                for (module, (weights, alpha, slot)) in plans[structure].modules.iter().zip(parts) {
+                for (module, (weights, alpha, slot)) in plans[kind].modules.iter().zip(parts) {
                     module.write(
                         weights,
                         alpha,
                         dropout::epoch_key(*noise, network.env, slot),
                         &mut table.upload,
                     );
+                    module.write_mask(&network.frozen, &mut table.upload);
                 }
             }
             let download =
                 resident.device.run(&table.job(matches!(goal, Goal::Train(_))), &examples, stop)?;
-            for ((job, structure), (state, results)) in taken.iter_mut().zip(now).zip(table.parts(&download))
-            {
-                collect(job, Outcome { plan: &plans[structure], state, results });
+            for ((job, &kind), (state, results)) in taken.iter_mut().zip(now).zip(table.parts(&download)) {
+                collect(job, Outcome { plan: &plans[kind], state, results });
             }
         }
         Ok(())

@@ -42,6 +42,7 @@ impl Program {
 pub(crate) enum Phase {
     PartialGradients,
     Gradients,
+    Masks,
     Norms,
     Step,
 }

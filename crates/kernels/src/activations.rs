@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use esper_base::Shape;
 use fearless_simd::prelude::*;
@@ -100,11 +100,30 @@ impl Activations {
             return Cow::Borrowed(self);
         }
         let width = self.shape.channels / groups;
-        let mut part = self.reshaped(self.shape.with_channels(width));
-        for (part, pixel) in part.chunks_exact_mut(width).zip(self.chunks_exact(self.shape.channels)) {
-            part.copy_from_slice(&pixel[group * width..][..width]);
+        Cow::Owned(self.channels(group * width..(group + 1) * width))
+    }
+
+    /// Some of its channels.
+    pub fn channels(&self, range: Range<usize>) -> Self {
+        let mut part = self.reshaped(self.shape.with_channels(range.len()));
+        for (part, pixel) in part.chunks_exact_mut(range.len()).zip(self.chunks_exact(self.shape.channels)) {
+            part.copy_from_slice(&pixel[range.clone()]);
         }
-        Cow::Owned(part)
+        part
+    }
+
+    /// Its channels, and then those of `other`.
+    pub fn concatenated(&self, other: &Self) -> Self {
+        let (own, all) = (self.shape.channels, self.shape.channels + other.shape.channels);
+        let (mut whole, parts) = (
+            self.reshaped(self.shape.with_channels(all)),
+            self.chunks_exact(own).zip(other.chunks_exact(all - own)),
+        );
+        for (pixel, (first, second)) in whole.chunks_exact_mut(all).zip(parts) {
+            pixel[..own].copy_from_slice(first);
+            pixel[own..].copy_from_slice(second);
+        }
+        whole
     }
 
     /// The channels of each group, one after another.

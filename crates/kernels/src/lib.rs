@@ -9,6 +9,7 @@ pub mod conv;
 mod cpu;
 mod dense;
 pub mod dropout;
+pub mod faded_norm;
 mod ffi;
 pub mod group_norm;
 pub mod loss;

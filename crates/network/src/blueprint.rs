@@ -22,7 +22,7 @@ pub enum HostKind {
 /// Declares the enum, its fixed order, and the hosts that get each variant by default.
 macro_rules! blueprints {
     ($($(#[$doc:meta])* $name:ident: $kinds:expr,)*) => {
-        /// The design of a seed: a residual `f(x)` of x's shape, or new channels for a layer. GN is GroupNorm with one group.
+        /// The design of a seed: a residual `f(x)` of x's shape, or a change of its host's shape. GN is GroupNorm with one group.
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Blueprint {
@@ -81,10 +81,16 @@ blueprints! {
     Mlp: [Transformer, Mlp],
     /// Causal self-attention over a window of a quarter of the context.
     FlexAttention: [Transformer],
-    /// Doubles the channels of the layer before its slot, and adds at least 4.
+    /// Doubles the channels that pass through its slot, and adds at least 4.
     Widen: [],
-    /// Adds half as many channels again to the layer before its slot, and at least 2.
+    /// Adds half as many channels again, and at least 2.
     WidenSmall: [],
+    /// Takes away the least used half of the channels that pass through its slot.
+    Narrow: [],
+    /// Takes away the least used quarter.
+    NarrowSmall: [],
+    /// Inserts a residual block like its neighbours.
+    Deepen: [],
 }
 
 impl Blueprint {
@@ -97,23 +103,35 @@ impl Blueprint {
         Self::Custom(Intern::from_ref(name))
     }
 
-    /// What a host of this kind can grow unless the scene says otherwise, in index order.
+    /// The branches that suit a host of this kind, in index order.
     #[doc(hidden)]
-    pub fn defaults(kind: HostKind) -> impl Iterator<Item = Self> + Clone {
+    pub fn branches(kind: HostKind) -> impl Iterator<Item = Self> + Clone {
         Self::ALL.iter().copied().filter(move |blueprint| blueprint.is_default_for(kind))
     }
 
     /// Whether a scene may list it. One for vectors works on each pixel or token. Only the host's graph
-    /// tells where one that widens fits.
+    /// tells where one that reshapes fits.
     #[doc(hidden)]
     pub fn fits(self, kind: HostKind) -> bool {
-        self.is_default_for(kind) || self.is_default_for(Mlp) || self == Self::LoraLarge || self.widens()
+        self.is_default_for(kind) || self.is_default_for(Mlp) || self == Self::LoraLarge || self.reshapes()
     }
 
-    /// Whether it adds channels to a layer.
+    /// Whether it adds channels.
     #[inline]
     pub fn widens(self) -> bool {
         matches!(self, Self::Widen | Self::WidenSmall)
+    }
+
+    /// Whether it takes channels away.
+    #[inline]
+    pub fn narrows(self) -> bool {
+        matches!(self, Self::Narrow | Self::NarrowSmall)
+    }
+
+    /// Whether it changes the host's own graph. Any other adds a branch.
+    #[inline]
+    pub fn reshapes(self) -> bool {
+        self.widens() || self.narrows() || self == Self::Deepen
     }
 
     /// For `serialize_with`, where its name alone is wanted.

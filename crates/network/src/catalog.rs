@@ -1,182 +1,240 @@
-//! The graphs of a scene: its host, and every seed that can grow in it.
+//! What all of a scene's networks start from: its host, its slots, and the layers of each blueprint in each slot.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use esper_base::{Error, Result};
+use esper_base::{Error, Result, Shape};
 use esper_data::Outline;
 
-use crate::widening::{self, MAX_PER_LAYER, Site};
+use crate::reshape::block_for;
 use crate::written::written_blueprint;
-use crate::{Blend, Blueprint, Draft, Graph, Junction, Menu, Network, Slot, ValueId, built_in};
+use crate::{
+    Blend, Blueprint, ChannelInit, Draft, Extent, Graph, Menu, Places, Size, Slot, Template, ValueId,
+    built_in,
+};
 
-/// For each slot that can widen the input of a widening seed, the blueprint that does so.
-pub type Sources = [Option<Blueprint>; MAX_PER_LAYER];
-
-/// The seed in a slot, as far as it decides a network's size.
-pub type Holding = Option<(Blueprint, Blend)>;
-
-/// Names the graph of a seed.
+/// Names a seed's design.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SeedKey {
     pub slot: usize,
     pub blueprint: Blueprint,
     pub blend: Blend,
-    pub sources: Sources,
 }
 
 impl SeedKey {
-    /// Of a seed that reads no other.
     pub fn new(slot: usize, blueprint: Blueprint, blend: Blend) -> Self {
-        Self { slot, blueprint, blend, sources: Sources::default() }
+        Self { slot, blueprint, blend }
     }
+}
 
-    pub fn junction(self) -> Junction {
-        Junction { slot: self.slot, widens: self.blueprint.widens() }
-    }
+/// How a scene's networks change shape.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Reshaping {
+    pub channel_init: ChannelInit,
+    /// Whether a reshaping fossil leaves its slot.
+    pub reuses_slots: bool,
+    /// How many times its starting width a group may reach, if its slots alone do not limit that.
+    pub widest: Option<f64>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Catalog {
-    pub host: Graph,
+    /// As it starts.
+    pub host: Arc<Graph>,
+    /// The same, with its groups.
+    pub template: Template,
     pub menu: Menu,
     /// In the order that slot indices refer to.
     pub slots: Vec<String>,
-    /// By slot, those that can widen the input of the layer that it can widen.
-    feeders: Vec<Vec<usize>>,
-    seeds: BTreeMap<SeedKey, Graph>,
+    /// The value that each gives.
+    pub slot_values: Vec<ValueId>,
+    pub reshaping: Reshaping,
+    /// Branches, and the blocks that `Deepen` inserts.
+    residuals: BTreeMap<SeedKey, Template>,
+    /// Bounds on any network's parameters, and on the values of its forward pass on one example.
+    pub most_parameters: f64,
+    pub most_activations: f64,
 }
 
 impl Catalog {
-    /// Puts `slots`, which are in order, into `host`, and builds each blueprint for each slot that it fits.
+    /// Puts `slots`, which are in order, into `host`. Call [`Catalog::bound`] next.
     pub fn new(host: Draft, slots: &[&Slot], menu: Menu, data: &Outline) -> Result<Self> {
-        let places: Vec<_> = slots.iter().map(|slot| (slot.block, slot.before_pool)).collect();
-        let host = host.finish(&places).map_err(|cause| Error::Input(format!("host: {cause}")))?;
-        let slots: Vec<_> = slots.iter().map(|slot| slot.name.clone()).collect();
-        let is_widened = menu.offered.iter().any(|blueprint| blueprint.widens());
-        let sites = if is_widened { widening::sites(&host) } else { vec![None; slots.len()] };
-        let feeders = |site: &Option<Site>| {
-            let feeds = |other: &Site| site.as_ref().is_some_and(|site| site.widened == other.reader);
-            (0..sites.len()).filter(|&slot| sites[slot].as_ref().is_some_and(feeds)).collect()
-        };
-        let feeders = sites.iter().map(feeders).collect();
-        let mut catalog = Self { host, menu, slots, feeders, seeds: BTreeMap::new() };
-        for (slot, site) in sites.iter().enumerate() {
-            for blueprint in catalog.menu.offered.clone() {
-                let key = SeedKey::new(slot, blueprint, Blend::Add);
-                let added = match site {
-                    _ if !blueprint.widens() => catalog.add_residual(key, data),
-                    Some(site) => catalog.add_widening(key, site),
-                    None => Ok(()),
-                };
-                added.map_err(|cause| {
-                    let (name, slot) = (blueprint.name(), &catalog.slots[slot]);
-                    Error::Input(format!("blueprints: `{name}` cannot grow in slot `{slot}`: {cause}"))
-                })?;
+        let blame = |field: &'static str| move |cause| Error::Input(format!("{field}: {cause}"));
+        let places = Places::new(host.finish().map_err(blame("host"))?);
+        let values: Vec<_> = slots
+            .iter()
+            .map(|slot| places.value_of(slot))
+            .collect::<Result<_, _>>()
+            .map_err(blame("slots"))?;
+        let mut residuals = BTreeMap::new();
+        for ((slot, &value), &blueprint) in values
+            .iter()
+            .enumerate()
+            .flat_map(|slot| menu.offered.iter().map(move |blueprint| (slot, blueprint)))
+        {
+            let key = |blend| SeedKey::new(slot, blueprint, blend);
+            if blueprint == Blueprint::Deepen {
+                residuals.extend(block_for(places.template(), value).map(|block| (key(Blend::Add), block)));
+            } else if !blueprint.reshapes() {
+                let blends = branches(places.template().graph.shape(value), blueprint, &menu, data).map_err(
+                    |cause| {
+                        let (name, slot) = (blueprint.name(), &slots[slot].name);
+                        Error::Input(format!("blueprints: `{name}` cannot grow in slot `{slot}`: {cause}"))
+                    },
+                )?;
+                residuals.extend(Blend::ALL.iter().copied().map(key).zip(blends));
             }
         }
-        catalog.host = widening::with_merges(catalog.host, &sites);
-        Ok(catalog)
+        let (host, slot_values) = places.template().graph.with_slots(&values).map_err(blame("host"))?;
+        let template =
+            Template::of_host(host, residuals.iter().map(|(key, own)| (slot_values[key.slot], own)));
+        Ok(Self {
+            host: template.graph.clone(),
+            template,
+            menu,
+            slots: slots.iter().map(|slot| slot.name.clone()).collect(),
+            slot_values,
+            reshaping: Reshaping::default(),
+            residuals,
+            most_parameters: 0.0,
+            most_activations: 0.0,
+        })
+    }
+
+    /// Says how its networks change shape. None passes the size that `fits`, unless it starts so.
+    pub fn bound(mut self, reshaping: Reshaping, fits: impl Fn(Size) -> bool) -> Self {
+        let (mut extent, slots) = (self.start(), 0..self.slots.len());
+        let widens = |slot: usize| self.menu.offered.iter().any(|&own| own.widens() && self.fits(slot, own));
+        for group in slots.clone().filter(|&slot| widens(slot)).filter_map(|slot| self.group_at(slot)) {
+            let start = self.template.groups[group].units();
+            extent.units[group] = match reshaping.widest {
+                Some(widest) => self.most_units(group, widest),
+                None => extent.units[group] + start.max(4),
+            };
+        }
+        let growth = |extent: &Extent| {
+            let ratios = extent
+                .units
+                .iter()
+                .zip(&self.template.groups)
+                .map(|(&units, own)| units as f64 / own.units() as f64);
+            ratios.fold(1.0, f64::max)
+        };
+        // A cap holds all groups together.
+        while reshaping.widest.is_some() && !fits(self.size(&extent)) && growth(&extent) > 1.0 {
+            extent
+                .units
+                .iter_mut()
+                .zip(self.start().units)
+                .for_each(|(units, start)| *units = start.max(*units * 9 / 10));
+        }
+        let (mut parameters, mut activations) =
+            (self.size(&extent).parameters as f64, self.host.activations() as f64);
+        for slot in slots {
+            let (residuals, channels) = (
+                self.residuals.iter().filter(|(key, _)| key.slot == slot),
+                self.channels_at(slot, &extent.units),
+            );
+            let largest =
+                |measure: &dyn Fn(&Template) -> usize| residuals.clone().map(|(_, own)| measure(own)).max();
+            parameters +=
+                largest(&|own| own.size(&own.residual_widths(channels, 1.0)).parameters).unwrap_or(0) as f64;
+            activations += largest(&|own| own.graph.activations()).unwrap_or(0) as f64;
+        }
+        (self.most_parameters, self.most_activations) = (parameters, activations * growth(&extent));
+        Self { reshaping, ..self }
     }
 
     /// With a `host` that differs only in how its numbers start.
     pub fn with_host(&self, host: Graph) -> Self {
-        Self { host, ..self.clone() }
+        let mut catalog = Self { host: host.into(), ..self.clone() };
+        catalog.template.graph = catalog.host.clone();
+        catalog
     }
 
-    fn add_residual(&mut self, key: SeedKey, data: &Outline) -> Result<(), String> {
-        let mut bare = Draft::new(self.host.slots().nth(key.slot).map_or(self.host.input, |node| node.shape));
-        let f = match self.menu.custom.iter().find(|offer| offer.blueprint == key.blueprint) {
-            Some(offer) => written_blueprint(&mut bare, &offer.layers, data)?,
-            None => built_in::residual(&mut bare, key.blueprint, self.menu.kind)?,
-        };
-        self.add_blends(key, (&bare, f, None))
+    pub(crate) fn residual(&self, key: SeedKey) -> &Template {
+        &self.residuals[&key]
     }
 
-    /// Adds its graphs for every choice of sources, whose own must be there.
-    fn add_widening(&mut self, key: SeedKey, site: &Site) -> Result<(), String> {
-        let mut keys = vec![key];
-        for feeder in 0..self.feeders[key.slot].len() {
-            for mut key in keys.clone() {
-                for &blueprint in self.menu.offered.iter().filter(|blueprint| blueprint.widens()) {
-                    key.sources[feeder] = Some(blueprint);
-                    keys.push(key);
-                }
-            }
-        }
-        for key in keys {
-            let new_channels = |(slot, blueprint)| {
-                let source = self.seed(SeedKey::new(slot, blueprint, Blend::Add));
-                Some((slot, source.shape(source.new_channels?)))
-            };
-            let sources: Vec<_> = self.sources(key).filter_map(new_channels).collect();
-            let (bare, f, new_channels) = widening::seed(&self.host, site, key.blueprint, &sources)?;
-            self.add_blends(key, (&bare, f, Some(new_channels)))?;
-        }
-        Ok(())
+    /// The graph of a branch, or of `Deepen`'s block, at the host's starting widths.
+    pub fn branch(&self, key: SeedKey) -> &Arc<Graph> {
+        &self.residual(key).graph
     }
 
-    fn add_blends(
-        &mut self,
-        key: SeedKey,
-        (bare, f, new_channels): (&Draft, ValueId, Option<ValueId>),
-    ) -> Result<(), String> {
-        for &blend in Blend::ALL {
-            let mut draft = bare.clone();
-            built_in::blended(&mut draft, f, blend, self.menu.kind)?;
-            self.seeds.insert(SeedKey { blend, ..key }, Graph { new_channels, ..draft.finish(&[])? });
-        }
-        Ok(())
+    /// Those that pass through `slot`, at the start.
+    pub fn features(&self, slot: usize) -> Shape {
+        self.host.shape(self.slot_values[slot])
     }
 
-    /// The slot and the blueprint of each seed that `key`'s reads, in the order of its ports.
-    pub fn sources(&self, key: SeedKey) -> impl Iterator<Item = (usize, Blueprint)> {
-        self.feeders[key.slot].iter().zip(key.sources).filter_map(|(&slot, source)| Some((slot, source?)))
+    /// The group that a seed in `slot` can resize.
+    pub fn group_at(&self, slot: usize) -> Option<usize> {
+        self.template
+            .group_of(self.slot_values[slot])
+            .filter(|&group| self.template.groups[group].fixed.is_none())
     }
 
-    /// Whether any seed can read another's channels.
-    pub fn has_links(&self) -> bool {
-        self.feeders.iter().any(|feeders| !feeders.is_empty())
+    /// Why there is none.
+    pub fn why_fixed(&self, slot: usize) -> Option<&'static str> {
+        let group = self.template.group_of(self.slot_values[slot]);
+        group.map_or(Some("they are of several groups"), |group| self.template.groups[group].fixed)
     }
 
-    /// `key` with the sources that it has in a host, whose blueprint in each slot `held` gives.
-    pub fn linked(&self, key: SeedKey, held: impl Fn(usize) -> Option<Blueprint>) -> SeedKey {
-        let mut sources = Sources::default();
-        for (source, &slot) in sources.iter_mut().zip(&self.feeders[key.slot]) {
-            *source = held(slot).filter(|source| source.widens() && key.blueprint.widens());
-        }
-        SeedKey { sources, ..key }
-    }
-
-    pub fn seed(&self, key: SeedKey) -> &Graph {
-        &self.seeds[&key]
-    }
-
-    /// `measure` of the host, plus that of each of `network`'s seeds.
-    pub fn total<W>(&self, network: &Network<W>, measure: impl Fn(&Graph) -> usize) -> usize {
-        measure(&self.host) + network.seeds.iter().map(|seed| measure(self.seed(seed.key))).sum::<usize>()
-    }
-
-    /// `measure` of the host, plus that of the largest seed in every slot.
-    pub fn fully_grown(&self, measure: impl Fn(&Graph) -> usize) -> f64 {
-        let mut largest = vec![0; self.slots.len()];
-        for (key, graph) in &self.seeds {
-            largest[key.slot] = measure(graph).max(largest[key.slot]);
-        }
-        largest.into_iter().chain([measure(&self.host)]).map(|size| size as f64).sum()
-    }
-
-    /// Whether `blueprint` is on offer, and can grow in `slot`.
+    /// Whether `blueprint` is on offer, and `slot` is a place for it.
     pub fn fits(&self, slot: usize, blueprint: Blueprint) -> bool {
-        self.seeds.contains_key(&SeedKey::new(slot, blueprint, Blend::Add))
+        if blueprint.widens() || blueprint.narrows() {
+            self.menu.offered.contains(&blueprint) && self.group_at(slot).is_some()
+        } else {
+            self.residuals.contains_key(&SeedKey::new(slot, blueprint, Blend::Add))
+        }
     }
 
-    /// Of the host with these seeds, by slot.
-    pub fn parameters(&self, seeds: &[Holding]) -> usize {
-        let of_seed = |(slot, seed): (usize, &Holding)| {
-            let (blueprint, blend) = (*seed)?;
-            let key = self.linked(SeedKey::new(slot, blueprint, blend), |slot| Some(seeds[slot]?.0));
-            Some(self.seed(key).parameters())
-        };
-        self.host.parameters() + seeds.iter().enumerate().filter_map(of_seed).sum::<usize>()
+    /// The host's own.
+    pub fn start(&self) -> Extent {
+        Extent {
+            units: self.template.groups.iter().map(|group| group.units()).collect(),
+            ..Extent::default()
+        }
     }
+
+    /// Those of `group` at this many times its starting width.
+    pub fn most_units(&self, group: usize, widest: f64) -> usize {
+        (self.template.groups[group].units() as f64 * widest).round() as usize
+    }
+
+    /// Of the features in `slot`, if each group has these `units`.
+    pub fn channels_at(&self, slot: usize, units: &[usize]) -> usize {
+        self.template
+            .channels(self.slot_values[slot], &|group| units[group] * self.template.groups[group].step())
+    }
+
+    pub fn size(&self, Extent { units, blocks, branches }: &Extent) -> Size {
+        let blocks =
+            blocks.iter().map(|&(slot, scale)| (SeedKey::new(slot, Blueprint::Deepen, Blend::Add), scale));
+        let of_residual = |(key, scale): (SeedKey, f32)| {
+            let residual = self.residual(key);
+            residual.size(&residual.residual_widths(self.channels_at(key.slot, units), scale))
+        };
+        let residuals = blocks.chain(branches.iter().map(|&key| (key, 1.0))).map(of_residual).sum();
+        self.template.size(&|group| units[group] * self.template.groups[group].step()) + residuals
+    }
+}
+
+/// A blueprint's branch on these `features`, in each blend.
+fn branches(
+    features: Shape,
+    blueprint: Blueprint,
+    menu: &Menu,
+    data: &Outline,
+) -> Result<Vec<Template>, String> {
+    let mut bare = Draft::new(features);
+    let f = match menu.custom.iter().find(|offer| offer.blueprint == blueprint) {
+        Some(offer) => written_blueprint(&mut bare, &offer.layers, data)?,
+        None => built_in::residual(&mut bare, blueprint, menu.kind)?,
+    };
+    let blended = |&blend: &Blend| {
+        let mut draft = bare.clone();
+        built_in::blended(&mut draft, f, blend, menu.kind)?;
+        draft.finish().map(Template::of_residual)
+    };
+    Blend::ALL.iter().map(blended).collect()
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use esper_base::Shape;
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::graph::{SlotPosition, TensorSpec};
@@ -13,27 +12,6 @@ pub const INPUT: ValueId = 0;
 const MAX_NODES: usize = 20_000;
 
 /// Failures are in plain text, and name the layer.
-/// A place in the host where a seed can grow.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Slot {
-    /// The slot's name in schedules, events and reports.
-    pub name: String,
-    /// The block that it follows, from 0. `esper-sim check --layers` numbers them.
-    pub block: usize,
-    /// Puts the slot ahead of its block's pool, in a `Cnn`.
-    #[serde(default)]
-    pub before_pool: bool,
-}
-
-impl Slot {
-    /// A slot after block `block`.
-    pub fn new(name: impl Into<String>, block: usize) -> Self {
-        Self { name: name.into(), block, before_pool: false }
-    }
-}
-
 type Result<T> = std::result::Result<T, String>;
 
 #[derive(Debug, Clone)]
@@ -146,6 +124,13 @@ impl Draft {
         }
     }
 
+    /// Starts its last layer that has tensors at 0.
+    pub(crate) fn start_output_at_zero(&mut self) {
+        if let Some(node) = self.nodes.iter_mut().rfind(|node| !node.name.is_empty()) {
+            node.starts = vec![Init::Constant(0.0); 2];
+        }
+    }
+
     /// Marks a place for slots.
     pub fn place(&mut self, x: ValueId, name: Option<String>, before_pool: bool) -> Result<ValueId> {
         self.places.push(SlotPosition { name, block: self.blocks(), before_pool, after: x });
@@ -179,71 +164,99 @@ impl Draft {
         leads
     }
 
-    /// The graph whose output is the last value. `slots` has each slot's block, and whether it is before
-    /// the pool, in order. Places without a slot leave no node.
-    pub fn finish(mut self, slots: &[(usize, bool)]) -> Result<Graph> {
+    /// The graph whose output is the last value. Its places leave no node.
+    pub fn finish(mut self) -> Result<Graph> {
         let leads = self.leading_to(self.nodes.len());
         if let Some((dead, _)) = self.nodes.iter().zip(&leads[1..]).find(|(_, leads)| !**leads) {
             return Err(dead.blame("its result never reaches the output"));
         }
-        let mut graph = Graph {
-            input: self.shapes[0],
-            nodes: Vec::new(),
-            places: Vec::new(),
-            tensors: Vec::new(),
-            steps: Vec::new(),
-            new_channels: None,
-        };
         // By value of the draft, the graph's.
-        let mut renumbered = vec![INPUT];
+        let (mut graph, mut renumbered) = (Graph::empty(self.shapes[0]), vec![INPUT]);
         for mut node in self.nodes {
             node.inputs.iter_mut().for_each(|input| *input = renumbered[*input]);
-            let mut value = node.inputs[0];
-            if let Layer::Slot { index } = node.layer {
-                let place = &mut self.places[index];
-                place.after = value;
-                for index in (0..slots.len()).filter(|&slot| slots[slot] == (place.block, place.before_pool))
-                {
-                    value = lay_out(&mut graph, DraftNode::new("", Layer::Slot { index }, &[value]))?;
-                }
+            renumbered.push(if let Layer::Slot { index } = node.layer {
+                self.places[index].after = node.inputs[0];
+                node.inputs[0]
             } else {
-                value = lay_out(&mut graph, node)?;
-            }
-            renumbered.push(value);
+                graph.push(node)?
+            });
         }
         if graph.parameters() == 0 {
             return Err("it has no parameter to learn".to_owned());
         }
-        Ok(Graph { steps: fusion::steps(&graph.nodes), places: self.places, ..graph })
+        Ok(Graph { places: self.places, ..graph }.with_steps())
     }
 }
 
-/// Appends a node, and gives it its parts of the flat vectors.
-pub(crate) fn lay_out(graph: &mut Graph, node: DraftNode) -> Result<ValueId> {
-    let DraftNode { name, layer, inputs, starts, statistics: given_statistics } = node;
-    let definition = layer.define(&inputs.iter().map(|&input| graph.shape(input)).collect::<Vec<_>>())?;
-    let (first_tensor, first_parameter, mut starts) =
-        (graph.tensors.len(), graph.parameters(), starts.into_iter());
-    for (ending, shape, init) in definition.tensors {
-        let range = graph.parameters()..graph.parameters() + shape.iter().product::<usize>();
-        graph.tensors.push(TensorSpec {
-            name: format!("{name}{ending}"),
-            shape,
-            range,
-            init: starts.next().unwrap_or(init),
-        });
+impl Graph {
+    pub(crate) fn empty(input: Shape) -> Self {
+        Self { input, nodes: Vec::new(), places: Vec::new(), tensors: Vec::new(), steps: Vec::new() }
     }
-    let first_statistic = graph.nodes.last().map_or(0, |node| node.statistics.end);
-    graph.nodes.push(Node {
-        name,
-        layer,
-        inputs,
-        shape: definition.shape,
-        multiply_adds: definition.multiply_adds,
-        tensors: first_tensor..graph.tensors.len(),
-        parameters: first_parameter..graph.parameters(),
-        statistics: first_statistic..first_statistic + definition.statistics,
-        given_statistics,
-    });
-    Ok(graph.nodes.len())
+
+    /// Once it has all its nodes.
+    pub(crate) fn with_steps(self) -> Self {
+        Self { steps: fusion::steps(&self.nodes), ..self }
+    }
+
+    /// One of its nodes for another graph, in which its values are `renumbered`.
+    pub(crate) fn redrafted(&self, node: &Node, renumbered: &[ValueId]) -> DraftNode {
+        DraftNode {
+            name: node.name.clone(),
+            layer: node.layer.clone(),
+            inputs: node.inputs.iter().map(|&input| renumbered[input]).collect(),
+            starts: self.tensors[node.tensors.clone()].iter().map(|tensor| tensor.init.clone()).collect(),
+            statistics: node.given_statistics.clone(),
+        }
+    }
+
+    /// With a slot after each of the values `slots`. Also returns the value that each slot gives.
+    pub(crate) fn with_slots(&self, slots: &[ValueId]) -> Result<(Self, Vec<ValueId>)> {
+        let (mut graph, mut renumbered, mut given) = (Self::empty(self.input), Vec::new(), slots.to_vec());
+        let mut places = self.places.clone();
+        for value in 0..=self.output() {
+            let mut last =
+                self.node(value).map_or(Ok(INPUT), |node| graph.push(self.redrafted(node, &renumbered)))?;
+            places
+                .iter_mut()
+                .zip(&self.places)
+                .filter(|(_, own)| own.after == value)
+                .for_each(|(place, _)| place.after = last);
+            for index in (0..slots.len()).filter(|&slot| slots[slot] == value) {
+                last = graph.push(DraftNode::new("", Layer::Slot { index }, &[last]))?;
+                given[index] = last;
+            }
+            renumbered.push(last);
+        }
+        Ok((Self { places, ..graph }.with_steps(), given))
+    }
+
+    /// Appends a node, and gives it its parts of the flat vectors.
+    pub(crate) fn push(&mut self, node: DraftNode) -> Result<ValueId> {
+        let DraftNode { name, layer, inputs, starts, statistics: given_statistics } = node;
+        let definition = layer.define(&inputs.iter().map(|&input| self.shape(input)).collect::<Vec<_>>())?;
+        let (first_tensor, first_parameter, mut starts) =
+            (self.tensors.len(), self.parameters(), starts.into_iter());
+        for (ending, shape, init) in definition.tensors {
+            let range = self.parameters()..self.parameters() + shape.iter().product::<usize>();
+            self.tensors.push(TensorSpec {
+                name: format!("{name}{ending}"),
+                shape,
+                range,
+                init: starts.next().unwrap_or(init),
+            });
+        }
+        let first_statistic = self.nodes.last().map_or(0, |node| node.statistics.end);
+        self.nodes.push(Node {
+            name,
+            layer,
+            inputs,
+            shape: definition.shape,
+            multiply_adds: definition.multiply_adds,
+            tensors: first_tensor..self.tensors.len(),
+            parameters: first_parameter..self.parameters(),
+            statistics: first_statistic..first_statistic + definition.statistics,
+            given_statistics,
+        });
+        Ok(self.nodes.len())
+    }
 }

@@ -85,6 +85,8 @@ pub enum Entry {
         shortcut: Vec<Entry>,
     },
     Gated(Vec<Entry>),
+    /// The results of these lists, end to end.
+    Concat(Vec<Vec<Entry>>),
     /// A named place for slots.
     Slot(String),
     /// A place without a name. One that is before a pool shares the number of the next.
@@ -111,6 +113,7 @@ impl Entry {
         let enclosed = |entry: &'a Self| match entry {
             Self::Residual { layers, shortcut } => [Self::all_in(layers), Self::all_in(shortcut)].concat(),
             Self::Gated(layers) => Self::all_in(layers),
+            Self::Concat(lists) => lists.iter().flat_map(|layers| Self::all_in(layers)).collect(),
             Self::Named(_, inner) => Self::all_in(std::slice::from_ref(inner)),
             _ => Vec::new(),
         };
@@ -125,6 +128,7 @@ impl Entry {
                 | Self::Depthwise { .. }
                 | Self::Linear(_)
                 | Self::Residual { .. }
+                | Self::Concat(_)
                 | Self::Attention(_)
         )
     }
@@ -149,9 +153,10 @@ impl Layers {
     }
 }
 
-/// `width` times about `factor`, grown in whole `steps`.
+/// `width` times about `factor`, changed in whole `steps`.
 pub fn scaled_width(width: usize, factor: f64, step: usize) -> usize {
-    width + (width as f64 * (factor - 1.0) / step as f64).round() as usize * step
+    let steps = (width as f64 * (factor - 1.0) / step as f64).round().max(-(((width - 1) / step) as f64));
+    (width as f64 + steps * step as f64) as usize
 }
 
 impl Layers {
@@ -186,6 +191,7 @@ fn scale_all(entries: &mut [Entry], is_gate: bool, scaled: &impl Fn(usize) -> us
                 scale_all(shortcut, is_gate, scaled);
             }
             Entry::Gated(layers) => scale_all(layers, true, scaled),
+            Entry::Concat(lists) => lists.iter_mut().for_each(|layers| scale_all(layers, is_gate, scaled)),
             _ => {}
         }
     }

@@ -11,9 +11,7 @@ pub(crate) fn steps(nodes: &[Node]) -> Vec<Step> {
             readers[input] += 1;
             last_reader[input] = index;
         }
-        let is_source = !node.parameters.is_empty()
-            || node.layer.junction().is_some()
-            || matches!(node.layer, Layer::Port { learns: true, .. });
+        let is_source = !node.parameters.is_empty() || matches!(node.layer, Layer::Slot { .. });
         learns.push(is_source || node.inputs.iter().any(|&input| learns[input]));
     }
     // The layer that comes straight after a value, if nothing else reads that value.
@@ -36,7 +34,7 @@ pub(crate) fn steps(nodes: &[Node]) -> Vec<Step> {
             output,
             owns_input: input > 0
                 && readers[input] == 1
-                && matches!(nodes[input - 1].layer, Layer::Conv { .. } | Layer::Add | Layer::Merge { .. }),
+                && matches!(nodes[input - 1].layer, Layer::Conv { .. } | Layer::Add),
             inputs_learn: node.inputs.iter().map(|&input| learns[input]).collect(),
             last_reads: node.inputs.iter().copied().filter(|&input| last_reader[input] == index).collect(),
         });

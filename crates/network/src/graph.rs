@@ -71,9 +71,6 @@ pub struct Graph {
     /// The nodes, with those that can be computed together as one step.
     #[serde(skip)]
     pub steps: Vec<Step>,
-    /// In a widening seed, the value that later ones read.
-    #[serde(skip)]
-    pub new_channels: Option<ValueId>,
 }
 
 impl Graph {
@@ -84,6 +81,20 @@ impl Graph {
     /// The node that computes `value`, unless that is the input.
     pub fn node(&self, value: ValueId) -> Option<&Node> {
         self.nodes.get(value.checked_sub(1)?)
+    }
+
+    /// Whether `node` is a convolution that takes each channel by itself.
+    pub fn is_depthwise(&self, node: &Node) -> bool {
+        matches!(node.layer, Layer::Conv { groups: groups @ 2.., .. } if groups == self.shape(node.inputs[0]).channels)
+    }
+
+    /// Whether it has the layers of `other`, so that the two can run as one.
+    pub fn is_like(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.input == other.input && self.layers().eq(other.layers())
+    }
+
+    fn layers(&self) -> impl Iterator<Item = (&Layer, &[ValueId])> {
+        self.nodes.iter().map(|node| (&node.layer, &node.inputs[..]))
     }
 
     pub fn output(&self) -> ValueId {
@@ -106,11 +117,6 @@ impl Graph {
     /// Tensor number `index` of `node`.
     pub fn tensor(&self, node: &Node, index: usize) -> &TensorSpec {
         &self.tensors[node.tensors.clone()][index]
-    }
-
-    /// The node of each slot, in order.
-    pub fn slots(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(|node| matches!(node.layer, Layer::Slot { .. }))
     }
 
     /// The nodes that keep running statistics.

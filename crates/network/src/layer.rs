@@ -37,6 +37,13 @@ pub enum Layer {
     LayerNorm {
         epsilon: f32,
     },
+    /// A GroupNorm or, without `groups`, a LayerNorm, whose channels count in its mean by their `alphas`, and in its
+    /// variance by the squares of those.
+    FadedNorm {
+        groups: Option<usize>,
+        epsilon: f32,
+        alphas: Vec<f32>,
+    },
     Relu,
     /// `slope * x` below 0.
     LeakyRelu {
@@ -69,6 +76,8 @@ pub enum Layer {
     Flatten,
     Add,
     Sub,
+    /// The channels of the first value, and then those of the second.
+    Concat,
     /// The second value may have a single pixel or a single channel.
     Mul,
     /// `scale * x + offset`, with fixed numbers: one pair for all, or one for each channel, or for each pixel's.
@@ -97,29 +106,6 @@ pub enum Layer {
     Slot {
         index: usize,
     },
-    /// Follows the layer that reads the channels which this slot can widen. It passes that layer's output `h`
-    /// on, as `h + alpha f(h)` if a widening seed `f` is in the slot. Its second value is the widened layer's input.
-    Merge {
-        slot: usize,
-    },
-    /// In a widening seed, a value from outside: at index 0 the widened layer's input, and after that the new
-    /// channels of each of its sources. It ignores its own input.
-    Port {
-        index: usize,
-        #[serde(skip)]
-        shape: Shape,
-        /// Whether the value needs a gradient, as data does not.
-        #[serde(skip)]
-        learns: bool,
-    },
-}
-
-/// Where a seed joins its host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Junction {
-    pub slot: usize,
-    /// Whether it is for the slot's widening seeds, and not its others.
-    pub widens: bool,
 }
 
 /// How a tensor starts.
@@ -164,18 +150,13 @@ impl Layer {
         Self::Rescale { scale: vec![scale], offset: vec![offset] }
     }
 
-    pub fn junction(&self) -> Option<Junction> {
-        match *self {
-            Self::Slot { index } => Some(Junction { slot: index, widens: false }),
-            Self::Merge { slot } => Some(Junction { slot, widens: true }),
-            _ => None,
-        }
+    pub fn is_norm(&self) -> bool {
+        matches!(self, Self::BatchNorm { .. } | Self::GroupNorm { .. } | Self::LayerNorm { .. })
     }
 
     /// Fails with what was expected and what was found.
     pub(crate) fn define(&self, inputs: &[Shape]) -> Result<Definition, String> {
-        let arity =
-            if matches!(self, Self::Add | Self::Sub | Self::Mul | Self::Merge { .. }) { 2 } else { 1 };
+        let arity = if matches!(self, Self::Add | Self::Sub | Self::Mul | Self::Concat) { 2 } else { 1 };
         require(inputs.len() == arity, || format!("it takes {arity} values, not {}", inputs.len()))?;
         let (x, other) = (inputs[0], inputs[arity - 1]);
         let plain = |shape| Definition { shape, tensors: Vec::new(), statistics: 0, multiply_adds: 0 };
@@ -226,9 +207,22 @@ impl Layer {
                 divides(groups, "groups", x.channels).and(norm(epsilon, 0))?
             }
             Self::LayerNorm { epsilon } => norm(epsilon, 0)?,
+            Self::FadedNorm { groups, epsilon, ref alphas } => {
+                let fits = alphas.len() == x.channels && alphas.iter().all(|&alpha| alpha > 0.0);
+                require(fits, || format!("it needs a positive alpha for each of {} channels", x.channels))?;
+                divides(groups.unwrap_or(1), "groups", x.channels)
+                    .and(finite(alphas))
+                    .and(norm(epsilon, 0))?
+            }
             Self::Relu | Self::Gelu | Self::Sigmoid | Self::Tanh => plain(x),
-            Self::Slot { .. } | Self::Merge { .. } => plain(x),
-            Self::Port { shape, .. } => plain(shape),
+            Self::Slot { .. } => plain(x),
+            Self::Concat => {
+                require(x.sides() == other.sides(), || {
+                    format!("its two values must have one height and width, but have {x} and {other}")
+                })?;
+                width(x.channels + other.channels)
+                    .map(|()| plain(x.with_channels(x.channels + other.channels)))?
+            }
             Self::LeakyRelu { slope } => finite(&[slope]).map(|()| plain(x))?,
             Self::Clip { low, high } => {
                 finite(&[low, high]).and(require(low < high, || format!("{low} must be below {high}")))?;

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use esper_base::Shape;
 use serde::{Deserialize, Serialize};
 
-use crate::widening::mixes;
-use crate::{Blend, Catalog, Graph, Layer, Node, SeedKey, ValueId};
+use crate::{Catalog, Layer, Node};
 
 /// The input, a slot, or a layer with the norms and activations that follow it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,10 +21,13 @@ pub struct SketchRow {
     pub reads: Vec<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slot: Option<usize>,
-    /// The slots whose widening seeds add to its channels.
+    /// The slots whose seeds can resize its channels.
+    #[serde(rename = "widened_by", skip_serializing_if = "Vec::is_empty")]
+    pub resized_by: Vec<usize>,
+    /// For those of them that resize only some, how many.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub widened_by: Vec<usize>,
-    /// In a slot, the share of the channels that each widening blueprint adds.
+    pub concatenated: Vec<(usize, usize)>,
+    /// In a slot of a run whose events do not tell, the share of the channels that each widening blueprint added.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub widenings: BTreeMap<String, f64>,
 }
@@ -37,24 +39,6 @@ fn name(node: &Node) -> String {
     }
 }
 
-/// The values that lead to `value` by each node's first input, nearest first.
-fn ancestors(host: &Graph, value: ValueId) -> impl Iterator<Item = (ValueId, &Node)> {
-    let input = |node: &Node| Some((node.inputs[0], host.node(node.inputs[0])?));
-    std::iter::successors(host.node(value).and_then(input), move |(_, node)| input(node))
-}
-
-/// The values whose channels are widened by seeds that join at `merge`, from the last to the first.
-fn widened_values(host: &Graph, merge: ValueId) -> Vec<ValueId> {
-    let mut values = Vec::new();
-    for (value, node) in ancestors(host, merge).skip_while(|(_, node)| !mixes(node)).skip(1) {
-        values.push(value);
-        if mixes(node) {
-            break;
-        }
-    }
-    values
-}
-
 impl Catalog {
     pub fn sketch(&self) -> Vec<SketchRow> {
         let host = &self.host;
@@ -63,10 +47,6 @@ impl Catalog {
         for node in &host.nodes {
             let (last, mut reads) =
                 (rows.len() - 1, Vec::from_iter(node.inputs.iter().map(|&input| row_of[input])));
-            if let Layer::Merge { .. } = node.layer {
-                row_of.push(reads[0]);
-                continue;
-            }
             reads.retain(|_| node.inputs.iter().any(|&input| row_of[input] != last));
             let slot = if let Layer::Slot { index } = node.layer { Some(index) } else { None };
             let is_minor = node.multiply_adds == 0 && node.shape == rows[last].shape && slot.is_none();
@@ -79,28 +59,16 @@ impl Catalog {
             }
             row_of.push(rows.len() - 1);
         }
-        for (merge, node) in (1..).zip(&host.nodes) {
-            let Layer::Merge { slot } = node.layer else { continue };
-            let values = widened_values(host, merge);
-            let mut widened: Vec<usize> = values.iter().map(|&value| row_of[value]).collect();
-            widened.dedup();
-            widened.into_iter().for_each(|row| rows[row].widened_by.push(slot));
-            if let Some((row, &read)) = rows.iter_mut().find(|row| row.slot == Some(slot)).zip(values.first())
-            {
-                row.widenings = self.widenings(slot, host.shape(read).channels);
-            }
+        for (value, &row) in
+            row_of.iter().enumerate().filter(|_| self.menu.offered.iter().any(|own| own.reshapes()))
+        {
+            let held = |slot| Some((slot, self.template.channels_in(value, self.group_at(slot)?)));
+            let held: BTreeMap<_, _> =
+                (0..self.slots.len()).filter_map(held).filter(|held| held.1 > 0).collect();
+            let row = &mut rows[row];
+            row.resized_by = held.keys().copied().collect();
+            row.concatenated = held.into_iter().filter(|held| held.1 < row.shape.channels).collect();
         }
         rows
-    }
-
-    /// What each widening blueprint adds in `slot`, as a share of the `channels` that the next layer reads.
-    fn widenings(&self, slot: usize, channels: usize) -> BTreeMap<String, f64> {
-        let share = |&blueprint| {
-            let seed =
-                self.fits(slot, blueprint).then(|| self.seed(SeedKey::new(slot, blueprint, Blend::Add)))?;
-            let added = seed.shape(seed.new_channels?).channels;
-            Some((blueprint.name().to_owned(), added as f64 / channels as f64))
-        };
-        self.menu.offered.iter().filter_map(share).collect()
     }
 }

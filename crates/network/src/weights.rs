@@ -114,29 +114,6 @@ impl Weights {
         }
     }
 
-    /// Moves from the graph `from` to `to`, which reads other sources. A new tensor comes from `fresh`.
-    pub fn relink(&mut self, from: &Graph, to: &Graph, fresh: &Self) -> Result<()> {
-        self.fetch()?;
-        let mut next = Self { statistics: self.statistics.clone(), steps: self.steps, ..fresh.clone() };
-        // Adam's bias correction has worn off, so a second moment of 0 would make a new tensor leap.
-        let beside = &self.variance[from.tensors[0].range.clone()];
-        next.variance.fill(beside.iter().sum::<f32>() / beside.len() as f32);
-        for tensor in &to.tensors {
-            let Some(old) =
-                from.tensors.iter().find(|old| (&old.name, &old.shape) == (&tensor.name, &tensor.shape))
-            else {
-                continue;
-            };
-            let parts = [&mut next.values, &mut next.momentum, &mut next.variance];
-            for (part, kept) in parts.into_iter().zip([&self.values, &self.momentum, &self.variance]) {
-                part[tensor.range.clone()].copy_from_slice(&kept[old.range.clone()]);
-            }
-        }
-        let start = self.gate.start.map(|start| start + to.parameters() - from.parameters());
-        *self = Self { gate: LateGate { start, ..self.gate }, ..next };
-        Ok(())
-    }
-
     pub fn clear_momentum(&mut self) {
         self.momentum.fill(0.0);
         self.variance.fill(0.0);

@@ -9,12 +9,17 @@ use crate::{Draft, Entry, INPUT, Layer, NORM_EPSILON, ValueId, Width};
 
 type Result<T> = std::result::Result<T, String>;
 
+/// A host, whatever it gives.
+pub fn written_layers(entries: &[Entry], data: &Outline) -> Result<Draft> {
+    let mut draft = Draft::new(data.shape);
+    Writer { draft: &mut draft, data, slot_width: None, counts: BTreeMap::new() }.list(entries, INPUT)?;
+    Ok(draft)
+}
+
 /// A host, which must give a logit for each class.
 pub fn written_host(entries: &[Entry], data: &Outline) -> Result<Draft> {
-    let mut draft = Draft::new(data.shape);
-    let output =
-        Writer { draft: &mut draft, data, slot_width: None, counts: BTreeMap::new() }.list(entries, INPUT)?;
-    let (found, wanted) = (draft.shape(output), data.logits());
+    let draft = written_layers(entries, data)?;
+    let (found, wanted) = (draft.shape(draft.nodes().len()), data.logits());
     if found != wanted {
         let remedy = if found.sides() == wanted.sides() { "" } else { "Mean or Flatten, and then " };
         return Err(format!(
@@ -153,6 +158,14 @@ impl Writer<'_> {
             }
             Entry::Gated(ref layers) => {
                 return self.list(layers, x).and_then(|gate| self.draft.join(x, Layer::Mul, gate));
+            }
+            Entry::Concat(ref lists) => {
+                let [first, others @ ..] = &lists[..] else {
+                    return Err("Concat needs a list of lists of layers".to_owned());
+                };
+                return others.iter().try_fold(self.list(first, x)?, |joined, layers| {
+                    self.list(layers, x).and_then(|next| self.draft.join(joined, Layer::Concat, next))
+                });
             }
             Entry::Slot(ref name) => return self.draft.place(x, Some(name.clone()), false),
             Entry::UnnamedSlot { before_pool } => return self.draft.place(x, None, before_pool),

@@ -63,7 +63,10 @@ impl View {
         let (info, outcomes, envs) = (PyDict::new(py), &self.outcomes, self.outcomes.len());
         let reals = |of: fn(&Outcome) -> f32| PyArray1::from_iter(py, outcomes.iter().map(of));
         let parameters = |base: usize| {
-            PyArray1::from_iter(py, outcomes.iter().map(|outcome| (base + outcome.added_parameters) as i64))
+            PyArray1::from_iter(
+                py,
+                outcomes.iter().map(|outcome| base as i64 + outcome.added_parameters as i64),
+            )
         };
         info.set_item("accuracy", reals(|outcome| outcome.accuracy))?;
         info.set_item("loss", reals(|outcome| outcome.loss))?;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use esper_network::{Graph, Init, Layer, Node};
+use esper_network::{Catalog, Graph, Init, Layer, Layout, Node, SeedKey};
 
 pub(super) const PLACE_FEATURES: usize = 15;
 pub(super) const KIND_FEATURES: usize = 11;
@@ -92,28 +92,48 @@ pub(super) fn places(host: &Graph, classes: usize) -> Vec<SlotAnatomy> {
 /// A blueprint in one slot.
 #[derive(Debug, Clone)]
 pub(super) struct BlueprintAnatomy {
-    /// Those that it adds to the layer before the slot.
-    pub new_channels: usize,
+    /// Those that it adds to the layer before the slot; negative if it takes some.
+    pub new_channels: f32,
+    /// Those that it adds to the host as that starts, or takes.
+    pub multiply_adds: usize,
     /// Read from its layers and not from its name, so that they describe a blueprint that no policy has met.
     pub features: [f32; KIND_FEATURES],
 }
 
+/// The layers that write, pass on or read the group in `slot`.
+fn layers_of_group(catalog: &Catalog, slot: usize) -> Vec<&Node> {
+    let holds = |value: usize| {
+        catalog.group_at(slot).is_some_and(|group| catalog.template.channels_in(value, group) > 0)
+    };
+    (1..)
+        .zip(&catalog.host.nodes)
+        .filter(|&(value, node)| holds(value) || holds(node.inputs[0]))
+        .map(|(_, node)| node)
+        .collect()
+}
+
 impl BlueprintAnatomy {
-    pub fn of(seed: &Graph, place: &SlotAnatomy) -> Self {
-        let has = |test: &dyn Fn(&Node) -> bool| f32::from(seed.nodes.iter().any(test));
-        let layers = || seed.nodes.iter().filter(|node| mixes_channels(node));
-        let new_channels = seed.new_channels.and(layers().next()).map_or(0, |node| node.shape.channels);
+    /// In the host's starting `layout`. A seed that resizes a group is described by that group's layers.
+    pub fn of(layout: &Layout, key: SeedKey, place: &SlotAnatomy) -> Self {
+        let (catalog, SeedKey { slot, blueprint, .. }) = (&*layout.catalog, key);
+        let branch = (!blueprint.widens() && !blueprint.narrows()).then(|| catalog.branch(key));
+        let nodes = branch.map_or_else(|| layers_of_group(catalog, slot), |seed| seed.nodes.iter().collect());
+        let step = catalog.group_at(slot).map_or(0, |group| catalog.template.groups[group].step());
+        let channels = (layout.units_for(key, None).unwrap_or(0) * step) as f32;
+        let new_channels = if blueprint.narrows() { -channels } else { channels };
+        let has = |test: &dyn Fn(&Node) -> bool| f32::from(nodes.iter().any(|node| test(node)));
+        let layers = || nodes.iter().filter(|node| mixes_channels(node));
         let widest = layers().map(|node| node.shape.channels).max().unwrap_or(place.width);
-        let last_weight =
-            seed.nodes.iter().rfind(|node| !node.tensors.is_empty()).map(|node| seed.tensor(node, 0));
+        let last_weight = branch
+            .and_then(|seed| Some(seed.tensor(nodes.iter().rfind(|node| !node.tensors.is_empty())?, 0)));
         let is_bent = |node: &Node| {
             matches!(node.layer, Layer::Relu | Layer::LeakyRelu { .. } | Layer::Clip { .. } | Layer::Gelu)
         };
         let features = [
-            f32::from(new_channels > 0),
-            (new_channels as f32 / place.width as f32).min(2.0),
+            f32::from(blueprint.widens()) - f32::from(blueprint.narrows()),
+            (new_channels / place.width as f32).min(2.0),
             saturating(layers().count() as f32, 2.0),
-            if new_channels > 0 { 0.0 } else { log_ratio(widest as f32, place.width as f32) },
+            if branch.is_none() { 0.0 } else { log_ratio(widest as f32, place.width as f32) },
             has(&|node| mixes_pixels(node) && mixes_channels(node)),
             has(&|node| {
                 mixes_pixels(node)
@@ -122,17 +142,16 @@ impl BlueprintAnatomy {
                         Layer::Attend { .. } | Layer::AvgPool { .. } | Layer::MaxPool { .. }
                     )
             }),
-            has(&|node| {
-                matches!(
-                    node.layer,
-                    Layer::BatchNorm { .. } | Layer::GroupNorm { .. } | Layer::LayerNorm { .. }
-                )
-            }),
+            has(&|node| node.layer.is_norm()),
             has(&is_bent),
             has(&|node| node.layer == Layer::Mul),
-            f32::from(seed.nodes.last().is_some_and(is_bent)),
+            f32::from(branch.and_then(|seed| seed.nodes.last()).is_some_and(is_bent)),
             f32::from(last_weight.is_some_and(|tensor| matches!(tensor.init, Init::Constant(0.0)))),
         ];
-        Self { new_channels, features }
+        Self {
+            new_channels,
+            multiply_adds: layout.change_by(key).unwrap_or_default().multiply_adds,
+            features,
+        }
     }
 }

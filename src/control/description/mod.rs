@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bevy_ecs::prelude::{Component, Resource};
 use esper_data::Part;
-use esper_network::{Catalog, Holding, SeedKey};
+use esper_network::{Catalog, Layout, SeedKey, Size};
 use smallvec::SmallVec;
 
 use self::anatomy::{BlueprintAnatomy, KIND_FEATURES, PLACE_FEATURES, SlotAnatomy, log_ratio, saturating};
@@ -80,13 +80,13 @@ impl Describer {
         let steps_per_epoch = (steps as f64 / scene.epochs as f64) as f32;
         let passes = steps_per_epoch * (scene.epochs * training.batch_size) as f32 / examples as f32;
         let places = anatomy::places(host, data.classes.len());
-        let mut kinds = BTreeMap::new();
+        let (mut kinds, start) = (BTreeMap::new(), Layout::new(catalog.clone()));
         for (slot, place) in places.iter().enumerate() {
             for &blueprint in catalog.menu.offered.iter().filter(|&&blueprint| catalog.fits(slot, blueprint))
             {
                 kinds.insert(
                     (slot, blueprint),
-                    BlueprintAnatomy::of(catalog.seed(SeedKey::new(slot, blueprint, Blend::Add)), place),
+                    BlueprintAnatomy::of(&start, SeedKey::new(slot, blueprint, Blend::Add), place),
                 );
             }
         }
@@ -120,17 +120,15 @@ impl Describer {
     pub(super) fn describe(
         &self,
         situation: Situation,
+        layout: &Layout,
         plain: &[f32],
         train_loss: f32,
         probes: &Probes,
     ) -> Description {
-        let mut held: Vec<Holding> =
-            situation.slots.iter().map(|slot| slot.seed.map(|seed| (seed.blueprint, seed.blend))).collect();
-        let added: usize =
-            situation.slots.iter().flat_map(|slot| &slot.seed).map(|seed| seed.parameters).sum();
+        let added = situation.added_parameters;
         let (mut values, mut candidates, mut tokens) =
             (plain[..HOST_FEATURES].to_vec(), Vec::new(), SmallVec::new());
-        values.extend(self.task.iter().chain(&self.progress(situation, added, train_loss)));
+        values.extend(self.task.iter().chain(&self.progress(situation, train_loss)));
         for (slot, (view, plain)) in
             situation.slots.iter().zip(plain[HOST_FEATURES..].chunks_exact(SLOT_FEATURES)).enumerate()
         {
@@ -142,7 +140,7 @@ impl Describer {
                     slot,
                     seed.blueprint,
                     seed.parameters,
-                    added - seed.parameters,
+                    if seed.blueprint.narrows() { added } else { added - seed.parameters as isize },
                 )),
                 None => values.extend([0.0; CANDIDATE_FEATURES]),
             }
@@ -154,11 +152,8 @@ impl Describer {
             for (index, &blueprint) in situation.masks.space().blueprints.iter().enumerate() {
                 let (style, tempo, target) = (Style::LinearAdd, Tempo::Fast, Target::Full);
                 if situation.masks.allows(Action::Germinate { slot, blueprint, style, tempo, target }) {
-                    // A widening seed also adds to those that read it.
-                    held[slot] = Some((blueprint, Blend::Add));
-                    let parameters =
-                        self.catalog.parameters(&held).saturating_sub(self.catalog.host.parameters() + added);
-                    held[slot] = None;
+                    let Size { parameters, .. } =
+                        layout.change_by(SeedKey::new(slot, blueprint, Blend::Add)).unwrap_or_default();
                     candidates.extend(self.candidate(slot, blueprint, parameters, added));
                     openings.candidates |= 1 << index;
                 }
@@ -173,11 +168,10 @@ impl Describer {
         Description { values, tokens }
     }
 
-    /// How far the episode has come, with this many parameters `added`.
+    /// How far the episode has come.
     fn progress(
         &self,
-        Situation { signals, slots, .. }: Situation,
-        added: usize,
+        Situation { signals, slots, added_parameters: added, .. }: Situation,
         train_loss: f32,
     ) -> [f32; PROGRESS_FEATURES] {
         let (done, left) = (signals.epoch as f32, (self.epochs - signals.epoch) as f32);
@@ -189,7 +183,9 @@ impl Describer {
         let unfinished =
             slots.iter().filter(|slot| slot.seed.is_some() && slot.stage != SeedStage::Fossilized).count();
         let room = |cap: usize| {
-            self.prices.share_of_host(cap.saturating_sub(self.catalog.host.parameters() + added) as f32)
+            self.prices.share_of_host(
+                cap.saturating_sub(self.catalog.host.parameters().saturating_add_signed(added)) as f32,
+            )
         };
         [
             saturating(done * self.steps_per_epoch, TYPICAL_STEPS),
@@ -242,9 +238,8 @@ impl Describer {
             seeds.filter(move |&(slot, _)| self.places[slot].depth == depth)
         };
         let widened = |depth: usize| {
-            let share = |key: (usize, Blueprint)| {
-                self.kinds[&key].new_channels as f32 / self.places[key.0].width as f32
-            };
+            let share =
+                |key: (usize, Blueprint)| self.kinds[&key].new_channels / self.places[key.0].width as f32;
             seeds_at(depth).map(share).fold(0.0, |sum, share| sum + share)
         };
         [
@@ -268,19 +263,22 @@ impl Describer {
         slot: usize,
         blueprint: Blueprint,
         parameters: usize,
-        others: usize,
+        others: isize,
     ) -> impl Iterator<Item = f32> {
-        let (host, seed) = (&self.catalog.host, self.catalog.seed(SeedKey::new(slot, blueprint, Blend::Add)));
-        let rent = self.prices.rent_on((others + parameters) as f32) - self.prices.rent_on(others as f32);
-        let room = |cap: usize| cap.saturating_sub(host.parameters() + others).max(1) as f32;
+        let (host, kind) = (&self.catalog.host, &self.kinds[&(slot, blueprint)]);
+        let sign = if blueprint.narrows() { -1.0 } else { 1.0 };
+        let change = sign * parameters as f32;
+        let rent = self.prices.rent_on(others as f32 + change) - self.prices.rent_on(others as f32);
+        let room =
+            |cap: usize| cap.saturating_sub(host.parameters().saturating_add_signed(others)).max(1) as f32;
         let costs: [f32; COST_FEATURES] = [
             log_ratio(parameters as f32, host.parameters() as f32),
-            compressed(4.0 * self.prices.share_of_host(parameters as f32)),
-            compressed(4.0 * seed.multiply_adds() as f32 / host.multiply_adds().max(1) as f32),
+            compressed(4.0 * self.prices.share_of_host(change)),
+            compressed(4.0 * sign * kind.multiply_adds as f32 / host.multiply_adds().max(1) as f32),
             compressed(rent),
-            saturating(rent, 0.5),
-            self.cap.map_or(0.0, |cap| parameters as f32 / room(cap)),
+            saturating(rent.abs(), 0.5).copysign(rent),
+            self.cap.map_or(0.0, |cap| change / room(cap)),
         ];
-        self.kinds[&(slot, blueprint)].features.into_iter().chain(costs)
+        kind.features.into_iter().chain(costs)
     }
 }

@@ -45,7 +45,12 @@ pub(super) fn values(learner: &Learner) -> Vec<f32> {
 
 #[test]
 fn the_policy_has_its_documented_size() {
-    assert_eq!(crate::control::policy_spec(&crate::scene::Scene::default()).parameters(), 929_762);
+    for name in ["quick", "cifar3slot"] {
+        assert_eq!(
+            crate::control::policy_spec(&crate::scene::Scene::built_in(name).unwrap()).parameters(),
+            929_762
+        );
+    }
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub(crate) struct SeedLife {
     /// Only in the epochs that measured it, which none does of a fossil.
     pub contribution: Vec<Point>,
     pub parameters: Option<usize>,
+    /// Those that it adds to its slot's features, or takes.
+    pub channels: Option<isize>,
 }
 
 /// A decision other than Wait, or a rollback.
@@ -36,6 +38,7 @@ pub(crate) struct LoggedAction {
     slot: Option<usize>,
     blueprint: Option<String>,
     is_refused: bool,
+    is_forced: bool,
     pub reason: String,
 }
 
@@ -59,8 +62,9 @@ impl SeedLife {
 
     /// Whether it affects the network's output.
     pub fn is_blended(&self) -> bool {
-        self.is_present()
-            && self.last_alpha().map_or(self.stage() >= SeedStage::Blending, |alpha| alpha > 0.0)
+        self.entered(SeedStage::Fossilized).is_some()
+            || self.is_present()
+                && self.last_alpha().map_or(self.stage() >= SeedStage::Blending, |alpha| alpha > 0.0)
     }
 }
 
@@ -71,6 +75,7 @@ impl LoggedAction {
         text.extend(self.blueprint.iter().map(|name| format!(" {name}")));
         text.extend(self.slot.and_then(|slot| slots.get(slot)).map(|name| format!(" in {name}")));
         text.extend(self.is_refused.then_some(" (refused)"));
+        text.extend(self.is_forced.then_some(" (forced)"));
         text
     }
 }
@@ -89,6 +94,7 @@ impl EpisodeRecord {
             "stage" => {
                 if let Some((seed, to)) = self.seed_of(&event).zip(event.to) {
                     seed.stages.push((epoch, to));
+                    seed.channels = seed.channels.or(event.channels);
                 }
             }
             "seed" => {
@@ -102,13 +108,14 @@ impl EpisodeRecord {
             "decision" | "rollback" if event.op.as_deref() != Some("Wait") => {
                 let held = event.slot.and_then(|slot| self.latest_in(slot)).filter(|seed| seed.is_present());
                 let blueprint = event.blueprint.or(held.map(|seed| seed.blueprint.clone()));
-                let EventRecord { op, slot, reason, succeeded, .. } = event;
+                let EventRecord { op, slot, reason, succeeded, forced, .. } = event;
                 self.actions.push(LoggedAction {
                     epoch,
                     op,
                     slot,
                     blueprint,
                     is_refused: succeeded == Some(false),
+                    is_forced: forced,
                     reason,
                 });
             }

@@ -96,6 +96,8 @@ pub(crate) struct EventRecord {
     pub(super) contribution: Option<f64>,
     pub(super) contribution_age: usize,
     pub(super) parameters: Option<usize>,
+    pub(super) channels: Option<isize>,
+    pub(super) forced: bool,
     pub(super) op: Option<String>,
     pub(super) succeeded: Option<bool>,
     #[serde(alias = "cause")]

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::lifecycle::SeedStage::{self, *};
 use crate::lifecycle::{ActionSpace, Blend, Curve, GradientHealth, HEADS, Op, Speed, Style, Target, Tempo};
+use crate::sim::components::Snapshot;
 
 const EPOCHS: usize = 45;
 
@@ -14,6 +15,7 @@ struct Turn {
     action: Action,
     legal: bool,
     succeeded: bool,
+    forced: Vec<Action>,
     changes: Vec<(usize, SeedStage, SeedStage)>,
 }
 
@@ -46,9 +48,11 @@ fn play(settings: &[&str], mut script: Script, drop_illegal: bool) -> Vec<Turn> 
     }));
     let turn = |_| {
         simulation.run_epoch().unwrap();
-        let (mut action, mut succeeded, mut changes) = (Action::Wait, true, Vec::new());
+        let (mut action, mut succeeded, mut changes, mut forced) =
+            (Action::Wait, true, Vec::new(), Vec::new());
         for event in simulation.events() {
             match event.kind {
+                Kind::Decision { action: tried, forced: true, .. } => forced.push(tried),
                 Kind::Decision { action: tried, succeeded: done, .. } => (action, succeeded) = (tried, done),
                 Kind::Stage { slot, from, to, .. } => changes.push((slot, from, to)),
                 _ => {}
@@ -58,27 +62,37 @@ fn play(settings: &[&str], mut script: Script, drop_illegal: bool) -> Vec<Turn> 
         // A pruned seed leaves no entity, parameter or optimiser state behind.
         let slots = simulation.slots();
         let arrivals = |stage| changes.iter().filter(|change| change.2 == stage).count();
-        let seeds =
-            slots.iter().filter(|slot| slot.seed.is_some()).count() + arrivals(Germinated) - arrivals(Pruned);
-        assert_eq!(simulation.world.query::<&Parameters>().iter(&simulation.world).count(), 1 + seeds);
-        assert_eq!(simulation.world.query::<&Place>().iter(&simulation.world).count(), 3 + seeds);
-        // Every weight is counted, also those that read another seed.
-        let weights: usize = simulation
+        let departures =
+            changes.iter().filter(|change| (change.1, change.2) == (Fossilized, Dormant)).count();
+        let seeds = slots.iter().filter(|slot| slot.seed.is_some()).count() + arrivals(Germinated)
+            - arrivals(Pruned)
+            - departures;
+        let branches = simulation
             .world
-            .query::<&Parameters>()
+            .query::<&BlueprintId>()
             .iter(&simulation.world)
-            .map(|weights| weights.0.values.len())
-            .sum();
-        assert_eq!(
-            simulation.task().catalog.host.parameters() + simulation.outcomes().unwrap()[0].added_parameters,
-            weights
+            .filter(|id| !id.0.reshapes())
+            .count();
+        assert_eq!(simulation.world.query::<&Parameters>().iter(&simulation.world).count(), 1 + branches);
+        assert_eq!(simulation.world.query::<&Place>().iter(&simulation.world).count(), 3 + seeds);
+        // Every weight is counted, and has its snapshot.
+        let mut numbers = simulation.world.query::<(&Parameters, &Snapshot)>();
+        assert!(
+            numbers
+                .iter(&simulation.world)
+                .all(|(own, snapshot)| own.0.values.len() == snapshot.0.values.len())
         );
-        assert!(weights <= scene.max_parameters.unwrap_or(usize::MAX));
+        let weights: usize = numbers.iter(&simulation.world).map(|(own, _)| own.0.values.len()).sum();
+        let (start, cap) = (simulation.host_parameters(), scene.max_parameters.unwrap_or(usize::MAX));
+        assert_eq!(start as isize + simulation.outcomes().unwrap()[0].added_parameters, weights as isize);
+        assert!(weights <= if simulation.clock().is_last_epoch() { cap } else { cap.max(start) });
+        assert!(!simulation.extents().unwrap()[0].units.contains(&0));
         Turn {
             slots,
             action,
             legal: simulation.observations().situation(0).masks.allows(action),
             succeeded,
+            forced,
             changes,
         }
     };
@@ -96,6 +110,7 @@ fn assert_only_drawn_transitions(turns: &[Turn]) {
                     | (Training | Holding, Blending)
                     | (Blending, Holding)
                     | (Holding, Fossilized)
+                    | (Fossilized, Dormant)
                     | (Germinated | Training | Blending | Holding, Pruned)
                     | (Pruned, Embargoed)
                     | (Embargoed, Resetting)
@@ -104,7 +119,11 @@ fn assert_only_drawn_transitions(turns: &[Turn]) {
             assert!(
                 drawn
                     && stages[slot] == from
-                    && (to != Fossilized || turn.action == Action::Fossilize { slot }),
+                    && (to != Fossilized
+                        || [turn.action]
+                            .iter()
+                            .chain(&turn.forced)
+                            .any(|&action| action == Action::Fossilize { slot })),
                 "{turn:?}"
             );
             stages[slot] = to;
@@ -168,13 +187,18 @@ proptest! {
     }
 
     #[test]
-    fn the_lifecycle_holds_for_seeds_that_widen_and_under_any_cap(script in scripts(), cap in 60..400_usize, automatic: bool) {
-        let settings = [format!("max_parameters={cap}"), format!("auto_advance={automatic}")];
-        let turns = play(&["blueprints=[Norm, Widen, WidenSmall]", &settings[0], &settings[1]], script, false);
+    fn the_lifecycle_holds_for_seeds_that_reshape_and_under_any_cap(script in scripts(), cap in 30..600_usize, automatic: bool, reuses: bool) {
+        let settings = format!("max_parameters={cap} & auto_advance={automatic} & reuse_slots={reuses}");
+        let turns = play(&["blueprints=[Norm, Widen, WidenSmall, Narrow, NarrowSmall, Deepen]", "host.widths=[4, 6, 8]", &settings], script, false);
         assert_only_drawn_transitions(&turns);
         assert_alpha_behaves(&turns);
         assert_seven_epochs_of_cool_down(&turns);
-        prop_assert!(turns.iter().all(|turn| turn.succeeded == turn.legal));
+        for turn in &turns {
+            let is_overruled = turn.forced.iter().any(|forced| forced.slot() == turn.action.slot());
+            prop_assert!(turn.succeeded == turn.legal || is_overruled || turn.succeeded && turn.action.op() != Op::Germinate && cap < 202, "{:?}", turn);
+            let blends = turn.slots.iter().flat_map(|slot| slot.seed).filter(|seed| seed.blueprint.reshapes()).map(|seed| seed.blend);
+            prop_assert!(blends.into_iter().all(|blend| blend == Blend::Add));
+        }
     }
 
     #[test]

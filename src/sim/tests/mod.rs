@@ -3,11 +3,11 @@
 mod governor;
 mod lifecycle;
 mod probes;
+mod reshaping;
 #[cfg(feature = "libtorch")]
 mod residence;
 mod runs;
 mod stepping;
-mod widening;
 
 use super::components::Parameters;
 use super::*;

@@ -23,7 +23,7 @@ fn weights_stay_on_the_device_until_they_are_asked_for() {
 }
 
 #[test]
-fn leaving_them_there_changes_no_bit_through_gates_links_freezing_and_rollbacks() {
+fn leaving_them_there_changes_no_bit_through_gates_edits_freezing_and_rollbacks() {
     let common = ["controller=Random", "engine.kernels=Libtorch", "envs=12", "epochs=30", "engine.cohort=6"];
     let cases: [(&[&str], &[&str]); 2] = [
         (
@@ -31,7 +31,7 @@ fn leaving_them_there_changes_no_bit_through_gates_links_freezing_and_rollbacks(
                 "auto_advance=true",
                 "training.optimizer=AdamW",
                 "training.lr=0.01",
-                "blueprints=[Widen, Norm]",
+                "blueprints=[Widen, Narrow, Norm]",
             ],
             &["blend: Gate", "SetAlphaTarget", "Widen"],
         ),

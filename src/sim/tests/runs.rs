@@ -164,6 +164,14 @@ fn every_scene_field_has_an_effect() {
         (&testing::TEXT, of_text),
         (&["data.augment=true"], "data.shift=1 data.flip=false"),
         (&["controller=Random"], "blueprints=[Norm]"),
+        (
+            &[r#"controller=Schedule([(slot:"mid",blueprint:Widen)])"#],
+            "reuse_slots=true channel_init=Random channel_init=Paired channel_init=Net2Net channel_init=GradMax max_multiply_adds=5000",
+        ),
+        (
+            &["epochs=20", "controller=Rescale(2,steps:2)"],
+            "controller.scale=3 controller.from=0.2 controller.until=0.6 controller.steps=1",
+        ),
         (&["training.lr_schedule=Step"], "training.lr_drops=[0.1]"),
         (&["host=ResNet(widths:[2,3],blocks:1)"], "host.blocks=2 host.widths=[3,3]"),
         (&["host=Mlp(widths:[5])"], "host.widths=[6]"),

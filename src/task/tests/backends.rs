@@ -36,22 +36,16 @@ type Owned = Network<Weights>;
 pub(crate) fn network(task: &Task, env: usize, seeds: &[(usize, Blueprint, Blend, Role, f32)]) -> Owned {
     let episode = Key { env, ..Key::of_run(7) };
     let graft = |&(slot, blueprint, blend, role, alpha): &(usize, Blueprint, Blend, Role, f32)| {
-        let held = |slot| seeds.iter().find(|seed| seed.0 == slot).map(|seed| seed.1);
-        let key = task.catalog.linked(SeedKey::new(slot, blueprint, blend), held);
-        Graft {
-            key,
-            role,
-            alpha,
-            weights: Weights::new(
-                task.catalog.seed(key),
-                episode.stream(Purpose::SeedWeights { slot, count: 0 }),
-            ),
-        }
+        let key = SeedKey::new(slot, blueprint, blend);
+        let [graph, bare] =
+            [blend, Blend::Add].map(|blend| task.catalog.branch(SeedKey { blend, ..key }).clone());
+        let weights = Weights::new(&graph, episode.stream(Purpose::SeedWeights { slot, count: 0 }));
+        Graft { key, graph, bare, role, alpha, weights }
     };
+    let host = Weights::new(&task.catalog.host, episode.stream(Purpose::HostWeights));
     Network {
-        env,
-        host: Weights::new(&task.catalog.host, episode.stream(Purpose::HostWeights)),
         seeds: seeds.iter().map(graft).collect(),
+        ..Network::alone(env, task.catalog.host.clone(), host)
     }
 }
 
@@ -69,40 +63,18 @@ pub(crate) fn first_mask(env: usize, slot: Option<usize>, node: usize) -> u32 {
 }
 
 pub(crate) fn train_on(task: &Task, scene: &Scene, networks: &mut [Owned], picks: &[Pick]) -> Vec<Trained> {
-    fn lend(Network { env, host, seeds }: &mut Owned) -> Network<&mut Weights> {
-        Network {
-            env: *env,
-            host,
-            seeds: seeds
-                .iter_mut()
-                .map(|seed| Graft {
-                    key: seed.key,
-                    role: seed.role,
-                    alpha: seed.alpha,
-                    weights: &mut seed.weights,
-                })
-                .collect(),
-        }
-    }
-    let epoch = Epoch { picks, rule: scene.training.step_rule(scene.training.lr), noise: NOISE };
-    let reports = task.trainer.train(networks.iter_mut().map(lend).collect(), &epoch).unwrap();
-    for Network { host, seeds, .. } in networks {
-        seeds
-            .iter_mut()
-            .map(|seed| &mut seed.weights)
-            .chain([host])
-            .for_each(|weights| weights.fetch().unwrap());
-    }
+    let rule = scene.training.step_rule(scene.training.lr);
+    let epoch = Epoch { picks, rule, noise: NOISE, keeps_gradient: true };
+    let reports = task.trainer.train(networks.iter_mut().map(Network::lent).collect(), &epoch).unwrap();
+    networks.iter_mut().flat_map(Network::weights_mut).for_each(|weights| weights.fetch().unwrap());
     reports
 }
 
 /// The network with its seeds in `off`, and its isolated ones, left out.
 pub(crate) fn without(network: &Owned, off: Pass) -> Network<&Weights> {
-    let kept =
-        network.seeds.iter().filter(|seed| seed.role != Role::Isolated && off >> seed.key.slot & 1 == 0);
-    let seeds =
-        kept.map(|seed| Graft { key: seed.key, role: seed.role, alpha: seed.alpha, weights: &seed.weights });
-    Network { env: network.env, host: &network.host, seeds: seeds.collect() }
+    let mut kept = network.borrowed();
+    kept.seeds.retain(|seed| seed.role != Role::Isolated && off >> seed.key.slot & 1 == 0);
+    kept
 }
 
 pub(super) fn validate(task: &Task, networks: &[Owned], passes: &[Pass]) -> Vec<Vec<Evaluation>> {
@@ -115,7 +87,7 @@ pub(super) fn validate(task: &Task, networks: &[Owned], passes: &[Pass]) -> Vec<
 }
 
 pub(crate) fn every_seed(kind: HostKind) -> impl Iterator<Item = (Blueprint, Blend)> {
-    Blueprint::defaults(kind).flat_map(|blueprint| Blend::ALL.iter().map(move |&blend| (blueprint, blend)))
+    Blueprint::branches(kind).flat_map(|blueprint| Blend::ALL.iter().map(move |&blend| (blueprint, blend)))
 }
 
 /// Hosts that between them hold every blueprint, blend and role, and one with no seed.
@@ -327,7 +299,7 @@ fn a_training_seed_learns_and_leaves_the_host_untouched_even_as_nan() {
     let scenes = everywhere(&["training.batches_per_epoch=2"]);
     for ((backend, scene), blueprint) in scenes
         .iter()
-        .flat_map(|named| Blueprint::defaults(named.1.host_kind()).map(move |blueprint| (named, blueprint)))
+        .flat_map(|named| Blueprint::branches(named.1.host_kind()).map(move |blueprint| (named, blueprint)))
     {
         let task = testing::task(scene);
         let seeded = || network(&task, 0, &[(1, blueprint, Blend::Add, Role::Isolated, 0.0)]);
@@ -366,7 +338,7 @@ fn every_tensor_of_every_blueprint_and_blend_learns_unless_frozen() {
                 assert_eq!((weights, &report.seed_norms[0][..]), (&before, &[][..]));
                 continue;
             }
-            for tensor in &task.catalog.seed(*key).tensors {
+            for tensor in &task.catalog.branch(*key).tensors {
                 assert_ne!(
                     weights.values[tensor.range.clone()],
                     before.values[tensor.range.clone()],

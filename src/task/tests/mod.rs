@@ -9,5 +9,5 @@ mod exchange;
 mod networks;
 mod optimizer;
 mod pytorch;
+pub(crate) mod reshaping;
 mod threads;
-mod widening;

@@ -52,7 +52,7 @@ fn a_graph_that_cannot_run_is_refused_with_its_layer_and_its_shapes() {
     let mut draft = Draft::new(Shape::vector(3));
     draft.named("unread", INPUT, Layer::linear(2, true)).unwrap();
     draft.named("head", INPUT, Layer::linear(2, true)).unwrap();
-    assert_eq!(draft.finish(&[]).unwrap_err(), "Linear `unread`: its result never reaches the output");
+    assert_eq!(draft.finish().unwrap_err(), "Linear `unread`: its result never reaches the output");
 }
 
 #[test]
@@ -88,39 +88,29 @@ fn a_blueprint_that_cannot_grow_is_refused_with_its_name_and_its_slot() {
 }
 
 #[test]
-fn a_slot_widens_only_between_two_layers_that_nothing_else_joins() {
-    use crate::lifecycle::Blend;
-    use crate::scene::Blueprint::Widen;
-    use crate::scene::Blueprint::WidenSmall;
-    // The parameters that `Widen` and `WidenSmall` add in the slot `a`.
-    for (layers, expected) in [
-        (r#"Conv(3), BatchNorm, Slot("a"), Relu, Conv(5, 1), Mean"#, Some([4 * 17, 2 * 17])),
-        (r#"Conv(6, 1), Slot("a"), Depthwise(), GroupNorm(2), Silu, Mean"#, Some([6 * 24, 3 * 24])),
-        (r#"Conv(4, stride: 7), Slot("a"), Flatten, Dropout(0.1)"#, Some([4 * 50, 2 * 50])),
-        (r#"Conv(2), Residual([Conv(9, 1), Relu, Slot("a"), Conv(2, 1)]), Mean"#, Some([9 * 5, 4 * 5])),
-        (r#"Conv(2), Residual([Conv(2)]), Slot("a"), Mean"#, None),
-        (r#"Conv(4), Slot("a"), Conv(4, groups: 2), Mean"#, None),
-        (
-            r#"Conv(4), Slot("a"), Gated([Mean, Depthwise(1)]), Gated([Conv(4)]), Mean"#,
-            Some([4 * 48, 2 * 48]),
-        ),
-        (r#"MaxPool(2), Slot("a"), Mean"#, None),
-    ] {
-        let host = format!("host=Layers([{layers}, Linear(10)])");
-        let catalog = catalog(&[&host, "blueprints=[Norm, Widen, WidenSmall]"]).unwrap();
-        let added = |blueprint| catalog.seed(SeedKey::new(0, blueprint, Blend::Add)).parameters();
-        assert_eq!(catalog.fits(0, Widen).then(|| [Widen, WidenSmall].map(added)), expected, "{layers}");
-    }
-    let crowd: String = (0..5).map(|slot| format!(r#"(name: "{slot}", block: 0),"#)).collect();
-    let crowded = catalog(&[&format!("slots=[{crowd}]"), "blueprints=[Widen]"]).unwrap();
-    assert_eq!([3, 4].map(|slot| crowded.fits(slot, Widen)), [true, false]);
+fn what_the_host_has_no_place_for_is_refused_with_the_reason() {
+    let schedule = |entry: &str| format!(r#"controller=Schedule([(slot: "a", blueprint: {entry})])"#);
+    let on_data = r#"host=Layers([MaxPool(2), Slot("a"), Mean, Linear(10)])"#;
+    let joined = r#"host=Layers([Conv(2), Concat([[], [Conv(2)]]), Slot("a"), Mean, Linear(10)])"#;
+    let narrowing = "blueprints=[Narrow]";
     for (settings, expected) in [
-        (&["host=ResNet()", "blueprints=[Widen]"][..], "Widen fits none of the host's slots"),
-        (
-            &["host=ResNet()", r#"controller=Schedule([(slot: "mid", blueprint: Widen)])"#],
-            "does not fit slot `mid`",
-        ),
+        (&[on_data, "blueprints=[Widen]"][..], "Widen fits none of the host's slots"),
+        (&[on_data, &schedule("Narrow")], "slot `a`, as they are the data's"),
+        (&[joined, &schedule("Widen")], "as they are of several groups"),
+        (&[joined, &schedule("Widen, style: Gated")], "blends by Add alone"),
+        (&[on_data, "controller=Rescale(2)"], "no channels that Rescale can change"),
+        (&["controller=Rescale"], "needs a `scale`, or else max_parameters"),
+        (&["controller=Rescale(scale: 0)"], "it must be from 0.01 to 64"),
+        (&["controller=Rescale(2, from: 0.9)"], "takes 7 epochs, and none fits in 25"),
+        (&["controller=Rescale(2, stepps: 2)"], "did you mean `steps`"),
+        (&["controller=Rescale(2)", "telemetry.record=true"], "a recording cannot hold"),
         (&["max_parameters=389"], "the host alone has 390"),
+        (&[narrowing, "max_parameters=28"], "can narrow it to 29 at best"),
+        (&[narrowing, "max_multiply_adds=1000", "epochs=7"], "epochs must be at least 8"),
+        (&[r#"slots=[(name: "a", layer: "block0.cnv")]"#], "did you mean `block0.conv`"),
+        (&[r#"slots=[(name: "a")]"#], "needs a `block` or a `layer`"),
+        (&["slots=Branches"], "Everywhere"),
+        (&["blueprints=Brunches"], "a list in [brackets], or Branches"),
     ] {
         let message = refusal(catalog(settings));
         assert!(message.contains(expected), "{message}");
@@ -133,7 +123,7 @@ fn a_blueprints_widths_follow_its_slot_and_the_default_list_follows_the_host() {
         catalog(&[r#"blueprints=[Custom("wide", [Linear("2x"), Relu, Linear("1x")]), Norm]"#]).unwrap();
     let blueprint = wide.menu.find("wide").unwrap();
     let sizes = [0, 2]
-        .map(|slot| wide.seed(SeedKey::new(slot, blueprint, crate::lifecycle::Blend::Add)).parameters());
+        .map(|slot| wide.branch(SeedKey::new(slot, blueprint, crate::lifecycle::Blend::Add)).parameters());
     assert_eq!(
         (
             wide.menu.indexed.iter().position(|&indexed| indexed == blueprint).unwrap(),

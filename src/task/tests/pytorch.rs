@@ -77,7 +77,7 @@ fn outputs_gradients_and_steps_match_pytorch() {
         assert_close(&networks[0].host.statistics, &case.statistics, 1e-4, what);
         let mut ends = [networks[0].host.values.clone(), networks[0].seeds[0].weights.values.clone()];
         // A key's bias has no gradient but for rounding, which Adam blows up, so neither side counts it.
-        let graphs = [&task.catalog.host, task.catalog.seed(networks[0].seeds[0].key)];
+        let graphs = [&task.catalog.host, task.catalog.branch(networks[0].seeds[0].key)];
         for ((graph, start), end) in graphs.iter().zip(&starts).zip(&mut ends) {
             for tensor in graph.tensors.iter().filter(|tensor| tensor.name.ends_with("qkv.bias")) {
                 let keys = tensor.range.start + 12..tensor.range.start + 24;

@@ -1,6 +1,7 @@
 //! Which ops each layer becomes.
 
 use esper_base::Shape;
+use esper_kernels::faded_norm::Fade;
 use esper_kernels::{Window, dropout};
 use esper_network::{Layer, Node, Step};
 
@@ -27,6 +28,24 @@ impl Tape {
             Layer::BatchNorm { epsilon } => self.batch_norm(module, step, x, epsilon),
             Layer::GroupNorm { groups, epsilon } => self.group_norm(module, step, x, groups, epsilon),
             Layer::LayerNorm { epsilon } => self.layer_norm(module, node, x, epsilon),
+            Layer::FadedNorm { groups, epsilon, ref alphas } => {
+                self.faded_norm(module, node, x, Fade { groups, alphas }, epsilon)
+            }
+            Layer::Concat => {
+                // An example's channels lie one after another, so each value is a row that zeros fill up to the whole.
+                let row = |width| Shape { height: 1, width, channels: 1 };
+                let [first, second] =
+                    [(x, 0, other.shape.len()), (other, x.shape.len(), 0)].map(|(own, before, after)| {
+                        let window = Window { before: [0, before], after: [0, after], ..Window::same(1) };
+                        self.pool(
+                            own.reshaped(row(own.shape.len())),
+                            row(node.shape.len()),
+                            window,
+                            Pool::MeanWithPadding,
+                        )
+                    });
+                self.scale(first, Factor::Fixed(1.0), Some(second)).reshaped(node.shape)
+            }
             Layer::Relu => self.activate(x, Activation::Relu, [0.0; 2]),
             Layer::LeakyRelu { slope } => self.activate(x, Activation::LeakyRelu, [slope, 0.0]),
             Layer::Clip { low, high } => self.activate(x, Activation::Clip, [low, high]),
@@ -67,9 +86,17 @@ impl Tape {
             }
             Layer::Embed { vocabulary, .. } => self.embed(module, node, x, vocabulary),
             Layer::Attend { heads, window } => self.attend(x, node.shape, heads, window),
-            Layer::Dropout { .. } | Layer::Slot { .. } | Layer::Merge { .. } => x,
-            Layer::Port { shape, .. } => self.zeros(shape),
+            Layer::Dropout { .. } | Layer::Slot { .. } => x,
         }
+    }
+
+    /// The mean over each pixel's channels.
+    pub(super) fn mean_of_channels(&mut self, x: Value) -> Value {
+        let planes = Shape { height: x.shape.channels, width: x.shape.pixels(), channels: 1 };
+        let window = Window { kernel: [planes.height, 1], ..Window::same(1) };
+        let mean =
+            self.pool(x.reshaped(planes), Shape { height: 1, ..planes }, window, Pool::MeanWithPadding);
+        mean.reshaped(x.shape.with_channels(1))
     }
 
     fn pool(&mut self, x: Value, output: Shape, window: Window, pool: Pool) -> Value {

@@ -1,4 +1,4 @@
-//! A host and its seeds, turned into a program. Networks with the same seeds in the same roles share one.
+//! A host and its seeds, turned into a program. Networks with the same graphs in the same roles share one.
 
 mod conv;
 mod layers;
@@ -11,9 +11,9 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use esper_base::{Error, Result};
-use esper_network::backend::counterfactual::{Blended, NewChannels, Stepwise, run_passes};
+use esper_network::backend::counterfactual::{Stepwise, run_passes};
 use esper_network::backend::{Pass, StepRule, probe};
-use esper_network::{Catalog, Graph, Junction, Layer, Node, Role, SeedKey, Step};
+use esper_network::{Graft, Graph, Network, Node, Role, Step};
 
 use self::module::Module;
 use self::pointwise::Factor;
@@ -37,10 +37,19 @@ pub(crate) enum Goal {
 }
 
 /// All that tells two networks' programs apart.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Structure {
-    pub seeds: Vec<(SeedKey, Role)>,
+    pub network: Network<()>,
     pub passes: Vec<Pass>,
+}
+
+impl PartialEq for Structure {
+    fn eq(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.network, &other.network);
+        let roles = |seed: &Graft<()>| (seed.key, seed.role);
+        own.seeds.iter().map(roles).eq(theirs.seeds.iter().map(roles))
+            && (&self.passes, own.frozen.is_empty()) == (&other.passes, theirs.frozen.is_empty())
+            && own.graphs().zip(theirs.graphs()).all(|(own, theirs)| own.is_like(theirs))
+    }
 }
 
 pub(crate) struct Plan<'a> {
@@ -53,8 +62,7 @@ pub(crate) struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub fn new(
-        catalog: &'a Catalog,
-        structure: &Structure,
+        Structure { network, passes }: &'a Structure,
         goal: Goal,
         batches: &Batches,
         tf32: bool,
@@ -62,19 +70,17 @@ impl<'a> Plan<'a> {
         let rule = if let Goal::Train(rule) = goal { Some(rule) } else { None };
         let mut listing = Listing::default();
         let mut modules =
-            vec![Module::new(&mut listing, &catalog.host, rule.map(|rule| rule.norm_momentum), rule)];
-        modules.extend(structure.seeds.iter().map(|&(key, role)| {
+            vec![Module::new(&mut listing, &network.graph, rule.map(|rule| rule.norm_momentum), rule)];
+        if !network.frozen.is_empty() {
+            modules[0].add_mask(&mut listing);
+        }
+        modules.extend(network.seeds.iter().map(|&Graft { ref graph, role, .. }| {
             let learning = rule.filter(|_| role != Role::Frozen).map(StepRule::for_seeds);
-            Module::new(
-                &mut listing,
-                catalog.seed(key),
-                rule.map(|rule| rule.norm_momentum_for(role)),
-                learning,
-            )
+            Module::new(&mut listing, graph, rule.map(|rule| rule.norm_momentum_for(role)), learning)
         }));
         let tape = RefCell::new(Tape::new(listing, batches.blocks(), tf32));
-        let planner = Planner { catalog, seeds: &structure.seeds, modules: &modules, tape };
-        let outputs = planner.outputs(goal, &structure.passes, batches)?;
+        let planner = Planner { seeds: &network.seeds, modules: &modules, tape };
+        let outputs = planner.outputs(goal, passes, batches)?;
         let mut tape = planner.tape.into_inner();
         tape.unwind();
         let clipped_together = if rule.is_some_and(|rule| rule.seeds_as_host) { modules.len() } else { 1 };
@@ -84,8 +90,7 @@ impl<'a> Plan<'a> {
 }
 
 struct Planner<'a> {
-    catalog: &'a Catalog,
-    seeds: &'a [(SeedKey, Role)],
+    seeds: &'a [Graft<()>],
     modules: &'a [Module<'a>],
     tape: RefCell<Tape>,
 }
@@ -138,18 +143,15 @@ fn copied(tape: &mut Tape, features: Value) -> Range<usize> {
     output(tape, op.count * WARP, |copy| op.call("scale", &[features.place, copy]))
 }
 
-/// The values of a seed's graph. A port that `ports` lacks gives zeros.
-fn run_seed(tape: &mut Tape, module: &Module, input: Value, ports: &[Option<Value>]) -> Vec<Value> {
+/// The output of a branch.
+fn run_seed(tape: &mut Tape, module: &Module, input: Value) -> Value {
     let mut values = vec![input];
     for step in &module.graph.steps {
-        let Node { layer, inputs, .. } = &module.graph.nodes[step.node];
-        let output = match *layer {
-            Layer::Port { index, .. } if let Some(given) = ports[index] => given,
-            _ => tape.step(module, step, [values[inputs[0]], values[inputs[inputs.len() - 1]]]),
-        };
+        let Node { inputs, .. } = &module.graph.nodes[step.node];
+        let output = tape.step(module, step, [values[inputs[0]], values[inputs[inputs.len() - 1]]]);
         values.resize(step.output + 1, output);
     }
-    values
+    values[module.graph.output()]
 }
 
 impl Stepwise for Planner<'_> {
@@ -157,7 +159,7 @@ impl Stepwise for Planner<'_> {
     type Error = Error;
 
     fn host(&self) -> &Graph {
-        &self.catalog.host
+        self.modules[0].graph
     }
 
     fn step(&self, step: &Step, inputs: [&Value; 2]) -> Result<Value> {
@@ -169,38 +171,22 @@ impl Stepwise for Planner<'_> {
         Ok(output)
     }
 
-    fn blend(
-        &self,
-        junction: Junction,
-        [&features, &layer_input]: [&Value; 2],
-        earlier: &NewChannels<Value>,
-    ) -> Result<Option<Blended<Value>>> {
+    fn blend(&self, slot: usize, &features: &Value) -> Result<Option<Value>> {
         let tape = &mut *self.tape.borrow_mut();
-        let alone = |features| Blended { features, new_channels: Vec::new() };
-        let Some(index) = self.seeds.iter().position(|(key, _)| key.junction() == junction) else {
+        let Some(index) = self.seeds.iter().position(|seed| seed.key.slot == slot) else {
             // Gradients are then summed in the same order with a seed in Training as with none.
             let passed = tape.record(features, features.learns(), move |tape, dy| tape.pass(features, dy));
-            return Ok(features.learns().then(|| alone(passed)));
+            return Ok(features.learns().then_some(passed));
         };
-        let ((key, role), module) = (self.seeds[index], &self.modules[1 + index]);
-        let read = |value: Value| if role == Role::Isolated { value.detached() } else { value };
-        let sources = self.catalog.sources(key).map(|source| earlier.of(source).copied());
-        let ports: Vec<_> =
-            [Some(layer_input)].into_iter().chain(sources).map(|port| port.map(read)).collect();
-        let values = run_seed(tape, module, read(features), &ports);
-        let (output, alpha) = (values[module.graph.output()], Factor::At(module.header()));
-        if role == Role::Isolated {
-            return Ok(Some(alone(tape.record(
-                features,
-                features.learns() || output.learns(),
-                move |tape, dy| {
-                    tape.pass(features, dy);
-                    tape.pass(output, dy);
-                },
-            ))));
+        let module = &self.modules[1 + index];
+        if self.seeds[index].role != Role::Isolated {
+            let output = run_seed(tape, module, features);
+            return Ok(Some(tape.scale(output, Factor::At(module.header()), Some(features))));
         }
-        let weighted = |value: usize| (key.blueprint, tape.scale(values[value], alpha, None));
-        let new_channels = module.graph.new_channels.map(weighted).into_iter().collect();
-        Ok(Some(Blended { features: tape.scale(output, alpha, Some(features)), new_channels }))
+        let output = run_seed(tape, module, features.detached());
+        Ok(Some(tape.record(features, features.learns() || output.learns(), move |tape, dy| {
+            tape.pass(features, dy);
+            tape.pass(output, dy);
+        })))
     }
 }

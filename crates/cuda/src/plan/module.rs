@@ -4,6 +4,7 @@ use esper_base::Shape;
 use esper_network::backend::{Optimizer, StepRule};
 use esper_network::{Graph, Node, Weights};
 
+use super::pointwise::RUN;
 use crate::op::{Op, Place, WARP, pad_to_row, word};
 use crate::program::{Listing, Phase};
 
@@ -17,6 +18,8 @@ pub(crate) struct Module<'a> {
     values: usize,
     statistics: usize,
     learning: Option<Learning>,
+    /// What its gradient is multiplied by, if any of its parameters is frozen.
+    mask: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -40,6 +43,7 @@ impl<'a> Module<'a> {
         Self {
             graph,
             training,
+            mask: None,
             header: listing.state(WARP),
             values: listing.state(length),
             statistics: listing.state(graph.statistics()),
@@ -53,6 +57,25 @@ impl<'a> Module<'a> {
                 gradient: listing.results(length),
             }),
         }
+    }
+
+    /// Makes room for [`Module::write_mask`], straight after the rest of its state.
+    pub fn add_mask(&mut self, listing: &mut Listing) {
+        self.mask = Some(listing.state(self.graph.parameters()));
+    }
+
+    pub fn write_mask(&self, frozen: &[bool], words: &mut Vec<f32>) {
+        if self.mask.is_some() {
+            words.extend(frozen.iter().map(|&is_frozen| f32::from(!is_frozen)));
+            pad_to_row(words);
+        }
+    }
+
+    /// Its last gradient.
+    pub fn read_gradient(&self, results: &[f32]) -> Vec<f32> {
+        self.learning
+            .map_or(&[][..], |learning| &results[learning.gradient..][..self.graph.parameters()])
+            .to_vec()
     }
 
     pub fn header(&self) -> Place {
@@ -125,6 +148,14 @@ pub(super) fn step(modules: &[Module], listing: &mut Listing) {
             [gradient, all_squares + earlier, all_squares].map(Place::Results);
         let [values, momentum] = [module.values, momentum].map(Place::State);
         let variance = variance.map_or(Place::Absent, Place::State);
+        if let Some(mask) = module.mask {
+            let shape = Shape { height: 1, width: rows(module), channels: 1 };
+            let product = Op::over(1, shape).by_pieces(shape, RUN).with_number(1.0);
+            listing.defer(
+                Phase::Masks,
+                product.call("multiply", &[gradient, gradient, Place::Absent, Place::State(mask)]),
+            );
+        }
         listing.defer(Phase::Norms, op.call("squares", &[gradient, own_squares]));
         listing.defer(
             Phase::Step,

@@ -1,9 +1,11 @@
 //! The ops of BatchNorm, GroupNorm and LayerNorm.
 
+use esper_base::Shape;
+use esper_kernels::faded_norm::Fade;
 use esper_network::{Node, Step};
 
 use super::module::Module;
-use super::pointwise::Axis;
+use super::pointwise::{Axis, Factor};
 use super::tape::{Tape, Value};
 use crate::op::{Op, Place};
 
@@ -52,8 +54,46 @@ impl Tape {
     pub(crate) fn layer_norm(&mut self, module: &Module, node: &Node, x: Value, epsilon: f32) -> Value {
         let op = Op { groups: x.shape.pixels(), ..self.along(Axis::Channels, x.shape).with_number(epsilon) };
         let standardised = self.line_norm(op, x, Place::Absent, None);
+        self.affine(module, node, standardised)
+    }
+
+    fn affine(&mut self, module: &Module, node: &Node, standardised: Value) -> Value {
         let gradients = module.gradient(node, 0).zip(module.gradient(node, 1));
         self.rescale(standardised, [0, 1].map(|tensor| module.values(node, tensor)), Vec::new(), gradients)
+    }
+
+    /// Once the weighted mean is taken off and each channel is scaled by its alpha, a plain norm finds the weighted variance.
+    pub(crate) fn faded_norm(
+        &mut self,
+        module: &Module,
+        node: &Node,
+        x: Value,
+        fade: Fade,
+        epsilon: f32,
+    ) -> Value {
+        let (shape, shares) = (x.shape, fade.shares(x.shape.pixels()));
+        let count = fade.groups.map_or(shape.channels, |groups| shape.len() / groups);
+        let times = |tape: &mut Self, x: Value, factor: &dyn Fn([f32; 2]) -> f32| {
+            let constants = shares.iter().map(|own| factor(own.map(|share| share * count as f32))).collect();
+            tape.rescale(x, [Place::Constants(0), Place::Absent], constants, None)
+        };
+        let weighted = times(self, x, &|[share, _]| share);
+        let sets = fade.groups.map_or(shape, |channels| Shape { height: 1, width: count, channels });
+        let mean = if fade.groups.is_some() {
+            self.mean(weighted.reshaped(sets))
+        } else {
+            self.mean_of_channels(weighted)
+        };
+        // An absent factor is 1.
+        let spread = self.multiply(Value::constant(Place::Absent, sets), mean).reshaped(shape);
+        let centred = self.scale(spread, Factor::Fixed(-1.0), Some(x));
+        let faded = times(self, centred, &|[_, share]| share.sqrt());
+        let (axis, groups) =
+            fade.groups.map_or((Axis::Channels, shape.pixels()), |groups| (Axis::Pixels, groups));
+        let op = Op { groups, ..self.along(axis, shape).with_number(epsilon) };
+        let normalised = self.line_norm(op, faded, Place::Absent, None);
+        let standardised = times(self, normalised, &|[_, share]| share.sqrt().recip());
+        self.affine(module, node, standardised)
     }
 
     fn line_norm(&mut self, op: Op, x: Value, values: Place, gradient: Option<Place>) -> Value {

@@ -154,11 +154,6 @@ impl Tape {
         })
     }
 
-    pub(crate) fn zeros(&mut self, shape: Shape) -> Value {
-        let op = self.in_pieces(shape).with_number(0.0);
-        self.compute(shape, |y| op.call("multiply", &[Place::Absent, y]))
-    }
-
     /// Makes `gradient` each channel's sum of `a * b`, times the derivative of tanh at `squashed`. Only `a` must be there.
     pub(crate) fn sum_channels(&mut self, shape: Shape, [a, b, squashed]: [Place; 3], gradient: Place) {
         let op = self.in_pieces(shape);

@@ -6,7 +6,7 @@ use esper_kernels::Evaluation;
 use smallvec::SmallVec;
 
 use super::Pass;
-use crate::{Blueprint, Graph, Junction, Step, ValueId};
+use crate::{Graph, Layer, Step, ValueId};
 
 /// Pairs are measured for up to this many seeds.
 const MAX_INTERACTING: usize = 4;
@@ -57,33 +57,11 @@ pub trait Stepwise {
 
     fn host(&self) -> &Graph;
 
-    /// Runs a step of the host, other than a junction. One of a single input gets it twice.
+    /// Runs a step of the host, other than a slot. One of a single input gets it twice.
     fn step(&self, step: &Step, inputs: [&Self::Features; 2]) -> Result<Self::Features, Self::Error>;
 
-    /// Blends in the seeds that join at `junction`, which has these `inputs`; `None` if there are none.
-    fn blend(
-        &self,
-        junction: Junction,
-        inputs: [&Self::Features; 2],
-        earlier: &NewChannels<Self::Features>,
-    ) -> Result<Option<Blended<Self::Features>>, Self::Error>;
-}
-
-/// What a junction gives.
-pub struct Blended<F> {
-    pub features: F,
-    /// Those of each blueprint that widens there, times alpha.
-    pub new_channels: Vec<(Blueprint, F)>,
-}
-
-/// The new channels that a pass has met, by slot and blueprint.
-pub struct NewChannels<F>(Vec<((usize, Blueprint), Rc<F>)>);
-
-impl<F> NewChannels<F> {
-    /// `None` if that seed is switched off, or not blended.
-    pub fn of(&self, source: (usize, Blueprint)) -> Option<&F> {
-        self.0.iter().find(|(held, _)| *held == source).map(|(_, channels)| &**channels)
-    }
+    /// Blends the branches in `slot` into its `features`; `None` if there are none.
+    fn blend(&self, slot: usize, features: &Self::Features) -> Result<Option<Self::Features>, Self::Error>;
 }
 
 /// Hands `finish` each pass's index and logits. Passes share every layer before the slot where they differ.
@@ -97,7 +75,7 @@ pub fn run_passes<N: Stepwise>(
     descend(
         network,
         &network.host().steps,
-        Live { input, values: Vec::with_capacity(4), new_channels: NewChannels(Vec::new()) },
+        Live { input, values: Vec::with_capacity(4) },
         &mut numbered,
         finish,
     )
@@ -107,22 +85,9 @@ pub fn run_passes<N: Stepwise>(
 struct Live<'a, F> {
     input: &'a F,
     values: Vec<(ValueId, Rc<F>)>,
-    new_channels: NewChannels<F>,
 }
 
 impl<F> Live<'_, F> {
-    fn branch(&self) -> Self {
-        let new_channels = NewChannels(self.new_channels.0.clone());
-        Self { input: self.input, values: self.values.clone(), new_channels }
-    }
-
-    /// Moves past the junction of `slot`.
-    fn advance_with(&mut self, step: &Step, slot: usize, blended: Blended<F>) {
-        let new = blended.new_channels.into_iter();
-        self.new_channels.0.extend(new.map(|(blueprint, channels)| ((slot, blueprint), Rc::new(channels))));
-        self.advance(step, Some(Rc::new(blended.features)));
-    }
-
     fn held(&self, value: ValueId) -> Option<&Rc<F>> {
         self.values.iter().find(|(held, _)| *held == value).map(|(_, features)| features)
     }
@@ -154,24 +119,24 @@ fn descend<N: Stepwise>(
     for (done, step) in steps.iter().enumerate() {
         let node = &network.host().nodes[step.node];
         let inputs = [node.inputs[0], node.inputs[node.inputs.len() - 1]];
-        let Some(junction @ Junction { slot, .. }) = node.layer.junction() else {
+        let Layer::Slot { index: slot } = node.layer else {
             let output = network.step(step, inputs.map(|value| live.get(value)))?;
             live.advance(step, Some(Rc::new(output)));
             continue;
         };
         let is_on = |&(_, pass): &(usize, Pass)| pass >> slot & 1 == 0;
         let on = passes.iter().filter(|pass| is_on(pass)).count();
-        let blend = || network.blend(junction, inputs.map(|value| live.get(value)), &live.new_channels);
+        let blend = || network.blend(slot, live.get(inputs[0]));
         match if on == 0 { None } else { blend()? } {
             Some(blended) if on == passes.len() => {
-                live.advance_with(step, slot, blended);
+                live.advance(step, Some(Rc::new(blended)));
                 continue;
             }
             Some(blended) => {
                 passes.sort_unstable_by_key(|pass| !is_on(pass));
                 let (on, off) = passes.split_at_mut(on);
-                let mut branch = live.branch();
-                branch.advance_with(step, slot, blended);
+                let mut branch = Live { input: live.input, values: live.values.clone() };
+                branch.advance(step, Some(Rc::new(blended)));
                 descend(network, &steps[done + 1..], branch, on, finish)?;
                 passes = off;
             }

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cost::{NOMINAL_RATE, cost, too_small_for_a_gpu};
 pub use self::counterfactual::{Effect, effects, passes_for};
 pub use self::optimizer::{Optimizer, StepRule};
-use crate::{Catalog, Graph, Network, Weights};
+use crate::{Catalog, Network, Weights};
 
 /// A network to train, and the report to fill.
 pub type TrainingJob<'a> = (Network<&'a mut Weights>, Trained);
@@ -69,12 +69,15 @@ pub struct Workload {
 }
 
 /// One epoch of training, which is the same for every network.
+#[derive(Clone, Copy)]
 pub struct Epoch<'a> {
     /// The batches, end to end.
     pub picks: &'a [Pick],
     pub rule: StepRule,
     /// The root of dropout's masks.
     pub noise: u32,
+    /// Whether each report needs its host's gradient.
+    pub keeps_gradient: bool,
 }
 
 /// How environments are grouped, and dealt to devices.
@@ -103,8 +106,8 @@ impl Cohorts {
 
 /// Bytes that training one fully grown network holds at once: a batch's values and their gradients.
 pub fn working_bytes(catalog: &Catalog, batch: usize) -> f64 {
-    let values = catalog.fully_grown(Graph::activations) + catalog.host.input.len() as f64;
-    8.0 * values * batch as f64 + 16.0 * catalog.fully_grown(Graph::parameters)
+    let values = catalog.most_activations + catalog.host.input.len() as f64;
+    8.0 * values * batch as f64 + 16.0 * catalog.most_parameters
 }
 
 /// What an epoch of training showed of one network.
@@ -116,6 +119,9 @@ pub struct Trained {
     pub host_norms: Vec<f32>,
     /// Likewise for each of the network's seeds; empty for a frozen one.
     pub seed_norms: Vec<Vec<f32>>,
+    /// The host's, on that batch, if the epoch keeps it.
+    #[serde(skip)]
+    pub gradient: Vec<f32>,
 }
 
 /// The slots whose seeds are switched off in a pass, as bits.

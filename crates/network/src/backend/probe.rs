@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 
-use super::counterfactual::{Blended, NewChannels, Stepwise, run_passes};
-use crate::{Graph, Junction, Step};
+use super::counterfactual::{Stepwise, run_passes};
+use crate::{Graph, Step};
 
 /// The validation examples on which a channel must be 0 throughout to count as dead.
 pub const PROBED_EXAMPLES: usize = 32;
@@ -31,16 +31,11 @@ impl<N: Stepwise, T> Stepwise for Watched<'_, N, T> {
         self.network.step(step, inputs)
     }
 
-    fn blend(
-        &self,
-        junction: Junction,
-        inputs: [&N::Features; 2],
-        earlier: &NewChannels<N::Features>,
-    ) -> Result<Option<Blended<N::Features>>, N::Error> {
-        if !junction.widens && !self.of_norms {
-            self.found.borrow_mut().push((junction.slot, (self.measure)(inputs[0])?));
+    fn blend(&self, slot: usize, features: &N::Features) -> Result<Option<N::Features>, N::Error> {
+        if !self.of_norms {
+            self.found.borrow_mut().push((slot, (self.measure)(features)?));
         }
-        self.network.blend(junction, inputs, earlier)
+        self.network.blend(slot, features)
     }
 }
 

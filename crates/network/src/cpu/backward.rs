@@ -2,13 +2,14 @@
 
 use std::mem::take;
 
+use esper_kernels::faded_norm::{self, Fade};
 use esper_kernels::{
     Activations, Window, batch_norm, group_norm, max_pool_2x2, per_channel, pointwise, tokens, vector,
 };
 use fearless_simd::prelude::*;
 
-use super::module::{Module, Saved, Tape, leads_outside};
-use crate::{Layer, Node, Step, ValueId};
+use super::module::{Module, Saved, Tape};
+use crate::{Layer, Step};
 
 /// Which gradients a backward pass must produce.
 #[derive(Debug, Clone, Copy)]
@@ -27,20 +28,19 @@ struct Trace<'a> {
 }
 
 impl<S: Simd> Module<'_, S> {
-    /// Takes the gradients of some values, the output among them, to the input's, if that is wanted, and writes
-    /// the parameters' into `gradient`. `outside` takes that of a junction or a port to those of its inputs.
+    /// Takes the output's gradient to the input's, if that is wanted, and writes the parameters' into `gradient`.
+    /// `at_slot` takes that of a slot's output to that of its features.
     pub fn backward(
         &self,
         input: &Activations,
         mut tape: Tape,
-        given: impl IntoIterator<Item = (ValueId, Activations)>,
+        dy: Activations,
         wanted: Wanted,
         gradient: &mut [f32],
-        outside: &mut dyn FnMut(&Layer, [&Activations; 2], Activations) -> [Option<Activations>; 2],
+        at_slot: &mut dyn FnMut(usize, &Activations, Activations) -> Activations,
     ) -> Option<Activations> {
         // By value, the sum of the gradients that its readers have sent.
-        let mut pending: Vec<Option<Activations>> = (0..=self.graph.output()).map(|_| None).collect();
-        given.into_iter().for_each(|(value, gradient)| pending[value] = Some(gradient));
+        let mut pending: Vec<_> = (0..self.graph.output()).map(|_| None).chain([Some(dy)]).collect();
         for step in self.graph.steps.iter().rev() {
             let node = &self.graph.nodes[step.node];
             let Some(dy) = pending[step.output].take() else { continue };
@@ -52,12 +52,9 @@ impl<S: Simd> Module<'_, S> {
             let owned = overwrites.then(|| take(&mut tape.0[node.inputs[0] - 1].0));
             let inputs =
                 [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| tape.value(input, value));
-            let needs = |index: usize| match self.graph.node(node.inputs[index]) {
-                Some(&Node { layer: Layer::Port { learns, .. }, .. }) => wanted.input && learns,
-                _ => wanted.input || step.inputs_learn[index],
-            };
+            let needs = |index: usize| wanted.input || step.inputs_learn[index];
             let gradients = match node.layer {
-                ref layer if leads_outside(layer) => outside(layer, inputs, dy),
+                Layer::Slot { index } => [Some(at_slot(index, inputs[0], dy)), None],
                 _ => {
                     let (trace, wanted) =
                         (Trace { inputs, owned, output, saved }, Wanted { input: needs(0), ..wanted });
@@ -134,6 +131,15 @@ impl<S: Simd> Module<'_, S> {
                 group_norm::backward(cpu, x, None, &mut dy, &moments, self.tensor(node, 0), gradient);
                 dy
             }
+            (&Layer::FadedNorm { groups, epsilon, ref alphas }, _) => {
+                let norm = self.norm(step, epsilon);
+                faded_norm::backward(cpu, x, &mut dy, Fade { groups, alphas }, norm, gradient);
+                dy
+            }
+            (Layer::Concat, _) => {
+                return [0..x.shape.channels, x.shape.channels..dy.shape.channels]
+                    .map(|own| Some(dy.channels(own)));
+            }
             (Layer::Relu, _) => each!(&y, |dy, y| vector::through_relu(cpu, y, dy)),
             (&Layer::LeakyRelu { slope }, _) => each!(x, |dy, x| x.simd_gt(0.0).select(dy, dy * slope)),
             (&Layer::Clip { low, high }, _) => {
@@ -180,7 +186,7 @@ impl<S: Simd> Module<'_, S> {
             (Layer::Attend { .. }, Saved::Attention(weights)) => {
                 tokens::attend_backward(cpu, x, &weights, &dy)
             }
-            (Layer::Slot { .. } | Layer::Merge { .. } | Layer::Port { .. }, _) => {
+            (Layer::Slot { .. }, _) => {
                 unreachable!("the caller takes these back")
             }
             (

@@ -22,7 +22,7 @@ use fearless_simd::prelude::*;
 
 use self::batches::{Batch, lay_out};
 pub use self::dispatch::backend;
-use self::inference::{FoldedHost, Inference};
+use self::inference::Inference;
 use crate::backend::counterfactual::run_passes;
 use crate::backend::{
     Backend, Cohorts, Epoch, EvaluationJob, Pass, ProbeJob, TrainingJob, Workload, probe, working_bytes,
@@ -37,7 +37,7 @@ pub const WINDOW_BYTES: usize = 32 << 20;
 pub fn thread_bytes(catalog: &Catalog, batch: usize) -> f64 {
     const TILE_BYTES: f64 = 16e6;
     let working = working_bytes(catalog, batch.next_multiple_of(LANES) + LANES);
-    working + working.min(TILE_BYTES) + 32.0 * catalog.fully_grown(Graph::parameters)
+    working + working.min(TILE_BYTES) + 32.0 * catalog.most_parameters
 }
 
 /// The back end, on one set of instructions. It works on weights where they rest.
@@ -88,7 +88,7 @@ impl<S: Simd> Backend for CpuBackend<S> {
         let batches = lay_out(self.instructions.cpu, &self.workload.data, Part::Validation, &picks, examples);
         cohorts.for_each(jobs, |cohort| {
             cohort.iter_mut().try_for_each(|(network, shares)| {
-                let inference = Inference::new(self.instructions, &self.workload.catalog, network, None);
+                let inference = Inference::new(self.instructions, network);
                 *shares =
                     probe::at_slots(&inference, &batches[0].inputs, &|features| Ok(features.dead_share()))?;
                 Ok(())
@@ -99,19 +99,19 @@ impl<S: Simd> Backend for CpuBackend<S> {
     fn norm_inputs(&self, host: &Weights, examples: Range<usize>) -> Result<Vec<Vec<Moments>>> {
         let picks: Vec<Pick> = examples.map(Pick::plain).collect();
         let batches = lay_out(self.instructions.cpu, &self.workload.data, Part::Train, &picks, picks.len());
-        let network = Network { env: 0, host, seeds: Default::default() };
-        let inference = Inference::new(self.instructions, &self.workload.catalog, &network, None);
+        let network = Network::alone(0, self.workload.catalog.host.clone(), host);
+        let inference = Inference::new(self.instructions, &network);
         probe::at_norms(&inference, &batches[0].inputs, &|features| Ok(features.moments()))
     }
 
     fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
-        let Workload { catalog, data, stop, .. } = &self.workload;
+        let Workload { data, stop, .. } = &self.workload;
         let picks: Vec<Pick> = (0..data.part(part).len()).map(Pick::plain).collect();
-        let (wide, mut values) = (FoldedHost::new(catalog, &network, &[0]), Vec::new());
-        let inference = Inference::new(self.instructions, catalog, &network, wide.as_ref());
+
+        let (inference, mut values) = (Inference::new(self.instructions, &network), Vec::new());
         for batches in self.windows(part, &picks, LANES) {
             let mut results: Vec<Result<Vec<f32>>> = batches.iter().map(|_| Ok(Vec::new())).collect();
-            let cycles = batches.len() * catalog.total(&network, Graph::multiply_adds);
+            let cycles = batches.len() * network.total(Graph::multiply_adds);
             parallel::each(batches.iter().zip(&mut results), cycles, |(batch, result)| {
                 let mut by_example = Vec::new();
                 let mut keep = |_, logits: &Activations| {
@@ -144,11 +144,11 @@ impl<S: Simd> CpuBackend<S> {
     /// Adds each pass's results on `batches` to its evaluation.
     fn evaluate_on(&self, (network, evaluations): &mut EvaluationJob, batches: &[Batch]) -> Result<()> {
         let passes: Vec<Pass> = evaluations.iter().map(|&(pass, _)| pass).collect();
-        let wide = FoldedHost::new(&self.workload.catalog, network, &passes);
-        let inference = Inference::new(self.instructions, &self.workload.catalog, network, wide.as_ref());
+
+        let inference = Inference::new(self.instructions, network);
         let mut results = vec![Evaluation::default(); batches.len() * passes.len()];
         let mut outcomes: Vec<Result<()>> = batches.iter().map(|_| Ok(())).collect();
-        let cycles = batches.len() * self.workload.catalog.total(network, Graph::multiply_adds);
+        let cycles = batches.len() * network.total(Graph::multiply_adds);
         let pieces = batches.iter().zip(results.chunks_mut(passes.len())).zip(&mut outcomes);
         parallel::each(pieces, cycles, |((batch, results), outcome)| {
             *outcome = self.workload.stop.check().and_then(|()| {

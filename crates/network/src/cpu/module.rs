@@ -4,6 +4,7 @@ use std::mem::take;
 
 use esper_kernels::batch_norm::{self, Norm};
 use esper_kernels::conv::{Convolution, Geometry};
+use esper_kernels::faded_norm::{self, Fade};
 use esper_kernels::vector::{self, Lanes};
 use esper_kernels::{
     Activations, Instructions, dropout, group_norm, max_pool_2x2, per_channel, pointwise, tokens,
@@ -31,7 +32,7 @@ pub(super) enum Saved {
     Attention(Activations),
     /// The key of dropout's mask.
     Mask(u32),
-    /// A junction that left its features as they were has taken them from the step before.
+    /// A slot that left its features as they were has taken them from the step before.
     Moved,
 }
 
@@ -62,20 +63,12 @@ pub(super) struct Module<'a, S> {
     pub convolutions: Vec<SmallVec<[Convolution<'a>; 1]>>,
 }
 
-/// Whether a convolution of `groups` takes each channel by itself.
-fn is_depthwise(graph: &Graph, node: &Node, groups: usize) -> bool {
-    groups > 1 && groups == node.shape.channels && groups == graph.shape(node.inputs[0]).channels
-}
-
-/// Whether the graph's caller has a say in what `layer` gives.
-pub(super) fn leads_outside(layer: &Layer) -> bool {
-    matches!(layer, Layer::Slot { .. } | Layer::Merge { .. } | Layer::Port { .. })
-}
-
 impl<'a, S: Simd> Module<'a, S> {
     pub fn new(Instructions { cpu, unit }: Instructions<S>, graph: &'a Graph, values: &'a [f32]) -> Self {
         let of_node = |node: &Node| match node.layer {
-            Layer::Conv { window, groups, .. } if !is_depthwise(graph, node, groups) => {
+            Layer::Conv { window, groups, .. }
+                if !(graph.is_depthwise(node) && groups == node.shape.channels) =>
+            {
                 let weights = &values[graph.tensor(node, 0).range.clone()];
                 let [input, output] = [graph.shape(node.inputs[0]), node.shape]
                     .map(|shape| shape.with_channels(shape.channels / groups));
@@ -93,27 +86,28 @@ impl<'a, S: Simd> Module<'a, S> {
         &self.values[self.graph.tensor(node, index).range.clone()]
     }
 
-    /// `outside` gives the output of a junction or a port, from its inputs. Without one, a junction passes
-    /// its features on and a port gives zeros.
+    pub fn norm(&self, step: &Step, epsilon: f32) -> Norm<'_> {
+        let node = &self.graph.nodes[step.node];
+        Norm { scale: self.tensor(node, 0), shift: self.tensor(node, 1), epsilon, relu: step.relu }
+    }
+
+    /// `at_slot` gives the output of a slot, from its features. Without one, the slot passes them on.
     pub fn forward(
         &self,
         input: &Activations,
         mut mode: Mode,
-        outside: &mut dyn FnMut(&Layer, [&Activations; 2]) -> Option<Activations>,
+        at_slot: &mut dyn FnMut(usize, &Activations) -> Option<Activations>,
     ) -> Tape {
         let mut tape = Tape(Vec::with_capacity(self.graph.nodes.len()));
         for step in &self.graph.steps {
             let node = &self.graph.nodes[step.node];
             let inputs =
                 [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| tape.value(input, value));
-            let given = if leads_outside(&node.layer) { outside(&node.layer, inputs) } else { None };
+            let slot = if let Layer::Slot { index } = node.layer { Some(index) } else { None };
             let features = node.inputs[0];
-            let result = match given {
+            let result = match slot.and_then(|slot| at_slot(slot, inputs[0])) {
                 Some(given) => (given, Saved::Nothing),
-                None if node.layer.junction().is_some()
-                    && features != INPUT
-                    && step.last_reads.contains(&features) =>
-                {
+                None if slot.is_some() && features != INPUT && step.last_reads.contains(&features) => {
                     (take(&mut tape.0[features - 1].0), Saved::Moved)
                 }
                 None => self.step(step, inputs, &mut mode),
@@ -126,12 +120,7 @@ impl<'a, S: Simd> Module<'a, S> {
 
     pub fn step(&self, step: &Step, [x, other]: [&Activations; 2], mode: &mut Mode) -> (Activations, Saved) {
         let (cpu, node, shape) = (self.cpu, &self.graph.nodes[step.node], self.graph.shape(step.output));
-        let norm = |epsilon| Norm {
-            scale: self.tensor(node, 0),
-            shift: self.tensor(node, 1),
-            epsilon,
-            relu: step.relu,
-        };
+        let norm = |epsilon| self.norm(step, epsilon);
         macro_rules! each {
             (|$x:ident| $value:expr) => {
                 pointwise::map(
@@ -185,6 +174,10 @@ impl<'a, S: Simd> Module<'a, S> {
                     Saved::Moments(moments),
                 );
             }
+            Layer::FadedNorm { groups, epsilon, ref alphas } => {
+                faded_norm::forward(cpu, x, Fade { groups, alphas }, norm(epsilon))
+            }
+            Layer::Concat => x.concatenated(other),
             Layer::Relu => each!(|x| vector::relu(cpu, x)),
             Layer::LeakyRelu { slope } => each!(|x| x.simd_lt(0.0).select(x * slope, x)),
             Layer::Clip { low, high } => each!(|x| x
@@ -218,8 +211,7 @@ impl<'a, S: Simd> Module<'a, S> {
                 let (y, weights) = tokens::attend(cpu, x, shape, heads, window);
                 return (y, Saved::Attention(weights));
             }
-            Layer::Slot { .. } | Layer::Merge { .. } => x.clone(),
-            Layer::Port { .. } => x.reshaped(shape).zeroed(),
+            Layer::Slot { .. } => x.clone(),
         };
         (output, Saved::Nothing)
     }

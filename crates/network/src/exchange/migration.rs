@@ -1,5 +1,6 @@
 //! Exports of format 1, brought up to date. They keep the encoding that they were trained with.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use esper_data::{Column, Kind, MAX_CATEGORIES, Preparation};
@@ -46,6 +47,74 @@ fn spell_out(layers: &mut Value) {
     }
 }
 
+/// Format 1 kept a widening seed apart: it read its `port`s, and joined the host at a `merge`. Its layers become the host's.
+fn inline_widenings(plan: &mut Value) -> Option<()> {
+    let (widenings, branches): (Vec<Value>, Vec<Value>) =
+        plan["seeds"].as_array()?.iter().cloned().partition(|seed| seed.get("widening").is_some());
+    let scaled = |seed: &Value, input: &Value| json!({"layer": "rescale", "scale": [seed["alpha"]], "offset": [0], "input": input});
+    // Where each of the segments' values now is, and by slot, the new channels times alpha.
+    let (mut segments, mut moved, mut new_channels) = (Vec::new(), Vec::<Vec<Value>>::new(), BTreeMap::new());
+    for (segment, old) in plan["segments"].as_array().filter(|_| !widenings.is_empty())?.iter().enumerate() {
+        let mut layers = Vec::new();
+        let mut add = |mut layer: Value| {
+            for key in
+                ["input", "other"].into_iter().filter(|&key| layer[key][0] == segment).collect::<Vec<_>>()
+            {
+                layer[key] = layer[key][1].take();
+            }
+            layers.push(layer);
+            json!([segment, layers.len()])
+        };
+        let rewired = |layer: &Value, moved: &dyn Fn(&Value) -> Option<Value>| {
+            let mut layer = Value::from(layer.as_object()?.clone());
+            ["input", "other"].iter().try_for_each(|key| {
+                layer.get_mut(key).map_or(Some(()), |read| moved(read).map(|new| *read = new))
+            })?;
+            Some(layer)
+        };
+        let nth = |values: &[Value], index: &Value| values.get(index.as_u64()? as usize).cloned();
+        moved.push(vec![json!([segment, 0])]);
+        for layer in old.as_array()? {
+            let layer = rewired(layer, &|read| match read[0].as_u64() {
+                Some(earlier) => nth(moved.get(earlier as usize)?, &read[1]),
+                None => nth(&moved[segment], read),
+            })?;
+            let Some(seed) =
+                widenings.iter().find(|seed| layer["layer"] == "merge" && seed["slot"] == layer["slot"])
+            else {
+                moved[segment].push(add(if layer["layer"] == "merge" {
+                    json!({"layer": "identity", "input": layer["input"]})
+                } else {
+                    layer
+                }));
+                continue;
+            };
+            let sources = seed["widening"]["sources"]
+                .as_array()?
+                .iter()
+                .map(|slot| new_channels.get(&slot.as_u64()).cloned());
+            let ports: Vec<Value> =
+                [Some(layer["other"].clone())].into_iter().chain(sources).collect::<Option<_>>()?;
+            let mut values = vec![layer["input"].clone()];
+            for own in seed["layers"].as_array()? {
+                values.push(match own["layer"] == "port" {
+                    true => nth(&ports, &own["index"])?,
+                    false => add(rewired(own, &|read| nth(&values, read))?),
+                });
+            }
+            new_channels.insert(
+                seed["slot"].as_u64(),
+                add(scaled(seed, &nth(&values, &seed["widening"]["new_channels"])?)),
+            );
+            let change = add(scaled(seed, values.last()?));
+            moved[segment].push(add(json!({"layer": "add", "input": layer["input"], "other": change})));
+        }
+        segments.push(layers);
+    }
+    (plan["segments"], plan["seeds"]) = (json!(segments), json!(branches));
+    Some(())
+}
+
 /// The `architecture.json` in `folder`. What cannot be made sense of is left for its reader to refuse.
 pub(super) fn architecture(mut plan: Value, folder: &Path) -> Value {
     let (Some(fields), Some(side), Some(channels)) =
@@ -80,6 +149,7 @@ pub(super) fn architecture(mut plan: Value, folder: &Path) -> Value {
         .flatten()
         .filter_map(|seed| seed.get_mut("layers"))
         .for_each(spell_out);
+    inline_widenings(&mut plan);
     // It says where an imported host was, and an export may leave the machine.
     plan.as_object_mut().map(|fields| fields.shift_remove("host"));
     spellings().into_iter().for_each(|(key, words)| plan[key] = words);

@@ -109,7 +109,7 @@ impl Export<'_> {
     }
 
     fn host(&self) -> Module<'_> {
-        Module { prefix: "host".to_owned(), graph: &self.catalog.host, weights: &self.network.host }
+        Module { prefix: "host".to_owned(), graph: &self.network.graph, weights: &self.network.host }
     }
 
     fn seeds(&self) -> impl Iterator<Item = (&Graft<Weights>, Module<'_>)> {
@@ -118,7 +118,7 @@ impl Export<'_> {
                 seed,
                 Module {
                     prefix: format!("seeds.{}", seed.key.slot),
-                    graph: self.catalog.seed(seed.key),
+                    graph: &seed.graph,
                     weights: &seed.weights,
                 },
             )
@@ -134,12 +134,15 @@ impl Export<'_> {
                 module.graph.parameters()
             )
         });
-        let nothing = "  it grew nothing: the export is the host alone".to_owned();
-        [format!("the host has {} parameters", self.catalog.host.parameters())]
-            .into_iter()
-            .chain(seeds)
-            .chain(self.network.seeds.is_empty().then_some(nothing))
-            .collect()
+        let (start, now) = (self.catalog.host.parameters(), self.network.graph.parameters());
+        let is_reshaped = !self.network.graph.is_like(&self.catalog.host);
+        let host = match is_reshaped {
+            true => format!("the host was reshaped from {start} parameters to {now}"),
+            false => format!("the host has {now} parameters"),
+        };
+        let nothing = (self.network.seeds.is_empty() && !is_reshaped)
+            .then(|| "  it grew nothing: the export is the host alone".to_owned());
+        [host].into_iter().chain(seeds).chain(nothing).collect()
     }
 
     /// The contents of each of [`FILES`].

@@ -14,7 +14,7 @@ Needs torch and safetensors.
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from numbers import Real
 from pathlib import Path
@@ -109,7 +109,7 @@ def _average_pool(x: Tensor, window: Layer, count_padding: bool) -> Tensor:
 
 
 class GrownNetwork(nn.Module):
-    """A host's segments, with a seed `h + alpha * seed(h)` after some of them, or at a merge if it widens."""
+    """A host's segments, with a seed `h + alpha * seed(h)` after some of them."""
 
     def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
         super().__init__()
@@ -174,22 +174,12 @@ class GrownNetwork(nn.Module):
         """Return the logits."""
         x = x.long() if self.plan["tokens"] else self._standardised(x)
         seeds = {seed["slot"]: seed for seed in self.plan["seeds"]}
-        new_channels: dict[int, Tensor] = {}
-
-        def blend(seed: Layer, h: Tensor, layer_input: Tensor) -> Tensor:
-            widening = seed.get("widening", {"sources": []})
-            ports = [layer_input, *(new_channels[slot] for slot in widening["sources"])]
-            values = self._run(seed["layers"], h, [], lambda port, *_: ports[port["index"]])
-            if "new_channels" in widening:
-                new_channels[seed["slot"]] = seed["alpha"] * values[widening["new_channels"]]
-            return h + seed["alpha"] * values[-1]
-
         earlier: list[list[Tensor]] = []
         for index, layers in enumerate(self.plan["segments"]):
-            earlier.append(self._run(layers, x, earlier, lambda merge, *inputs: blend(seeds[merge["slot"]], *inputs)))
+            earlier.append(self._run(layers, x, earlier))
             x = earlier[-1][-1]
-            if index in seeds and "widening" not in seeds[index]:
-                x = blend(seeds[index], x, x)
+            if index in seeds:
+                x = x + seeds[index]["alpha"] * self._run(seeds[index]["layers"], x, [])[-1]
         if calibration := self.plan["calibration"]:
             x = calibration["scale"] * x + x.new_tensor(calibration["offsets"]).view(-1, 1, 1)
         return _sequence(x) if self.plan["tokens"] else x.flatten(1)
@@ -208,19 +198,13 @@ class GrownNetwork(nn.Module):
         mean, deviation = (x.new_tensor(self.plan[key]).view(-1, 1, 1) for key in ("mean", "deviation"))
         return ((x[:, :, None, None] if self.plan["form"] == "features" else x) - mean) / deviation
 
-    def _run(
-        self, layers: list[Layer], x: Tensor, earlier: list[list[Tensor]], outside: Callable[..., Tensor]
-    ) -> list[Tensor]:
-        """Return a segment's input and its layers' outputs. A layer may read those of `earlier` segments.
-
-        `outside` computes a host's merges, or a seed's ports.
-        """
+    def _run(self, layers: list[Layer], x: Tensor, earlier: list[list[Tensor]]) -> list[Tensor]:
+        """Return a segment's input and its layers' outputs. A layer may read those of `earlier` segments."""
         values = [x]
         for layer in layers:
             read = (layer[key] for key in ("input", "other") if key in layer)
             inputs = [values[at] if isinstance(at, int) else earlier[at[0]][at[1]] for at in read]
-            compute = outside if layer["layer"] in ("merge", "port") else self._layer
-            values.append(compute(layer, inputs[0], inputs[-1]))
+            values.append(self._layer(layer, inputs[0], inputs[-1]))
         return values
 
     def _layer(self, layer: Layer, x: Tensor, other: Tensor) -> Tensor:
@@ -254,6 +238,17 @@ class GrownNetwork(nn.Module):
             settings = tensor("scale"), tensor("shift"), layer["epsilon"]
             return functional.layer_norm(x.movedim(1, 3), x.shape[1:2], *settings).movedim(3, 1)
 
+        def faded_norm() -> Tensor:
+            def mean(values: Tensor, weights: Tensor) -> Tensor:
+                axes = (2, 3, 4) if layer["groups"] else (2,)
+                return (values * weights).sum(axes, keepdim=True) / weights.expand_as(values).sum(axes, keepdim=True)
+
+            grouped = x.unflatten(1, (layer["groups"] or 1, -1))
+            alphas = x.new_tensor(layer["alphas"]).view(*grouped.shape[1:3], 1, 1)
+            centred = grouped - mean(grouped, alphas)
+            y = centred * (mean(centred.square(), alphas.square()) + layer["epsilon"]).rsqrt()
+            return y.flatten(1, 2) * tensor("scale").view(-1, 1, 1) + tensor("shift").view(-1, 1, 1)
+
         return {
             "conv": conv,
             "depthwise": conv,
@@ -262,6 +257,7 @@ class GrownNetwork(nn.Module):
             "batch_norm_relu": batch_norm_relu,
             "group_norm": group_norm,
             "layer_norm": layer_norm,
+            "faded_norm": faded_norm,
             "relu": x.relu,
             "leaky_relu": lambda: functional.leaky_relu(x, layer["slope"]),
             "clip": lambda: x.clamp(layer["low"], layer["high"]),
@@ -276,6 +272,7 @@ class GrownNetwork(nn.Module):
             "add": lambda: x + other,
             "sub": lambda: x - other,
             "mul": lambda: x * other,
+            "concat": lambda: torch.cat([x, other], 1),
             "offset": lambda: x + layer["by"],
             "rescale": lambda: x * fixed("scale") + fixed("offset"),
             "tanh_scale": lambda: x * tensor("scale").tanh(),

@@ -4,26 +4,19 @@ use esper_data::{BLANK_NUMBERS, BLANKS, Form, TRUTHS};
 use serde_json::{Value, json};
 
 use super::{Export, FORMAT, Module};
-use crate::{Graft, Junction, Layer, Step, ValueId, Weights};
+use crate::{Graft, Layer, Step, ValueId, Weights};
 
 pub(super) fn architecture(export: &Export) -> Value {
     let Export { catalog, data, .. } = export;
     let seed = |(Graft { key, alpha, .. }, module): (&Graft<Weights>, Module)| {
-        let (layers, positions) = segments(&module, &[]);
-        let mut seed = json!({
+        json!({
             "slot": key.slot,
             "slot_name": catalog.slots[key.slot],
             "blueprint": key.blueprint.name(),
             "alpha": alpha,
-            "layers": layers[0],
-        });
-        if let Some(value) = module.graph.new_channels {
-            let sources: Vec<usize> = catalog.sources(*key).map(|(slot, _)| slot).collect();
-            seed["widening"] = json!({"sources": sources, "new_channels": positions[value][1]});
-        }
-        seed
+            "layers": segments(&module)[0],
+        })
     };
-    let junctions: Vec<Junction> = export.seeds().map(|(seed, _)| seed.key.junction()).collect();
     let has_tokens = data.form == Form::Tokens;
     let [columns, features] = export.columns();
     let mut plan = json!({
@@ -40,7 +33,7 @@ pub(super) fn architecture(export: &Export) -> Value {
         "calibration": export.calibration,
         "norm_momentum": export.norm_momentum,
         "seeds": export.seeds().map(seed).collect::<Vec<_>>(),
-        "segments": segments(&export.host(), &junctions).0,
+        "segments": segments(&export.host()),
     });
     spellings()
         .into_iter()
@@ -54,9 +47,8 @@ pub(super) fn spellings() -> [(&'static str, Value); 3] {
 }
 
 /// The layers before each slot, and those after the last. In a segment, value 0 is its input and `n` the
-/// output of its `n`th layer; a value from an earlier segment is [segment, value]. Also returns
-/// where each of the graph's values is, in that form. Only the `occupied` junctions have a seed.
-fn segments(module: &Module, occupied: &[Junction]) -> (Vec<Vec<Value>>, Vec<[usize; 2]>) {
+/// output of its `n`th layer; a value from an earlier segment is [segment, value].
+fn segments(module: &Module) -> Vec<Vec<Value>> {
     let (mut segments, mut positions) = (vec![Vec::<Value>::new()], vec![[0, 0]; module.graph.output() + 1]);
     for step in &module.graph.steps {
         let (node, current) = (&module.graph.nodes[step.node], segments.len() - 1);
@@ -65,10 +57,9 @@ fn segments(module: &Module, occupied: &[Junction]) -> (Vec<Vec<Value>>, Vec<[us
             earlier => json!(earlier),
         };
         let (mut input, is_slot) = (mention(node.inputs[0]), matches!(node.layer, Layer::Slot { .. }));
-        // A slot takes its segment's last value, and an empty merge passes it on.
-        let is_idle = node.layer.junction().is_some_and(|junction| is_slot || !occupied.contains(&junction));
+        // A slot takes its segment's last value.
         let layers =
-            if is_idle && input == segments[current].len() { Vec::new() } else { described(module, step) };
+            if is_slot && input == segments[current].len() { Vec::new() } else { described(module, step) };
         for mut layer in layers {
             layer["input"] = std::mem::replace(&mut input, json!(segments[current].len() + 1));
             node.inputs.get(1).into_iter().for_each(|&other| layer["other"] = mention(other));
@@ -77,7 +68,7 @@ fn segments(module: &Module, occupied: &[Junction]) -> (Vec<Vec<Value>>, Vec<[us
         segments.extend(is_slot.then(Vec::new));
         positions[step.output] = [segments.len() - 1, segments[segments.len() - 1].len()];
     }
-    (segments, positions)
+    segments
 }
 
 /// A step as layers of `model.py`, each of which reads the one before.
@@ -107,6 +98,9 @@ fn described(module: &Module, step: &Step) -> Vec<Value> {
             with(with(norm("group_norm", epsilon), "relu", json!(step.relu)), "groups", json!(groups))
         }
         Layer::LayerNorm { epsilon } => norm("layer_norm", epsilon),
+        Layer::FadedNorm { groups, epsilon, ref alphas } => {
+            with(with(norm("faded_norm", epsilon), "alphas", json!(alphas)), "groups", json!(groups))
+        }
         Layer::Rescale { ref scale, ref offset } if *scale == [1.0] => {
             json!({"layer": "offset", "by": offset[0]})
         }
@@ -130,8 +124,7 @@ fn described(module: &Module, step: &Step) -> Vec<Value> {
         | Layer::Mul
         | Layer::Rescale { .. }
         | Layer::Dropout { .. }
-        | Layer::Merge { .. }
-        | Layer::Port { .. }
+        | Layer::Concat
         | Layer::Attend { .. } => json!(node.layer),
     };
     vec![layer]

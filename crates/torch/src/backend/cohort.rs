@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use esper_kernels::dropout;
-use esper_network::backend::counterfactual::{Blended, NewChannels, Stepwise};
-use esper_network::{Catalog, Graft, Graph, Junction, Network, Step, Weights};
+use esper_network::backend::counterfactual::Stepwise;
+use esper_network::{Graft, Graph, Network, Step, Weights};
 use tch::Device;
 
 use super::features::Features;
@@ -15,18 +15,17 @@ use super::stack::{Owner, Stack};
 use crate::TorchError;
 use crate::error::Result;
 
-pub(super) struct Cohort<'a> {
+pub(super) struct Cohort {
     pub stack: Stack,
     /// The batch that it is being trained on.
     pub training: Option<Training>,
-    hosts: Module<'a>,
-    seeds: BTreeMap<Junction, Seeds<'a>>,
+    hosts: Module,
+    seeds: BTreeMap<usize, Seeds>,
 }
 
-impl<'a> Cohort<'a> {
-    /// `epoch` has the root of dropout's masks and the number of batches, if it will be trained.
+impl Cohort {
+    /// The hosts must have one graph. `epoch` has the root of dropout's masks and the number of batches, if it will be trained.
     pub fn gather<W: Deref<Target = Weights>, T>(
-        catalog: &'a Catalog,
         jobs: &[(Network<W>, T)],
         device: Device,
         epoch: Option<(u32, usize)>,
@@ -37,52 +36,48 @@ impl<'a> Cohort<'a> {
             let noise = |slot| dropout::epoch_key(root, network.env, slot);
             hosts.push(Member {
                 owner: Owner { row, seed: None },
-                graph: &catalog.host,
+                graph: network.graph.clone(),
                 first_node: 0,
                 noise: noise(None),
             });
-            for (index, &Graft { key, role, alpha, .. }) in network.seeds.iter().enumerate() {
+            for (index, &Graft { key, role, alpha, ref graph, ref bare, .. }) in
+                network.seeds.iter().enumerate()
+            {
                 let seed = Seed {
                     owner: Owner { row, seed: Some(index) },
                     key,
+                    graph: graph.clone(),
+                    bare: bare.clone(),
                     role,
                     alpha,
                     noise: noise(Some(key.slot)),
                 };
-                seeds.entry(key.junction()).or_default().push(seed);
+                seeds.entry(key.slot).or_default().push(seed);
             }
         }
-        let mut stack = Stack::new(catalog, jobs, device)?;
+        let mut stack = Stack::new(jobs, device)?;
         let hosts = Module::new(&mut stack, &hosts, batches)?;
-        let at_junction =
-            |(junction, seeds)| Ok((junction, Seeds::new(catalog, &mut stack, seeds, jobs.len(), batches)?));
-        let seeds = seeds.into_iter().map(at_junction).collect::<Result<_>>()?;
+        let at_slot = |(slot, seeds)| Ok((slot, Seeds::new(&mut stack, seeds, jobs.len(), batches)?));
+        let seeds = seeds.into_iter().map(at_slot).collect::<Result<_>>()?;
         stack.fill(jobs)?;
         Ok(Self { stack, training: None, hosts, seeds })
     }
 }
 
-impl Stepwise for Cohort<'_> {
+impl Stepwise for Cohort {
     type Features = Features;
     type Error = TorchError;
 
     fn host(&self) -> &Graph {
-        self.hosts.graph
+        &self.hosts.graph
     }
 
     fn step(&self, step: &Step, inputs: [&Features; 2]) -> Result<Features> {
         Ok(self.hosts.step(step, inputs, self.training)?)
     }
 
-    fn blend(
-        &self,
-        junction: Junction,
-        [features, layer_input]: [&Features; 2],
-        earlier: &NewChannels<Features>,
-    ) -> Result<Option<Blended<Features>>> {
-        let blend = |seeds: &Seeds| {
-            seeds.blend([&features.for_each(self.hosts.networks)?, layer_input], earlier, self.training)
-        };
-        self.seeds.get(&junction).map(blend).transpose()
+    fn blend(&self, slot: usize, features: &Features) -> Result<Option<Features>> {
+        let blend = |seeds: &Seeds| seeds.blend(&features.for_each(self.hosts.networks)?, self.training);
+        self.seeds.get(&slot).map(blend).transpose()
     }
 }

@@ -35,7 +35,7 @@ fn average_pool(image: Tensor, window: Window) -> Result<Tensor> {
     )
 }
 
-impl Module<'_> {
+impl Module {
     pub fn step(
         &self,
         step: &Step,
@@ -88,6 +88,21 @@ impl Module<'_> {
                 )?;
                 let by_network = |index: usize| tensors[index].f_view([networks, channels]);
                 split(by_network(1)?.f_addcmul(&y, &by_network(0)?))
+            }
+            Layer::FadedNorm { groups, epsilon, .. } => {
+                // [batch, height, width, networks, groups, channels]
+                let x =
+                    converted(&x.split()?, Kind::Float)?.f_unflatten(4, [groups.unwrap_or(1) as i64, -1])?;
+                let axes: &[i64] = if groups.is_some() { &[1, 2, 5] } else { &[5] };
+                let mean = |x: &Tensor, shares: &Tensor| x.f_mul(shares)?.f_sum_dim_intlist(axes, true, None);
+                let centred = x.f_sub(&mean(&x, &tensors[2])?)?;
+                let gain =
+                    mean(&centred.f_square()?, &tensors[3])?.f_add_scalar(f64::from(epsilon))?.f_rsqrt()?;
+                let by_network = |index: usize| tensors[index].f_view([networks, channels]);
+                split(by_network(1)?.f_addcmul(&centred.f_mul(&gain)?.f_flatten(4, 5)?, &by_network(0)?))
+            }
+            Layer::Concat => {
+                split(Tensor::f_cat(&[x.for_each(networks)?.split()?, other.for_each(networks)?.split()?], 4))
             }
             Layer::Relu => x.map(Tensor::f_relu),
             Layer::LeakyRelu { slope } => {
@@ -145,12 +160,7 @@ impl Module<'_> {
                 split(rows(0)?.f_contiguous()?.f_index_select(0, &tokens)?.f_view(shape)?.f_add(&rows(1)?))
             }
             Layer::Attend { heads, window } => split(attend(&x.split()?, heads as i64, window as i64)),
-            Layer::Slot { .. } | Layer::Merge { .. } => x.share(),
-            Layer::Port { shape, .. } => {
-                let x = x.tensor();
-                let sizes = [x.size()[0], shape.height as i64, shape.width as i64, networks, channels];
-                split(Tensor::f_zeros(sizes, (x.f_kind()?, x.device())))
-            }
+            Layer::Slot { .. } => x.share(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The libtorch back end, in which a cohort's networks are stacked into one wide network.
+//! The libtorch back end, in which a cohort's networks of one shape are stacked into one wide network.
 //!
 //! The number of operations then depends on how many different blueprints each slot holds, and not on how
 //! many hosts. Training and evaluation each gather once, and read their figures back once, at their end.
@@ -25,7 +25,7 @@ use esper_network::backend::counterfactual::run_passes;
 use esper_network::backend::{
     Backend, Cohorts, Epoch, EvaluationJob, Pass, ProbeJob, TrainingJob, Workload, probe, working_bytes,
 };
-use esper_network::{Catalog, Graph, Network, Weights};
+use esper_network::{Catalog, Network, Weights};
 use tch::{Device, Kind, Tensor};
 
 use self::cohort::Cohort;
@@ -67,7 +67,7 @@ pub fn cohort_on_gpus(catalog: &Catalog, batch: usize, envs: usize, card_bytes: 
 
 /// What these many `hosts` leave on a device: values and two moments, of this epoch and of the last healthy one.
 pub fn kept_bytes(catalog: &Catalog, hosts: usize) -> f64 {
-    24.0 * hosts as f64 * catalog.fully_grown(Graph::parameters)
+    24.0 * hosts as f64 * catalog.most_parameters
 }
 
 /// What a thread holds while it trains a cohort on the CPU.
@@ -79,6 +79,27 @@ pub fn thread_bytes(catalog: &Catalog, batch: usize, cohort: Option<usize>, envs
 /// libtorch has a copy of the data, with a 32-bit target for each token.
 pub fn resident_bytes(data: &Outline) -> f64 {
     data.bytes() * if data.form == Form::Tokens { 9.0 } else { 1.0 }
+}
+
+/// Calls `work` on each set of `jobs` whose hosts have one graph, and leaves the jobs in their order.
+fn by_graph<W, T>(
+    jobs: &mut [(Network<W>, T)],
+    work: impl Fn(&mut [(Network<W>, T)]) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (mut swaps, mut end, mut result) = (Vec::new(), 0, Ok(()));
+    while end < jobs.len() && result.is_ok() {
+        let start = end;
+        for index in start..jobs.len() {
+            if jobs[index].0.graph.is_like(&jobs[start].0.graph) {
+                jobs.swap(end, index);
+                swaps.push((end, index));
+                end += 1;
+            }
+        }
+        result = work(&mut jobs[start..end]);
+    }
+    swaps.into_iter().rev().for_each(|(a, b)| jobs.swap(a, b));
+    result
 }
 
 static TRAINED_ON: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
@@ -145,9 +166,10 @@ impl Backend for TorchBackend {
     }
 
     fn norm_inputs(&self, host: &Weights, examples: Range<usize>) -> Result<Vec<Vec<Moments>>, Error> {
-        let (resident, host) = (&self.residents[0], Network { env: 0, host, seeds: Default::default() });
+        let (resident, host) =
+            (&self.residents[0], Network::alone(0, self.workload.catalog.host.clone(), host));
         runtime::work_on(resident.device, self.arithmetic, || {
-            let cohort = Cohort::gather(&self.workload.catalog, &[(host, ())], resident.device, None)?;
+            let cohort = Cohort::gather(&[(host, ())], resident.device, None)?;
             let (inputs, _) = resident.part(Part::Train).run(examples.start, examples.len())?;
             probe::at_norms(&cohort, &Features::Split(inputs), &|features| {
                 let (variance, mean) =
@@ -190,13 +212,15 @@ impl TorchBackend {
     ) -> Result<(), Error> {
         cohorts.for_each(jobs, |cohort| {
             let resident = &self.residents[cohorts.device_of(cohort[0].0.env, self.residents.len())];
-            runtime::work_on(resident.device, self.arithmetic, || work(resident, cohort))
+            by_graph(cohort, |alike| {
+                runtime::work_on(resident.device, self.arithmetic, || work(resident, alike))
+            })
         })
     }
 
     fn logits_on(&self, resident: &Resident, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
         let length = self.workload.data.part(part).len();
-        let cohort = Cohort::gather(&self.workload.catalog, &[(network, ())], resident.device, None)?;
+        let cohort = Cohort::gather(&[(network, ())], resident.device, None)?;
         let (examples, chunk, mut values) =
             (resident.part(part), evaluation_chunk(resident.device), Vec::new());
         for start in (0..length).step_by(chunk) {
@@ -212,9 +236,9 @@ impl TorchBackend {
 
     /// Steps a cohort through an epoch, and fills each report with its summed loss and last norms.
     fn train_cohort(&self, resident: &Resident, jobs: &mut [TrainingJob], epoch: &Epoch) -> Result<()> {
-        let (&Epoch { picks, rule, noise }, device) = (epoch, resident.device);
+        let (&Epoch { picks, rule, noise, keeps_gradient }, device) = (epoch, resident.device);
         let (examples, batches) = (resident.part(Part::Train), picks.len() / self.workload.batch_size);
-        let mut cohort = Cohort::gather(&self.workload.catalog, jobs, device, Some((noise, batches)))?;
+        let mut cohort = Cohort::gather(jobs, device, Some((noise, batches)))?;
         let order = Order::new(picks, self.workload.batch_size, self.workload.data.shape.width, device)?;
         let mut optimizer = StackOptimizer::new(&cohort.stack, jobs, rule)?;
         let mut loss_sums = Tensor::f_zeros([jobs.len() as i64], (Kind::Float, device))?;
@@ -240,12 +264,14 @@ impl TorchBackend {
         if let Device::Cuda(gpu) = loss_sums.device() {
             TRAINED_ON.lock().unwrap_or_else(PoisonError::into_inner).insert(gpu);
         }
+        if keeps_gradient {
+            optimizer.report_gradients(&cohort.stack, jobs)?;
+        }
         optimizer.finish(&cohort.stack, loss_sums, self.arithmetic, jobs)
     }
 
     fn probe_cohort(&self, resident: &Resident, jobs: &mut [ProbeJob], examples: usize) -> Result<()> {
-        let (cohort, networks) =
-            (Cohort::gather(&self.workload.catalog, jobs, resident.device, None)?, jobs.len());
+        let (cohort, networks) = (Cohort::gather(jobs, resident.device, None)?, jobs.len());
         let (inputs, _) = resident.part(Part::Validation).run(0, examples)?;
         let by_slot = probe::at_slots(&cohort, &Features::Split(inputs), &|features| {
             let largest = features.for_each(networks as i64)?.split()?.f_abs()?.f_amax([0, 1, 2], false)?;
@@ -269,7 +295,7 @@ impl TorchBackend {
         length: usize,
     ) -> Result<()> {
         let device = resident.device;
-        let cohort = Cohort::gather(&self.workload.catalog, jobs, device, None)?;
+        let cohort = Cohort::gather(jobs, device, None)?;
         let examples = resident.part(part);
         let mut passes: Vec<Pass> =
             jobs.iter().flat_map(|(_, evaluations)| evaluations).map(|&(pass, _)| pass).collect();

@@ -1,8 +1,10 @@
 //! Layers that some networks have in common, with their numbers on the device.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use esper_kernels::dropout;
+use esper_kernels::faded_norm::Fade;
 use esper_network::{Graph, Layer, Node};
 use tch::Tensor;
 
@@ -12,10 +14,10 @@ use super::stack::{Owner, Stack};
 use crate::error::Result;
 
 /// One network's copy of the layers.
-pub(super) struct Member<'a> {
+pub(super) struct Member {
     pub owner: Owner,
     /// They are its nodes from `first_node` on.
-    pub graph: &'a Graph,
+    pub graph: Arc<Graph>,
     pub first_node: usize,
     /// Its key for dropout in this epoch.
     pub noise: u32,
@@ -28,26 +30,26 @@ pub(super) struct Training {
     pub batch: usize,
 }
 
-pub(super) struct Module<'a> {
+pub(super) struct Module {
     /// The first member's.
-    pub graph: &'a Graph,
+    pub graph: Arc<Graph>,
     pub first_node: usize,
     pub networks: i64,
     /// By node: its parameters, with the networks joined along their first axis. Then a BatchNorm's running means
-    /// and variances, a rescaling's scales and offsets, or dropout's keys: [batches, networks, 1].
+    /// and variances, a faded norm's shares, a rescaling's scales and offsets, or dropout's keys: [batches, networks, 1].
     pub tensors: BTreeMap<usize, Vec<Tensor>>,
 }
 
-impl<'a> Module<'a> {
+impl Module {
     /// Lays the `members` out in `stack`. They will be trained on this many `batches`.
-    pub fn new(stack: &mut Stack, members: &[Member<'a>], batches: usize) -> Result<Self> {
-        let (&Member { graph, first_node, .. }, device) = (&members[0], stack.values.tensor.device());
+    pub fn new(stack: &mut Stack, members: &[Member], batches: usize) -> Result<Self> {
+        let (&Member { ref graph, first_node, .. }, device) = (&members[0], stack.values.tensor.device());
         let mut tensors = BTreeMap::new();
         for (index, node) in graph.nodes.iter().enumerate().skip(first_node) {
             let segments = |range: &dyn Fn(&Graph, &Node) -> std::ops::Range<usize>| {
                 let segment = |member: &Member| {
                     let own = &member.graph.nodes[index - first_node + member.first_node];
-                    (member.owner, range(member.graph, own))
+                    (member.owner, range(&member.graph, own))
                 };
                 members.iter().map(segment).collect::<Vec<_>>()
             };
@@ -76,6 +78,13 @@ impl<'a> Module<'a> {
                     let sizes = [sides[0] as i64, sides[1] as i64, 1, -1];
                     held.extend([upload(scale, &sizes, device)?, upload(offset, &sizes, device)?]);
                 }
+                &Layer::FadedNorm { groups, ref alphas, .. } => {
+                    let shares = Fade { groups, alphas }.shares(node.shape.pixels());
+                    for moment in 0..2 {
+                        let own: Vec<f32> = shares.iter().map(|own| own[moment]).collect();
+                        held.push(upload(&own, &[groups.unwrap_or(1) as i64, -1], device)?);
+                    }
+                }
                 Layer::Dropout { .. } if batches > 0 => {
                     let key = |batch, member: &Member| {
                         dropout::narrowed(dropout::narrowed(member.noise, batch), index)
@@ -88,22 +97,15 @@ impl<'a> Module<'a> {
             }
             tensors.insert(index, held);
         }
-        Ok(Self { graph, first_node, networks: members.len() as i64, tensors })
+        Ok(Self { graph: graph.clone(), first_node, networks: members.len() as i64, tensors })
     }
 
-    /// Adds its values to those that are given. A port that `ports` lacks gives zeros.
-    pub fn forward(
-        &self,
-        values: &mut BTreeMap<usize, Features>,
-        ports: &[Option<Features>],
-        training: Option<Training>,
-    ) -> Result<()> {
+    /// Adds its values to those that are given.
+    pub fn forward(&self, values: &mut BTreeMap<usize, Features>, training: Option<Training>) -> Result<()> {
         for step in self.graph.steps.iter().filter(|step| step.node >= self.first_node) {
-            let Node { layer, inputs, .. } = &self.graph.nodes[step.node];
-            let output = match layer {
-                &Layer::Port { index, .. } if let Some(given) = &ports[index] => given.share()?,
-                _ => self.step(step, [&values[&inputs[0]], &values[&inputs[inputs.len() - 1]]], training)?,
-            };
+            let Node { inputs, .. } = &self.graph.nodes[step.node];
+            let output =
+                self.step(step, [&values[&inputs[0]], &values[&inputs[inputs.len() - 1]]], training)?;
             values.insert(step.output, output);
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use esper_network::backend::optimizer::{ADAM_BETA2, ADAM_EPSILON, CLIP_EPSILON};
-use esper_network::backend::{Optimizer, StepRule, Trained, TrainingJob};
+use esper_network::backend::{Optimizer, StepRule, TrainingJob};
 use esper_network::{Array, OnDevice, Piece, Role, Weights};
 use tch::{Kind, Tensor};
 
@@ -22,14 +22,15 @@ pub(super) struct StackOptimizer {
     adam: Option<(Tensor, Tensor)>,
     /// How many parameters are hosts', which alone decay.
     decaying: i64,
-    /// Whether each parameter is a frozen seed's, if any is.
+    /// Whether each parameter is frozen, if any is.
     frozen: Option<Tensor>,
     segment_lengths: Tensor,
     segment_of_parameter: Tensor,
     /// The segments in their owners' order, and how many each owner has.
     by_owner: [Tensor; 2],
     owner_of_parameter: Tensor,
-    /// Each segment's sum of squares in the last gradient.
+    /// The last gradient, and each segment's sum of squares in it.
+    gradient: Tensor,
     squares: Tensor,
     steps: u32,
 }
@@ -72,9 +73,21 @@ impl StackOptimizer {
         let segment_lengths = integers(segments.iter().map(Segment::padded_length).collect())?;
         let segment_of_parameter = Tensor::f_repeat_interleave(&segment_lengths, flat.tensor.numel() as i64)?;
         let frozen: Vec<bool> = segments.iter().map(|segment| is_frozen(segment.owner, jobs)).collect();
-        let frozen = match frozen.contains(&true) {
-            true => Some(upload(&frozen, &[-1], device)?.f_index_select(0, &segment_of_parameter)?),
-            false => None,
+        let frozen = if jobs.iter().any(|(network, _)| !network.frozen.is_empty()) {
+            let of_segment = |(Segment { owner, range, padding }, &is_frozen): (&Segment, &bool)| {
+                let own = jobs[owner.row].0.frozen.get(range.clone()).filter(|_| owner.seed.is_none());
+                [own.map_or_else(|| vec![is_frozen; range.len()], <[bool]>::to_vec), vec![false; *padding]]
+                    .concat()
+            };
+            Some(upload(
+                &segments.iter().zip(&frozen).flat_map(of_segment).collect::<Vec<_>>(),
+                &[-1],
+                device,
+            )?)
+        } else if frozen.contains(&true) {
+            Some(upload(&frozen, &[-1], device)?.f_index_select(0, &segment_of_parameter)?)
+        } else {
+            None
         };
         let mut momentum = flat.gather(Array::Momentum, jobs)?;
         if let Some(frozen) = &frozen {
@@ -104,6 +117,7 @@ impl StackOptimizer {
             owner_of_parameter: integers(owner_of_segment)?.f_index_select(0, &segment_of_parameter)?,
             segment_lengths,
             segment_of_parameter,
+            gradient: Tensor::new(),
             squares: Tensor::new(),
             steps: 0,
         })
@@ -150,7 +164,19 @@ impl StackOptimizer {
             }
         };
         let _ = values.f_sub_(&change.f_mul_scalar(lr)?)?;
-        self.steps += 1;
+        (self.steps, self.gradient) = (self.steps + 1, gradient);
+        Ok(())
+    }
+
+    /// Gives each report its host's last gradient.
+    pub fn report_gradients(&self, stack: &Stack, jobs: &mut [TrainingJob]) -> Result<()> {
+        let (gradient, mut start) = (runtime::read_back(&self.gradient)?, 0);
+        for segment @ Segment { owner, range, .. } in
+            stack.values.segments.iter().take_while(|own| own.owner.seed.is_none())
+        {
+            jobs[owner.row].1.gradient.extend_from_slice(&gradient[start..][..range.len()]);
+            start += segment.padded_length();
+        }
         Ok(())
     }
 
@@ -180,8 +206,7 @@ impl StackOptimizer {
         let results = runtime::read_back(&Tensor::f_cat(&[losses, norms, zeros], 0)?)?;
         let (norms, zeros) = results[jobs.len()..].split_at(values.segments.len());
         for ((network, report), &loss) in jobs.iter_mut().zip(&results) {
-            *report =
-                Trained { loss, host_norms: Vec::new(), seed_norms: vec![Vec::new(); network.seeds.len()] };
+            (report.loss, report.seed_norms) = (loss, vec![Vec::new(); network.seeds.len()]);
         }
 
         let not_finite: BTreeSet<Owner> =

@@ -1,11 +1,11 @@
-//! The seeds that join a cohort's hosts at one junction.
+//! The branches in one slot of a cohort's hosts.
 //!
 //! Seeds of one blueprint run together, and then those of one blend. Roles are masks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use esper_network::backend::counterfactual::{Blended, NewChannels};
-use esper_network::{Blend, Catalog, INPUT, Role, SeedKey};
+use esper_network::{Graph, INPUT, Role, SeedKey};
 use tch::{Device, Tensor};
 
 use super::features::{Features, NETWORKS, converted};
@@ -14,21 +14,17 @@ use super::resident::upload;
 use super::stack::{Owner, Stack};
 use crate::error::Result;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Seed {
     pub owner: Owner,
     pub key: SeedKey,
+    pub graph: Arc<Graph>,
+    /// That of its blueprint alone.
+    pub bare: Arc<Graph>,
     pub role: Role,
     pub alpha: f32,
     /// Its key for dropout in this epoch.
     pub noise: u32,
-}
-
-impl Seed {
-    /// That of its blueprint alone, whose nodes come first in every blend's graph.
-    fn bare_key(&self) -> SeedKey {
-        SeedKey { blend: Blend::Add, ..self.key }
-    }
 }
 
 /// Some of the networks in a cohort's features, in some order; `None` is all of them as they are.
@@ -100,60 +96,42 @@ impl Selection {
     }
 }
 
-/// The seeds of one blueprint.
-struct Body<'a> {
-    key: SeedKey,
-    module: Module<'a>,
-    /// If they widen, and so have ports.
-    selection: Option<Selection>,
-}
-
 /// The seeds of one blend.
-struct Tail<'a> {
-    module: Module<'a>,
-    /// Among the junction's seeds.
+struct Tail {
+    module: Module,
+    /// Among the slot's seeds.
     rows: Rows,
 }
 
-pub(super) struct Seeds<'a> {
-    catalog: &'a Catalog,
-    bodies: Vec<Body<'a>>,
-    tails: Vec<Tail<'a>>,
+pub(super) struct Seeds {
+    /// The seeds of each blueprint.
+    bodies: Vec<Module>,
+    tails: Vec<Tail>,
     /// All of them, in the order of the bodies and in that of the tails.
     inputs: Selection,
     outputs: Selection,
 }
 
-impl<'a> Seeds<'a> {
+impl Seeds {
     /// Lays them out in `stack`. They are among this many `networks`, which will be trained on this many `batches`.
-    pub fn new(
-        catalog: &'a Catalog,
-        stack: &mut Stack,
-        mut seeds: Vec<Seed>,
-        networks: usize,
-        batches: usize,
-    ) -> Result<Self> {
+    pub fn new(stack: &mut Stack, mut seeds: Vec<Seed>, networks: usize, batches: usize) -> Result<Self> {
         let device = stack.values.tensor.device();
-        let mut module = |seeds: &[Seed], layers: &dyn Fn(&Seed) -> (SeedKey, usize)| {
+        let mut module = |seeds: &[Seed], layers: &dyn Fn(&Seed) -> (&Arc<Graph>, usize)| {
             let member = |seed: &Seed| {
-                let (key, first_node) = layers(seed);
-                Member { owner: seed.owner, graph: catalog.seed(key), first_node, noise: seed.noise }
+                let (graph, first_node) = layers(seed);
+                Member { owner: seed.owner, graph: graph.clone(), first_node, noise: seed.noise }
             };
             Module::new(stack, &seeds.iter().map(member).collect::<Vec<_>>(), batches)
         };
-        seeds.sort_by_key(Seed::bare_key);
-        let body = |own: &[Seed]| {
-            let key = own[0].bare_key();
-            let selection =
-                key.blueprint.widens().then(|| Selection::new(own, networks, device)).transpose()?;
-            Ok(Body { key, module: module(own, &|_| (key, 0))?, selection })
-        };
-        let bodies = seeds.chunk_by(|a, b| a.bare_key() == b.bare_key()).map(body).collect::<Result<_>>()?;
+        seeds.sort_by_key(|seed| seed.key.blueprint);
+        let bodies = seeds.chunk_by(|a, b| a.key.blueprint == b.key.blueprint);
+        let bodies = bodies.map(|own| module(own, &|seed| (&seed.bare, 0))).collect::<Result<_>>()?;
         let mut order: Vec<usize> = (0..seeds.len()).collect();
         order.sort_by_key(|&index| seeds[index].key.blend);
-        let picked = |indices: &[usize]| indices.iter().map(|&index| seeds[index]).collect::<Vec<_>>();
+        let picked =
+            |indices: &[usize]| indices.iter().map(|&index| seeds[index].clone()).collect::<Vec<_>>();
         let tail = |own: &[usize]| {
-            let module = module(&picked(own), &|seed| (seed.key, catalog.seed(seed.bare_key()).nodes.len()))?;
+            let module = module(&picked(own), &|seed| (&seed.graph, seed.bare.nodes.len()))?;
             Ok(Tail { module, rows: Rows::new(own.iter().copied(), seeds.len(), device)? })
         };
         let tails = order
@@ -162,54 +140,27 @@ impl<'a> Seeds<'a> {
             .collect::<Result<_>>()?;
         let [inputs, outputs] =
             [&seeds, &picked(&order)].map(|seeds| Selection::new(seeds, networks, device));
-        Ok(Self { catalog, bodies, tails, inputs: inputs?, outputs: outputs? })
+        Ok(Self { bodies, tails, inputs: inputs?, outputs: outputs? })
     }
 
     /// `features` has a copy for each network.
-    pub fn blend(
-        &self,
-        [features, layer_input]: [&Features; 2],
-        earlier: &NewChannels<Features>,
-        training: Option<Training>,
-    ) -> Result<Blended<Features>> {
-        let (networks, features) = (features.networks(), features.split()?);
+    pub fn blend(&self, features: &Features, training: Option<Training>) -> Result<Features> {
+        let features = features.split()?;
         let channels = features.size()[4];
         let input = self.inputs.read(&Features::Split(features.shallow_clone()))?;
-        let lengths: Vec<i64> = self.bodies.iter().map(|body| body.module.networks * channels).collect();
-        let (mut outputs, mut new_channels) = (Vec::new(), BTreeMap::new());
-        for (Body { key, module, selection }, tensor) in
-            self.bodies.iter().zip(input.image()?.f_split_with_sizes(lengths, 1)?)
-        {
-            let (mut values, mut ports) =
-                (BTreeMap::from([(INPUT, Features::Image { tensor, channels })]), Vec::new());
-            if let Some(selection) = selection {
-                for port in [Some(layer_input)]
-                    .into_iter()
-                    .chain(self.catalog.sources(*key).map(|source| earlier.of(source)))
-                {
-                    ports.push(port.map(|port| selection.read(port)).transpose()?);
-                }
-            }
-            module.forward(&mut values, &ports, training)?;
-            outputs.push(values[&module.graph.output()].image()?);
-            if let Some((selection, value)) = selection.as_ref().zip(module.graph.new_channels) {
-                let mut weighted = values[&value].split()?.f_mul(&selection.weights)?;
-                if let Some(isolated) = &selection.isolated {
-                    weighted = weighted.f_masked_fill(isolated, 0.0)?;
-                }
-                let mut sizes = weighted.size();
-                sizes[NETWORKS as usize] = networks;
-                let zeros = || Tensor::f_zeros(sizes, (weighted.f_kind()?, weighted.device()));
-                let others = new_channels.remove(&key.blueprint).map_or_else(zeros, Ok)?;
-                new_channels.insert(key.blueprint, selection.rows.added(&others, &weighted)?);
-            }
+        let lengths: Vec<i64> = self.bodies.iter().map(|body| body.networks * channels).collect();
+        let mut outputs = Vec::new();
+        for (body, tensor) in self.bodies.iter().zip(input.image()?.f_split_with_sizes(lengths, 1)?) {
+            let mut values = BTreeMap::from([(INPUT, Features::Image { tensor, channels })]);
+            body.forward(&mut values, training)?;
+            outputs.push(values[&body.graph.output()].image()?);
         }
         let output = Features::Split(Features::Image { tensor: joined(outputs, 1)?, channels }.split()?);
         let blended = |Tail { module, rows }: &Tail| {
             let mut values = BTreeMap::from([(module.first_node, rows.of(&output)?)]);
             if module.first_node < module.graph.output() {
                 values.insert(INPUT, rows.of(&input)?);
-                module.forward(&mut values, &[], training)?;
+                module.forward(&mut values, training)?;
             }
             Ok(values[&module.graph.output()].split()?)
         };
@@ -219,13 +170,7 @@ impl<'a> Seeds<'a> {
             // Behind autograd's back, so an isolated seed adds 0, even if it is NaN, and still gets its gradient.
             let _ = deltas.data().f_masked_fill_(isolated, 0.0)?;
         }
-        Ok(Blended {
-            features: Features::Split(self.outputs.rows.added(&features, &deltas)?),
-            new_channels: new_channels
-                .into_iter()
-                .map(|(blueprint, tensor)| (blueprint, Features::Split(tensor)))
-                .collect(),
-        })
+        Ok(Features::Split(self.outputs.rows.added(&features, &deltas)?))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, Range};
 
-use esper_network::{Array, Catalog, Graph, Network, Weights};
+use esper_network::{Array, Graph, Network, Weights};
 use tch::{Device, Kind, Tensor};
 
 use super::kept;
@@ -97,10 +97,9 @@ pub(super) struct Stack {
 
 impl Stack {
     /// With room for these networks, and nothing laid out.
-    pub fn new<W, T>(catalog: &Catalog, jobs: &[(Network<W>, T)], device: Device) -> Result<Self> {
-        let total = |measure: fn(&Graph) -> usize| {
-            jobs.iter().map(|(network, _)| catalog.total(network, measure)).sum()
-        };
+    pub fn new<W, T>(jobs: &[(Network<W>, T)], device: Device) -> Result<Self> {
+        let total =
+            |measure: fn(&Graph) -> usize| jobs.iter().map(|(network, _)| network.total(measure)).sum();
         let flat = |length| JoinedSegments::new(total(length), total(|graph| graph.tensors.len()), device);
         Ok(Self {
             values: flat(Graph::parameters)?,

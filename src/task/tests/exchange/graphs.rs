@@ -9,7 +9,7 @@ use esper_base::testing::assert_close;
 use esper_data::{Form, Pick};
 use esper_kernels::Window;
 use esper_network::backend::{Pass, passes_for};
-use esper_network::{Draft, INPUT, Layer, written_host};
+use esper_network::{Draft, INPUT, Layer, Places, written_host};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde::Deserialize;
@@ -19,6 +19,7 @@ use super::random::{self, BATCH, KINDS};
 use super::*;
 use crate::scene::Slot;
 use crate::task::tests::backends::{BACKENDS, backends, first_mask, train_on};
+use crate::task::tests::reshaping::edited_at_random;
 use crate::task::{Devices, Task};
 
 fn stream(number: usize) -> Stream {
@@ -26,15 +27,22 @@ fn stream(number: usize) -> Stream {
 }
 
 /// A task on each back end, whose first step leaves the gradient in the momentum.
-fn tasks(draft: &Draft, data: &Dataset, widens: bool) -> Vec<(Scene, Task)> {
+fn tasks(draft: &Draft, data: &Dataset, reshapes: bool) -> Vec<(Scene, Task)> {
     let training = format!("training=(batch_size: {BATCH}, weight_decay: 0, max_grad_norm: 1e30)");
     let offers: &[&str] = match data.form {
+        Form::Tokens if reshapes => &[
+            testing::TEXT[0],
+            testing::TEXT[1],
+            "blueprints=[Widen, WidenSmall, Narrow, NarrowSmall, Deepen, Lora, Norm]",
+        ],
         Form::Tokens => &[
             testing::TEXT[0],
             testing::TEXT[1],
             r#"blueprints=[Lora, Custom("own", [Linear(5), Dropout(0.2), LayerNorm, Linear("1x")])]"#,
         ],
-        _ if widens => &["blueprints=[Widen, WidenSmall, Norm]"],
+        _ if reshapes => &[
+            "blueprints=[Widen, WidenSmall, Narrow, NarrowSmall, Deepen, ConvLight, Attention] & channel_init=Random",
+        ],
         _ => &[
             r#"blueprints=[Attention, Depthwise, Custom("own", [Conv(5), BatchNorm, Silu, Conv("1x", 1)]), Custom("drop", [Dropout(0.2), Conv()])]"#,
         ],
@@ -43,6 +51,12 @@ fn tasks(draft: &Draft, data: &Dataset, widens: bool) -> Vec<(Scene, Task)> {
         let mut scene =
             testing::scene(&[offers, &[backend, &training, "envs=3", "engine.cohort=3"]].concat());
         scene.slots = (0..draft.blocks()).map(|block| Slot::new(format!("slot{block}"), block)).collect();
+        if reshapes {
+            let places = Places::new(draft.clone().finish().unwrap());
+            scene.slots.extend(places.everywhere(6));
+            scene.reuse_slots = true;
+            scene.locate_slots(&places).unwrap();
+        }
         let catalog = crate::task::catalog_of(&scene, draft.clone(), &data.outline()).unwrap();
         let task = testing::task_with(&scene, catalog, data.clone(), Devices::cpu());
         (scene, task)
@@ -60,8 +74,10 @@ fn networks(task: &Task, number: usize) -> Vec<Network<Weights>> {
             let blend = if role == Role::Isolated { Blend::Add } else { *Blend::ALL.choose(stream)? };
             stream.random_bool(0.7).then_some((slot, blueprint, blend, role, 0.6))
         };
-        let mut network =
-            network(task, env, &(0..task.catalog.slots.len()).filter_map(seed).collect::<Vec<_>>());
+        let mut network = match task.catalog.reshaping.reuses_slots {
+            true => edited_at_random(task, env, roles, stream),
+            false => network(task, env, &(0..task.catalog.slots.len()).filter_map(seed).collect::<Vec<_>>()),
+        };
         for weights in
             [&mut network.host].into_iter().chain(network.seeds.iter_mut().map(|seed| &mut seed.weights))
         {
@@ -106,11 +122,11 @@ fn figures(scene: &Scene, task: &Task, networks: &mut [Network<Weights>]) -> Vec
 }
 
 /// Exports each network into a folder under `out`, with what each back end made of it.
-fn write_cases((draft, data): &(Draft, Dataset), widens: bool, number: usize, out: &Path) {
-    let tasks = tasks(draft, data, widens);
+fn write_cases((draft, data): &(Draft, Dataset), reshapes: bool, number: usize, out: &Path) {
+    let tasks = tasks(draft, data, reshapes);
     let found = tasks.iter().map(|(scene, task)| figures(scene, task, &mut networks(task, number)));
     let found: BTreeMap<&str, _> = backends().zip(found).collect();
-    let (scene, task @ Task { catalog, .. }) = &tasks[0];
+    let (scene, task) = &tasks[0];
     let examples = |part: Part| match data.form.has_floats() {
         true => json!(data.part(part).floats().collect::<Vec<_>>()),
         false => json!(data.part(part).inputs),
@@ -128,8 +144,8 @@ fn write_cases((draft, data): &(Draft, Dataset), widens: bool, number: usize, ou
             found.insert("the import", json!({"logits": logits}));
         }
         let (mut tensors, mut statistics, mut masks) = (Vec::new(), Vec::new(), Vec::new());
-        let seeds = network.seeds.iter().map(|seed| (Some(seed.key.slot), catalog.seed(seed.key)));
-        for (slot, graph) in [(None, &catalog.host)].into_iter().chain(seeds) {
+        let seeds = network.seeds.iter().map(|seed| (Some(seed.key.slot), &seed.graph));
+        for (slot, graph) in [(None, &network.graph)].into_iter().chain(seeds) {
             let prefix = slot.map_or("host".to_owned(), |slot| format!("seeds.{slot}"));
             tensors.extend(graph.tensors.iter().map(|tensor| format!("{prefix}.{}", tensor.name)));
             for (index, node) in graph.nodes.iter().enumerate() {
@@ -169,13 +185,13 @@ fn assert_all_agree(graphs: impl Iterator<Item = (Draft, Dataset)>) {
     assert_all_agree_if(false, (0..).zip(graphs));
 }
 
-/// With seeds that widen, or with others. Each graph has the number that draws those.
-fn assert_all_agree_if(widens: bool, graphs: impl Iterator<Item = (usize, (Draft, Dataset))>) {
+/// After random edits, or with branches alone. Each graph has the number that draws those.
+fn assert_all_agree_if(reshapes: bool, graphs: impl Iterator<Item = (usize, (Draft, Dataset))>) {
     let Some(mut check) = outside::python("check_graphs.py", "onnx, onnxruntime, safetensors, torch") else {
         return;
     };
     let folder = tempfile::tempdir().unwrap();
-    let count = graphs.map(|(number, graph)| write_cases(&graph, widens, number, folder.path())).count();
+    let count = graphs.map(|(number, graph)| write_cases(&graph, reshapes, number, folder.path())).count();
     let verdicts: Vec<Verdict> = serde_json::from_str(&outside::succeed(check.arg(folder.path()))).unwrap();
     let failures = verdicts.iter().filter(|verdict| verdict.gap > verdict.bound);
     let failures: Vec<_> =
@@ -216,7 +232,7 @@ fn each_layer_alone_matches_pytorch_forward_and_backward_and_in_both_exports() {
     // Those with several forms are drawn several times.
     assert_all_agree(
         (0..5 * KINDS)
-            .filter(|number| *number < KINDS || [0, 1, 3, 11, 12, 18, 22].contains(&(number % KINDS)))
+            .filter(|number| *number < KINDS || [0, 1, 3, 11, 12, 18, 22, 24].contains(&(number % KINDS)))
             .map(graph),
     );
 }
@@ -247,11 +263,12 @@ fn a_strided_pointwise_convolution_of_few_channels_is_computed_rightly() {
 
 #[test]
 #[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
-fn widened_hosts_agree_on_every_back_end_and_in_both_exports() {
+fn reshaped_hosts_agree_on_every_back_end_and_in_both_exports() {
     let hosts = [
         r#"Conv(3), BatchNorm, Slot("a"), Relu, MaxPool(), Slot("b"), Conv(5, stride: 2), BatchNorm, Relu, Slot("c"), Conv(2, 1), Slot("d"), Mean"#,
         r#"Flatten, Linear(6), LayerNorm, Gelu, Slot("a"), Slot("b"), Dropout(0.2), Linear(5), Slot("c"), Tanh, Slot("d")"#,
         r#"Conv(4, 1), Slot("a"), Depthwise(stride: 2), GroupNorm(2), Silu, Slot("b"), Conv(3, padding: 0), HardSwish, Slot("c"), Flatten"#,
+        r#"Conv(4), Concat([[], [Conv(2), Relu], [Depthwise()]]), Slot("a"), BatchNorm, Conv(6, groups: 2), GroupNorm(3), Gated([Mean, Linear(2), Relu, Linear(6), Sigmoid]), Mean"#,
         r#"Conv(3), Relu, Slot("a"), Residual([Conv(4), Slot("b"), BatchNorm, Relu, Slot("c"), Conv(3)]), AvgPool(), Flatten"#,
     ];
     let graph = |number: usize| {
@@ -269,5 +286,14 @@ fn random_graphs_agree_on_every_back_end_and_in_both_exports() {
     assert_all_agree_if(
         false,
         random_graphs(0..48).map(|number| (number, random::graph(&mut stream(number)))),
+    );
+}
+
+#[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
+fn random_edits_of_random_graphs_agree_on_every_back_end_and_in_both_exports() {
+    assert_all_agree_if(
+        true,
+        random_graphs(100..124).map(|number| (number, random::graph(&mut stream(number)))),
     );
 }

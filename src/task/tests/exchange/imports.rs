@@ -43,7 +43,7 @@ fn what_both_of_pytorchs_exporters_write_gives_its_own_logits_or_is_refused_by_n
     let folder = tempfile::tempdir().unwrap();
     outside::succeed(export.arg(folder.path()));
     let taken: Vec<_> = fs::read_dir(folder.path().join("taken")).unwrap().flatten().collect();
-    assert_eq!(taken.len(), 15);
+    assert_eq!(taken.len(), 17);
     taken.iter().for_each(|entry| assert_gives_its_logits(&entry.path()));
 
     let task = |model: &str, settings: &[&str]| {
@@ -52,7 +52,7 @@ fn what_both_of_pytorchs_exporters_write_gives_its_own_logits_or_is_refused_by_n
         crate::Options::default().task(&with_slots(scene)?)
     };
     for (model, expected) in [
-        ("concat", &["the Concat node", "We take Add, AveragePool"][..]),
+        ("concat", &["the Concat node", "must be that of the channels"][..]),
         ("tied", &["is tied to another layer's"]),
         ("dilated", &["the Conv node", "no dilation"]),
         ("dead", &["the Relu node `spare`: its result never reaches the output"]),
@@ -163,7 +163,7 @@ fn the_releases_exports_are_hosts_that_give_the_logits_of_their_weights() {
         };
         load("host", &task.catalog.host, &mut grown.host);
         grown.seeds.iter_mut().for_each(|seed| {
-            load(&format!("seeds.{}", seed.key.slot), task.catalog.seed(seed.key), &mut seed.weights)
+            load(&format!("seeds.{}", seed.key.slot), task.catalog.branch(seed.key), &mut seed.weights)
         });
         assert!(!grown.seeds.is_empty());
         assert_close(

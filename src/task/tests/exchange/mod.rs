@@ -3,13 +3,12 @@ mod imports;
 mod random;
 mod random_imports;
 
-use esper_base::Error;
 use std::ops::Range;
 use std::path::Path;
 
-use esper_base::Result;
 use esper_base::json::write_json;
 use esper_base::testing::outside;
+use esper_base::{Error, Result};
 use esper_data::{Dataset, Part};
 use esper_network::exchange::FILES;
 use esper_network::{Network, Role, Weights};
@@ -17,7 +16,7 @@ use serde_json::json;
 
 use super::backends::{every_seed, network, train, without};
 use crate::lifecycle::Blend;
-use crate::scene::{Blueprint, Scene};
+use crate::scene::Scene;
 use crate::task::{HostSource, Task};
 use crate::testing;
 
@@ -32,8 +31,6 @@ fn onnxruntime_int8_opencv_and_pytorch_give_our_logits_for_every_blueprint_and_b
     let scenes = [["host=Cnn(widths: [4, 6, 8, 8, 8], kernel: 3)", slots], testing::TEXT]
         .map(|[first, second]| testing::scene(&[first, second, "training.batches_per_epoch=6"]));
     let cases = scenes.iter().flat_map(|scene| every_seed(scene.host_kind()).map(move |key| (scene, key)));
-    let widened = testing::scene(&["host.kernel=3", "blueprints=[Widen]", "training.batches_per_epoch=6"]);
-    let cases = cases.chain(Blend::ALL.iter().map(|&blend| (&widened, (Blueprint::Widen, blend))));
     let folder = tempfile::tempdir().unwrap();
     for (env, (scene, (blueprint, blend))) in cases.enumerate() {
         let task = testing::task(scene);
@@ -55,7 +52,7 @@ fn onnxruntime_int8_opencv_and_pytorch_give_our_logits_for_every_blueprint_and_b
         let expected = json!({"inputs": task.data.part(Part::Validation).inputs, "logits": task.trainer.logits(without(&networks[0], 0))});
         write_json(&out.join("expected.json"), &expected).unwrap();
     }
-    assert_eq!(outside::succeed(check.arg(folder.path())).trim(), "45 exports match");
+    assert_eq!(outside::succeed(check.arg(folder.path())).trim(), "42 exports match");
 }
 
 fn write_export(scene: &Scene, task: &Task, network: &Network<Weights>, out: &Path) {

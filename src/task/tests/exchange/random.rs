@@ -46,7 +46,7 @@ fn window(stream: &mut Stream) -> Window {
     }
 }
 
-pub const KINDS: usize = 24;
+pub const KINDS: usize = 26;
 
 /// A layer of kind number `kind`, which may not fit an input of this `shape`.
 pub fn layer(kind: usize, shape: Shape, stream: &mut Stream) -> Layer {
@@ -99,6 +99,23 @@ pub fn layer(kind: usize, shape: Shape, stream: &mut Stream) -> Layer {
             let Window { before, after, .. } = window(stream);
             Layer::Pad { before, after }
         }
+        23 => Layer::Concat,
+        24 => {
+            let alphas: Vec<f32> =
+                (0..shape.channels / groups).map(|_| stream.random_range(0.2..1.0)).collect();
+            match stream.random() {
+                true => Layer::FadedNorm {
+                    groups: Some(groups),
+                    epsilon: epsilon_over(shape.len() / groups),
+                    alphas: alphas.repeat(groups),
+                },
+                false => Layer::FadedNorm {
+                    groups: None,
+                    epsilon: epsilon_over(shape.channels),
+                    alphas: alphas.repeat(groups),
+                },
+            }
+        }
         _ => Layer::Slot { index: 0 },
     };
     // A new kind of layer stops this from compiling until it is drawn above. An embedding starts every graph of tokens.
@@ -126,7 +143,7 @@ pub fn layer(kind: usize, shape: Shape, stream: &mut Stream) -> Layer {
         | Layer::Embed { .. }
         | Layer::Attend { .. }
         | Layer::Slot { .. } => layer,
-        Layer::Merge { .. } | Layer::Port { .. } => unreachable!("only widening adds these"),
+        Layer::Concat | Layer::FadedNorm { .. } => layer,
     }
 }
 
@@ -135,7 +152,7 @@ pub fn add(draft: &mut Draft, x: ValueId, layer: Layer, stream: &mut Stream) -> 
     let name = format!("layer{}", draft.nodes().len());
     match layer {
         Layer::Slot { .. } => draft.place(x, None, false).ok(),
-        Layer::Add | Layer::Sub | Layer::Mul => {
+        Layer::Add | Layer::Sub | Layer::Mul | Layer::Concat => {
             let first = usize::from(matches!(
                 draft.nodes().first(),
                 Some(DraftNode { layer: Layer::Embed { .. }, .. })

@@ -23,10 +23,6 @@ pub(super) fn mark(node: &Node) -> &'static str {
     if is_named || is_noted { FOLDED } else { "" }
 }
 
-fn is_norm(node: &DraftNode) -> bool {
-    matches!(node.layer, Layer::BatchNorm { .. } | Layer::GroupNorm { .. } | Layer::LayerNorm { .. })
-}
-
 /// Those of `draft`'s `nodes` before its `head` that get a norm: all that may have had one, none, or if that is
 /// not `wanted` either way, those that show it.
 pub(super) fn find(
@@ -36,7 +32,7 @@ pub(super) fn find(
     wanted: Option<bool>,
 ) -> BTreeSet<ValueId> {
     let normed: BTreeSet<ValueId> =
-        nodes.iter().filter(|(_, node)| is_norm(node)).map(|(_, node)| node.inputs[0]).collect();
+        nodes.iter().filter(|(_, node)| node.layer.is_norm()).map(|(_, node)| node.inputs[0]).collect();
     let those = |test: &dyn Fn(ValueId, &DraftNode) -> bool| {
         let open = nodes
             .iter()

@@ -122,6 +122,40 @@ impl Reader<'_> {
         self.viewed(x, sizes)
     }
 
+    /// `first` is the first of the node's inputs.
+    pub fn concatenate(&mut self, node: &Node, first: &Features) -> Result<Features> {
+        let axis = sizes::axis(node.int("axis", 1), first.sizes.len())?;
+        let mut joined = first.like(first.id);
+        for (index, name) in node.inputs.iter().enumerate() {
+            let next = self.features(name)?;
+            // With one channel a value is in both orders, so the axis tells.
+            let order = if axis == 1 { Order::ChannelsFirst } else { Order::ChannelsLast };
+            let is_vector = self.shape(&next).pixels() == 1 && !matches!(next.order, Order::FlattenedLast(_));
+            let is_image = (axis == 1 || axis == 3) && self.is_image(&next, order);
+            let mut sizes = next.sizes.clone();
+            sizes.get_mut(axis).into_iter().for_each(|size| *size = joined.sizes[axis]);
+            if axis == 0
+                || !self.has_channels_at(&next, axis)
+                || !(is_vector || is_image)
+                || sizes != joined.sizes
+            {
+                return Err(
+                    "its `axis` must be that of the channels, and its inputs alike in all others".to_owned()
+                );
+            }
+            if index > 0 {
+                sizes[axis] += next.sizes[axis];
+                joined = Features {
+                    id: self.draft.join(joined.id, Layer::Concat, next.id)?,
+                    sizes,
+                    order,
+                    ..joined
+                };
+            }
+        }
+        Ok(if node.inputs.len() == 1 { first.clone() } else { joined })
+    }
+
     pub fn transpose(&mut self, node: &Node, x: Features) -> Result<Features> {
         let reversed: Vec<i64> = (0..x.sizes.len() as i64).rev().collect();
         let given = node.ints("perm").unwrap_or(&reversed);

@@ -71,6 +71,7 @@ impl Reader<'_> {
             "Conv" | "MaxPool" | "AveragePool" | "GlobalMaxPool" | "GlobalAveragePool" => {
                 self.windowed(node, &x)
             }
+            "Concat" => self.concatenate(node, &x),
             "Pad" => self.pad(node, &x),
             "ReduceMean" => self.mean(node, &x),
             "Flatten" | "Reshape" | "Squeeze" | "Unsqueeze" => self.reshape(node, x),

@@ -13,7 +13,10 @@ impl<'a> Reader<'a> {
             "Div" => self.spelt_norm(node).map(|(x, layer)| self.then(&x, layer)),
             // Other programs' transformers differ in ways that these would miss.
             "Reshape" if self.file.is_ours => {
-                let (x, layer, starts) = self.embedding(node).or_else(|| self.attention(node))?;
+                let (x, layer, starts) = self
+                    .embedding(node)
+                    .or_else(|| self.attention(node))
+                    .or_else(|| self.faded_norm(node))?;
                 let added = self.draft.add(DraftNode { starts, ..DraftNode::new("", layer, &[x]) });
                 Some(added.map(|id| self.image(id, Order::ChannelsFirst)))
             }
@@ -59,6 +62,18 @@ impl<'a> Reader<'a> {
         let layer =
             if is_whole { Layer::GroupNorm { groups: 1, epsilon } } else { Layer::LayerNorm { epsilon } };
         (mean(padded.input(0), &is_square)? == is_whole).then_some((x, layer))
+    }
+
+    fn faded_norm(&self, last: &Node) -> Option<(ValueId, Layer, Vec<Init>)> {
+        let quotient = self.made_by(last.input(0), "Div")?;
+        let centred = self.made_by(quotient.input(0), "Sub")?;
+        let mean = self.made_by(centred.input(1), "ReduceMean")?;
+        let weights = self.constant(self.made_by(mean.input(0), "Mul")?.input(1)).ok()?;
+        let padded = self.made_by(self.made_by(quotient.input(1), "Sqrt")?.input(0), "Add")?;
+        let x = self.features(self.made_by(centred.input(0), "Reshape")?.input(0)).ok()?;
+        let groups = (mean.ints("axes")?.len() > 1).then_some(*weights.shape.first()?);
+        let (epsilon, alphas) = (self.constant(padded.input(1)).ok()?.scalar()?, weights.values.to_vec());
+        Some((x.id, Layer::FadedNorm { groups, epsilon, alphas }, Vec::new()))
     }
 
     fn embedding(&self, last: &Node) -> Option<(ValueId, Layer, Vec<Init>)> {

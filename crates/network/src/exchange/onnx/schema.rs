@@ -86,7 +86,7 @@ const OPERATORS: &[(&str, usize, &[(&str, Allowed)])] = &[
 ];
 
 /// Those that we take only on shapes and single numbers, or within a norm.
-const ON_CONSTANTS: [&str; 4] = ["Concat", "Gather", "Slice", "Sqrt"];
+const ON_CONSTANTS: [&str; 3] = ["Gather", "Slice", "Sqrt"];
 
 pub(super) fn not_taken() -> String {
     let taken = OPERATORS.iter().map(|(name, ..)| *name).filter(|name| !ON_CONSTANTS.contains(name));

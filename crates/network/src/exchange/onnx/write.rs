@@ -1,17 +1,16 @@
 //! A grown network as an ONNX graph.
 
-use std::collections::BTreeMap;
-
 use esper_base::Shape;
 use esper_data::{Dataset, Form};
 use esper_kernels::Window;
+use esper_kernels::faded_norm::Fade;
 use prost::Message;
 use serde_json::json;
 
 use super::proto::{self, Attribute, BOOL, FLOAT, INT64, Port};
 use super::{FEATURES, PRODUCER, columns};
 use crate::exchange::{Calibration, Export, FORMAT, Module};
-use crate::{Graft, Layer, Node};
+use crate::{Layer, Node};
 
 /// Old enough for any runtime since 2022.
 const OPSET: i64 = 17;
@@ -24,27 +23,12 @@ pub fn encode(export: &Export) -> Vec<u8> {
     let data = export.data;
     let mut graph = proto::Graph { name: "grown".to_owned(), ..Default::default() };
     let input = graph.standardised_input(data);
-    // By slot, times alpha.
-    let mut new_channels = BTreeMap::new();
-    let mut values = graph.module(&export.host(), &input, &mut |graph, layer, [x, layer_input]| {
-        let (seed, module) =
-            export.seeds().find(|(seed, _)| Some(seed.key.junction()) == layer.junction())?;
-        let sources = export.catalog.sources(seed.key).map(|(slot, _)| String::clone(&new_channels[&slot]));
-        let ports: Vec<String> = [layer_input.to_owned()].into_iter().chain(sources).collect();
-        let values = graph.module(&module, x, &mut |_, layer, _| match *layer {
-            Layer::Port { index, .. } => Some(ports[index].clone()),
-            _ => None,
-        });
-        let is_read = |(other, _): (&Graft<_>, _)| {
-            export.catalog.sources(other.key).any(|(slot, _)| slot == seed.key.slot)
-        };
-        if let Some(value) = module.graph.new_channels.filter(|_| export.seeds().any(is_read)) {
-            new_channels.insert(seed.key.slot, graph.with_channels("Mul", &values[value], &[seed.alpha]));
-        }
-        let weighted = graph.with_channels("Mul", &values[module.graph.output()], &[seed.alpha]);
+    let mut output = graph.module(&export.host(), &input, &mut |graph, slot, x| {
+        let (seed, module) = export.seeds().find(|(seed, _)| seed.key.slot == slot)?;
+        let change = graph.module(&module, x, &mut |_, _, _| None);
+        let weighted = graph.with_channels("Mul", &change, &[seed.alpha]);
         Some(graph.op("Add", &[x, &weighted], vec![]))
     });
-    let mut output = values.pop().unwrap_or_default();
     if let Some(Calibration { scale, offsets }) = export.calibration {
         output = graph.affine(&output, &[*scale], offsets);
     }
@@ -161,21 +145,21 @@ impl proto::Graph {
         self.with_channels("Div", &centred, &data.deviation)
     }
 
-    /// Returns every value. `outside` gives the output of a port, or of a junction that has a seed.
+    /// `at_slot` gives the output of a slot that has a branch.
     fn module(
         &mut self,
         module: &Module,
         input: &str,
-        outside: &mut dyn FnMut(&mut Self, &Layer, [&str; 2]) -> Option<String>,
-    ) -> Vec<String> {
+        at_slot: &mut dyn FnMut(&mut Self, usize, &str) -> Option<String>,
+    ) -> String {
         let mut values = vec![input.to_owned()];
         for node in &module.graph.nodes {
             let inputs = [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| &values[value][..]);
-            let output =
-                outside(self, &node.layer, inputs).unwrap_or_else(|| self.layer(module, node, inputs));
-            values.push(output);
+            let blended =
+                if let Layer::Slot { index } = node.layer { at_slot(self, index, inputs[0]) } else { None };
+            values.push(blended.unwrap_or_else(|| self.layer(module, node, inputs)));
         }
-        values
+        values.pop().unwrap_or_default()
     }
 
     fn conv(&mut self, module: &Module, node: &Node, x: &str, mut window: Window, groups: usize) -> String {
@@ -215,9 +199,13 @@ impl proto::Graph {
         let centred = self.op("Sub", &[x, &mean], vec![]);
         let squares = self.op("Mul", &[&centred, &centred], vec![]);
         let variance = self.mean(&squares, whole_example);
-        let padded = self.with_channels("Add", &variance, &[epsilon]);
+        self.over_deviation(&centred, &variance, epsilon)
+    }
+
+    fn over_deviation(&mut self, centred: &str, variance: &str, epsilon: f32) -> String {
+        let padded = self.with_channels("Add", variance, &[epsilon]);
         let deviation = self.op("Sqrt", &[&padded], vec![]);
-        self.op("Div", &[&centred, &deviation], vec![])
+        self.op("Div", &[centred, &deviation], vec![])
     }
 
     fn affine(&mut self, x: &str, scale: &[f32], shift: &[f32]) -> String {
@@ -260,6 +248,28 @@ impl proto::Graph {
         self.reshape(&y, &[shape.channels, shape.height, shape.width])
     }
 
+    fn normalise_faded(&mut self, x: &str, shape: Shape, fade: Fade, epsilon: f32) -> String {
+        let (groups, shares) = (fade.groups.unwrap_or(1), fade.shares(shape.pixels()));
+        let (width, pooled) = (shape.channels / groups, fade.groups.map_or(1, |_| shape.pixels()));
+        let mean = |graph: &mut Self, x: &str, moment: usize| {
+            let weights: Vec<f32> = shares.iter().map(|own| own[moment] * (width * pooled) as f32).collect();
+            let weights = graph.constant(&[groups, width, 1], &weights);
+            let weighted = graph.op("Mul", &[x, &weights], vec![]);
+            graph.op(
+                "ReduceMean",
+                &[&weighted],
+                vec![Attribute::ints("axes", if fade.groups.is_some() { &[2, 3] } else { &[2] })],
+            )
+        };
+        let x = self.reshape(x, &[groups, width, shape.pixels()]);
+        let centre = mean(self, &x, 0);
+        let centred = self.op("Sub", &[&x, &centre], vec![]);
+        let squares = self.op("Mul", &[&centred, &centred], vec![]);
+        let variance = mean(self, &squares, 1);
+        let y = self.over_deviation(&centred, &variance, epsilon);
+        self.reshape(&y, &[shape.channels, shape.height, shape.width])
+    }
+
     fn layer(&mut self, module: &Module, node: &Node, [x, other]: [&str; 2]) -> String {
         let channels = node.shape.channels;
         match node.layer {
@@ -285,6 +295,10 @@ impl proto::Graph {
             }
             Layer::LayerNorm { epsilon } => {
                 let y = self.normalise(x, false, epsilon);
+                self.affine(&y, module.values(node, 0), module.values(node, 1))
+            }
+            Layer::FadedNorm { groups, epsilon, ref alphas } => {
+                let y = self.normalise_faded(x, node.shape, Fade { groups, alphas }, epsilon);
                 self.affine(&y, module.values(node, 0), module.values(node, 1))
             }
             Layer::Relu => self.op("Relu", &[x], vec![]),
@@ -340,9 +354,8 @@ impl proto::Graph {
             }
             Layer::Rescale { ref scale, ref offset } => self.affine(x, scale, offset),
             Layer::TanhScale => self.with_channels("Mul", x, &[module.values(node, 0)[0].tanh()]),
-            Layer::Dropout { .. } | Layer::Slot { .. } | Layer::Merge { .. } | Layer::Port { .. } => {
-                x.to_owned()
-            }
+            Layer::Dropout { .. } | Layer::Slot { .. } => x.to_owned(),
+            Layer::Concat => self.op("Concat", &[x, other], vec![Attribute::count("axis", 1)]),
             Layer::Embed { .. } => {
                 let [table, positions] = [0, 1].map(|index| {
                     self.constant(&module.graph.tensor(node, index).shape, module.values(node, index))
