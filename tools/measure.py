@@ -11,6 +11,7 @@ from statistics import mean, stdev
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+SCENES = ROOT / "scenes/bench"
 WORKLOADS = ("tiny", "rescue", "cifar")
 # glibc otherwise returns freed tensors to the kernel, which slows PyTorch by up to a third.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_MAX_": "0"}
@@ -43,10 +44,10 @@ def execute(command: list[str], environment: dict[str, str]) -> tuple[str, float
     return "".join(printed), int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def engine(binary: Path, workload: str, flags: list[str]) -> Result:
+def engine(binary: Path, workload: str, flags: list[str], scenes: Path = SCENES) -> Result:
     """Run a benchmark scene, or else a built-in one. The details are its summary, with its events under "events"."""
     with tempfile.TemporaryDirectory() as folder:
-        file = ROOT / "scenes/bench" / f"{workload}.ron"
+        file = scenes / f"{workload}.ron"
         scene = file if file.exists() else workload
         _, megabytes = execute([str(binary), f"--scene={scene}", f"--out={folder}", *flags], {})
         summary = json.loads(Path(folder, "summary.json").read_text())

@@ -58,12 +58,12 @@ def size(network: nn.Module) -> int:
 
 
 def pruned(whole: nn.Sequential, example: Tensor, cap: int) -> nn.Sequential:
-    """Return the largest evenly pruned network within the cap."""
+    """Return the largest evenly pruned network that is at most 3% over the cap."""
     for percent in range(1, 100):
         network, importance = copy.deepcopy(whole).eval(), torch_pruning.importance.GroupMagnitudeImportance(p=2)
         head = [network.get_submodule("head.linear")]
         torch_pruning.pruner.BasePruner(network, example, importance, pruning_ratio=percent / 100, ignored_layers=head).step()
-        if size(network) <= cap:
+        if size(network) <= 1.03 * cap:
             break
     return network
 

@@ -137,12 +137,7 @@ fn narrow_by_use(layout: &Layout, slots: &[SlotView], caps: Caps) -> Vec<Decisio
             .filter(|((_, cap, own), _)| own > cap)
             .map(|((.., own), (.., less))| (own - less) as f64 / own as f64);
         let cost = saved.sum::<f64>().max(f64::MIN_POSITIVE);
-        spare.extend(
-            layout
-                .spare_usage(group)
-                .into_iter()
-                .map(|usage| (f64::from(usage).powf(esper_network::knob("POW", 1.0).into()) / cost, group)),
-        );
+        spare.extend(layout.spare_usage(group).into_iter().map(|usage| (f64::from(usage) / cost, group)));
     }
     spare.sort_by(|a, b| a.0.total_cmp(&b.0));
     let after = |count: usize| without(&mut spare[..count].iter().map(|unit| unit.1));

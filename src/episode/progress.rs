@@ -21,7 +21,7 @@ pub(crate) fn fingerprint(scene: &Scene, inputs: &[&str]) -> Result<String> {
 /// The same for a log of whole episodes. Widening seeds have learnt otherwise since, so theirs would not match the rest.
 pub(crate) fn of_episodes(scene: &Scene, inputs: &[&str]) -> Result<String> {
     let reshapes = scene.has_variety() || scene.menu().offered.iter().any(|blueprint| blueprint.reshapes());
-    fingerprint(scene, &[inputs, reshapes.then_some("0.3.0").as_slice()].concat())
+    fingerprint(&scene.with_first_annealing(), &[inputs, reshapes.then_some("0.3.0").as_slice()].concat())
 }
 
 pub(crate) fn file(folder: &Path, command: &str, fingerprint: &str) -> PathBuf {

@@ -104,9 +104,7 @@ pub(super) fn drawing(summary: &Summary, episode: &EpisodeRecord) -> Option<Netw
         details.extend((now != channels).then(|| {
             format!("{} from {channels} channels", if now > channels { "widened" } else { "narrowed" })
         }));
-        details.extend((row.parameters > 0).then(|| {
-            format!("{} parameters{}", row.parameters, if now == channels { "" } else { " at the start" })
-        }));
+        details.extend((row.parameters > 0).then(|| format!("{} parameters", row.parameters)));
         let reads: Vec<String> = row.reads.iter().map(usize::to_string).collect();
         details.extend((!reads.is_empty()).then(|| format!("reads {}", reads.join(" and "))));
         DrawnRow {

@@ -5,16 +5,25 @@ use std::marker::PhantomData;
 
 use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::de::{Error, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Every such word. A scene writes them without quotes.
+/// Every such word. A scene needs no quotes round them.
 pub(super) const WORDS: [&str; 2] = ["Branches", "Everywhere"];
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
-#[serde(untagged)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum ListOr<W, T> {
     List(Vec<T>),
     Word(W),
+}
+
+/// The word goes as text, since serde's readers of RON drop a bare one where a list could stand too.
+impl<W: Serialize, T: Serialize> Serialize for ListOr<W, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::List(items) => items.serialize(serializer),
+            Self::Word(word) => serde_json::json!(word).serialize(serializer),
+        }
+    }
 }
 
 struct Either<W, T>(PhantomData<(W, T)>);

@@ -122,6 +122,7 @@ impl Scene {
             .without_recursion_limit()
             .to_string_pretty(self, layout)
             .map_err(|cause| Error::Input(format!("scene: {cause}")))?;
+        let text = text.replace(r#"blueprints: "Branches""#, "blueprints: Branches");
         let is_undecided = |line: &str| line.starts_with("    slots:") && self.lacks_slots();
         Ok(text.lines().filter(|line| !is_undecided(line)).flat_map(|line| [line, "\n"]).collect())
     }

@@ -27,6 +27,14 @@ impl Scene {
         scene
     }
 
+    /// With the annealing that the default once was, unless the user wrote one. It has no bearing on an episode.
+    pub(crate) fn with_first_annealing(&self) -> Self {
+        let (mut scene, [.., is_written]) = (self.clone(), self.written.0);
+        scene.ppo.entropy_anneal_updates =
+            if is_written { self.ppo.entropy_anneal_updates } else { Some(100) };
+        scene
+    }
+
     /// Notes which fields `tree` names, within `key` or, with none, anywhere.
     pub(super) fn note_written(&mut self, tree: &Node, key: Option<&str>) {
         let fields = CHANGED

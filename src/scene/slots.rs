@@ -30,7 +30,7 @@ pub(super) mod or_everywhere {
 
     pub fn serialize<S: Serializer>(slots: &[Slot], serializer: S) -> Result<S::Ok, S::Error> {
         if slots == everywhere() {
-            Everywhere::Everywhere.serialize(serializer)
+            ListOr::<_, Slot>::Word(Everywhere::Everywhere).serialize(serializer)
         } else {
             slots.serialize(serializer)
         }

@@ -20,7 +20,6 @@ use crate::task::Trainer;
 #[derive(Clone)]
 pub(super) struct Running<W> {
     pub key: SeedKey,
-    /// A reshaping seed is frozen while its channels fade out.
     pub role: Role,
     pub alpha: f32,
     /// Whether it has yet to train in its stage.
@@ -31,14 +30,10 @@ pub(super) struct Running<W> {
 
 impl<W> Running<W> {
     fn of(form: &SeedFormItem, weights: Option<W>) -> Option<Self> {
-        let fades_out = |ramp: &Ramp| {
-            ramp.is_falling() != form.blueprint.0.narrows()
-                && !(form.blueprint.0.narrows() && esper_network::knob("FREEZE", 1.0) == 0.0)
-        };
         let role = match form.stage {
             SeedStage::Germinated => return None,
             SeedStage::Training => Role::Isolated,
-            _ if form.ramp.is_some_and(fades_out) => Role::Frozen,
+            _ if form.ramp.is_some_and(Ramp::is_falling) && !form.blueprint.0.narrows() => Role::Frozen,
             _ => Role::Blended,
         };
         Some(Self {

@@ -23,6 +23,7 @@ mod recordings;
 mod released;
 mod released_models;
 mod report;
+mod reshaping;
 mod resume;
 mod slurm;
 mod stops;

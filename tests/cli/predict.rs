@@ -31,7 +31,10 @@ fn images_are_prepared_as_in_training_and_the_unreadable_are_all_named() {
     let settings =
         ["--set=blueprints=[Widen, Attention]", "--set=epochs=16", "--set=data.resize=Pad", "--out=run"];
     succeed(on_images(&dir, "pets", &["grow", plan]).args(settings));
-    assert_eq!(json(dir.path().join("run/architecture.json"))["seeds"].as_array().unwrap().len(), 2);
+    assert_eq!(json(dir.path().join("run/architecture.json"))["seeds"].as_array().unwrap().len(), 1);
+    assert!(
+        fs::read_to_string(dir.path().join("run/report.html")).unwrap().contains("widened from 4 channels")
+    );
     agrees_with_onnxruntime(&dir, "run", "pets");
 
     let wide = |y: u32| image::Rgb([40 * y as u8, 90, 200]);

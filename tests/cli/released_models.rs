@@ -48,6 +48,9 @@ fn stored_models_give_their_answers_and_so_do_their_exports() {
         succeed(&mut esper(&stored.dir, &["report", run]));
     }
     agrees_with_pytorch(&stored.dir, "fit-table-alone", "new.csv");
+    if let Some(mut check) = outside::python("check_first_exports.py", "onnxruntime, safetensors, torch") {
+        succeed(check.current_dir(&stored.dir).args(["widened-alone", "blended-alone"]));
+    }
     for run in ["fit-images", "fit-table"] {
         let before = contents(stored.path(run));
         assert!(stored.again(run).contains("finished already") && contents(stored.path(run)) == before);
@@ -78,8 +81,14 @@ fn stopped_work_carries_on_to_the_released_results() {
         assert!(said.contains("resuming after") && !said.contains("afresh"), "{said}");
         assert!(names(stored.path(run)).iter().all(|name| !name.ends_with(".progress")), "{run}");
     }
+    // Its widenings had yet to learn, and they learn better than the release's did.
+    let grown = "stopped-grow/summary.json";
+    assert!(
+        json(stored.path(grown))["test_accuracy"].as_f64()
+            > stored.answers["ends"][grown]["test_accuracy"].as_f64()
+    );
     for (file, keys) in [
-        ("stopped-grow/summary.json", &["val_accuracy", "test_accuracy", "parameters", "data_hash"][..]),
+        ("stopped-grow/summary.json", &["parameters", "data_hash"][..]),
         ("stopped-compare/compare.json", &["controllers", "data_hash"]),
         ("stopped-pretrain/pretrain.json", &["losses"]),
     ] {
@@ -109,4 +118,24 @@ fn a_half_trained_network_whose_data_is_now_split_otherwise_is_kept_and_starts_a
         assert!([progress, "summary.json"].iter().all(|&name| kept[name] == before[name]), "{run}");
         assert_eq!(json(stored.path(run).join("summary.json"))["status"], "finished");
     }
+}
+
+#[test]
+fn a_network_that_was_being_widened_carries_on_to_the_released_losses_or_is_kept_if_it_was_gated() {
+    let dir = unpacked("widenings-1");
+    let stored = Stored { answers: json(dir.path().join("answers.json")), dir };
+    let again = |run: &str| {
+        let output = stored.command(&stored.answers[run]).args(["--out", run]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert!(again("added").contains("resuming after epoch 11"));
+    let epochs =
+        lines(stored.path("added/events.jsonl")).into_iter().filter(|event| event["kind"] == "epoch");
+    let losses = epochs.map(|epoch| epoch["val_loss"].clone()).collect();
+    assert_alike(&stored.answers["losses"], &losses, "", |_, _| 0.01, "added");
+
+    let before = contents(stored.path("gated"));
+    assert!(again("gated").contains("starting afresh"));
+    assert!(contents(stored.path("gated/earlier-1"))[".grow.progress"] == before[".grow.progress"]);
 }

@@ -111,6 +111,31 @@ fn pretrain_outlives_twenty_kills() {
 }
 
 #[test]
+fn grow_outlives_twenty_kills_through_every_edit_from_above_a_cap() {
+    let dir = tempdir().unwrap();
+    let settings = [
+        "host=ResNet(widths: [6, 8], blocks: 1)",
+        "slots=Everywhere",
+        "blueprints=[Widen, WidenSmall, Narrow, NarrowSmall, Deepen, Norm]",
+        "max_parameters=1200",
+        "controller=Random",
+        "epochs=300",
+        "training.optimizer=AdamW",
+        "training.lr=0.01",
+        "training.batch_size=16",
+    ]
+    .map(|setting| format!("--set={setting}"));
+    assert_outlives_kills(&dir, &[&["grow"], &settings.each_ref().map(String::as_str)[..]].concat());
+    let events = lines(dir.path().join("whole/events.jsonl"));
+    let blended = |name: &str| {
+        let named = |event: &&Value| event["blueprint"].as_str().is_some_and(|own| own.starts_with(name));
+        events.iter().filter(named).any(|event| event["stage"] == "Blending")
+    };
+    assert!(["Widen", "Narrow", "Deepen"].map(blended) == [true; 3]);
+    assert!(events.iter().any(|event| event["forced"] == true));
+}
+
+#[test]
 fn grow_outlives_twenty_kills_through_rollbacks_and_changes_of_blend() {
     let dir = tempdir().unwrap();
     let settings = [

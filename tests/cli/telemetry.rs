@@ -55,7 +55,10 @@ fn a_policys_reason_names_what_it_weighed_and_the_slot_as_the_debug_events_do() 
                 seed["parameters"], seed["epochs_in_stage"]
             )
         };
-        let shape = ["4 channels of 7x7", "8 channels of 4x4", "16 channels of 2x2"][slot as usize];
+        let (channels, pixels) = [(4, "7x7"), (8, "4x4"), (16, "2x2")][slot as usize];
+        let latest = events[..at].iter().rfind(is_own).filter(|_| decision["op"] != "Germinate");
+        let channels = channels * if latest.is_some_and(|seed| seed["blueprint"] == "Widen") { 2 } else { 1 };
+        let shape = format!("{channels} channels of {pixels}");
         assert!(reason.contains(&format!("{} ({shape}) {facts}", slots[slot as usize])), "{reason}: {facts}");
     }
     assert!(["Wait", "Germinate", "Advance", "Fossilize"].iter().all(|op| ops.contains(op)), "{ops:?}");

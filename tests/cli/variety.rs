@@ -118,7 +118,8 @@ fn compare_draws_a_task_for_each_episode_and_grow_draws_one() {
     for (index, task) in tasks.iter().enumerate() {
         for row in controllers.iter().map(|entry| &entry["episodes"][index]) {
             assert!(task["settings"]["reward.rent"] == "5" || row["score"] == row["test_accuracy"], "{row}");
-            assert!(number(&row["parameters"]) >= number(&task["host_parameters"]));
+            let narrows = row.to_string().contains("Narrow") || row["added_parameters"].as_i64() < Some(0);
+            assert!(narrows || number(&row["parameters"]) >= number(&task["host_parameters"]), "{row}");
         }
     }
     let total = |plan: &&Value| plan["val_scores"].as_array().unwrap().iter().map(number).sum::<f64>();

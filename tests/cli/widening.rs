@@ -138,5 +138,5 @@ fn a_policy_for_seeds_that_widen_trains_records_and_pretrains() {
     succeed(&mut esper(&dir, &["grow", "--policy=pretrained", "--set=blueprints=[Widen]", "--out=grown"]));
     assert!(json(dir.path().join("grown/summary.json"))["parameters"].as_u64() <= Some(700));
     let layers = succeed(&mut esper(&dir, &["check", "--layers", "--set=host=ResNet()", offers]));
-    assert!(layers.contains("does not fit"), "{layers}");
+    assert!(!layers.contains("does not fit") && layers.contains("in steps of 1"), "{layers}");
 }

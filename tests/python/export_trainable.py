@@ -52,6 +52,23 @@ for picks in torch.randint(4_000, (200, 32)):
     optimizer.step()
 export(mobile, "trained", dynamo=False)
 
+
+class Inverted(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.expand = nn.Sequential(*normed(12, 32, 1), *normed(32, 32, 3))
+        squeeze = nn.AdaptiveAvgPool2d(1), nn.Conv2d(32, 8, 1), nn.ReLU()
+        self.excite = nn.Sequential(*squeeze, nn.Conv2d(8, 32, 1), nn.Sigmoid())
+        self.project = nn.Sequential(*normed(32, 12, 1)[:2])
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        wide = self.expand(x)
+        return torch.cat([x + self.project(wide * self.excite(wide)), wide], 1)
+
+
+stem = nn.Conv2d(1, 12, 3, 2), nn.BatchNorm2d(12), nn.ReLU()
+export(nn.Sequential(*stem, Inverted(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(396, 10)), "inverted", dynamo=False)
+
 plain = nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 16, 3, 2), nn.ReLU(), nn.Flatten(), nn.Linear(400, 10)
 export(nn.Sequential(*plain), "plain", dynamo=False)
 export(nn.Sequential(nn.Flatten(), nn.Linear(196, 8), nn.ReLU(), nn.Linear(8, 1), nn.Sigmoid()), "binary", dynamo=False)

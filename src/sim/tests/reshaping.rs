@@ -192,21 +192,28 @@ fn a_narrowing_finds_the_channels_that_nothing_reads() {
 }
 
 #[test]
-fn channels_that_fade_out_are_frozen_and_those_of_a_pruned_narrowing_come_back() {
-    let prune = Action::Prune { slot: 2, speed: Speed::Instant, curve: Curve::Linear };
-    let mut simulation = timetable(
-        &[HOST[0], "blueprints=[Narrow]", "auto_advance=true"],
-        vec![(1, sow(2, Narrow, Style::LinearAdd)), (8, prune)],
-    );
-    simulation.run_epochs(3);
-    let before = simulation.weights(None).values.clone();
-    simulation.run_epochs(4);
-    assert_eq!(widths(&mut simulation), [4, 8, 8]);
-    let cut = simulation.slots()[2].seed.unwrap().parameters;
-    simulation.run_epochs(1);
-    let still =
-        simulation.weights(None).values.iter().zip(before).filter(|(now, then)| **now == *then).count();
-    assert_eq!((widths(&mut simulation), cut, still), (vec![4, 8, 16], 8 * (72 + 2 + 10), cut));
+fn a_widening_that_is_pruned_is_frozen_and_the_channels_of_a_pruned_narrowing_come_back() {
+    // Each changes 8 channels, which have 84 weights each.
+    for (blueprint, speed, width) in [(WidenSmall, Speed::Slow, 24), (Narrow, Speed::Instant, 8)] {
+        let actions = vec![
+            (1, sow(2, blueprint, Style::LinearAdd)),
+            (8, Action::Prune { slot: 2, speed, curve: Curve::Linear }),
+        ];
+        let mut simulation =
+            timetable(&[HOST[0], "blueprints=[Narrow, WidenSmall]", "auto_advance=true"], actions);
+        simulation.run_epochs(7);
+        assert_eq!(
+            (widths(&mut simulation)[2], simulation.slots()[2].seed.unwrap().parameters),
+            (width, 8 * 84)
+        );
+        simulation.run_epochs(usize::from(blueprint == WidenSmall));
+        let before = simulation.weights(None).values.clone();
+        simulation.run_epochs(1);
+        let still =
+            simulation.weights(None).values.iter().zip(before).filter(|(now, then)| **now == *then).count();
+        simulation.run_epochs(8);
+        assert_eq!((still, widths(&mut simulation)), (8 * 84, vec![4, 8, 16]), "{blueprint:?}");
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ mod layout;
 mod template;
 
 pub use self::built::{Built, Module, Unit};
-pub use self::channel_init::{ChannelInit, knob};
+pub use self::channel_init::ChannelInit;
 pub(crate) use self::deepen::block_for;
 pub use self::groups::Group;
 pub use self::index_map::IndexMap;

@@ -1,0 +1,58 @@
+//! `Rescale` and the caps, from a host to its export.
+
+use super::predict::agrees_with_onnxruntime;
+use super::widening::controllers;
+use super::*;
+
+const LONGER: [&str; 3] = ["--scene=reshape", "--set=epochs=24", "--set=training.batches_per_epoch=6"];
+
+#[test]
+fn a_doubled_resnet_is_the_network_that_its_controls_start_with() {
+    let dir = tempdir().unwrap();
+    let scene = ["--set=host=ResNet(widths: [2, 3], blocks: 1)", "--set=controller=Rescale(scale: 2)"];
+    let flags = ["compare", "--episodes=4", "--skip=random,heuristic,schedule,search", "--out=compared"];
+    succeed(esper(&dir, &flags).args(LONGER).args(scene));
+    let rows = controllers(&dir, "compared");
+    let mean = |name: &str, key: &str| rows[name][key]["mean"].as_f64().unwrap();
+    let written = ["check", "--layers", "--json", "--set=host=ResNet(widths: [4, 6], blocks: 1)"];
+    let written: Value = serde_json::from_str(&succeed(&mut esper(&dir, &written))).unwrap();
+    for name in ["scene", "scratch", "widened", "matched"] {
+        for key in ["parameters", "multiply_adds"] {
+            assert_eq!(Some(mean(name, key)), written[key].as_f64(), "{name}");
+        }
+    }
+    assert_eq!(mean("scratch", "test_accuracy"), mean("widened", "test_accuracy"));
+    assert!(rows["scene"]["test_accuracy"]["mean"].as_f64() > Some(mean("static", "test_accuracy") + 3.0));
+}
+
+#[test]
+fn an_import_with_joins_gates_and_a_concatenation_goes_down_to_a_cap_and_up_to_one() {
+    let Some(mut export) = outside::python("export_trainable.py", "onnx, onnxscript, torch") else { return };
+    let dir = tempdir().unwrap();
+    succeed(export.arg(dir.path()));
+    let scene = [r#"--set=host=Onnx("inverted.onnx")"#, "--set=controller=Rescale"];
+    for kernels in every_kernels() {
+        for (key, cap) in [("parameters", 2_500), ("multiply_adds", 90_000)] {
+            let out = format!("{kernels}-{key}");
+            let own = [format!("--set=max_{key}={cap}"), format!("--set=engine.kernels={kernels}")];
+            succeed(esper(&dir, &["grow", "--out", &out]).args(LONGER).args(scene).args(own));
+            let summary = json(dir.path().join(&out).join("summary.json"));
+            assert!((cap * 9 / 10..=cap).contains(&summary[key].as_u64().unwrap()), "{summary}");
+            assert!(summary["test_accuracy"].as_f64() > Some(60.0), "{summary}");
+            let word = if key == "parameters" { "narrowed from" } else { "widened from" };
+            assert!(fs::read_to_string(dir.path().join(&out).join("report.html")).unwrap().contains(word));
+        }
+    }
+    let mut check = outside::python("check_first_exports.py", "onnxruntime, safetensors, torch").unwrap();
+    succeed(check.current_dir(&dir).args(["Auto-parameters", "Auto-multiply_adds"]));
+}
+
+#[test]
+fn a_narrowed_network_predicts_as_its_export_does() {
+    let dir = tempdir().unwrap();
+    pets(dir.path().join("pets"), 20, 0);
+    let settings = ["--set=controller=Static", "--set=max_parameters=250", "--set=epochs=16", "--out=run"];
+    succeed(on_images(&dir, "pets", &["grow", "--scene=reshape"]).args(settings));
+    assert!(json(dir.path().join("run/summary.json"))["parameters"].as_u64() <= Some(250));
+    agrees_with_onnxruntime(&dir, "run", "pets");
+}
