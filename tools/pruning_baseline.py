@@ -62,7 +62,9 @@ def pruned(whole: nn.Sequential, example: Tensor, cap: int) -> nn.Sequential:
     for percent in range(1, 100):
         network, importance = copy.deepcopy(whole).eval(), torch_pruning.importance.GroupMagnitudeImportance(p=2)
         head = [network.get_submodule("head.linear")]
-        torch_pruning.pruner.BasePruner(network, example, importance, pruning_ratio=percent / 100, ignored_layers=head).step()
+        torch_pruning.pruner.BasePruner(
+            network, example, importance, pruning_ratio=percent / 100, ignored_layers=head
+        ).step()
         if size(network) <= 1.03 * cap:
             break
     return network
@@ -89,7 +91,8 @@ def main(run: Path, data: Path, cap: int, steps: int, rate: float, seeds: list[i
             schedule.step()
         with torch.no_grad():
             guesses = torch.cat([network.eval()(part).argmax(1) for part in x_test.split(250)])
-        print(json.dumps([size(network), 100 * float((guesses == y_test).float().mean())]), flush=True)
+        accuracy = 100 * float((guesses == y_test).float().mean())
+        print(json.dumps({"parameters": size(network), "test_accuracy": accuracy}), flush=True)
 
 
 if __name__ == "__main__":

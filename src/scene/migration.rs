@@ -118,6 +118,7 @@ impl Scene {
     pub(super) fn upgrade(&mut self) {
         if self.format == 1 {
             self.host.restore_norms_or(Some(false));
+            self.keep_defaults_of(&Self::first_defaults());
             self.blueprints = self.blueprints.take().or(BRANCHES);
             self.variety.keys = with_first_defaults(&self.variety.keys);
         }

@@ -5,7 +5,7 @@ use esper_base::{Result, refuse};
 use super::{ControllerKind, Scene};
 
 /// The epochs from a germination to the next in the same slot, by the shortest way.
-pub(crate) const STEP_EPOCHS: usize = 7;
+pub(crate) const STEP_EPOCHS: usize = 6;
 const MOST_STEPS_DOWN: usize = 4;
 const SCALES: std::ops::RangeInclusive<f64> = 0.01..=64.0;
 

@@ -54,7 +54,7 @@ impl Scene {
     }
 
     /// Goes back to each earlier default that `stored` has, unless the user wrote the field.
-    fn keep_defaults_of(&mut self, stored: &Self) {
+    pub(super) fn keep_defaults_of(&mut self, stored: &Self) {
         let [schedule, blueprints, annealing] = self.written.0;
         if !schedule
             && stored.training.lr_schedule == LrSchedule::Constant

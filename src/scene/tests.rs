@@ -135,13 +135,15 @@ fn a_name_that_is_nowhere_near_gets_the_choices_and_no_guess() {
 
 #[test]
 fn a_scene_of_format_1_opens_without_its_reader() {
-    let expected = load(br#"(data: (source: Idx("/a"), validation: 9), blueprints: Branches)"#).unwrap();
+    let first = "blueprints: Branches, training: (lr_schedule: Constant), ppo: (entropy_anneal_updates: 100)";
+    let expected =
+        load(format!(r#"(data: (source: Idx("/a"), validation: 9), {first})"#).as_bytes()).unwrap();
     let mut tree = expected.to_format_1().unwrap();
     assert_eq!((&tree["format"], &tree["data"]["reader"]), (&1.into(), &2.into()));
     assert_eq!(Scene::stored(&tree).unwrap(), expected);
     for text in [
         r#"(format: 1, data: (source: Idx("/a"), reader: 2, validation: 9))"#,
-        r#"(data: (source: Idx("/a"), validation: 9, reader : 1), engine: (tf32: None))"#,
+        &format!(r#"(data: (source: Idx("/a"), validation: 9, reader : 1), engine: (tf32: None), {first})"#),
         &tree.to_string(),
     ] {
         assert_eq!(load(text.as_bytes()).unwrap(), expected, "{text}");

@@ -105,7 +105,8 @@ fn apply(
                 env,
                 key,
                 count: germinations.0,
-                stage: SeedStage::Germinated,
+                // A rule that has counted its units has nothing to wait for.
+                stage: if decision.units.is_some() { SeedStage::Training } else { SeedStage::Germinated },
                 alpha,
                 first_ramp,
                 accuracy,

@@ -81,13 +81,12 @@ impl SeedCommands<'_, '_> {
             seed.insert((Snapshot(weights.clone()), Parameters(weights)));
         }
         let channels = self.layout(slot).map_or(0, |layout| layout.change_in(key.slot));
-        self.journal.note(StageChange {
-            place,
-            blueprint: Some(key.blueprint),
-            from: SeedStage::Dormant,
-            to: stage,
-            channels,
-        });
+        let (blueprint, from) = (Some(key.blueprint), SeedStage::Dormant);
+        let first = if stage == SeedStage::Training { SeedStage::Germinated } else { stage };
+        self.journal.note(StageChange { place, blueprint, from, to: first, channels });
+        if first != stage {
+            self.journal.note(StageChange { place, blueprint, from: first, to: stage, channels: 0 });
+        }
     }
 
     fn note(&mut self, seed: &SeedItem, to: SeedStage) {

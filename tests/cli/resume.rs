@@ -5,6 +5,22 @@ use rand::{RngExt, SeedableRng};
 use super::*;
 
 #[test]
+fn a_run_that_began_with_the_earlier_defaults_keeps_them_unless_others_are_written() {
+    let dir = tempdir().unwrap();
+    let earlier = [
+        "--set=blueprints=Branches",
+        "--set=training.lr_schedule=Constant",
+        "--set=ppo.entropy_anneal_updates=100",
+    ];
+    succeed(small(&dir, &["--scene=reshape", "--out=whole"]).args(earlier));
+    succeed(small(&dir, &["--scene=reshape", "--set=rounds=1", "--out=run"]).args(earlier));
+    let mut written = small(&dir, &["--scene=reshape", "--set=training.lr_schedule=Cosine", "--out=run"]);
+    fails(&mut written, 2, &["lr_schedule"]);
+    succeed(&mut small(&dir, &["--scene=reshape", "--out=run"]));
+    assert_same_run(dir.path().join("whole"), dir.path().join("run"));
+}
+
+#[test]
 fn a_run_fills_its_folder_and_its_scene_repeats_it_on_any_thread_count() {
     let dir = tempdir().unwrap();
     let printed = succeed(&mut small(&dir, &["--threads=1"]));

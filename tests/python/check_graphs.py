@@ -73,7 +73,9 @@ def reference(loader: type, case: Json, noise: float) -> dict[str, Tensor]:
         growth[name] = max(1, values.numel() / mean.numel() / TERMS_PER_NOISE)
         mean = term(mean, growth[name])
         # Every backward pass takes the deviations from that rounded mean to add up to 0.
-        variance = ((values - (mean if "alphas" in layer else mean.detach())) * alphas).square().mean(axes, keepdim=True)
+        variance = (
+            ((values - (mean if "alphas" in layer else mean.detach())) * alphas).square().mean(axes, keepdim=True)
+        )
         variance = variance / alphas.square().mean(axes, keepdim=True)
         if kind.startswith("batch") and not is_training:
             mean, variance = (network.get_buffer(f"{name}running_{what}").view(-1, 1, 1) for what in ("mean", "var"))

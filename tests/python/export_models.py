@@ -80,7 +80,9 @@ def unusual() -> nn.Module:
 
 
 def dense() -> nn.Module:
-    grown = Apply(lambda x, a, b: torch.cat([x, a(x), b(x).relu()], 1), nn.Conv2d(4, 3, 3, padding=1), nn.Conv2d(4, 2, 1))
+    grown = Apply(
+        lambda x, a, b: torch.cat([x, a(x), b(x).relu()], 1), nn.Conv2d(4, 3, 3, padding=1), nn.Conv2d(4, 2, 1)
+    )
     return nn.Sequential(nn.Conv2d(3, 4, 3), grown, nn.BatchNorm2d(9), nn.ReLU(), nn.Conv2d(9, 5, 1), head(5))
 
 

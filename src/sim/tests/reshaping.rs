@@ -272,7 +272,7 @@ fn a_branch_follows_the_width_of_its_slot() {
 #[test]
 fn a_rollback_in_the_middle_of_an_edit_restores_the_host_as_it_was_without_the_seeds() {
     let mut simulation = simulation(&scene(&[HOST[0], "envs=1", "epochs=30", "controller=Rescale(2)"]));
-    simulation.run_epochs(4);
+    simulation.run_epochs(3);
     let healthy = simulation.networks().unwrap().remove(0).host;
     simulation.weights(None).values.fill(f32::NAN);
     simulation.run_epochs(1);
@@ -302,10 +302,10 @@ fn rescale_acts_on_every_slot_at_once_by_the_shortest_way_and_reaches_its_scale(
         )
     };
     let (doubled, epochs, _) = play(&["controller=Rescale(2)"]);
-    assert_eq!((doubled, epochs), (vec![8, 8, 20, 20], [3, 4, 5, 8, 9].map(|epoch| (epoch, 4)).into()));
+    assert_eq!((doubled, epochs), (vec![8, 8, 20, 20], [3, 4, 7, 8].map(|epoch| (epoch, 4)).into()));
     let (widened, epochs, _) =
         play(&["controller=Rescale(2.5, from: 0.2, until: 0.5, steps: 2)", "auto_advance=true"]);
-    assert_eq!((widened, epochs), (vec![10, 10, 25, 25], [6, 12, 15, 21].map(|epoch| (epoch, 4)).into()));
+    assert_eq!((widened, epochs), (vec![10, 10, 25, 25], [6, 11, 15, 20].map(|epoch| (epoch, 4)).into()));
     let (halved, _, mut simulation) = play(&["controller=Rescale(0.5)"]);
     let (outcome, start) = (simulation.outcomes().unwrap()[0], simulation.host_parameters() as f32);
     assert_eq!(halved, [2, 2, 5, 5]);

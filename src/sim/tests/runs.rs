@@ -169,7 +169,7 @@ fn every_scene_field_has_an_effect() {
             "reuse_slots=true channel_init=Random channel_init=Paired channel_init=Net2Net channel_init=GradMax max_multiply_adds=5000",
         ),
         (
-            &["epochs=20", "controller=Rescale(2,steps:2)"],
+            &["epochs=24", "controller=Rescale(2,steps:2)"],
             "controller.scale=3 controller.from=0.2 controller.until=0.6 controller.steps=1",
         ),
         (&["training.lr_schedule=Step"], "training.lr_drops=[0.1]"),
