@@ -137,7 +137,11 @@ fn narrow_by_use(layout: &Layout, slots: &[SlotView], caps: Caps) -> Vec<Decisio
             .filter(|((_, cap, own), _)| own > cap)
             .map(|((.., own), (.., less))| (own - less) as f64 / own as f64);
         let cost = saved.sum::<f64>().max(f64::MIN_POSITIVE);
-        spare.extend(layout.spare_usage(group).into_iter().map(|usage| (f64::from(usage) / cost, group)));
+        // Units stand in for each other, so those that are left matter more as their group empties.
+        let units = now.units[group] as f64;
+        let loss = |gone: usize, usage: f32| f64::from(usage) * (units / (units - gone as f64)).powi(2);
+        let usages = layout.spare_usage(group).into_iter().enumerate();
+        spare.extend(usages.map(|(gone, usage)| (loss(gone, usage) / cost, group)));
     }
     spare.sort_by(|a, b| a.0.total_cmp(&b.0));
     let after = |count: usize| without(&mut spare[..count].iter().map(|unit| unit.1));

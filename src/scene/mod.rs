@@ -388,13 +388,13 @@ pub enum ControllerKind {
         /// What every width is multiplied by; `None` goes to the scene's caps.
         #[serde(default)]
         scale: Option<f64>,
-        /// The share of the episode after which the first step starts.
-        #[serde(default = "rescale::from")]
-        from: f64,
+        /// The share of the episode after which the first step starts. `None` is 0.1, or 0 for narrowing an import.
+        #[serde(default)]
+        from: Option<f64>,
         /// Likewise for the last.
         #[serde(default = "rescale::until")]
         until: f64,
-        /// `None` is one step upwards, and downwards as many as fit, up to 4.
+        /// `None` is one step upwards or for an import, and otherwise as many as fit, up to 4.
         #[serde(default)]
         steps: Option<usize>,
     },

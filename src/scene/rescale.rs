@@ -2,16 +2,13 @@
 
 use esper_base::{Result, refuse};
 
-use super::{ControllerKind, Scene};
+use super::{ControllerKind, Host, Scene};
 
 /// The epochs from a germination to the next in the same slot, by the shortest way.
 pub(crate) const STEP_EPOCHS: usize = 6;
+const FROM: f64 = 0.1;
 const MOST_STEPS_DOWN: usize = 4;
 const SCALES: std::ops::RangeInclusive<f64> = 0.01..=64.0;
-
-pub(super) fn from() -> f64 {
-    0.1
-}
 
 pub(super) fn until() -> f64 {
     0.5
@@ -51,19 +48,23 @@ impl Scene {
     pub(crate) fn timetable(&self, is_downwards: bool) -> Timetable {
         let (from, until, steps) = match self.controller {
             ControllerKind::Rescale { from, until, steps, .. } => (from, until, steps),
-            _ => (from(), until(), None),
+            _ => (None, until(), None),
         };
+        // An imported host brings what it has learnt, so its epochs are best spent on recovering from the cut.
+        let is_at_once = is_downwards && matches!(self.host, Host::Onnx { .. });
+        let from = from.unwrap_or(if is_at_once { 0.0 } else { FROM });
         let latest = self.epochs.saturating_sub(STEP_EPOCHS).max(1);
         let [first, last] = [from, until.max(from)]
             .map(|share| ((share * self.epochs as f64 - 1e-9).ceil() as usize).clamp(1, latest));
         let fitting = (1 + (last - first) / STEP_EPOCHS).min(MOST_STEPS_DOWN);
-        let steps = steps.unwrap_or(if is_downwards { fitting } else { 1 });
+        let steps = steps.unwrap_or(if is_downwards && !is_at_once { fitting } else { 1 });
         let starts = (0..steps).map(|step| first + (last - first) * step / (steps - 1).max(1));
         Timetable { starts: starts.collect(), epochs: self.epochs }
     }
 
     pub(super) fn check_rescale(&self) -> Result<()> {
         let ControllerKind::Rescale { scale, from, until, steps } = self.controller else { return Ok(()) };
+        let from = from.unwrap_or(FROM);
         self.telemetry.record.then(|| self.check_recordable()).transpose()?;
         match scale {
             None if !self.caps().are_set() => {
