@@ -47,7 +47,7 @@ fn price(entry: &ControllerResult) -> Option<String> {
 }
 
 fn sentence(entry: &ControllerResult) -> String {
-    let grew = entry.episodes.iter().any(|row| !row.seeds.is_empty());
+    let grew = entry.episodes.iter().any(|row| !row.seeds.is_empty() || row.shape.is_some());
     let finding = match outcomes(&entry.score_over, !grew) {
         outcomes if grew => format!("growth {outcomes}"),
         losses if losses.is_empty() => "it grew nothing, so its network is the unchanged one".to_owned(),

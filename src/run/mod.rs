@@ -180,14 +180,14 @@ pub(crate) fn train(
     result.and(written).map(|()| Ending::Trained(run.summary))
 }
 
-/// Whether `policy`, played as `compare` and `grow` play it, ends a few unseen episodes with no seed in the network.
+/// Whether `policy`, played as `compare` and `grow` play it, ends a few unseen episodes with the network as it started.
 fn grows_nothing(scene: &Scene, task: &Task, policy: Policy) -> Result<bool> {
     let mut scene = scene.clone();
     scene.envs = scene.envs.min(PROBED_EPISODES);
     let mut simulation = Simulation::assemble(scene, task.clone(), Box::new(Learned::new(Arc::new(policy))));
     simulation.skip_to(1, true);
     simulation.run_round()?;
-    Ok(simulation.networks()?.iter().all(|network| network.seeds.is_empty()))
+    Ok(simulation.extents()?.iter().all(|extent| *extent == task.catalog.start()))
 }
 
 /// Where a run's rounds are played.

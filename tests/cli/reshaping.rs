@@ -11,7 +11,8 @@ fn a_doubled_resnet_is_the_network_that_its_controls_start_with() {
     let dir = tempdir().unwrap();
     let scene = ["--set=host=ResNet(widths: [2, 3], blocks: 1)", "--set=controller=Rescale(scale: 2)"];
     let flags = ["compare", "--episodes=4", "--skip=random,heuristic,schedule,search", "--out=compared"];
-    succeed(esper(&dir, &flags).args(LONGER).args(scene));
+    let said = succeed(esper(&dir, &flags).args(LONGER).args(scene));
+    assert!(said.contains("Verdict on scene: growth "), "{said}");
     let rows = controllers(&dir, "compared");
     let mean = |name: &str, key: &str| rows[name][key]["mean"].as_f64().unwrap();
     let written = ["check", "--layers", "--json", "--set=host=ResNet(widths: [4, 6], blocks: 1)"];
@@ -55,4 +56,20 @@ fn a_narrowed_network_predicts_as_its_export_does() {
     succeed(on_images(&dir, "pets", &["grow", "--scene=reshape"]).args(settings));
     assert!(json(dir.path().join("run/summary.json"))["parameters"].as_u64() <= Some(250));
     agrees_with_onnxruntime(&dir, "run", "pets");
+}
+
+#[test]
+fn a_policy_that_only_reshapes_is_not_said_to_grow_nothing() {
+    let dir = tempdir().unwrap();
+    let scene = [
+        "--scene=reshape",
+        "--set=host.widths=[6, 2, 12]",
+        "--set=blueprints=[Widen]",
+        "--set=reuse_slots=true",
+    ];
+    let training = ["--init-policy=general", "--set=rounds=1", "--set=envs=2", "--out=run"];
+    succeed(esper(&dir, &training).args(scene));
+    assert_eq!(json(dir.path().join("run/summary.json"))["grows_nothing"], false);
+    let story = succeed(&mut esper(&dir, &["grow", "--policy=run"]));
+    assert!(story.contains("was reshaped") && !story.contains("nothing"), "{story}");
 }
