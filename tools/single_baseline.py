@@ -16,13 +16,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import mobilenet
 import numpy as np
 import torch
 import torch.nn.functional as F
+from mobilenet import normalised
 from pytorch_baseline import each_batch
 from torch import Tensor, nn
 
-BATCH, VALIDATION, WARM_UP, CLASSES, FEATURES = 128, 2000, 3, 10, 100
+WARM_UP, CLASSES, FEATURES = 3, 10, 100
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,13 @@ class Single:
     kind: str
     widths: tuple[int, ...]
     steps: int
+    batch: int = 128
+    validation: int = 2000
 
     def host(self) -> str:
         """Return it as a scene's `host`."""
+        if self.kind == "MobileNet":
+            return mobilenet.host()
         rest = {"Cnn": ", kernel: 3", "ResNet": ", blocks: 3", "Mlp": ""}[self.kind]
         return f"{self.kind}(widths: {list(self.widths)}{rest})"
 
@@ -42,6 +48,7 @@ SINGLES = {
     "medium": Single("Cnn", (32, 64, 128), 80),
     "wide": Single("Cnn", (128, 256, 256), 16),
     "resnet20": Single("ResNet", (16, 32, 64), 30),
+    "mobilenet": Single("MobileNet", (), 60, batch=32, validation=320),
     "mlp": Single("Mlp", (256, 256), 3000),
 }
 
@@ -61,8 +68,15 @@ def images(data_dir: Path) -> tuple[np.ndarray, np.ndarray]:
     return rows[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy(), rows[:, 0].astype(np.int64)
 
 
-def normalised(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs, momentum=0.3)]
+def examples_for(work: Single, data_dir: Path) -> tuple[np.ndarray, np.ndarray]:
+    if work.kind == "Mlp":
+        return table()
+    x, y = images(data_dir)
+    if work.kind != "MobileNet":
+        return x, y
+    # As many as it reads, enlarged to 128 pixels.
+    count = work.validation + work.steps * work.batch
+    return x[:count].repeat(4, 1).repeat(4, 2), y[:count]
 
 
 class Residual(nn.Module):
@@ -70,7 +84,7 @@ class Residual(nn.Module):
         super().__init__()
         stride = 1 if inputs == outputs else 2
         first = normalised(inputs, outputs, 3, stride)
-        self.branch = nn.Sequential(*first, nn.ReLU(inplace=True), *normalised(outputs, outputs))
+        self.branch = nn.Sequential(*first, nn.ReLU(inplace=True), *normalised(outputs, outputs, 3))
         self.shortcut = nn.Sequential(*(normalised(inputs, outputs, 1, stride) if stride > 1 else []))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -79,16 +93,18 @@ class Residual(nn.Module):
 
 def network(work: Single) -> nn.Module:
     layers: list[nn.Module] = []
+    if work.kind == "MobileNet":
+        return mobilenet.network(CLASSES).to(memory_format=torch.channels_last)
     if work.kind == "Mlp":
         for inputs, outputs in itertools.pairwise((FEATURES, *work.widths)):
             layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
         return nn.Sequential(*layers, nn.Linear(work.widths[-1], CLASSES))
     if work.kind == "Cnn":
         for inputs, outputs in itertools.pairwise((3, *work.widths)):
-            layers += [*normalised(inputs, outputs), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
+            layers += [*normalised(inputs, outputs, 3), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
     else:
         widths = [work.widths[0], *(width for width in work.widths for _ in range(3))]
-        layers += [*normalised(3, widths[0]), nn.ReLU(inplace=True)]
+        layers += [*normalised(3, widths[0], 3), nn.ReLU(inplace=True)]
         layers += itertools.starmap(Residual, itertools.pairwise(widths))
     layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(work.widths[-1], CLASSES)]
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)
@@ -109,8 +125,8 @@ def main() -> None:
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.manual_seed(args.seed)
     work = SINGLES[args.work]
-    x, y = (torch.from_numpy(a).to(args.device) for a in (table() if work.kind == "Mlp" else images(args.data_dir)))
-    sample = x[:VALIDATION].flatten(0, -2).float()
+    x, y = (torch.from_numpy(a).to(args.device) for a in examples_for(work, args.data_dir))
+    sample = x[: work.validation].flatten(0, -2).float()
     mean, deviation = sample.mean(0), sample.std(0)
     model = network(work).to(args.device)
     parameters, start = list(model.parameters()), copy.deepcopy(model.state_dict())
@@ -134,19 +150,21 @@ def main() -> None:
     for steps in (WARM_UP, args.steps or work.steps):
         model.load_state_dict(start)
         optimizer = torch.optim.SGD(parameters, 0.05, 0.9, weight_decay=5e-4, fused=True)
-        order = torch.cat([VALIDATION + torch.randperm(len(x) - VALIDATION) for _ in range(1 + steps // 300)])
-        batches = order[: steps * BATCH].view(steps, BATCH).to(args.device)
+        order = torch.cat([work.validation + torch.randperm(len(x) - work.validation) for _ in range(1 + steps // 300)])
+        batches = order[: steps * work.batch].view(steps, work.batch).to(args.device)
         began = time.perf_counter()
         with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
             pool = torch.cuda.graph_pool_handle() if stream else None
             each_batch(functools.partial(learn, optimizer), zip(batches), pool)
         if args.device.type == "cuda":
             torch.cuda.synchronize(args.device)
-        speed = steps * BATCH / (time.perf_counter() - began)
+        speed = steps * work.batch / (time.perf_counter() - began)
     model.eval()
     with torch.no_grad():
-        guesses = torch.cat([logits(part).argmax(1) for part in x[:VALIDATION].split(BATCH)])
-    print(json.dumps({"examples_per_s": speed, "accuracy": 100 * (guesses == y[:VALIDATION]).float().mean().item()}))
+        guesses = torch.cat([logits(part).argmax(1) for part in x[: work.validation].split(work.batch)])
+    print(
+        json.dumps({"examples_per_s": speed, "accuracy": 100 * (guesses == y[: work.validation]).float().mean().item()})
+    )
 
 
 if __name__ == "__main__":

@@ -6,15 +6,17 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use esper_base::notes::printable;
+use esper_base::notes::{self, printable};
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::run::{Figures, Metrics, Summary, Watcher};
-use crate::scene::Scene;
+use crate::scene::{Scene, Source};
+use crate::sim::Clock;
 use crate::task::Task;
 
-/// How long plain output may stay silent while work goes on.
+/// How long plain output may stay silent while work goes on, and at its start.
 const HEARTBEAT: Duration = Duration::from_secs(30);
+const FIRST_HEARTBEAT: Duration = Duration::from_secs(3);
 
 pub(super) fn say(line: impl Display) {
     let _ = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
@@ -24,7 +26,8 @@ pub(super) fn say(line: impl Display) {
 pub(super) struct Progress {
     bar: ProgressBar,
     unit: &'static str,
-    last_line: Mutex<Instant>,
+    /// When a plain line is next due.
+    due: Mutex<Instant>,
     /// Steps that an earlier process took, which say nothing of speed.
     recalled: AtomicU64,
     /// Whether a plain line has told of work that was left.
@@ -38,7 +41,7 @@ impl Progress {
         Self {
             bar: ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear),
             unit,
-            last_line: Mutex::new(Instant::now()),
+            due: Mutex::new(Instant::now() + FIRST_HEARTBEAT),
             recalled: AtomicU64::new(0),
             has_told_status: AtomicBool::new(false),
         }
@@ -71,10 +74,21 @@ impl Progress {
     }
 
     pub fn advance(&self, steps: usize, total: usize) {
+        self.advance_at(steps, total, String::new);
+    }
+
+    /// The status starts with where the work now is.
+    fn advance_at(&self, steps: usize, total: usize, place: impl Fn() -> String) {
         self.bar.set_length(total as u64);
         self.bar.inc(steps as u64);
         self.show(|| {
-            format!("{}, {:.1}/s, {} left", self.count(), self.rate(), HumanDuration(self.time_left()))
+            format!(
+                "{}{}, {:.1}/s, {} left",
+                place(),
+                self.count(),
+                self.rate(),
+                HumanDuration(self.time_left())
+            )
         });
     }
 
@@ -88,7 +102,7 @@ impl Progress {
     fn show(&self, status: impl Fn() -> String) {
         if !self.bar.is_hidden() {
             self.bar.set_message(status());
-        } else if self.last_line.lock().is_ok_and(|last| last.elapsed() > HEARTBEAT) {
+        } else if self.due.lock().is_ok_and(|due| Instant::now() > *due) {
             self.has_told_status.store(true, Ordering::Relaxed);
             self.say(status());
         }
@@ -106,8 +120,8 @@ impl Progress {
 
     pub fn say(&self, line: impl Display) {
         self.bar.suspend(|| say(line));
-        if let Ok(mut last) = self.last_line.lock() {
-            *last = Instant::now();
+        if let Ok(mut due) = self.due.lock() {
+            *due = Instant::now() + HEARTBEAT;
         }
     }
 }
@@ -143,6 +157,16 @@ impl<'a> RunDisplay<'a> {
 }
 
 impl Watcher for RunDisplay<'_> {
+    fn loading(&mut self) {
+        let source = &self.scene.data.source;
+        match source.path() {
+            _ if self.scene.has_variety() => notes::inform("loading the variety's data".to_owned()),
+            Some(path) => notes::inform(format!("loading {}", path.display())),
+            None if *source == Source::Cifar10 => notes::inform("loading CIFAR-10".to_owned()),
+            None => {}
+        }
+    }
+
     fn started(&mut self, task: &Task, summary: &Summary) {
         let Scene { rounds, envs, epochs, .. } = *self.scene;
         say(self.scene.to_ron().unwrap_or_default().trim_end());
@@ -155,8 +179,18 @@ impl Watcher for RunDisplay<'_> {
         self.progress = Some((Progress::new(unit), (rounds - summary.rounds_done) * per_round));
     }
 
-    fn advanced(&mut self, count: usize) {
-        self.progress.iter().for_each(|(progress, total)| progress.advance(count, *total));
+    fn advanced(&mut self, count: usize, epoch: Option<Clock>) {
+        let Scene { rounds, epochs, .. } = *self.scene;
+        let place =
+            |Clock { round, epoch, .. }| format!("in round {round}/{rounds}, epoch {epoch}/{epochs}; ");
+        if let Some((progress, total)) = &self.progress {
+            progress.advance_at(count, *total, || epoch.map(place).unwrap_or_default());
+        }
+    }
+
+    fn resumed(&mut self, Clock { round, epoch, .. }: Clock) {
+        say(format_args!("resuming round {round} after epoch {epoch}"));
+        self.progress.iter_mut().for_each(|(_, total)| *total -= epoch * self.scene.envs);
     }
 
     fn round_ended(&mut self, metrics: &Metrics) {
@@ -194,7 +228,7 @@ mod tests {
         progress.bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
         progress.advance(1, 192);
         assert_eq!(progress.closing_line(), None);
-        *progress.last_line.lock().unwrap() -= 2 * HEARTBEAT;
+        *progress.due.lock().unwrap() -= 2 * FIRST_HEARTBEAT;
         progress.advance(93, 192);
         progress.advance(98, 192);
         assert!(progress.closing_line().unwrap().starts_with("192/192 episodes in "));

@@ -23,7 +23,7 @@ const IMAGES: &str = "data: (source: Demo, validation: 64, augment: true), host:
     blueprints: [ConvLight, ConvHeavy, Attention, Depthwise, Bottleneck, Norm, Widen, WidenSmall], \
     training: (batch_size: 32, batches_per_epoch: 2, lr: 0.02)";
 const TEXT: &str = r#"data: (source: Text("text"), validation: 16), host: Transformer(dim: 16, layers: 3, heads: 2, context: 8),
-    training: (batch_size: 16, batches_per_epoch: 2, lr: 0.02)"#;
+    training: (batch_size: 16, batches_per_epoch: 2, optimizer: Muon, lr: 0.001)"#;
 const TIMED: &str = "(envs: 32, epochs: 2, controller: Static, data: (source: Demo, validation: 256), \
     host: Cnn(widths: [16, 32, 64], kernel: 3), training: (batch_size: 128, batches_per_epoch: 8))";
 

@@ -12,6 +12,9 @@ const INTERIM_VALIDATION: usize = 32;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Recipe {
+    /// A fit that an earlier release began had only AdamW.
+    #[serde(default = "adamw")]
+    pub optimizer: Optimizer,
     pub batch_size: usize,
     pub lr: f64,
     pub weight_decay: f64,
@@ -21,12 +24,16 @@ pub(super) struct Recipe {
     pub flips: bool,
 }
 
+fn adamw() -> Optimizer {
+    Optimizer::AdamW
+}
+
 impl Recipe {
     pub fn describe(&self) -> String {
-        let Self { batch_size, lr, weight_decay, shift, flips, .. } = self;
+        let Self { optimizer, batch_size, lr, weight_decay, shift, flips, .. } = self;
         let shifts = if *shift > 0 { format!(", shifts of {shift}") } else { String::new() };
         format!(
-            "batches of {batch_size}, rate {lr}, decay {weight_decay}{shifts}{}",
+            "{optimizer:?}, batches of {batch_size}, rate {lr}, decay {weight_decay}{shifts}{}",
             if *flips { ", flips" } else { "" }
         )
     }
@@ -41,7 +48,7 @@ pub(super) struct Candidate {
 impl Candidate {
     /// `base`, made to train it. The epochs have yet to be given their lengths.
     pub fn scene(&self, base: &Scene) -> Scene {
-        let Recipe { batch_size, lr, weight_decay, shift, flips, .. } = self.recipe;
+        let Recipe { optimizer, batch_size, lr, weight_decay, shift, flips, .. } = self.recipe;
         let mut scene = base.clone().without_growth(self.design.host());
         scene.data.augment_by(shift, flips);
         (scene.epochs, scene.interim_validation) = (EPOCHS, Some(INTERIM_VALIDATION));
@@ -49,7 +56,7 @@ impl Candidate {
             batch_size,
             lr,
             weight_decay,
-            optimizer: Optimizer::AdamW,
+            optimizer,
             lr_schedule: LrSchedule::Cosine,
             batches_by_epoch: Some(Vec::new()),
             ..Training::default()

@@ -28,6 +28,9 @@ pub(super) enum Family {
         layers: Vec<(Mixing, bool)>,
         /// Whether the last layer reads every pixel that is left, and not their mean.
         flattens: bool,
+        /// Hard-swish in place of ReLU, in each layer that does not pool.
+        #[serde(default)]
+        is_smooth: bool,
     },
     Dense {
         normalises: bool,
@@ -125,7 +128,7 @@ impl HostDesign {
     fn entries(&self, has_slots: bool) -> Vec<Entry> {
         let (mut entries, slot) = (Vec::new(), |layer| has_slots.then(|| Entry::Slot(slot_name(layer))));
         match self.family {
-            Family::Convolutional { ref layers, flattens } => {
+            Family::Convolutional { ref layers, flattens, is_smooth } => {
                 for (layer, (&(mixing, pools), &width)) in layers.iter().zip(&self.widths).enumerate() {
                     entries.extend(match mixing {
                         Mixing::Full => vec![conv(width, 3, 1)],
@@ -134,7 +137,10 @@ impl HostDesign {
                             vec![Entry::Depthwise { kernel: 3, stride: 1, bias: false }, conv(width, 1, 1)]
                         }
                     });
-                    entries.extend([Entry::BatchNorm, Entry::Relu]);
+                    entries.extend([
+                        Entry::BatchNorm,
+                        if is_smooth && !pools { Entry::HardSwish } else { Entry::Relu },
+                    ]);
                     entries.extend(pools.then_some(Entry::MaxPool {
                         kernel: 2,
                         stride: None,
@@ -165,11 +171,12 @@ impl HostDesign {
         let share = |what: &str, rate: f64| (rate > 0.0).then(|| format!("{what} {rate}"));
         let mut words = Vec::new();
         match self.family {
-            Family::Convolutional { ref layers, flattens } => {
+            Family::Convolutional { ref layers, flattens, is_smooth } => {
                 for (&(mixing, pools), width) in layers.iter().zip(&self.widths) {
                     words.push(format!("{} {width}", ["conv", "strided", "separable"][mixing as usize]));
                     words.extend(pools.then(|| "pool".to_owned()));
                 }
+                words.extend(is_smooth.then(|| "hard-swish".to_owned()));
                 words.push(if flattens { "flatten" } else { "mean" }.to_owned());
             }
             Family::Dense { input_dropout, .. } if self.widths.is_empty() => {

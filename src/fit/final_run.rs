@@ -16,8 +16,8 @@ use super::record::{self, CandidateRecord, FitRecord, TestRecord, write_predicti
 use super::request::Request;
 use super::time_budget::TimeBudget;
 use super::validation::ValidationMetrics;
+use crate::episode::checkpoint::listed_epochs;
 use crate::episode::{Decider, progress};
-use crate::grow::checkpoint::listed_epochs;
 use crate::grow::training::NetworkTraining;
 use crate::run::{Folder, Summary, write_listed_json};
 use crate::scene::{ControllerKind, Scene};

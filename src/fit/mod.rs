@@ -41,7 +41,7 @@ use self::time_budget::TimeBudget;
 use self::trial::{TrialRunner, TrialSettings};
 use self::validation::Validator;
 use crate::episode::progress;
-use crate::grow::checkpoint;
+use crate::grow::training::GROW_PROGRESS;
 use crate::run::{
     self, Cadence, DataStamp, Folder, REPORT, Reporter, RunKind, SPLIT_OTHERWISE, Status, Summary,
     check_report, first_rules, refuse_foreign,
@@ -206,7 +206,7 @@ pub fn fit(
 fn start_again(folder: &Folder) -> Result<()> {
     notes::warn(format!("{}: {SPLIT_OTHERWISE}, so the fit starts again", folder.path.display()));
     let own = [run::METRICS, run::EVENTS, run::TENSORBOARD, run::SCENE, FIT, TEST_PREDICTIONS];
-    let moved = [&exchange::FILES[..], &own, &[checkpoint::FILE, FIT_PROGRESS]].concat();
+    let moved = [&exchange::FILES[..], &own, &[GROW_PROGRESS, FIT_PROGRESS]].concat();
     folder.set_aside(&moved, &[run::SUMMARY])
 }
 
@@ -214,10 +214,7 @@ fn start_again(folder: &Folder) -> Result<()> {
 fn tidy(out: &Path, report: Reporter) -> Result<PathBuf> {
     let is_written = out.join(REPORT).exists() && !out.join(FIT_PROGRESS).exists();
     let page = if is_written { out.join(REPORT) } else { report(out)? };
-    [checkpoint::FILE, FIT_PROGRESS]
-        .iter()
-        .try_for_each(|name| progress::remove(&out.join(name)))
-        .map(|()| page)
+    [GROW_PROGRESS, FIT_PROGRESS].iter().try_for_each(|name| progress::remove(&out.join(name))).map(|()| page)
 }
 
 fn finished_already(
@@ -327,7 +324,7 @@ fn finish(
             "that did worse on validation data than it had in the race, so the race's run is repeated"
                 .to_owned(),
         );
-        progress::remove(&out.join(checkpoint::FILE))?;
+        progress::remove(&out.join(GROW_PROGRESS))?;
         saved.stage = Stage::Again;
         saved.save(out, setup)?;
     }

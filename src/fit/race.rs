@@ -115,7 +115,13 @@ impl Race {
         } else {
             trial.seconds
         };
-        let reserve = wanted.min(FINAL_SHARE * setup.span).max(LEAST_RESERVE * clock.left());
+        // A race that sees only the start of training tells little, so it is kept short.
+        let share = if setup.sampler.has_plentiful_images(self.rate) {
+            FINAL_SHARE.midpoint(1.0)
+        } else {
+            FINAL_SHARE
+        };
+        let reserve = wanted.min(share * setup.span).max(LEAST_RESERVE * clock.left());
         let span = clock.left() - reserve - self.entrants[self.leader].reserve();
         if span < LEAST_TOURNAMENT * clock.total {
             return false;
@@ -142,7 +148,8 @@ impl Race {
                 rate: self.rate,
                 tests_flips: false,
             });
-            let grows = number % GROWN_EVERY == 1;
+            // Growth may stop far below the cap, and so small a network would lead early and end lower.
+            let grows = number % GROWN_EVERY == 1 && !setup.sampler.has_plentiful_images(self.rate);
             let (mut candidate, mut grown) = (setup.sampler.draw(number, self.rate, leader, grows), None);
             if grows && candidate.design.can_grow() {
                 let (trial, widened) = setup.runner.grow(&candidate, settings(0))?;

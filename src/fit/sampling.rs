@@ -10,7 +10,7 @@ use super::candidate::{Candidate, Recipe};
 use super::compute_budget::ComputeBudget;
 use super::design::{Family, HostDesign, Mixing};
 use super::request::Request;
-use crate::scene::Data;
+use crate::scene::{Data, Optimizer};
 
 /// Convolutional networks pool until the longer side is at most this.
 const LAST_SIDE: usize = 8;
@@ -89,6 +89,13 @@ impl CandidateSampler {
 
     pub fn least(&self) -> Candidate {
         self.with_recipe(&mut Chooser(None), self.least.clone(), self.compute_budget)
+    }
+
+    /// Whether the winner will train many times as long as a race can.
+    pub fn has_plentiful_images(&self, rate: f64) -> bool {
+        let compute_budget = ComputeBudget { rate, ..self.compute_budget };
+        has_pixels(&self.data)
+            && self.pressure(compute_budget, compute_budget.usual_cost(), self.cap) < PLENTIFUL_BELOW
     }
 
     /// What is best on most data. `rate` is the cost that a thread trains through in a second.
@@ -183,10 +190,10 @@ impl CandidateSampler {
         let batch_size = (usual_batch * if convolves { 1 } else { chooser.pick(&[1, 1, 2]) }).min(examples);
         let pressure = self.pressure(compute_budget, cost, parameters);
         let (lr, weight_decay, passes) = if convolves && pressure < PLENTIFUL_BELOW {
-            (chooser.pick(&[0.01, 0.01, 0.005]), chooser.pick(&[0.05, 0.02]), 300.0)
+            (chooser.pick(&[0.01, 0.02]), 0.05, 300.0)
         } else if convolves {
             (
-                chooser.pick(&[0.01, 0.01, 0.005, 0.02]),
+                chooser.pick(&[0.02, 0.01, 0.005, 0.02]),
                 chooser.pick(&[0.05, 0.02, 0.1]),
                 chooser.pick(&[300.0, 100.0]),
             )
@@ -198,6 +205,8 @@ impl CandidateSampler {
                 passes,
             )
         };
+        let optimizer =
+            if convolves { Optimizer::Muon } else { chooser.pick(&[Optimizer::AdamW, Optimizer::Muon]) };
         let side = self.data.shape.height.min(self.data.shape.width);
         let shift = match pressure {
             ..2.0 => 0,
@@ -209,7 +218,15 @@ impl CandidateSampler {
         let shift = given_shift.unwrap_or(if augment && convolves { shift.min(MAX_SHIFT) } else { 0 });
         Candidate {
             design,
-            recipe: Recipe { batch_size, lr, weight_decay, passes, shift, flips: flip == Some(true) },
+            recipe: Recipe {
+                optimizer,
+                batch_size,
+                lr,
+                weight_decay,
+                passes,
+                shift,
+                flips: flip == Some(true),
+            },
         }
     }
 }
@@ -224,8 +241,10 @@ fn convolutional(chooser: &mut Chooser, data: &Outline, is_plain: bool, is_deep:
     let is_strided = if side > 40 { !chooser.one_in(4) } else { side > 20 && !is_deep && chooser.one_in(8) };
     let halvings = (0..).take_while(|&halvings| side.div_ceil(1 << halvings) > LAST_SIDE).count();
     let stages = (1 + halvings - usize::from(is_strided)).max(2);
-    let (ratio, flattens) = (chooser.pick(&[1.6, 1.4, 2.0_f64]), chooser.pick(&[false, false, true]));
-    let separable_from = if is_plain { stages } else { stages - chooser.pick(&[1, 0, 1, 2]).min(stages - 1) };
+    let (ratio, flattens) =
+        (chooser.pick(&[1.4, 1.6, 1.3_f64]), !is_deep && chooser.pick(&[false, false, true]));
+    let separable_stages = chooser.pick(if is_deep { &[1, 2] } else { &[1, 2, 2, 1, 0] });
+    let separable_from = if is_plain { stages } else { stages - separable_stages.min(stages - 1) };
     let (mut layers, mut proportions) = (Vec::new(), Vec::new());
     for stage in 0..stages {
         let depth = match stages - stage {
@@ -242,8 +261,8 @@ fn convolutional(chooser: &mut Chooser, data: &Outline, is_plain: bool, is_deep:
                 _ => Mixing::Full,
             };
             layers.push((mixing, layer == depth && (stage + 1 < stages || flattens)));
-            proportions.push(ratio.powi(stage as i32) * if mixing == Mixing::Separable { 1.3 } else { 1.0 });
+            proportions.push(ratio.powi(stage as i32) * if mixing == Mixing::Separable { 1.4 } else { 1.0 });
         }
     }
-    (Family::Convolutional { layers, flattens }, proportions)
+    (Family::Convolutional { layers, flattens, is_smooth: true }, proportions)
 }

@@ -87,7 +87,7 @@ fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
 #[test]
 fn on_plentiful_images_no_candidate_is_shallow_or_bold_and_on_few_some_are() {
     let is_hasty = |Candidate { design, recipe }: Candidate| {
-        design.widths.len() < 4 || recipe.lr > 0.01 || recipe.shift > 1
+        design.widths.len() < 4 || recipe.weight_decay > 0.05 || recipe.shift > 1
     };
     let hasty = [40_000, 400].map(|examples| {
         let shape = Shape { height: 28, width: 28, channels: 1 };
@@ -190,7 +190,7 @@ fn growth_finds_widths_within_the_candidates_size() {
     with_runner(data, 1_000, |runner, sampler| {
         let mut candidate = sampler.usual(1e10);
         let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
-        let family = Family::Convolutional { layers, flattens: false };
+        let family = Family::Convolutional { layers, flattens: false, is_smooth: false };
         (candidate.design, candidate.recipe.passes) =
             (HostDesign { family, widths: vec![4, 6], dropout: 0.0 }, 4.0);
         let size =
@@ -206,8 +206,11 @@ fn a_widened_design_has_the_parameters_of_the_host_and_its_seed_whatever_follows
     let data = testing::data(&testing::scene(&["data.size=8"]));
     with_runner(data, 100_000, |runner, sampler| {
         let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
-        let families =
-            [false, true].map(|flattens| Family::Convolutional { layers: layers.clone(), flattens });
+        let families = [false, true].map(|flattens| Family::Convolutional {
+            layers: layers.clone(),
+            flattens,
+            is_smooth: true,
+        });
         let dense = Family::Dense { normalises: true, is_smooth: false, input_dropout: 0.0 };
         for family in families.into_iter().chain([dense]) {
             let design = HostDesign { family, widths: vec![4, 6], dropout: 0.0 };
@@ -312,7 +315,9 @@ fn the_final_run_leaves_time_to_repeat_the_trial_and_none_is_repeated_without_it
         let mut summary = Summary::new(RunKind::Fit, growth.simulation.scene(), growth.simulation.task());
         run.train(&mut growth, &setup, 1e10, &mut summary).unwrap();
         // The repeat would need all the time, so this run gets the least.
-        assert!(checkpoint::listed_epochs(&growth.simulation).iter().all(|&batches| batches == 1));
+        assert!(
+            crate::episode::checkpoint::listed_epochs(&growth.simulation).iter().all(|&batches| batches == 1)
+        );
         assert!(winner.trials[0].batches.iter().any(|&batches| batches > 1));
         let within = |seconds| TimeBudget::new(Instant::now(), seconds);
         let is_replaced = |metrics, seconds| FinalRun::is_replaced(&winner, metrics, &within(seconds));

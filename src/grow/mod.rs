@@ -1,7 +1,6 @@
 //! `grow`: one network, its story, and its export.
 
 pub(crate) mod calibration;
-pub(crate) mod checkpoint;
 mod divergence;
 pub(crate) mod training;
 
@@ -10,7 +9,7 @@ use std::path::{Path, PathBuf};
 use esper_base::{Result, notes, refuse};
 use esper_network::{Catalog, exchange};
 
-use self::training::{NetworkTraining, Tested};
+use self::training::{GROW_PROGRESS, NetworkTraining, Tested};
 use crate::control::is_same_policy;
 use crate::episode::{Decider, PolicySource, progress};
 use crate::lifecycle::{Action, SeedStage};
@@ -74,7 +73,7 @@ pub(crate) fn grow(
             let mut outputs = exchange::FILES.to_vec();
             // Without a summary, any other file there is not a growth's.
             if Summary::exists_in(out) {
-                outputs.extend([run::METRICS, run::EVENTS, run::TENSORBOARD, run::REPORT, checkpoint::FILE]);
+                outputs.extend([run::METRICS, run::EVENTS, run::TENSORBOARD, run::REPORT, GROW_PROGRESS]);
             }
             folder.set_aside(&outputs, &[run::SCENE, run::SUMMARY])?;
             NetworkTraining::begin(out, &fingerprint, decider.episode(&scene, &task, 1)?)?
@@ -98,7 +97,7 @@ pub(crate) fn grow(
         ));
     }
     let page = report(out)?;
-    progress::remove(&out.join(checkpoint::FILE)).map(|()| Grown { summary, description, page })
+    progress::remove(&out.join(GROW_PROGRESS)).map(|()| Grown { summary, description, page })
 }
 
 /// Refuses a folder that holds what another policy grew, or what grew on other data from another path.

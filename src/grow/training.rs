@@ -1,23 +1,23 @@
 //! Training the one network that is exported, with its logs and a checkpoint.
 
-use crate::run::write_listed;
-use esper_network::exchange::FILES;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use esper_base::{Error, Result, notes};
 use esper_data::{Form, Part};
+use esper_network::exchange::FILES;
 use esper_network::{Graph, Network, Weights};
 
 use super::calibration::{balancing_offsets, calibrate};
-use super::checkpoint::EpisodeCheckpoint;
+use crate::episode::checkpoint::EpisodeCheckpoint;
 use crate::predict::predictions::probabilities;
 use crate::predict::quality::Quality;
-use crate::run::{Cadence, Logs, Metrics, Summary};
+use crate::run::{Cadence, Logs, Metrics, Summary, write_listed};
 use crate::scene::{Host, Scene};
 use crate::sim::{Event, Simulation};
 use crate::task::Task;
 
+pub(crate) const GROW_PROGRESS: &str = ".grow.progress";
 const NOT_FINITE: &str = "the network's logits on some test examples are not finite; lower training.lr, or look for huge \
     values in the data";
 
@@ -40,14 +40,15 @@ pub(crate) struct Tested {
 impl<'a> NetworkTraining<'a> {
     /// Brings a fresh `simulation` to where the work with this `fingerprint` stopped in `out`, if it did.
     pub fn resume(out: &'a Path, fingerprint: &str, mut simulation: Simulation) -> Option<Self> {
-        let (checkpoint, replayed) = EpisodeCheckpoint::resume(out, fingerprint, &mut simulation)?;
+        let (checkpoint, replayed) =
+            EpisodeCheckpoint::resume(&out.join(GROW_PROGRESS), fingerprint, &mut simulation)?;
         Some(Self { simulation, checkpoint, replayed, out })
     }
 
     pub fn begin(out: &'a Path, fingerprint: &str, mut simulation: Simulation) -> Result<Self> {
         simulation.transcribe(Vec::new());
         let checkpoint = EpisodeCheckpoint::new(fingerprint);
-        checkpoint.save(out, &mut simulation)?;
+        checkpoint.save(&out.join(GROW_PROGRESS), &mut simulation)?;
         Ok(Self { simulation, checkpoint, replayed: Vec::new(), out })
     }
 
@@ -73,20 +74,14 @@ impl<'a> NetworkTraining<'a> {
         if !replayed.is_empty() {
             notes::inform(format!("resuming after epoch {}", replayed.len()));
         }
-        // The clocks are set back by the time that earlier processes spent.
-        let (began, earlier) = (Instant::now(), Duration::from_secs_f64(checkpoint.seconds));
-        let mut timed = simulation.seconds();
-        timed.iter_mut().zip(&checkpoint.seconds_by_set).for_each(|(start, spent)| *start -= spent);
+        let (began, mut timed) = (Instant::now(), simulation.seconds());
+        let earlier = checkpoint.set_back(&mut timed);
         let mut cadence = Cadence::default();
         for _ in replayed.len()..scene.epochs {
             before_epoch(simulation);
-            simulation.run_epoch()?;
+            checkpoint.run_epoch(simulation)?;
             logs.write_events(simulation.events())?;
-            checkpoint.add_epoch(simulation);
-            checkpoint.seconds = (earlier + began.elapsed()).as_secs_f64();
-            checkpoint.seconds_by_set =
-                simulation.seconds().iter().zip(&timed).map(|(now, start)| now - start).collect();
-            cadence.save_if_due(|| checkpoint.save(out, simulation))?;
+            cadence.save_if_due(|| checkpoint.save(&out.join(GROW_PROGRESS), simulation))?;
             tell(simulation.events(), true);
         }
         let metrics = Metrics::of(simulation, &scene, earlier + began.elapsed(), &mut timed)?;

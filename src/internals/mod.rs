@@ -1,11 +1,13 @@
 //! What only the benchmarks and the Python package need. It may change in any release.
 
 mod actions;
+mod products;
 
 #[cfg(feature = "libtorch")]
 pub use esper_torch::count_operations;
 
 pub use self::actions::{Numbering, head_values};
+pub use self::products::{Products, peak_rate, products};
 pub use crate::cli::{Common, CompareArgs, FitArgs, compare_request, fit_request, refuse_unreadable, run};
 pub use crate::compare::{CompareRequest, Comparison, compare};
 pub use crate::control::observation_size;

@@ -1,13 +1,11 @@
-//! Adam on a policy's flat parameters.
+//! A policy's gradient, and the state of its Adam.
 
 use esper_base::archive::Archive;
+use esper_kernels::optimizer::{AdamW, CLIP_EPSILON, Parameters};
 use rayon::prelude::*;
 
 use super::Policy;
 
-const BETA1: f64 = 0.9;
-const BETA2: f64 = 0.999;
-const EPSILON: f32 = 1e-5;
 /// Parameters to a job. Fixed, so that sums do not depend on the thread count.
 const CHUNK: usize = 1 << 15;
 
@@ -50,21 +48,14 @@ impl Adam {
     /// Clips `gradient` to `max_norm` and steps `policy`.
     pub fn step(&mut self, policy: &mut Policy, gradient: Gradient, lr: f64, max_norm: f64) {
         self.steps += 1;
-        let clip = (max_norm as f32 / (gradient.norm + 1e-6)).min(1.0);
-        let rate = (lr / (1.0 - BETA1.powf(self.steps as f64))) as f32;
-        let correction = (1.0 - BETA2.powf(self.steps as f64)).recip() as f32;
-        let state = self.momentum.par_chunks_mut(CHUNK).zip(self.variance.par_chunks_mut(CHUNK));
-        let runs = policy.values.par_chunks_mut(CHUNK).zip(gradient.values.par_chunks(CHUNK));
-        runs.zip(state).for_each(|((values, gradient), (momentum, variance))| {
-            for (((value, gradient), momentum), variance) in
-                values.iter_mut().zip(gradient).zip(momentum).zip(variance)
-            {
-                let gradient = clip * gradient;
-                *momentum = flushed(*momentum + (1.0 - BETA1) as f32 * (gradient - *momentum));
-                *variance = flushed(*variance + (1.0 - BETA2) as f32 * (gradient * gradient - *variance));
-                *value -= rate * *momentum / ((*variance * correction).sqrt() + EPSILON);
-            }
-        });
+        let parameters = Parameters {
+            values: &mut policy.values,
+            momentum: &mut self.momentum,
+            variance: &mut self.variance,
+            gradient: &gradient.values,
+            clip: (max_norm as f32 / (gradient.norm + CLIP_EPSILON)).min(1.0),
+        };
+        AdamW { lr, betas: [0.9, 0.999], epsilon: 1e-5, decay: 0.0 }.step(self.steps, parameters);
     }
 
     pub fn save(&self, archive: &mut Archive) {
@@ -81,9 +72,4 @@ impl Adam {
             steps: archive.field("adam_steps")?,
         })
     }
-}
-
-/// The moments of an idle head decay into subnormal numbers, which many CPUs handle very slowly.
-fn flushed(value: f32) -> f32 {
-    if value.abs() < 1e-30 { 0.0 } else { value }
 }

@@ -12,15 +12,13 @@ const EPISODES_FOR_ONE: usize = 16;
 /// Their mean does not drift, as hosts are new in each round, so a run needs no more than these.
 const ENOUGH: usize = 32;
 
-/// The score of `round`'s first host, on that round's batches.
-pub(super) fn static_score(scene: &Scene, task: &Task, round: usize) -> Result<f32> {
+/// A round's first host, on that round's batches.
+pub(super) fn unchanged_host(scene: &Scene, task: &Task) -> Result<Simulation> {
     let mut scene = scene.played_by(ControllerKind::Static);
     // Nothing needs probing.
     (scene.envs, scene.ppo.policy) = (1, PolicyKind::Flat);
     let controller = controller_for(&scene)?;
-    let mut simulation = Simulation::assemble(scene, task.clone(), controller);
-    simulation.skip_to(round, false);
-    Ok(simulation.run_round()?[0].score)
+    Ok(Simulation::assemble(scene, task.clone(), controller))
 }
 
 /// Whether a run of one task plays an unchanged host in `round`. It cannot depend on `rounds`, which may be raised.

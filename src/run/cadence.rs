@@ -12,6 +12,11 @@ const DUE_AFTER: (u32, Duration) = (50, Duration::from_secs(30));
 pub(crate) struct Cadence(Option<Instant>);
 
 impl Cadence {
+    /// With the first save after a `delay`.
+    pub fn after(delay: Duration) -> Self {
+        Self(Some(Instant::now() + delay))
+    }
+
     pub fn save_if_due(&mut self, save: impl FnOnce() -> Result<()>) -> Result<()> {
         let began = Instant::now();
         if self.0.is_none_or(|due| began >= due) {

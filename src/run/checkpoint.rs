@@ -1,5 +1,5 @@
 //! Checkpoints. Hosts are made afresh each round from keyed streams, so the learner and a position
-//! in the logs are all that a resume needs.
+//! in the logs are all that a resume between rounds needs.
 
 use crate::ppo::store_architecture;
 use std::fs;
@@ -30,11 +30,20 @@ fn round_of(name: &str) -> Option<usize> {
     name.strip_prefix("round-")?.strip_suffix(".safetensors")?.parse().ok()
 }
 
+fn round_in_progress(name: &str) -> Option<usize> {
+    name.strip_prefix("round-")?.strip_suffix(".progress")?.split_once('-')?.0.parse().ok()
+}
+
 pub(super) struct Checkpoints(PathBuf);
 
 impl Checkpoints {
     pub fn in_folder(run: &Path) -> Self {
         Self(run.join(CHECKPOINTS))
+    }
+
+    /// The progress file of one of a round's simulations. The round's checkpoint removes it.
+    pub fn within_round(&self, round: usize, name: &str) -> PathBuf {
+        self.0.join(format!("round-{round:06}-{name}.progress"))
     }
 
     pub fn exist(&self) -> Result<bool> {
@@ -98,7 +107,10 @@ impl Checkpoints {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let ours = entries
             .filter(|entry| {
-                round_of(entry.file_name().to_string_lossy().trim_end_matches(".partial")).is_some()
+                let name = entry.file_name();
+                let name = name.to_string_lossy();
+                let name = name.trim_end_matches(".partial");
+                round_of(name).is_some() || round_in_progress(name).is_some_and(|own| own != round + 1)
             })
             .map(|entry| entry.path());
         ours.filter(|path| !kept.contains(path))

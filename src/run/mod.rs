@@ -11,6 +11,7 @@ pub(crate) mod reading;
 mod summary;
 mod tensorboard;
 mod variety;
+mod within_round;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -28,23 +29,29 @@ use self::log_size::LogGrowth;
 pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::{Figures, Metrics};
 pub(crate) use self::summary::{RunKind, SUMMARY, Status, Summary};
+use self::within_round::{LONG_ROUND, Round, seems_long};
 use crate::control::{
     Learned, POLICY, SharedLearner, Trainee, TrainingCost, controller_for, policy_kind, save_policy,
     save_recording, starting_policy,
 };
+use crate::episode::progress::fingerprint;
 use crate::ppo::{Episode, Learner, Policy};
 use crate::scene::{ControllerKind, Scene};
-use crate::sim::Simulation;
+use crate::sim::{Clock, Simulation};
 use crate::task::{Options, Task, Tasks};
 
 const PROBED_EPISODES: usize = 4;
 
 /// Hears how a run is going.
 pub(crate) trait Watcher: Send {
+    /// It is about to read its data.
+    fn loading(&mut self) {}
     /// With a variety, `task` is one of its tasks.
     fn started(&mut self, _task: &Task, _summary: &Summary) {}
-    /// By some env-steps or, with a variety, whole episodes.
-    fn advanced(&mut self, _count: usize) {}
+    /// By one `epoch`'s env-steps or, with a variety, by whole episodes.
+    fn advanced(&mut self, _count: usize, _epoch: Option<Clock>) {}
+    /// It carries on after some epochs of a round, which an earlier process ran.
+    fn resumed(&mut self, _after: Clock) {}
     fn round_ended(&mut self, _metrics: &Metrics) {}
 }
 
@@ -121,6 +128,7 @@ pub(crate) fn train(
     }
     // Before the data, which may be slow, but without creating anything for a run that cannot start.
     let early = out.exists().then(|| Folder::claim(out, scene, RunKind::Train)).transpose()?;
+    watcher.loading();
     let is_for_flat = scene.controller == ControllerKind::Ppo && scene.ppo.policy.is_flat();
     let tasks = scene.has_variety().then(|| Tasks::open(scene, options, is_for_flat)).transpose()?;
     let (example, mut task) = match &tasks {
@@ -164,9 +172,7 @@ pub(crate) fn train(
             let controller = learner
                 .clone()
                 .map_or_else(|| controller_for(scene), |learner| Ok(Box::new(Trainee::new(learner)) as _))?;
-            let mut simulation = Simulation::assemble(scene.clone(), task.clone(), controller);
-            simulation.skip_to(summary.rounds_done + 1, false);
-            Worlds::One(Box::new(simulation))
+            Worlds::One(Box::new(Simulation::assemble(scene.clone(), task.clone(), controller)))
         }
     };
 
@@ -213,16 +219,25 @@ impl Run {
     fn play(&mut self, scene: &Scene, watcher: &mut dyn Watcher) -> Result<()> {
         let (mut cadence, mut round_began) = (Cadence::default(), Instant::now());
         let mut log_growth = LogGrowth::default();
+        let mut is_long = match &self.worlds {
+            Worlds::One(simulation) => seems_long(scene, simulation.task()),
+            Worlds::Drawn(_) => true,
+        };
+        // Neither of these changes what a round computes, and a resume may change them.
+        let mut settings = scene.clone();
+        (settings.rounds, settings.engine) = Default::default();
+        let fingerprint = fingerprint(&settings, &[&self.summary.data_hash])?;
         while self.summary.rounds_done < scene.rounds {
-            let (metrics, episodes) = match self.play_round(scene, round_began, watcher)? {
-                Ok(played) => played,
-                Err(error) => {
-                    // An update is all or nothing, so the learner is still as the last round left it.
-                    self.logs.drop_unfinished_round()?;
-                    return self.save(scene).and(Err(error));
-                }
-            };
-            round_began = Instant::now();
+            let (metrics, episodes) =
+                match self.play_round(scene, (is_long, &fingerprint), round_began, watcher)? {
+                    Ok(played) => played,
+                    Err(error) => {
+                        // An update is all or nothing, so the learner is still as the last round left it.
+                        self.logs.drop_unfinished_round()?;
+                        return self.save(scene).and(Err(error));
+                    }
+                };
+            (is_long, round_began) = (metrics.time.seconds > LONG_ROUND.as_secs_f64(), Instant::now());
             if scene.telemetry.record {
                 self.record(scene, metrics.round, &episodes)?;
             }
@@ -236,7 +251,8 @@ impl Run {
             let is_rule = ![ControllerKind::Static, ControllerKind::Ppo].contains(&scene.controller);
             self.summary.grows_nothing = is_rule.then_some(metrics.figures.added_parameters == 0.0);
             watcher.round_ended(&metrics);
-            cadence.save_if_due(|| self.save(scene))?;
+            // Progress within a round is of use only with the policy that began it.
+            if is_long { self.save(scene) } else { cadence.save_if_due(|| self.save(scene)) }?;
         }
         self.save(scene)?;
         if let (Some(learner), Worlds::One(simulation)) = (&self.learner, &self.worlds) {
@@ -251,32 +267,47 @@ impl Run {
     fn play_round(
         &mut self,
         scene: &Scene,
+        (is_long, fingerprint): (bool, &str),
         began: Instant,
         watcher: &mut dyn Watcher,
     ) -> Result<Result<(Metrics, Vec<Episode>)>> {
+        let round = Round {
+            number: self.summary.rounds_done + 1,
+            is_long,
+            checkpoints: &self.checkpoints,
+            fingerprint,
+        };
         match &mut self.worlds {
             Worlds::One(simulation) => {
-                let (mut timed, round) = (simulation.seconds(), self.summary.rounds_done + 1);
-                let unchanged = || baseline::static_score(scene, simulation.task(), round);
-                // First, since a round that has made its update must not fail.
-                let static_val_score = match baseline::is_due(scene, round).then(unchanged).transpose() {
-                    Ok(score) => score,
-                    Err(error) => return Ok(Err(error)),
-                };
-                for _ in 0..scene.epochs {
-                    if let Err(error) = simulation.run_epoch() {
-                        return Ok(Err(error));
-                    }
-                    self.logs.write_events(simulation.events())?;
-                    watcher.advanced(scene.envs);
+                let is_compared = baseline::is_due(scene, round.number);
+                let mut unchanged =
+                    is_compared.then(|| baseline::unchanged_host(scene, simulation.task())).transpose()?;
+                let mut beside = unchanged.as_mut().map(|unchanged| round.open("static", unchanged));
+                let (mut timed, mut playing) = (simulation.seconds(), round.open("hosts", simulation));
+                let (earlier, replayed) = (playing.set_back(&mut timed), playing.replayed());
+                if replayed > 0 {
+                    watcher.resumed(playing.simulation.clock());
                 }
+                for epoch in 1..=scene.epochs {
+                    // The unchanged host goes first, since a round that has made its update must not fail.
+                    let ran = beside.iter_mut().try_for_each(|beside| beside.next_epoch().map(drop));
+                    match ran.and_then(|()| playing.next_epoch()) {
+                        Ok(events) => self.logs.write_events(events)?,
+                        Err(error) => return Ok(Err(error)),
+                    }
+                    if epoch > replayed {
+                        watcher.advanced(scene.envs, Some(playing.simulation.clock()));
+                    }
+                }
+                let static_val_score =
+                    unchanged.as_mut().map(Simulation::outcomes).transpose()?.map(|own| own[0].score);
                 let episodes =
                     if scene.telemetry.record { simulation.episodes().to_vec() } else { Vec::new() };
-                Ok(Metrics::of(simulation, scene, began.elapsed(), &mut timed)
+                Ok(Metrics::of(simulation, scene, earlier + began.elapsed(), &mut timed)
                     .map(|metrics| (Metrics { static_val_score, ..metrics }, episodes)))
             }
             Worlds::Drawn(tasks) => {
-                let position = (self.summary.rounds_done + 1, self.summary.env_steps);
+                let position = (&round, self.summary.env_steps);
                 let played = variety::play_round(scene, tasks, self.learner.as_ref(), position, watcher);
                 played.iter().try_for_each(|played| self.logs.write_events(&played.events))?;
                 Ok(played.map(|played| (played.metrics, played.episodes)))

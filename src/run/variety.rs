@@ -8,8 +8,9 @@ use esper_base::random::Key;
 use esper_base::threads::one_on_each_thread;
 
 use super::Watcher;
-use super::baseline::static_score;
+use super::baseline::unchanged_host;
 use super::metrics::{Figures, Metrics, TaskMetrics};
+use super::within_round::{Playing, Round};
 use crate::control::{SharedLearner, Trainee, controller_for};
 use crate::ppo::Episode;
 use crate::scene::Scene;
@@ -33,7 +34,7 @@ struct PlayedTask {
 
 /// Plays task number `index` of a round of `run`.
 fn play_task(
-    (run, round, index): (&Scene, usize, usize),
+    (run, round, index): (&Scene, &Round, usize),
     drawn: &DrawnTask,
     options: &Options,
     learner: Option<&SharedLearner>,
@@ -48,15 +49,22 @@ fn play_task(
     };
     let (mut simulation, mut events) =
         (Simulation::assemble(scene.clone(), task.clone(), controller), Vec::new());
-    simulation.skip_to(round, false);
+
     if learner.is_some() {
         simulation.make_twins();
     }
+    let mut unchanged = unchanged_host(&scene, &task)?;
+    let mut both = [
+        round.open(&format!("{index}-static"), &mut unchanged),
+        round.open(&index.to_string(), &mut simulation),
+    ];
     for _ in 0..scene.epochs {
-        simulation.run_epoch()?;
+        both[0].next_epoch()?;
         let renumbered = |event: &Event| Event { env: event.env.map(|env| first_env + env), ..event.clone() };
-        events.extend(simulation.events().iter().map(renumbered));
+        events.extend(both[1].next_epoch()?.iter().map(renumbered));
     }
+    // The round's other tasks may take long yet.
+    both.iter_mut().try_for_each(Playing::save)?;
     let metrics = TaskMetrics {
         settings: drawn.variant.settings_as_json(),
         first_env,
@@ -65,7 +73,7 @@ fn play_task(
         slots: scene.slot_names(),
         host_parameters: task.catalog.host.parameters(),
         // Tasks differ too much for a score to say anything alone.
-        static_val_score: static_score(&scene, &task, round)?,
+        static_val_score: unchanged.outcomes()?[0].score,
         figures: Figures::of(&mut simulation)?,
     };
     Ok(PlayedTask {
@@ -76,20 +84,21 @@ fn play_task(
     })
 }
 
-/// Plays `round`, after `env_steps` in earlier ones.
+/// Plays the `current` round, after `env_steps` in earlier ones.
 pub(super) fn play_round(
     scene: &Scene,
     tasks: &mut Tasks,
     learner: Option<&SharedLearner>,
-    (round, env_steps): (usize, usize),
+    (current, env_steps): (&Round, usize),
     watcher: &mut dyn Watcher,
 ) -> Result<PlayedRound> {
+    let round = current.number;
     let (began, count) = (Instant::now(), scene.envs.div_ceil(scene.group_size()));
     let drawn = (0..count).map(|index| tasks.draw(round, index, false)).collect::<Result<Vec<_>>>()?;
     let (options, watcher) = (&tasks.options, Mutex::new(watcher));
     let played = one_on_each_thread(count, |index| {
-        let played = play_task((scene, round, index), &drawn[index], options, learner)?;
-        watcher.lock().into_iter().for_each(|mut watcher| watcher.advanced(played.metrics.envs));
+        let played = play_task((scene, current, index), &drawn[index], options, learner)?;
+        watcher.lock().into_iter().for_each(|mut watcher| watcher.advanced(played.metrics.envs, None));
         Ok(played)
     })?;
     let (mut by_task, mut events, mut episodes, mut seconds) =

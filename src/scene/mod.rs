@@ -14,6 +14,7 @@ mod paths;
 pub(crate) mod planting;
 mod presets;
 mod rate;
+mod recipe;
 mod rescale;
 mod resuming;
 mod slots;
@@ -129,6 +130,8 @@ settings! {
         #[serde(skip)]
         unchosen_rate: rate::UnchosenRate,
         #[serde(skip)]
+        named_parts: recipe::NamedParts,
+        #[serde(skip)]
         written: resuming::Written,
     }
 }
@@ -142,13 +145,13 @@ settings! {
         batches_per_epoch: Option<usize> = None,
         /// The learning rate of hosts and seeds. Left as it is, it is lowered for an imported host that has been trained.
         lr: f64 = 0.05,
-        /// The optimiser of hosts and seeds.
+        /// The optimiser of hosts and seeds. A scene file that names no part of a recipe gets Muon, with its own rate and decay.
         optimizer: Optimizer = Optimizer::Sgd,
         /// How the rate changes over an episode.
         lr_schedule: LrSchedule = LrSchedule::Cosine,
         /// For `Step`, the shares of an episode after which the rate drops; `None` is 0.5 and 0.75.
         lr_drops: Option<Vec<f64>> = None,
-        /// SGD's momentum, or AdamW's first beta.
+        /// The momentum, which is AdamW's first beta.
         momentum: f64 = 0.9,
         /// The host's weight decay. Branches have none.
         weight_decay: f64 = 5e-4,
@@ -159,6 +162,10 @@ settings! {
         ;
         /// The batches of each of the first epochs. Any later one has `batches_per_epoch`.
         batches_by_epoch: Option<Vec<usize>>,
+        /// Whether a host's hidden convolutions start half as the identity; `None` is so under Muon.
+        identity_start: Option<bool>,
+        /// Whether an image is flipped every other time, and not at random; `None` is so under Muon.
+        alternate_flips: Option<bool>,
     }
 }
 
@@ -405,7 +412,9 @@ impl Scene {
     pub(crate) fn batches(&self, key: Key, labels: &[u32]) -> Batches {
         let training = &self.training;
         let reads = training.batch_size * training.batches(1, labels.len()) * self.epochs;
-        Batches::new(key, labels, &self.data, training.batches_by_epoch.is_none().then_some(reads))
+        let batches =
+            Batches::new(key, labels, &self.data, training.batches_by_epoch.is_none().then_some(reads));
+        if training.alternates_flips() { batches.with_alternating_flips(labels.len()) } else { batches }
     }
 }
 

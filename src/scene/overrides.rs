@@ -81,11 +81,13 @@ impl Scene {
         scene.check_finite()?;
         scene.anchor_paths(folder)?;
         scene.slots_written.0 = self.slots_written.0 || key == "slots";
-        (scene.unchosen_rate, scene.written) = (self.unchosen_rate, self.written);
+        (scene.unchosen_rate, scene.written, scene.named_parts) =
+            (self.unchosen_rate, self.written, self.named_parts);
         scene.note_written(&tree, Some(key));
         if is_within("training.lr", key) {
             scene.note_rate(tree.at("training.lr").is_some());
         }
+        scene.note_recipe(&tree, Some(key), self.training.optimizer);
         let mut resets = self.differences(&scene)?;
         // A variant's first fields may have come by position.
         let is_named = |changed: &str| {

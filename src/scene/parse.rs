@@ -104,6 +104,7 @@ impl Scene {
         scene.slots_written.0 = tree.get("slots").is_some();
         scene.note_rate(tree.at("training.lr").is_some());
         scene.note_written(&tree, None);
+        scene.note_recipe(&tree, None, scene.training.optimizer);
         scene.upgrade();
         Ok(scene)
     }

@@ -39,7 +39,7 @@ impl Scene {
             self.training.lr,
             match self.training.optimizer {
                 Optimizer::Sgd => 0.01,
-                Optimizer::AdamW => 0.001,
+                Optimizer::AdamW | Optimizer::Muon => 0.001,
             },
         );
         self.training.lr = before.min(most);

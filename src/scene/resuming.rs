@@ -48,6 +48,7 @@ impl Scene {
             for (listed, tree) in self.variety.scenes.iter_mut().zip(trees) {
                 if let Listed::Whole(scene) = listed {
                     scene.note_written(tree, None);
+                    scene.note_recipe(tree, None, scene.training.optimizer);
                 }
             }
         }
@@ -56,6 +57,7 @@ impl Scene {
     /// Goes back to each earlier default that `stored` has, unless the user wrote the field.
     pub(super) fn keep_defaults_of(&mut self, stored: &Self) {
         let [schedule, blueprints, annealing] = self.written.0;
+        self.keep_recipe_of(stored);
         if !schedule
             && stored.training.lr_schedule == LrSchedule::Constant
             && self.training.lr_schedule == LrSchedule::Cosine

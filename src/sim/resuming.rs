@@ -1,18 +1,22 @@
 //! Storing a simulation inside an episode, and bringing a fresh one to that point.
 
+use bevy_ecs::query::AnyOf;
 use esper_base::Result;
 use esper_base::archive::Archive;
 use esper_network::{Module, Weights};
 
 use super::components::{Parameters, Shape, Snapshot};
 use super::transcript::Transcript;
-use super::{Place, Simulation};
+use super::{Environment, Place, Simulation};
 
-/// For a simulation of one environment.
 impl Simulation {
     /// Keeps a transcript. Epochs that `earlier` covers are replayed, and leave the weights as they were.
     pub(crate) fn transcribe(&mut self, earlier: Vec<String>) {
         self.world.insert_resource(Transcript { reports: Some(earlier), heard: 0 });
+    }
+
+    pub(crate) fn keep_no_transcript(&mut self) {
+        self.world.insert_resource(Transcript::default());
     }
 
     pub(crate) fn transcript(&self) -> &[String] {
@@ -21,10 +25,14 @@ impl Simulation {
 
     /// The weights of the host and each branch, and their snapshots, with names.
     fn named_weights(&mut self) -> Vec<(String, &mut Weights)> {
-        let mut query = self.world.query::<(Option<&Place>, &mut Parameters, &mut Snapshot)>();
+        let mut query = self.world.query::<(AnyOf<(&Environment, &Place)>, &mut Parameters, &mut Snapshot)>();
         let mut named = Vec::new();
-        for (place, weights, snapshot) in query.iter_mut(&mut self.world) {
-            let name = place.map_or("host".to_owned(), |place| format!("seeds.{}", place.slot));
+        for ((host, place), weights, snapshot) in query.iter_mut(&mut self.world) {
+            let own = place.map_or("host".to_owned(), |place| format!("seeds.{}", place.slot));
+            let name = match place.map(|place| place.env).or(host.map(|host| host.index)) {
+                Some(env @ 1..) => format!("envs.{env}.{own}"),
+                _ => own,
+            };
             named.push((format!("{name}.snapshot"), &mut snapshot.into_inner().0));
             named.push((name, &mut weights.into_inner().0));
         }
@@ -35,7 +43,7 @@ impl Simulation {
         self.named_weights().into_iter().try_for_each(|(name, weights)| weights.save(&name, archive))
     }
 
-    /// [`Simulation::load_weights`] from format 1, which kept each widening seed's numbers apart from its host's.
+    /// [`Simulation::load_weights`] from format 1, which had one environment, and kept each widening seed's numbers apart from its host's.
     pub(crate) fn load_first_weights(&mut self, archive: &mut Archive) -> Result<(), String> {
         let shape = self.world.query::<&Shape>().iter(&self.world).next();
         let Some(shape) = shape else { return Ok(()) };

@@ -43,7 +43,8 @@ pub(super) fn spawn_round(
     let layout = Arc::new(layout);
     for env in 0..scene.envs {
         let stream = |purpose| clock.weights_key(env).stream(purpose);
-        let weights = layout.starting_weights(stream(Purpose::HostWeights))?;
+        let weights =
+            layout.starting_weights(stream(Purpose::HostWeights), scene.training.starts_at_identity())?;
         // An inherited shape counts as an edit, so that its parameters are counted.
         let before = (inheritance.0 != Extent::default()).then(|| layout.clone());
         let shape =

@@ -24,7 +24,8 @@ pub(crate) fn memory_at_work(
     let batch = scene.training.batch_size;
     match Choice::of(scene, &catalog.host, devices) {
         Choice::Cpu(_) => (
-            threads as f64 * cpu::thread_bytes(catalog, batch) + (simulations * 2 * cpu::WINDOW_BYTES) as f64,
+            threads as f64 * cpu::thread_bytes(catalog, batch)
+                + (simulations * 2 * threads * cpu::WINDOW_BYTES) as f64,
             data.bytes(),
         ),
         #[cfg(feature = "libtorch")]
@@ -44,7 +45,7 @@ pub(crate) struct Trainer {
     pub cohorts: Cohorts,
     pub batch_size: usize,
     data: Arc<Dataset>,
-    backend: Arc<dyn Backend>,
+    pub backend: Arc<dyn Backend>,
 }
 
 impl Trainer {

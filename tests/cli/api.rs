@@ -125,7 +125,7 @@ fn types_keep_their_traits_fields_and_variants() {
     listed!(Blend: Add Multiply Gate);
     variants!(SeedStage: Unknown Dormant Germinated Training Blending Holding Fossilized Pruned Embargoed Resetting);
     variants!(Gates: Permissive Strict);
-    variants!(Optimizer: Sgd AdamW);
+    variants!(Optimizer: Sgd AdamW Muon);
     variants!(LrSchedule: Constant Cosine);
     variants!(RewardFamily: Contribution Loss);
     variants!(EpisodeEnd: Terminal Truncated);

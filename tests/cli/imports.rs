@@ -26,11 +26,17 @@ fn folded_norms_come_back_a_trained_host_keeps_what_it_knows_and_a_sigmoid_is_no
         let scene = succeed(esper(&dir, &["check", "--json", "--scene"]).arg(run.join("scene.ron")));
         serde_json::from_str::<Value>(&scene).unwrap()["training"]["lr"].as_f64().unwrap()
     };
-    let (kept, ..) = grown(r#""kept.onnx""#, &[]);
+    // One run moves by some points with its rounding alone.
+    let mean = |host: &str| {
+        let runs = ["--seed=42", "--seed=1", "--seed=2"].map(|seed| grown(host, &[seed]));
+        assert_eq!(rate(&runs[0].2), 0.1);
+        runs.iter().map(|run| run.0).sum::<f64>() / 3.0
+    };
+    let kept = mean(r#""kept.onnx""#);
     assert!(kept > 55.0 && grown(r#""script.onnx", restore_norms: false"#, &[]).0 < 30.0, "{kept}");
     for file in [r#""dynamo.onnx""#, r#""script.onnx""#, r#""traceless.onnx""#] {
-        let (accuracy, _, run) = grown(file, &[]);
-        assert!(accuracy > kept - 5.0 && rate(&run) == 0.1, "{file}: {accuracy}, against {kept}");
+        let accuracy = mean(file);
+        assert!(accuracy > kept - 4.0, "{file}: {accuracy}, against {kept}");
     }
 
     let [still, frozen] = ["--set=training.lr=1e-12", "--set=training.norm_momentum=1e-12"];

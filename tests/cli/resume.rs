@@ -159,3 +159,33 @@ fn engine_settings_may_change_on_a_resume_and_other_kernels_size_their_cohorts_a
     let engine = &serde_json::from_str::<Value>(&stored).unwrap()["engine"];
     assert!(engine["tf32"] == false && engine["deterministic"] == false, "{engine}");
 }
+
+#[test]
+fn kills_within_long_rounds_lose_only_their_last_epochs() {
+    let variety = r#"--set=variety={"training.batch_size": [96, 128]}"#;
+    for (own, name) in [("--set=blueprints=None", "hosts"), (variety, "0")] {
+        let dir = tempdir().unwrap();
+        let long = ["--set=rounds=1", "--set=epochs=16", "--set=host=Cnn(widths: [16, 16, 16], kernel: 3)"];
+        let recipe = "--set=training=(batch_size: 128, batches_per_epoch: 100)";
+        let command = |out: &str| small(&dir, &[&long[..], &[recipe, own, "--out", out]].concat());
+        let file = dir.path().join(format!("killed/checkpoints/round-000001-{name}.progress"));
+        let mut child = command("killed").stdout(Stdio::null()).spawn().unwrap();
+        while !file.exists() {
+            assert!(child.try_wait().unwrap().is_none(), "the round kept no progress");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_eq!(checkpointed(&dir.path().join("killed")), 0);
+        let resumed = command("killed").output().unwrap();
+        let [printed, warned] =
+            [resumed.stdout, resumed.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(
+            !warned.contains("afresh")
+                && (own == variety || printed.contains("resuming round 1 after epoch")),
+            "{warned}"
+        );
+        succeed(&mut command("whole"));
+        assert_same_run(dir.path().join("killed"), dir.path().join("whole"));
+        assert_eq!(names(dir.path().join("killed/checkpoints")), ["round-000001.safetensors"]);
+    }
+}

@@ -45,6 +45,22 @@ pub(crate) enum Phase {
     Masks,
     Norms,
     Step,
+    /// A round of Muon's products.
+    NewtonSchulz(usize),
+}
+
+impl Phase {
+    fn stage(self) -> usize {
+        let number = match self {
+            Self::PartialGradients => 0,
+            Self::Gradients => 1,
+            Self::Masks => 2,
+            Self::Norms => 3,
+            Self::Step => 4,
+            Self::NewtonSchulz(round) => 5 + round,
+        };
+        usize::MAX / 2 + number
+    }
 }
 
 /// A program that is being written.
@@ -89,7 +105,7 @@ impl Listing {
     }
 
     pub fn finish(self) -> Result<Program> {
-        let last = self.last.iter().map(|(&(phase, _), ops)| (usize::MAX / 2 + phase as usize, &ops[..]));
+        let last = self.last.iter().map(|(&(phase, _), ops)| (phase.stage(), &ops[..]));
         let singles = self.ops.iter().map(|(stage, op)| (*stage, std::slice::from_ref(op)));
         let (stages, lists): (Vec<usize>, Vec<&[Op]>) = [(0, &self.first[..])]
             .into_iter()

@@ -42,6 +42,8 @@ pub struct Batches {
     used: usize,
     /// The most pixels that an image is shifted by, and whether it may be flipped.
     augmentation: Option<(u8, bool)>,
+    /// If flips alternate, whether each example was flipped when it was last drawn.
+    flipped: Vec<Option<bool>>,
 }
 
 impl Batches {
@@ -56,7 +58,13 @@ impl Batches {
             _ => (0..examples as u32).collect(),
         };
         let augmentation = data.augment.then(|| (data.shift.unwrap_or(PAD) as u8, data.flip.unwrap_or(true)));
-        Self { stream, used: order.len(), order, augmentation }
+        Self { stream, used: order.len(), order, augmentation, flipped: Vec::new() }
+    }
+
+    /// Flips each of this many `examples` every other time, so that two passes show it both ways.
+    pub fn with_alternating_flips(self, examples: usize) -> Self {
+        let flips = self.augmentation.is_some_and(|(_, flips)| flips);
+        Self { flipped: vec![None; if flips { examples } else { 0 }], ..self }
     }
 
     /// The next `examples`, which are some batches end to end.
@@ -76,6 +84,9 @@ impl Batches {
             pick.top = self.stream.random_range(corners.clone());
             pick.left = self.stream.random_range(corners);
             pick.flip = flips && self.stream.random();
+            if let Some(last) = self.flipped.get_mut(pick.index as usize) {
+                pick.flip = *last.insert(last.map_or(pick.flip, |last| !last));
+            }
         }
         pick
     }
@@ -121,6 +132,19 @@ mod tests {
         assert_eq!(crops(0, None), [(4, 4, false), (4, 4, true)]);
         let unflipped = crops(1, Some(false));
         assert_eq!((unflipped.len(), unflipped[0], unflipped[8]), (9, (3, 3, false), (5, 5, false)));
+    }
+
+    #[test]
+    fn alternating_flips_show_each_example_both_ways_in_two_passes() {
+        let data = Data { augment: true, ..Data::default() };
+        let mut batches = Batches::new(Key::of_run(1), &[0; 50], &data, None).with_alternating_flips(50);
+        let [first, second] = [(); 2].map(|()| {
+            let mut pass = batches.take(50);
+            pass.sort_by_key(|pick| pick.index);
+            pass.iter().map(|pick| pick.flip).collect::<Vec<_>>()
+        });
+        assert!(first.contains(&true) && first.contains(&false));
+        assert!(first.iter().zip(second).all(|(&first, second)| first != second));
     }
 
     #[test]

@@ -68,6 +68,13 @@ impl Activations {
         Self::scratch(Shape::vector(length), 1)
     }
 
+    /// A pixel of zeros, to read as padding, and then one to write to in vain.
+    pub(crate) fn margin(channels: usize) -> Self {
+        let mut margin = Self::buffer(2 * channels);
+        margin[..channels].fill(Lanes::ZERO);
+        margin
+    }
+
     /// Scratch for the same examples in another shape.
     #[inline]
     pub fn reshaped(&self, shape: Shape) -> Self {
@@ -92,6 +99,14 @@ impl Activations {
     #[inline]
     pub fn blocks_mut(&mut self) -> std::slice::ChunksExactMut<'_, Lanes> {
         self.values.chunks_exact_mut(self.shape.len())
+    }
+
+    /// Each run of this many `rows`, after its block and its first row.
+    pub(crate) fn strips(&mut self, rows: usize) -> impl Iterator<Item = (usize, usize, &mut [Lanes])> {
+        let length = rows * self.shape.width * self.shape.channels;
+        self.blocks_mut().enumerate().flat_map(move |(block, values)| {
+            values.chunks_mut(length).enumerate().map(move |(index, strip)| (block, index * rows, strip))
+        })
     }
 
     /// One of `groups` equal runs of its channels.

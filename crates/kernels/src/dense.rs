@@ -1,10 +1,10 @@
 //! A matrix that is packed once, to multiply rows by.
 
-use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
+use crate::Unit;
+use crate::unit::on_best_unit;
 use crate::vector::{LANES, Lanes};
-use crate::{Portable, Unit};
 
 /// Fewer rows than this are done before another thread would wake.
 const ROWS_PER_JOB: usize = 64;
@@ -36,10 +36,7 @@ impl Dense {
         let mut packed = Vec::with_capacity(outputs.div_ceil(LANES) * (inputs + 1));
         for first in (0..outputs).step_by(LANES) {
             packed.push(Lanes::ZERO);
-            packed.extend(weight.chunks_exact(outputs).map(|row| match row[first..].first_chunk() {
-                Some(&whole) => Lanes(whole),
-                None => Lanes(std::array::from_fn(|lane| row.get(first + lane).copied().unwrap_or(0.0))),
-            }));
+            packed.extend(weight.chunks_exact(outputs).map(|row| Lanes::padded(&row[first..])));
         }
         Self { packed, inputs, outputs }
     }
@@ -54,16 +51,17 @@ impl Dense {
     pub fn apply_into(&self, x: &[f32], y: &mut [f32]) {
         let jobs =
             x.par_chunks(ROWS_PER_JOB * self.inputs).zip(y.par_chunks_mut(ROWS_PER_JOB * self.outputs));
-        jobs.for_each(|(x, y)| {
-            #[cfg(target_arch = "x86_64")]
-            if let Some(unit) = crate::Avx512F::detect() {
-                return match x.len() / self.inputs {
-                    ..=4 => self.multiply::<_, 4, 2>(unit, x, y),
-                    _ => self.multiply::<_, 8, 2>(unit, x, y),
-                };
-            }
-            dispatch!(Level::new(), cpu => self.multiply::<_, 4, 1>(Portable(cpu), x, y));
-        });
+        jobs.for_each(|(x, y)| on_best_unit!(|unit| self.multiply_rows(unit, x, y)));
+    }
+
+    fn multiply_rows<U: Unit>(&self, unit: U, x: &[f32], y: &mut [f32]) {
+        if const { !U::IS_ROOMY } {
+            self.multiply::<_, 4, 1>(unit, x, y);
+        } else if x.len() <= 4 * self.inputs {
+            self.multiply::<_, 4, 2>(unit, x, y);
+        } else {
+            self.multiply::<_, 8, 2>(unit, x, y);
+        }
     }
 
     fn multiply<U: Unit, const ROWS: usize, const BLOCKS: usize>(&self, unit: U, x: &[f32], y: &mut [f32]) {
@@ -109,10 +107,7 @@ impl Dense {
             for block in 0..BLOCKS {
                 let (y, mut sum) = (&mut y[outputs.min((first_block + block) * LANES)..], Lanes::ZERO);
                 unit.store(sums[block][row], &mut sum);
-                match y.first_chunk_mut() {
-                    Some(whole) => *whole = sum.0,
-                    None => y.copy_from_slice(&sum.0[..y.len()]),
-                }
+                sum.write(y);
             }
         }
     }

@@ -5,10 +5,9 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use crate::Activations;
 use crate::activations::{for_blocks, vectorized};
-use crate::batch_norm::Norm;
 use crate::vector::{Lanes, Vector, splat};
+use crate::{Activations, Norm};
 
 /// What is normalised together.
 #[derive(Clone, Copy)]

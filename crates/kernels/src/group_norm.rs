@@ -4,9 +4,8 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use crate::batch_norm::Norm;
-use crate::vector::{Lanes, Vector, relu, splat, through_relu};
-use crate::{Activations, parallel};
+use crate::vector::{Lanes, Vector, splat, through_relu};
+use crate::{Activations, Norm, parallel};
 
 /// The mean of `term` over `values`, in four sums so that additions overlap.
 #[inline(always)]
@@ -58,12 +57,12 @@ fn normalise<S: Simd>(cpu: S, x: &[Lanes], norm: Norm, y: &mut [Lanes], moments:
         let inverse = splat(cpu, 1.0) / (variance + norm.epsilon).sqrt();
         moments[0].set(mean);
         moments[1].set(inverse);
-        for (channel, (&scale, &shift)) in norm.scale.iter().zip(norm.shift).enumerate() {
-            let (slope, mut at) = (inverse * scale, channel);
-            while at < group {
-                let value = (input[at].get(cpu) - mean).mul_add(slope, shift);
-                output[at].set(if norm.relu { relu(cpu, value) } else { value });
-                at += channels;
+        for (input, output) in input.chunks_exact(channels).zip(output.chunks_exact_mut(channels)) {
+            for ((input, output), (&scale, &shift)) in
+                input.iter().zip(output).zip(norm.scale.iter().zip(norm.shift))
+            {
+                output
+                    .set(norm.activation.of(cpu, ((input.get(cpu) - mean) * inverse).mul_add(scale, shift)));
             }
         }
     }

@@ -4,7 +4,7 @@ use esper_base::Shape;
 use fearless_simd::prelude::*;
 
 use crate::activations::{for_blocks, vectorized};
-use crate::vector::{LANES, Lanes, Vector, splat};
+use crate::vector::{LANES, Lanes, Vector};
 use crate::{Activations, dropout};
 
 /// `function` must be `#[inline(always)]`, here and below, to be compiled for the CPU's features.
@@ -131,15 +131,15 @@ pub fn multiply_down<S: Simd>(cpu: S, a: &Activations, b: &Activations, shape: S
 }
 
 pub fn mean<S: Simd>(cpu: S, x: &Activations, shape: Shape) -> Activations {
-    let (mut y, share) = (x.reshaped(shape), (x.shape.pixels() as f32).recip());
+    let (mut y, share) = (x.reshaped(shape).zeroed(), (x.shape.pixels() as f32).recip());
     for_blocks!(cpu, x.cycles(), (input, output) in x.blocks().zip(y.blocks_mut()) => {
-        for (channel, output) in output.iter_mut().enumerate() {
-            let (mut sum, mut at) = (splat(cpu, 0.0), channel);
-            while at < input.len() {
-                sum += input[at].get(cpu);
-                at += shape.channels;
+        for pixel in input.chunks_exact(shape.channels) {
+            for (sum, value) in output.iter_mut().zip(pixel) {
+                sum.add(cpu, value.get(cpu));
             }
-            output.set(sum * share);
+        }
+        for sum in output {
+            sum.set(sum.get(cpu) * share);
         }
     });
     y

@@ -29,6 +29,25 @@ pub trait Unit: Copy + Send + Sync {
     fn store(self, value: Self::Vector, to: &mut Lanes);
     fn mul_add(self, value: Self::Vector, factor: f32, addend: Self::Vector) -> Self::Vector;
     fn transpose(self, square: &mut [Lanes; LANES]);
+    /// [`Self::mul_add`] with a factor for each lane.
+    fn multiply_add(self, value: Self::Vector, factors: Self::Vector, addend: Self::Vector) -> Self::Vector;
+    /// A lane of each in turn: the first sixteen, and the rest.
+    fn interleave(self, first: Self::Vector, second: Self::Vector) -> (Self::Vector, Self::Vector);
+
+    /// In each lane, the sum of the lanes of that one of `vectors`.
+    #[inline(always)]
+    fn sums_of_lanes(self, mut vectors: [Self::Vector; LANES]) -> Self::Vector {
+        macro_rules! halve {
+            ($($half:literal)*) => {$(
+                for index in 0..$half {
+                    let (low, high) = self.interleave(vectors[index], vectors[index + $half]);
+                    vectors[index] = low + high;
+                }
+            )*};
+        }
+        halve!(8 4 2 1);
+        vectors[0]
+    }
 
     #[inline(always)]
     fn zero(self) -> Self::Vector {
@@ -87,6 +106,34 @@ pub enum AnyUnit {
     Neon(fearless_simd::Neon),
 }
 
+/// The units that multiply in float32.
+pub(crate) enum Float32 {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512F),
+    #[cfg(target_arch = "x86_64")]
+    Portable(Portable<fearless_simd::Avx2>),
+    #[cfg(target_arch = "aarch64")]
+    Portable(Portable<fearless_simd::Neon>),
+}
+
+impl AnyUnit {
+    #[inline(always)]
+    pub(crate) fn in_float32(self) -> Float32 {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(unit) => Float32::Avx512(unit),
+            #[cfg(target_arch = "x86_64")]
+            Self::Bfloat16(unit) => Float32::Avx512(unit.base()),
+            #[cfg(target_arch = "x86_64")]
+            Self::Matrices(amx) => Float32::Avx512(amx.vectors().base()),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(cpu) => Float32::Portable(Portable(cpu)),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(cpu) => Float32::Portable(Portable(cpu)),
+        }
+    }
+}
+
 /// Evaluates `body` with the [`Unit`] that an [`AnyUnit`] holds.
 macro_rules! on_unit {
     ($any:expr, |$unit:ident| $body:expr) => {
@@ -114,6 +161,42 @@ macro_rules! on_unit {
     };
 }
 pub(crate) use on_unit;
+
+/// Runs `body` with the instructions of an [`AnyUnit`], which it knows as a [`Unit`] that multiplies in float32.
+macro_rules! in_float32 {
+    ($unit:ident, $body:expr) => {
+        match $unit.in_float32() {
+            #[cfg(target_arch = "x86_64")]
+            $crate::Float32::Avx512($unit) => $unit.run(
+                #[inline(always)]
+                || $body,
+            ),
+            $crate::Float32::Portable($unit) => $unit.run(
+                #[inline(always)]
+                || $body,
+            ),
+        }
+    };
+}
+pub(crate) use in_float32;
+
+/// Likewise with the fastest unit for float32, on any CPU.
+macro_rules! on_best_unit {
+    (|$unit:ident| $body:expr) => {
+        'done: {
+            #[cfg(target_arch = "x86_64")]
+            if let Some($unit) = $crate::Avx512F::detect() {
+                let result = $body;
+                break 'done result;
+            }
+            fearless_simd::dispatch!(fearless_simd::Level::new(), cpu => {
+                let $unit = $crate::Portable(cpu);
+                $body
+            })
+        }
+    };
+}
+pub(crate) use on_best_unit;
 
 /// Interleaving each row with the one half-way on, once for each bit of `N`, transposes a square.
 #[inline(always)]
@@ -152,6 +235,16 @@ impl<S: Simd> Unit for Portable<S> {
     #[inline(always)]
     fn mul_add(self, value: Vector<S>, factor: f32, addend: Vector<S>) -> Vector<S> {
         value.mul_add(factor, addend)
+    }
+
+    #[inline(always)]
+    fn multiply_add(self, value: Vector<S>, factors: Vector<S>, addend: Vector<S>) -> Vector<S> {
+        value.mul_add(factors, addend)
+    }
+
+    #[inline(always)]
+    fn interleave(self, first: Vector<S>, second: Vector<S>) -> (Vector<S>, Vector<S>) {
+        first.interleave(second)
     }
 
     /// By quarters, each of which fits the registers.
@@ -204,6 +297,16 @@ impl Unit for Avx512F {
     }
 
     #[inline(always)]
+    fn multiply_add(self, value: Register, factors: Register, addend: Register) -> Register {
+        value.multiply_add(factors, addend)
+    }
+
+    #[inline(always)]
+    fn interleave(self, first: Register, second: Register) -> (Register, Register) {
+        first.interleave(second)
+    }
+
+    #[inline(always)]
     fn transpose(self, square: &mut [Lanes; LANES]) {
         let mut rows = [self.zero(); LANES];
         for row in 0..LANES {
@@ -244,6 +347,16 @@ impl Unit for Avx512Bf16 {
     #[inline(always)]
     fn mul_add(self, value: Register, factor: f32, addend: Register) -> Register {
         value.mul_add(factor, addend)
+    }
+
+    #[inline(always)]
+    fn multiply_add(self, value: Register, factors: Register, addend: Register) -> Register {
+        value.multiply_add(factors, addend)
+    }
+
+    #[inline(always)]
+    fn interleave(self, first: Register, second: Register) -> (Register, Register) {
+        first.interleave(second)
     }
 
     #[inline(always)]

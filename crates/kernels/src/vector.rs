@@ -3,6 +3,8 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16, i32x16};
 
+use crate::{Portable, Unit};
+
 pub const LANES: usize = 16;
 
 pub type Vector<S> = f32x16<S>;
@@ -15,6 +17,24 @@ pub struct Lanes(pub [f32; LANES]);
 
 impl Lanes {
     pub const ZERO: Self = Self([0.0; LANES]);
+
+    /// At most sixteen `values`, and then zeros.
+    #[inline(always)]
+    pub fn padded(values: &[f32]) -> Self {
+        match values.first_chunk() {
+            Some(&whole) => Self(whole),
+            None => Self(std::array::from_fn(|lane| values.get(lane).copied().unwrap_or(0.0))),
+        }
+    }
+
+    /// As many of its lanes as there is room for.
+    #[inline(always)]
+    pub fn write(&self, values: &mut [f32]) {
+        match values.first_chunk_mut() {
+            Some(whole) => *whole = self.0,
+            None => values.copy_from_slice(&self.0[..values.len()]),
+        }
+    }
 
     #[inline(always)]
     pub fn get<S: Simd>(&self, cpu: S) -> Vector<S> {
@@ -90,6 +110,11 @@ pub fn normal<S: Simd>(cpu: S, x: Vector<S>) -> (Vector<S>, Vector<S>) {
     }
     let tail = density * series * t;
     (x.simd_lt(0.0).select(tail, splat(cpu, 1.0) - tail), density)
+}
+
+#[inline(always)]
+pub fn transpose<S: Simd>(cpu: S, square: &mut [Lanes; LANES]) {
+    Portable(cpu).transpose(square);
 }
 
 pub fn squared_norm(values: &[f32]) -> f32 {

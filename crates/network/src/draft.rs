@@ -190,12 +190,19 @@ impl Draft {
 
 impl Graph {
     pub(crate) fn empty(input: Shape) -> Self {
-        Self { input, nodes: Vec::new(), places: Vec::new(), tensors: Vec::new(), steps: Vec::new() }
+        Self {
+            input,
+            nodes: Vec::new(),
+            places: Vec::new(),
+            tensors: Vec::new(),
+            steps: Vec::new(),
+            cpu_steps: Vec::new(),
+        }
     }
 
     /// Once it has all its nodes.
     pub(crate) fn with_steps(self) -> Self {
-        Self { steps: fusion::steps(&self.nodes), ..self }
+        Self { steps: fusion::steps(&self.nodes, false), cpu_steps: fusion::steps(&self.nodes, true), ..self }
     }
 
     /// One of its nodes for another graph, in which its values are `renumbered`.

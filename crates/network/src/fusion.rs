@@ -1,9 +1,48 @@
 //! Which nodes a back end may compute together, and how long each value must be kept.
 
-use crate::graph::Step;
+use smallvec::SmallVec;
+
 use crate::{Layer, Node, ValueId};
 
-pub(crate) fn steps(nodes: &[Node]) -> Vec<Step> {
+/// A node, with the nodes after it that nothing else reads between.
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub node: usize,
+    /// The values that it reads: its node's, and then any shortcut that is added to a BatchNorm's result.
+    pub inputs: SmallVec<[ValueId; 2]>,
+    /// Whether a hard-swish follows a BatchNorm.
+    pub hard_swish: bool,
+    /// Whether a ReLU follows a GroupNorm, a BatchNorm, or its sum with a shortcut.
+    pub relu: bool,
+    /// Whether a max-pool that halves follows a BatchNorm's ReLU.
+    pub pool: bool,
+    /// The value of its last node.
+    pub output: ValueId,
+    /// Whether its first input is a convolution's output, or a sum, that nothing else needs, forward or backward.
+    pub owns_input: bool,
+    /// For each input, whether any parameter or slot lies at or before it, so that it needs a gradient.
+    pub inputs_learn: SmallVec<[bool; 2]>,
+    /// The inputs that no later step reads.
+    pub last_reads: SmallVec<[ValueId; 2]>,
+}
+
+impl Step {
+    /// One of a single input has it twice.
+    pub fn operands(&self) -> [ValueId; 2] {
+        [self.inputs[0], self.inputs[self.inputs.len() - 1]]
+    }
+}
+
+/// Whether the first of `nodes` are the three that [`Draft::hard_swish`](crate::Draft::hard_swish) makes of `x`.
+fn is_hard_swish(x: ValueId, nodes: &[Node]) -> bool {
+    let [line, gate, product, ..] = nodes else { return false };
+    gate.layer == Layer::Clip { low: 0.0, high: 1.0 }
+        && (&line.layer, &product.layer) == (&Layer::rescale(1.0 / 6.0, 0.5), &Layer::Mul)
+        && [&line.inputs[..], &gate.inputs, &product.inputs] == [&[x][..], &[x + 1], &[x, x + 2]]
+}
+
+/// Only steps `for_cpu` take in shortcuts and hard-swishes.
+pub(crate) fn steps(nodes: &[Node], for_cpu: bool) -> Vec<Step> {
     let (mut readers, mut last_reader) = (vec![0; nodes.len() + 1], vec![0; nodes.len() + 1]);
     let mut learns = vec![false];
     for (index, node) in nodes.iter().enumerate() {
@@ -20,23 +59,36 @@ pub(crate) fn steps(nodes: &[Node]) -> Vec<Step> {
     let mut steps: Vec<Step> = Vec::new();
     let mut index = 0;
     while let Some(node) = nodes.get(index) {
+        let (mut inputs, mut output) = (node.inputs.clone(), index + 1);
         let is_batch_norm = matches!(node.layer, Layer::BatchNorm { .. });
+        let hard_swish = for_cpu
+            && is_batch_norm
+            && is_hard_swish(output, &nodes[output..])
+            && readers[output..output + 3] == [2, 1, 1];
+        if for_cpu && is_batch_norm && follower(output) == Some(&Layer::Add) {
+            inputs.extend(nodes[output].inputs.iter().copied().filter(|&input| input != output));
+            output += 1;
+        }
         let relu = (is_batch_norm || matches!(node.layer, Layer::GroupNorm { .. }))
-            && follower(index + 1) == Some(&Layer::Relu);
+            && follower(output) == Some(&Layer::Relu);
         let pool = relu
             && is_batch_norm
-            && matches!(follower(index + 2), Some(Layer::MaxPool { window }) if window.halves(node.shape));
-        let (input, output) = (node.inputs[0], index + 1 + usize::from(relu) + usize::from(pool));
+            && inputs.len() == 1
+            && matches!(follower(output + 1), Some(Layer::MaxPool { window }) if window.halves(node.shape));
+        output += usize::from(relu) + usize::from(pool) + 3 * usize::from(hard_swish);
+        let input = inputs[0];
         steps.push(Step {
             node: index,
+            hard_swish,
             relu,
             pool,
             output,
             owns_input: input > 0
                 && readers[input] == 1
                 && matches!(nodes[input - 1].layer, Layer::Conv { .. } | Layer::Add),
-            inputs_learn: node.inputs.iter().map(|&input| learns[input]).collect(),
-            last_reads: node.inputs.iter().copied().filter(|&input| last_reader[input] == index).collect(),
+            inputs_learn: inputs.iter().map(|&input| learns[input]).collect(),
+            last_reads: inputs.iter().copied().filter(|&input| last_reader[input] < output).collect(),
+            inputs,
         });
         index = output;
     }

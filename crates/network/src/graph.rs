@@ -7,7 +7,7 @@ use esper_base::Shape;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use crate::{Init, Layer};
+use crate::{Init, Layer, Step};
 
 /// 0 is a graph's input, and `n` the output of its `n`th node.
 pub type ValueId = usize;
@@ -71,6 +71,9 @@ pub struct Graph {
     /// The nodes, with those that can be computed together as one step.
     #[serde(skip)]
     pub steps: Vec<Step>,
+    /// The same for our CPU kernels, which compute more together.
+    #[serde(skip)]
+    pub cpu_steps: Vec<Step>,
 }
 
 impl Graph {
@@ -126,6 +129,15 @@ impl Graph {
 
     /// The values that one example's forward pass leaves behind.
     pub fn activations(&self) -> usize {
+        self.left_by(&self.steps)
+    }
+
+    /// Likewise on our CPU kernels.
+    pub fn cpu_activations(&self) -> usize {
+        self.left_by(&self.cpu_steps)
+    }
+
+    fn left_by(&self, steps: &[Step]) -> usize {
         let of_step = |step: &Step| match self.nodes[step.node].layer {
             Layer::Attend { heads, window } => {
                 let shape = self.shape(step.output);
@@ -134,7 +146,7 @@ impl Graph {
             Layer::BatchNorm { .. } => 2 * self.shape(step.output).len(),
             _ => self.shape(step.output).len(),
         };
-        self.steps.iter().map(of_step).fold(0, usize::saturating_add)
+        steps.iter().map(of_step).fold(0, usize::saturating_add)
     }
 
     /// The L2 norm of each tensor's part of `gradient`.
@@ -144,22 +156,4 @@ impl Graph {
             .map(|tensor| esper_kernels::squared_norm(&gradient[tensor.range.clone()]).sqrt())
             .collect()
     }
-}
-
-/// A node, with the nodes after it that nothing else reads between.
-#[derive(Debug, Clone)]
-pub struct Step {
-    pub node: usize,
-    /// Whether a ReLU follows a BatchNorm or a GroupNorm.
-    pub relu: bool,
-    /// Whether a max-pool that halves follows a BatchNorm's ReLU.
-    pub pool: bool,
-    /// The value of its last node.
-    pub output: ValueId,
-    /// Whether its first input is a convolution's output, or a sum, that nothing else needs, forward or backward.
-    pub owns_input: bool,
-    /// For each input, whether any parameter or slot lies at or before it, so that it needs a gradient.
-    pub inputs_learn: SmallVec<[bool; 2]>,
-    /// The inputs that no later step reads.
-    pub last_reads: SmallVec<[ValueId; 2]>,
 }

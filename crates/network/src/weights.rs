@@ -7,7 +7,7 @@ use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
 use crate::on_device::{Array, OnDevice};
-use crate::{Graph, Init};
+use crate::{Graph, Init, Layer, TensorSpec};
 
 /// The parameters and optimiser state of a host or a seed, flat, as its [`Graph`] lays them out.
 ///
@@ -67,6 +67,29 @@ impl Weights {
             steps: 0,
             gate: LateGate::default(),
             on_device: None,
+        }
+    }
+
+    /// Takes each of a host's hidden convolutions half way to one that passes its channels on. Only those that
+    /// started at random change.
+    pub fn blend_with_identity(&mut self, host: &Graph) {
+        let convolutions = host.nodes.iter().filter_map(|node| match node.layer {
+            Layer::Conv { window, groups, .. } => Some((node, window, groups)),
+            _ => None,
+        });
+        let mut hidden: Vec<_> = convolutions.skip(1).collect();
+        hidden.pop();
+        for (node, window, groups) in hidden.into_iter().filter(|(node, ..)| node.shape.height > 1) {
+            let TensorSpec { shape, range, init: Init::FanIn(length), .. } = host.tensor(node, 0) else {
+                continue;
+            };
+            let centre = window.kernel[0] / 2 * window.kernel[1] + window.kernel[1] / 2;
+            for group in self.values[range.clone()].chunks_mut(range.len() / groups) {
+                for (channel, filter) in group.chunks_mut(*length).take(shape[1]).enumerate() {
+                    filter.iter_mut().for_each(|weight| *weight *= 0.5);
+                    filter[channel * window.area() + centre] += 0.5;
+                }
+            }
         }
     }
 

@@ -94,7 +94,7 @@ impl Describer {
             compressed(scene.reward.rent as f32),
             f32::from(scene.auto_advance),
             f32::from(scene.gates == Gates::Strict),
-            f32::from(training.optimizer == Optimizer::AdamW),
+            f32::from(training.optimizer != Optimizer::Sgd),
             saturating(passes, 4.0),
             saturating(data.classes.len() as f32 - 2.0, 8.0),
             saturating(places.len() as f32, 4.0),

@@ -125,24 +125,18 @@ fn decisions(events: &[Event]) -> impl Iterator<Item = (usize, Action, bool, boo
 
 #[test]
 fn a_seed_in_training_learns_and_changes_no_bit_of_its_host_on_any_back_end() {
-    for ((host, backend), init) in HOSTS
+    for (((host, backend), init), optimizer) in HOSTS
         .into_iter()
         .flat_map(|host| backends().map(move |backend| (host, backend)))
         .zip(["GradMax", "Net2Net", "Paired"].iter().cycle())
+        .flat_map(|case| {
+            ["training.optimizer=AdamW", "training.optimizer=Muon"].map(|optimizer| (case, optimizer))
+        })
     {
         let init = format!("channel_init={init}");
-        let settings = [
-            host,
-            &[
-                backend,
-                "slots=Everywhere",
-                "blueprints=None",
-                "training.optimizer=AdamW",
-                "training.lr=0.01",
-                &init,
-            ],
-        ]
-        .concat();
+        let settings =
+            [host, &[backend, "slots=Everywhere", "blueprints=None", optimizer, "training.lr=0.01", &init]]
+                .concat();
         let mut plain = timetable(&settings, vec![]);
         plain.run_epochs(4);
         let expected = plain.networks().unwrap().remove(0).host;
@@ -375,4 +369,21 @@ fn a_schedule_may_use_a_slot_again_if_its_fossils_leave() {
     assert_eq!((widths(&mut simulation), simulation.slots()[1].stage), (vec![4, 12, 16], SeedStage::Dormant));
     // The block is as wide inside as its slot was then.
     assert_eq!(parameters(&mut simulation), 1_702 + 4 * (36 + 2 + 144) + 2 * 9 * 12 * 16 + 2 * (16 + 12));
+}
+
+#[test]
+fn muon_trains_a_host_through_a_doubling_and_a_halving_as_well_as_one_that_keeps_its_shape() {
+    let accuracy = |widths_then: &str, controller: &str| {
+        let host = format!("host=Cnn(widths: {widths_then}, kernel: 3)");
+        let recipe = "training=(batch_size: 32, batches_per_epoch: 16, optimizer: Muon)";
+        let mut simulation =
+            simulation(&scene(&[&host, recipe, "envs=1", "epochs=30", "data.validation=500", controller]));
+        let accuracy = simulation.run_round().unwrap()[0].accuracy;
+        assert_eq!((widths(&mut simulation), simulation.census().1), (vec![8, 8, 16], 0));
+        accuracy
+    };
+    let plain = accuracy("[8, 8, 16]", "controller=Static");
+    let reshaped =
+        [accuracy("[4, 4, 8]", "controller=Rescale(2)"), accuracy("[16, 16, 32]", "controller=Rescale(0.5)")];
+    assert!(plain > 78.0 && reshaped.iter().all(|&own| own > plain - 3.0), "{plain} {reshaped:?}");
 }

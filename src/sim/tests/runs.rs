@@ -134,7 +134,7 @@ fn every_scene_field_has_an_effect() {
     ];
     let libtorch = [GROW_ALL, "engine.kernels=Libtorch", "host.kernel=3", "engine.cohort=2"];
     let of_hosts = "seed=1 envs=3 epochs=13 data.validation=41 data.augment=true host.widths=[4,8,8] host.kernel=3 max_seeds=1 max_parameters=700 gates=Strict \
-        auto_advance=true counterfactual_every=2 training.batch_size=17 training.batches_per_epoch=2 training.lr=0.2 training.optimizer=AdamW \
+        auto_advance=true counterfactual_every=2 training.batch_size=17 training.batches_per_epoch=2 training.lr=0.2 training.optimizer=AdamW training.optimizer=Muon training.identity_start=true \
         training.lr_schedule=Cosine training.lr_schedule=Step data.size=9 training.momentum=0.5 training.weight_decay=0.1 training.max_grad_norm=0.1 training.norm_momentum=0.9 \
         controller=Random reward.family=Loss reward.rent=9 reward.contribution_weight=9 reward.stage_weight=9 engine.amp=true \
         engine.kernels=Libtorch telemetry.events=Decisions telemetry.every=3 interim_validation=20 training.batches_by_epoch=[2] \
@@ -163,6 +163,10 @@ fn every_scene_field_has_an_effect() {
         (&one_seed, of_one_seed),
         (&testing::TEXT, of_text),
         (&["data.augment=true"], "data.shift=1 data.flip=false"),
+        (
+            &["data.augment=true", "data.classes=[\"Bag\",\"Coat\"]", "training.batches_per_epoch=8"],
+            "training.alternate_flips=true",
+        ),
         (&["controller=Random"], "blueprints=[Norm]"),
         (
             &[r#"controller=Schedule([(slot:"mid",blueprint:Widen)])"#],

@@ -29,7 +29,7 @@ struct Case {
 fn outputs_gradients_and_steps_match_pytorch() {
     let cases: Vec<Case> =
         serde_json::from_str(include_str!("../../../tests/fixtures/pytorch.json")).unwrap();
-    assert_eq!(cases.len(), 112);
+    assert_eq!(cases.len(), 140);
     let wave =
         |count: usize, phase: f64| (0..count).map(move |index| (index as f64 * 1.7 + phase).sin() as f32);
     for (case, backend) in cases.iter().flat_map(|case| backends().map(move |backend| (case, backend))) {

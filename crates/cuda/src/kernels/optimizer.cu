@@ -31,7 +31,8 @@ inline void sum_squares(const Task& task, int warp) {
 }
 KERNEL(squares, 8, sum_squares)
 
-// As `Weights::step`. Places: gradient, `pieces` sums of squares, header, values, momentum, [Adam's variance].
+// As `Weights::step`. Places: gradient, `pieces` sums of squares, header, values, momentum, [Adam's variance],
+// [1 for each of Muon's parameters, which alone decay and do not move here, and their Nesterov momentum].
 // Numbers: the rate, beta, the decay, the largest norm.
 inline void step_rows(const Task& task, int warp) {
   const Op& op = task.op;
@@ -56,7 +57,46 @@ inline void step_rows(const Task& task, int warp) {
       return first / correction(beta) / (sqrtf(second / correction(beta2)) + 1e-8f);
     };
     momentum[at] = first, variance[at] = second;
-    values[at] = read.second * (1 - lr * decay) - by_lane(change, first, second) * lr;
+    Lanes moved = by_lane(change, first, second), decays = splat(decay);
+    if (task.has(6)) {
+      const Lanes is_matrix = task.rows(6)[at];
+      moved = is_matrix > 0.f ? splat(0) : moved, decays = is_matrix * decay;
+      task.rows(7)[at] = grad + (first - grad) * beta;
+    }
+    values[at] = read.second * (1.f - decays * lr) - moved * lr;
   });
 }
 KERNEL(step, 8, step_rows)
+
+// For Muon: `n0 s^2 A B + n1 s C + n2 I`, of `in.height` rows and `in.width` columns, where A has `count` columns.
+// `s` is 1 or, to the power n3, 1 over the norm of the matrix whose square Gram matrix G is.
+// Places: A, B, the result, [C], [G], [a factor for each cell of A B]. The kernel's sides are the steps between A's
+// rows and columns, and the strides those of B.
+inline void multiply_matrices(const Task& task, int warp) {
+  const Op& op = task.op;
+  float scale = 1;
+  if (task.has(4)) {
+    const float* gram = task.numbers(4);
+    const float norm = sqrtf(lane_sum(by_lane([&](int lane) {
+      float sum = 0;
+      for (int row = lane; row < op.in.height; row += 32) sum += gram[row * (op.in.height + 1LL)];
+      return sum;
+    })));
+    scale = powf(norm < 1e-7f ? 1e-7f : norm, -op.numbers[3]);
+  }
+  const int first = 32 * digit(warp, divided_up(op.in.width, 32)), row = warp;
+  each_lane([&](int lane) {
+    const int column = first + lane;
+    if (column >= op.in.width) return;
+    const float *a = task.numbers(0) + 1LL * row * op.kernel_height, *b = task.numbers(1) + 1LL * column * op.stride_across;
+    const long long cell = 1LL * row * op.in.width + column;
+    float sum = 0;
+    overlapped<16>(
+        0, op.count, [&](int at) { return a[1LL * at * op.kernel_width] * scale * (b[1LL * at * op.stride_down] * scale); },
+        [&](int, float term) { sum += term; });
+    sum *= task.has(5) ? op.numbers[0] * task.numbers(5)[cell] : op.numbers[0];
+    if (task.has(3)) sum += op.numbers[1] * scale * task.numbers(3)[cell];
+    task.numbers(2)[cell] = row == column ? sum + op.numbers[2] : sum;
+  });
+}
+KERNEL(matrix_product, 8, multiply_matrices)

@@ -3,6 +3,7 @@
 mod conv;
 mod layers;
 mod module;
+mod muon;
 mod norms;
 mod pointwise;
 mod tape;
@@ -13,7 +14,7 @@ use std::ops::Range;
 use esper_base::{Error, Result};
 use esper_network::backend::counterfactual::{Stepwise, run_passes};
 use esper_network::backend::{Pass, StepRule, probe};
-use esper_network::{Graft, Graph, Network, Node, Role, Step};
+use esper_network::{Graft, Graph, Network, Role, Step};
 
 use self::module::Module;
 use self::pointwise::Factor;
@@ -84,7 +85,9 @@ impl<'a> Plan<'a> {
         let mut tape = planner.tape.into_inner();
         tape.unwind();
         let clipped_together = if rule.is_some_and(|rule| rule.seeds_as_host) { modules.len() } else { 1 };
-        modules.chunks(clipped_together).for_each(|together| module::step(together, &mut tape.listing));
+        for (index, together) in modules.chunks(clipped_together).enumerate() {
+            module::step(together, index == 0, &mut tape.listing);
+        }
         Ok(Self { modules, program: tape.listing.finish()?, outputs })
     }
 }
@@ -147,8 +150,7 @@ fn copied(tape: &mut Tape, features: Value) -> Range<usize> {
 fn run_seed(tape: &mut Tape, module: &Module, input: Value) -> Value {
     let mut values = vec![input];
     for step in &module.graph.steps {
-        let Node { inputs, .. } = &module.graph.nodes[step.node];
-        let output = tape.step(module, step, [values[inputs[0]], values[inputs[inputs.len() - 1]]]);
+        let output = tape.step(module, step, step.operands().map(|value| values[value]));
         values.resize(step.output + 1, output);
     }
     values[module.graph.output()]

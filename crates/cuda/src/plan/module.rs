@@ -1,9 +1,11 @@
 //! Where the numbers of a host or a seed lie on the card, and the optimiser's step on them.
 
 use esper_base::Shape;
+use esper_network::backend::optimizer::HiddenMatrix;
 use esper_network::backend::{Optimizer, StepRule};
 use esper_network::{Graph, Node, Weights};
 
+use super::muon;
 use super::pointwise::RUN;
 use crate::op::{Op, Place, WARP, pad_to_row, word};
 use crate::program::{Listing, Phase};
@@ -52,7 +54,7 @@ impl<'a> Module<'a> {
                 momentum: listing.state(length),
                 variance: match rule.optimizer {
                     Optimizer::Sgd => None,
-                    Optimizer::AdamW => Some(listing.state(length)),
+                    Optimizer::AdamW | Optimizer::Muon => Some(listing.state(length)),
                 },
                 gradient: listing.results(length),
             }),
@@ -129,13 +131,13 @@ impl<'a> Module<'a> {
     }
 }
 
-/// Adds the ops that clip the gradients of these `modules` as one, and take their steps.
-pub(super) fn step(modules: &[Module], listing: &mut Listing) {
+/// Adds the ops that clip the gradients of these `modules` as one, and take their steps. The first may be the host.
+pub(super) fn step(modules: &[Module], has_host: bool, listing: &mut Listing) {
     let rows = |module: &Module| module.graph.parameters().div_ceil(WARP);
     let warps = |module: &Module| module.learning.map_or(0, |_| rows(module).div_ceil(8).min(512));
     let pieces = modules.iter().map(warps).sum();
     let (all_squares, mut earlier) = (listing.results(pieces), 0);
-    for module in modules.iter().filter(|module| warps(module) > 0) {
+    for (index, module) in modules.iter().enumerate().filter(|(_, module)| warps(module) > 0) {
         let Some(Learning { rule, momentum, variance, gradient }) = module.learning else { continue };
         let op = Op {
             warps: warps(module),
@@ -157,10 +159,21 @@ pub(super) fn step(modules: &[Module], listing: &mut Listing) {
             );
         }
         listing.defer(Phase::Norms, op.call("squares", &[gradient, own_squares]));
-        listing.defer(
-            Phase::Step,
-            op.call("step", &[gradient, all_squares, module.header(), values, momentum, variance]),
-        );
+        let mut step = op.call("step", &[gradient, all_squares, module.header(), values, momentum, variance]);
+        let matrices = rule.hidden_matrices(module.graph, has_host && index == 0);
+        if !matrices.is_empty() {
+            let nesterov = listing.results(module.graph.parameters());
+            step.places.extend([Place::Constants(0), Place::Results(nesterov)]);
+            step.constants.resize(module.graph.parameters(), 0.0);
+            for HiddenMatrix { range, shape } in matrices {
+                let mask = module.mask.map_or(Place::Absent, |mask| Place::State(mask + range.start));
+                let places =
+                    [Place::State(module.values + range.start), Place::Results(nesterov + range.start), mask];
+                muon::step(listing, places, shape, rule.lr);
+                step.constants[range].fill(1.0);
+            }
+        }
+        listing.defer(Phase::Step, step);
         earlier += op.warps;
     }
 }

@@ -256,7 +256,7 @@ pub(super) fn weight_gradient(
             }
         }
     });
-    super::add_up(amx.vectors().base(), &mut totals, length);
+    super::add_up(&mut totals, length);
     let cycles = 2 * gradient.len();
     parallel::each(gradient.chunks_mut(geometry.depth()).enumerate(), cycles, |(output, filters)| {
         for (sixteen, filters) in filters.chunks_mut(LANES * area).enumerate() {

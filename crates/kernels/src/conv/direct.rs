@@ -9,7 +9,7 @@ use fearless_simd_macros::simd;
 use super::runs::Runs;
 use super::{Geometry, bfloat16};
 use crate::vector::{LANES, Lanes};
-use crate::{Activations, Unit, Window, parallel};
+use crate::{Activations, Portable, Unit, Window, parallel};
 
 /// Cuts `0..length` into tiles of the `sizes`, largest first, as (start, size). The last size is 1.
 fn tiles(length: usize, sizes: &'static [usize]) -> impl Iterator<Item = (usize, usize)> {
@@ -289,7 +289,7 @@ fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gr
     let Window { kernel, stride: [down, across], before: [above, left], after: [_, right] } = window;
     let run = kernel[1] * channels;
     // [kernel row, kernel column and input, output], each still spread over the lanes.
-    let mut sums = Activations::buffer(kernel[0] * run * outputs);
+    let mut sums = Activations::buffer(gradient.len().next_multiple_of(LANES));
     sums.fill(Lanes::ZERO);
     // Zeros at each end of a row make every pixel's run the same length.
     let padded_shape = Shape { width: left + shape.width + right, ..shape };
@@ -307,7 +307,7 @@ fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gr
             input = padded;
         }
         for top in (0..output_rows).step_by(band) {
-            for (tap_row, sums) in sums.chunks_exact_mut(run * outputs).enumerate() {
+            for (tap_row, sums) in sums.chunks_exact_mut(run * outputs).take(kernel[0]).enumerate() {
                 // The first output row whose tap is at or past this row of the input.
                 let reaching = |row: usize| (row + above).saturating_sub(tap_row).div_ceil(down);
                 let rows = top.max(reaching(0))..(top + band).min(output_rows).min(reaching(height));
@@ -345,11 +345,19 @@ fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gr
             }
         }
     }
-    for (tap, sums) in sums.chunks_exact(channels * outputs).enumerate() {
-        for (input, sums) in sums.chunks_exact(outputs).enumerate() {
-            for (output, sum) in sums.iter().enumerate() {
-                gradient[(output * channels + input) * window.area() + tap] =
-                    (sum.half(cpu, 0) + sum.half(cpu, 1)).reduce_sum();
+    let (unit, mut totals) = (Portable(cpu), Vec::with_capacity(sums.len()));
+    for sums in sums.as_chunks::<LANES>().0 {
+        let (mut vectors, mut total) = ([unit.zero(); LANES], Lanes::ZERO);
+        for lane in 0..LANES {
+            vectors[lane] = unit.load(&sums[lane]);
+        }
+        unit.store(unit.sums_of_lanes(vectors), &mut total);
+        totals.extend_from_slice(&total.0);
+    }
+    for (tap, totals) in totals[..gradient.len()].chunks_exact(channels * outputs).enumerate() {
+        for (input, totals) in totals.chunks_exact(outputs).enumerate() {
+            for (filter, &total) in gradient.chunks_exact_mut(geometry.depth()).zip(totals) {
+                filter[input * window.area() + tap] = total;
             }
         }
     }

@@ -214,7 +214,7 @@ pub(super) fn weight_gradient<U: Unit>(
             matmul::add_outer(unit, examples, sums);
         }
     });
-    super::add_up(unit, &mut sums, length);
+    super::add_up(&mut sums, length);
     let cycles = gradient.len();
     parallel::each(gradient.chunks_mut(depth).enumerate(), cycles, |(output, row)| {
         let (whole, rest) = row.as_chunks_mut::<LANES>();

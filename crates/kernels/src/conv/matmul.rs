@@ -60,18 +60,21 @@ impl<'a> Operand<'a> {
 /// Covers `count` columns with calls of `tile`, which gets the tile's shape and its first column.
 macro_rules! by_tiles {
     ($unit:ident, $count:expr, $tile:ident($($argument:expr),*)) => {{
-        let (count, mut first) = ($count, 0);
-        while first < count {
+        let count = $count;
+        $unit.run(#[inline(always)] || {
             if const { !U::IS_ROOMY } {
-                $unit.run(#[inline(always)] || $tile::<U, 4, 1>($unit, first, $($argument),*));
-            } else if first + 1 == count {
-                $unit.run(#[inline(always)] || $tile::<U, 8, 1>($unit, first, $($argument),*));
-            } else {
-                $unit.run(#[inline(always)] || $tile::<U, 8, 2>($unit, first, $($argument),*));
-                first += 1;
+                for first in 0..count {
+                    $tile::<U, 4, 1>($unit, first, $($argument),*);
+                }
+                return;
             }
-            first += 1;
-        }
+            for pair in 0..count / 2 {
+                $tile::<U, 8, 2>($unit, 2 * pair, $($argument),*);
+            }
+            if count % 2 == 1 {
+                $tile::<U, 8, 1>($unit, count - 1, $($argument),*);
+            }
+        });
     }};
 }
 

@@ -10,15 +10,17 @@ mod im2col;
 mod matmul;
 mod runs;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod winograd;
-mod winograd_transforms;
 
 use esper_base::Shape;
 use fearless_simd::prelude::*;
 
 use self::matmul::MIN_OUTPUTS;
-use crate::vector::Lanes;
+use self::winograd::narrow;
+use crate::products::Products;
+use crate::unit::on_best_unit;
+use crate::vector::{LANES, Lanes};
 use crate::{Activations, AnyUnit, Unit, Window, on_unit, parallel};
 
 #[derive(Debug, Clone, Copy)]
@@ -35,11 +37,47 @@ impl Geometry {
     }
 }
 
+/// Those of a convolution of one group, in float32.
+pub fn products(geometry @ Geometry { input, output, window }: Geometry) -> Products {
+    let (inputs, outputs, depth) = (input.channels, output.channels, geometry.depth());
+    let by_matrices = |depth: usize| {
+        let [rows, columns] = [outputs, depth].map(|side| side.next_multiple_of(MIN_OUTPUTS));
+        [rows * depth, outputs * columns, rows * depth.next_multiple_of(LANES)]
+    };
+    let by_tiles = |[forward, backward, weights]: Products| {
+        let [rows, columns] = [outputs, inputs].map(|side| side.next_multiple_of(narrow::SIDE));
+        let weights = if narrow::suits_gradient(geometry) {
+            rows * if inputs < narrow::SIDE { 3 } else { columns }
+        } else {
+            weights
+        };
+        [(output, forward), (input, backward), (output, weights)]
+            .map(|(shape, each)| winograd::tiles_in(shape) * winograd::PLANES * each)
+    };
+    match Method::for_layer(geometry) {
+        Method::Direct => {
+            let [rows, columns] = [0, 1].map(|axis| geometry.taps_inside(axis));
+            let backward =
+                if window.stride == [1; 2] { rows * columns } else { input.pixels() * window.area() };
+            [rows * columns, backward, rows * output.width * window.kernel[1]]
+                .map(|taps| taps * inputs * outputs)
+        }
+        Method::Im2col => by_matrices(depth).map(|each| output.pixels() * each),
+        Method::Winograd => by_tiles(by_matrices(inputs)),
+        Method::NarrowWinograd => by_tiles([
+            outputs.next_multiple_of(narrow::SIDE) * inputs,
+            outputs * inputs.next_multiple_of(narrow::SIDE),
+            0,
+        ]),
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Method {
     Direct,
     Im2col,
     Winograd,
+    NarrowWinograd,
 }
 
 impl Method {
@@ -50,7 +88,7 @@ impl Method {
             (input.channels, output.channels, geometry.depth() * output.channels);
         let by_tiles = winograd::tiles_in(output)
             * (winograd::PLANES * inputs * outputs / 2 + winograd::TRANSFORM_CYCLES * (inputs + outputs));
-        let has_tiles = (window.kernel, window.stride) == ([3; 2], [1; 2]) && inputs >= winograd::TOGETHER;
+        let has_tiles = (window.kernel, window.stride) == ([3; 2], [1; 2]);
         // Im2col cost a copy, unless they are single pixels. The direct method suffers more from a stride, and from
         // having few pixels to sum over.
         let fewest_weights = match (output.pixels(), window.stride, window.area()) {
@@ -59,11 +97,9 @@ impl Method {
             (_, [1, 1], _) => 4_096,
             _ => 512,
         };
-        if outputs < MIN_OUTPUTS {
-            Self::Direct
-        } else if has_tiles && by_tiles < output.pixels() * weights / 2 {
-            Self::Winograd
-        } else if weights >= fewest_weights {
+        if has_tiles && by_tiles < output.pixels() * weights / 2 {
+            if narrow::suits(geometry) { Self::NarrowWinograd } else { Self::Winograd }
+        } else if outputs >= MIN_OUTPUTS && weights >= fewest_weights {
             Self::Im2col
         } else {
             Self::Direct
@@ -76,6 +112,7 @@ enum Packed {
     Direct(direct::Filter),
     Im2col(Activations),
     Winograd(Activations),
+    NarrowWinograd(Activations),
     #[cfg(target_arch = "x86_64")]
     Amx(crate::Amx, Activations),
 }
@@ -106,9 +143,11 @@ impl<'a> Convolution<'a> {
     }
 
     fn by(method: Method, unit: AnyUnit, geometry: Geometry, weights: &'a [f32]) -> Self {
+        let any = unit;
         let packed = on_unit!(unit, |unit| match method {
             Method::Direct => Packed::Direct(direct::Filter::new(unit, weights, geometry)),
             Method::Im2col => Packed::Im2col(im2col::pack(weights, geometry)),
+            Method::NarrowWinograd => Packed::NarrowWinograd(narrow::pack(any, weights, geometry)),
             Method::Winograd => Packed::Winograd(winograd::pack(unit, weights, geometry)),
         });
         Self { unit, geometry, weights, packed }
@@ -119,6 +158,7 @@ impl<'a> Convolution<'a> {
             Packed::Direct(filter) => direct::convolve(unit, x, filter, self.geometry.output),
             Packed::Im2col(packed) => im2col::convolve(unit, packed, self.geometry, x),
             Packed::Winograd(packed) => winograd::convolve(unit, packed, self.geometry, x, false),
+            Packed::NarrowWinograd(packed) => narrow::convolve::<false>(self.unit, packed, self.geometry, x),
             #[cfg(target_arch = "x86_64")]
             Packed::Amx(amx, packed) => amx::convolve(*amx, packed, self.geometry, x, false),
         })
@@ -129,6 +169,7 @@ impl<'a> Convolution<'a> {
             Packed::Direct(_) => direct::input_gradient(unit, dy, self.weights, self.geometry),
             Packed::Im2col(packed) => im2col::input_gradient(unit, packed, self.geometry, dy),
             Packed::Winograd(packed) => winograd::convolve(unit, packed, self.geometry, dy, true),
+            Packed::NarrowWinograd(packed) => narrow::convolve::<true>(self.unit, packed, self.geometry, dy),
             #[cfg(target_arch = "x86_64")]
             Packed::Amx(amx, packed) => amx::convolve(*amx, packed, self.geometry, dy, true),
         })
@@ -141,8 +182,11 @@ impl<'a> Convolution<'a> {
             Packed::Im2col(_) => {
                 on_unit!(self.unit, |unit| im2col::weight_gradient(unit, self.geometry, x, dy, gradient))
             }
-            Packed::Winograd(_) => {
+            Packed::Winograd(_) if !narrow::suits_gradient(self.geometry) => {
                 on_unit!(self.unit, |unit| winograd::weight_gradient(unit, self.geometry, x, dy, gradient))
+            }
+            Packed::Winograd(_) | Packed::NarrowWinograd(_) => {
+                narrow::weight_gradient(self.unit, self.geometry, x, dy, gradient)
             }
             #[cfg(target_arch = "x86_64")]
             Packed::Amx(amx, _) => amx::weight_gradient(amx, self.geometry, x, dy, gradient),
@@ -161,11 +205,11 @@ fn columns_per_sum(columns: usize, length: usize) -> usize {
 }
 
 /// Adds the later copies in `sums` to the first, in order.
-fn add_up<U: Unit>(unit: U, sums: &mut [Lanes], length: usize) {
+pub(crate) fn add_up(sums: &mut [Lanes], length: usize) {
     const RUN: usize = 256;
     let (first, later) = sums.split_at_mut(length);
     parallel::each(first.chunks_mut(RUN).enumerate(), 8 * later.len(), |(run, totals)| {
-        unit.run(
+        on_best_unit!(|unit| unit.run(
             #[inline(always)]
             || {
                 for copy in later.chunks(length) {
@@ -174,6 +218,6 @@ fn add_up<U: Unit>(unit: U, sums: &mut [Lanes], length: usize) {
                     }
                 }
             },
-        );
+        ));
     });
 }

@@ -9,21 +9,26 @@ use crate::vector::LANES;
 use crate::{Cpu, squared_norm};
 
 /// A layer, with an input and a gradient for its output.
-struct Case {
+pub struct Case {
     geometry: Geometry,
-    weights: Vec<f32>,
-    x: Activations,
-    dy: Activations,
+    pub weights: Vec<f32>,
+    pub x: Activations,
+    pub dy: Activations,
 }
 
 /// As [examples, height, width, channels].
-fn by_example(values: &Activations) -> Vec<f32> {
+pub fn by_example(values: &Activations) -> Vec<f32> {
     let of = |example: usize| values.block(example / LANES).iter().map(move |lanes| lanes.0[example % LANES]);
     (0..values.examples).flat_map(of).collect()
 }
 
 impl Case {
-    fn new([height, width, channels]: [usize; 3], outputs: usize, window: Window, examples: usize) -> Self {
+    pub fn new(
+        [height, width, channels]: [usize; 3],
+        outputs: usize,
+        window: Window,
+        examples: usize,
+    ) -> Self {
         let input = Shape { height, width, channels };
         let geometry = Geometry { input, output: window.over(input).unwrap().with_channels(outputs), window };
         let mut stream = Key::of_run(1).stream(Purpose::Batches);
@@ -42,8 +47,9 @@ impl Case {
 
     fn methods(&self) -> impl Iterator<Item = Method> {
         let window = self.geometry.window;
-        let by_tiles = ((window.kernel, window.stride) == ([3; 2], [1; 2])).then_some(Method::Winograd);
-        [Method::Direct, Method::Im2col].into_iter().chain(by_tiles)
+        let by_tiles = ((window.kernel, window.stride) == ([3; 2], [1; 2]))
+            .then_some([Method::Winograd, Method::NarrowWinograd]);
+        [Method::Direct, Method::Im2col].into_iter().chain(by_tiles.into_iter().flatten())
     }
 
     /// The output, and the gradients of the input and of the weights.
@@ -86,10 +92,11 @@ impl Case {
     }
 }
 
-fn cases() -> [Case; 9] {
+fn cases() -> [Case; 10] {
     let lopsided = Window { kernel: [2, 3], stride: [1, 2], before: [1, 0], after: [0, 2] };
     [
         Case::new([7, 9, 9], 11, Window::same(3), 19),
+        Case::new([34, 30, 3], 9, Window::same(3), 20),
         // Its tiles are more than the cache holds.
         Case::new([9, 6, 70], 83, Window::same(3), 50),
         Case::new([13, 18, 17], 16, Window::square(3, 1, 0), 64),
@@ -152,7 +159,9 @@ fn vectors_of_bfloat16_cost_only_their_rounding_needs_avx512_bf16() {
                 "{method:?} on {:?}: {errors:?}",
                 case.geometry
             );
-            assert!(errors[0] > 1e-4 && errors[1] > 1e-4, "{method:?} did not round");
+            // It is faster in float32 than the others are in bfloat16.
+            let rounds = method != Method::NarrowWinograd;
+            assert_eq!([errors[0] > 1e-4, errors[1] > 1e-4], [rounds; 2], "{method:?}");
         }
     }
 }
@@ -175,9 +184,19 @@ fn the_matrix_unit_costs_only_its_rounding_and_leaves_thin_layers_in_float32_nee
 #[test]
 fn a_layers_shape_chooses_its_method() {
     let method = |input, outputs, window| Method::for_layer(Case::new(input, outputs, window, 1).geometry);
-    assert_eq!(method([32, 32, 3], 8, Window::same(3)), Method::Direct);
+    assert_eq!(method([28, 28, 1], 8, Window::same(3)), Method::Direct);
+    assert_eq!(method([16, 16, 8], 16, Window::same(3)), Method::NarrowWinograd);
     assert_eq!(method([1, 1, 512], 2, Window::same(1)), Method::Direct);
     assert_eq!(method([8, 8, 64], 64, Window::same(3)), Method::Winograd);
     assert_eq!(method([16, 16, 32], 64, Window::square(3, 2, 1)), Method::Im2col);
     assert_eq!(method([1, 1, 100], 256, Window::same(1)), Method::Im2col);
+}
+
+#[test]
+fn products_are_counted_with_their_padding_and_winograds_saving() {
+    let count = |input, outputs, window| products(Case::new(input, outputs, window, 1).geometry);
+    // A quarter of the 8 x 8 x 9 x 64 x 64 that define it.
+    assert_eq!(count([8, 8, 64], 64, Window::same(3)), [589_824; 3]);
+    assert_eq!(count([1, 1, 100], 77, Window::same(1)), [80 * 100, 77 * 104, 80 * 112]);
+    assert_eq!(count([2, 2, 1], 2, Window::same(3)), [32, 32, 48]);
 }

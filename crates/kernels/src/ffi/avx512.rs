@@ -104,6 +104,12 @@ impl Register {
         Self(unsafe { _mm512_fmadd_ps(self.0, _mm512_set1_ps(factor), addend.0) })
     }
 
+    #[inline(always)]
+    pub fn multiply_add(self, factors: Self, addend: Self) -> Self {
+        // SAFETY: `self` exists.
+        Self(unsafe { _mm512_fmadd_ps(self.0, factors.0, addend.0) })
+    }
+
     /// A value of each in turn: the first sixteen, and the rest.
     #[inline(always)]
     pub fn interleave(self, other: Self) -> (Self, Self) {

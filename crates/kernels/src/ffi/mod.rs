@@ -1,10 +1,11 @@
-//! Calls into the C library and the CPU. This is the crate's only unsafe code.
-#![allow(unsafe_code, reason = "no safe crate binds these")]
+//! Calls into the C library and the CPU, and loops without bounds checks. This is the crate's only unsafe code.
+#![allow(unsafe_code, reason = "each file gives its reason")]
 
 #[cfg(target_arch = "x86_64")]
 pub mod amx;
 #[cfg(target_arch = "x86_64")]
 pub mod avx512;
+pub mod pixels;
 
 /// Stops glibc from handing freed tensors back to the kernel, only to fault them in again.
 pub fn keep_freed_memory() {

@@ -57,6 +57,10 @@ pub trait Stepwise {
 
     fn host(&self) -> &Graph;
 
+    fn steps(&self) -> &[Step] {
+        &self.host().steps
+    }
+
     /// Runs a step of the host, other than a slot. One of a single input gets it twice.
     fn step(&self, step: &Step, inputs: [&Self::Features; 2]) -> Result<Self::Features, Self::Error>;
 
@@ -72,13 +76,7 @@ pub fn run_passes<N: Stepwise>(
     finish: &mut impl FnMut(usize, &N::Features) -> Result<(), N::Error>,
 ) -> Result<(), N::Error> {
     let mut numbered: SmallVec<[_; 16]> = passes.iter().copied().enumerate().collect();
-    descend(
-        network,
-        &network.host().steps,
-        Live { input, values: Vec::with_capacity(4) },
-        &mut numbered,
-        finish,
-    )
+    descend(network, network.steps(), Live { input, values: Vec::with_capacity(4) }, &mut numbered, finish)
 }
 
 /// The values that steps have yet to read. Passes that part at a slot share those from before it.
@@ -118,7 +116,7 @@ fn descend<N: Stepwise>(
 ) -> Result<(), N::Error> {
     for (done, step) in steps.iter().enumerate() {
         let node = &network.host().nodes[step.node];
-        let inputs = [node.inputs[0], node.inputs[node.inputs.len() - 1]];
+        let inputs = step.operands();
         let Layer::Slot { index: slot } = node.layer else {
             let output = network.step(step, inputs.map(|value| live.get(value)))?;
             live.advance(step, Some(Rc::new(output)));

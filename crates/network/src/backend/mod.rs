@@ -93,14 +93,17 @@ impl Cohorts {
         (self.first_turn + env / self.size) % devices
     }
 
+    pub(crate) fn split<W, T>(self, jobs: &mut [(Network<W>, T)]) -> Vec<&mut [(Network<W>, T)]> {
+        jobs.chunk_by_mut(|a, b| a.0.env / self.size == b.0.env / self.size).collect()
+    }
+
     /// Hands each cohort of `jobs` to a worker.
     pub fn for_each<W: Send, T: Send>(
         self,
         jobs: &mut [(Network<W>, T)],
         work: impl Fn(&mut [(Network<W>, T)]) -> Result<()> + Send + Sync,
     ) -> Result<()> {
-        let cohorts: Vec<_> = jobs.chunk_by_mut(|a, b| a.0.env / self.size == b.0.env / self.size).collect();
-        cohorts.into_par_iter().with_max_len(1).try_for_each(work)
+        self.split(jobs).into_par_iter().with_max_len(1).try_for_each(work)
     }
 }
 

@@ -1,17 +1,14 @@
-//! The optimiser step on a network's numbers.
+//! Which optimiser steps which of a network's tensors, and with what settings.
 
-use esper_kernels::{parallel, squared_norm};
+use std::ops::Range;
+
+use esper_kernels::optimizer::{AdamW, Muon, Parameters, Sgd};
 use serde::{Deserialize, Serialize};
 
-use crate::{LateGate, Role, Weights};
+use crate::{Graph, LateGate, Layer, Role, Weights};
 
-pub const ADAM_BETA2: f32 = 0.999;
+pub const ADAM_BETA2: f64 = 0.999;
 pub const ADAM_EPSILON: f32 = 1e-8;
-/// Added to a gradient's norm before it divides the clipping limit, as PyTorch does.
-pub const CLIP_EPSILON: f32 = 1e-6;
-
-/// The parameters that a thread takes at once.
-const RUN: usize = 1 << 13;
 
 /// The optimiser of hosts and seeds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,30 +17,16 @@ pub enum Optimizer {
     Sgd,
     /// Adam with decoupled weight decay.
     AdamW,
+    /// Orthogonalised momentum for hidden weight matrices, and AdamW without decay for the rest.
+    Muon,
 }
 
-impl Weights {
-    /// Counts `steps` steps of the first `covered` parameters.
-    pub fn count_steps(&mut self, steps: u32, covered: usize) {
-        self.steps += steps;
-        if covered < self.values.len() {
-            self.gate = LateGate { start: Some(covered), missed_steps: self.gate.missed_steps + steps };
-        }
-    }
-
-    /// Steps the parameters that `gradient` covers, which may stop short of a gate, along `clip` times it.
-    pub fn step(&mut self, gradient: &[f32], clip: f32, rule: &StepRule) {
-        self.count_steps(1, gradient.len());
-        let (gate, end) = (self.gate.start.unwrap_or(gradient.len()), gradient.len());
-        for (part, steps) in [(0..gate, self.steps), (gate..end, self.steps - self.gate.missed_steps)] {
-            let [values, momentum, variance] = [&mut self.values, &mut self.momentum, &mut self.variance]
-                .map(|numbers| numbers[part.clone()].chunks_mut(RUN));
-            let runs = values.zip(momentum).zip(variance).zip(gradient[part.clone()].chunks(RUN));
-            parallel::each(runs, 2 * part.len(), |(((values, momentum), variance), gradient)| {
-                rule.apply(steps, clip, gradient, [values, momentum, variance]);
-            });
-        }
-    }
+/// A tensor that Muon steps.
+#[derive(Debug, Clone)]
+pub struct HiddenMatrix {
+    pub range: Range<usize>,
+    /// Its outputs, and the weights of each.
+    pub shape: [usize; 2],
 }
 
 /// An optimiser's settings for one epoch.
@@ -60,43 +43,6 @@ pub struct StepRule {
 }
 
 impl StepRule {
-    /// What `gradients` that are clipped together are multiplied by.
-    pub fn clip(&self, gradients: &[Vec<f32>]) -> f32 {
-        let sum_of_squares = |gradient: &Vec<f32>| {
-            let mut squares = vec![0.0; gradient.len().div_ceil(RUN)];
-            let runs = gradient.chunks(RUN).zip(&mut squares);
-            parallel::each(runs, gradient.len(), |(run, square)| *square = squared_norm(run));
-            squares.iter().sum::<f32>()
-        };
-        // `clamp` keeps a NaN, as PyTorch does; `min` would hide it.
-        (self.max_norm / (gradients.iter().map(sum_of_squares).sum::<f32>().sqrt() + CLIP_EPSILON))
-            .clamp(0.0, 1.0)
-    }
-
-    /// Takes step number `step`, from 1, along `clip` times `gradient`.
-    fn apply(&self, step: u32, clip: f32, gradient: &[f32], [values, momentum, variance]: [&mut [f32]; 3]) {
-        let Self { lr, beta, decay, .. } = *self;
-        let state = values.iter_mut().zip(momentum).zip(gradient);
-        match self.optimizer {
-            Optimizer::Sgd => {
-                for ((value, momentum), gradient) in state {
-                    *momentum = beta * *momentum + (clip * gradient + decay * *value);
-                    *value -= lr * *momentum;
-                }
-            }
-            Optimizer::AdamW => {
-                let (first, second) = self.bias_corrections(step);
-                for (((value, momentum), gradient), variance) in state.zip(variance) {
-                    let gradient = clip * gradient;
-                    *momentum = beta * *momentum + (1.0 - beta) * gradient;
-                    *variance = ADAM_BETA2 * *variance + (1.0 - ADAM_BETA2) * gradient * gradient;
-                    let step = *momentum / first / ((*variance / second).sqrt() + ADAM_EPSILON);
-                    *value = *value * (1.0 - lr * decay) - lr * step;
-                }
-            }
-        }
-    }
-
     pub fn for_seeds(self) -> Self {
         if self.seeds_as_host { self } else { Self { decay: 0.0, ..self } }
     }
@@ -106,9 +52,81 @@ impl StepRule {
         if role == Role::Frozen { 0.0 } else { self.norm_momentum }
     }
 
-    /// What Adam divides its two moments by in step `step`, from 1.
-    pub fn bias_corrections(&self, step: u32) -> (f32, f32) {
-        let correction = |beta: f32| (1.0 - f64::from(beta).powf(f64::from(step))) as f32;
-        (correction(self.beta), correction(ADAM_BETA2))
+    /// The tensors of `graph` that Muon steps, in order. A host's last layer gives the logits, so it is not hidden.
+    /// If there are any, no other tensor decays.
+    pub fn hidden_matrices(&self, graph: &Graph, is_host: bool) -> Vec<HiddenMatrix> {
+        if self.optimizer != Optimizer::Muon {
+            return Vec::new();
+        }
+        let mut layers: Vec<_> =
+            graph.nodes.iter().filter(|node| matches!(node.layer, Layer::Conv { .. })).collect();
+        layers.pop_if(|_| is_host);
+        let matrices = layers.into_iter().map(|node| {
+            let weight = graph.tensor(node, 0);
+            HiddenMatrix {
+                range: weight.range.clone(),
+                shape: [weight.shape[0], weight.range.len() / weight.shape[0]],
+            }
+        });
+        matrices.filter(|matrix| !matrix.shape.contains(&1)).collect()
+    }
+}
+
+/// What a step on the CPU needs to know of a host or a seed, beside its weights.
+pub(crate) struct Gradient<'a> {
+    /// It may stop short of a gate.
+    pub values: &'a [f32],
+    pub clip: f32,
+    pub matrices: &'a [HiddenMatrix],
+    /// As in [`Network::frozen`](crate::Network::frozen).
+    pub frozen: &'a [bool],
+}
+
+impl Weights {
+    /// Counts `steps` steps of the first `covered` parameters.
+    pub fn count_steps(&mut self, steps: u32, covered: usize) {
+        self.steps += steps;
+        if covered < self.values.len() {
+            self.gate = LateGate { start: Some(covered), missed_steps: self.gate.missed_steps + steps };
+        }
+    }
+
+    /// Steps the parameters that `gradient` covers.
+    pub(crate) fn step(&mut self, gradient: &Gradient, rule: &StepRule) {
+        let (&StepRule { lr, beta, decay, .. }, end, mut done) = (rule, gradient.values.len(), 0);
+        self.count_steps(1, end);
+        for HiddenMatrix { range, shape } in gradient.matrices {
+            self.step_elementwise(done..range.start, gradient, rule);
+            let frozen = gradient.frozen.get(range.clone()).unwrap_or_default();
+            Muon { lr, beta, decay }.step(*shape, frozen, self.parameters(range.clone(), gradient));
+            done = range.end;
+        }
+        self.step_elementwise(done..end, gradient, rule);
+    }
+
+    fn step_elementwise(&mut self, range: Range<usize>, gradient: &Gradient, rule: &StepRule) {
+        let &StepRule { optimizer, lr, beta, decay, .. } = rule;
+        let decay = if gradient.matrices.is_empty() { decay } else { 0.0 };
+        if optimizer == Optimizer::Sgd {
+            return Sgd { lr, beta, decay }.step(self.parameters(range, gradient));
+        }
+        let adam = AdamW {
+            lr: lr.into(),
+            betas: [beta.into(), ADAM_BETA2],
+            epsilon: ADAM_EPSILON,
+            decay: decay.into(),
+        };
+        let gate = self.gate.start.map_or(range.end, |start| start.clamp(range.start, range.end));
+        for (part, missed) in [(range.start..gate, 0), (gate..range.end, self.gate.missed_steps)] {
+            if !part.is_empty() {
+                adam.step((self.steps - missed).into(), self.parameters(part, gradient));
+            }
+        }
+    }
+
+    fn parameters<'a>(&'a mut self, range: Range<usize>, gradient: &'a Gradient) -> Parameters<'a> {
+        let [values, momentum, variance] = [&mut self.values, &mut self.momentum, &mut self.variance]
+            .map(|numbers| &mut numbers[range.clone()]);
+        Parameters { values, momentum, variance, gradient: &gradient.values[range], clip: gradient.clip }
     }
 }

@@ -24,6 +24,10 @@ impl<N: Stepwise, T> Stepwise for Watched<'_, N, T> {
         self.network.host()
     }
 
+    fn steps(&self) -> &[Step] {
+        self.network.steps()
+    }
+
     fn step(&self, step: &Step, inputs: [&N::Features; 2]) -> Result<N::Features, N::Error> {
         if self.of_norms && !self.host().nodes[step.node].statistics.is_empty() {
             self.found.borrow_mut().push((step.node, (self.measure)(inputs[0])?));

@@ -4,7 +4,8 @@ use std::mem::take;
 
 use esper_kernels::faded_norm::{self, Fade};
 use esper_kernels::{
-    Activations, Window, batch_norm, group_norm, max_pool_2x2, per_channel, pointwise, tokens, vector,
+    Activations, Window, batch_norm, depthwise, group_norm, max_pool_2x2, per_channel, pointwise, tokens,
+    vector,
 };
 use fearless_simd::prelude::*;
 
@@ -41,7 +42,7 @@ impl<S: Simd> Module<'_, S> {
     ) -> Option<Activations> {
         // By value, the sum of the gradients that its readers have sent.
         let mut pending: Vec<_> = (0..self.graph.output()).map(|_| None).chain([Some(dy)]).collect();
-        for step in self.graph.steps.iter().rev() {
+        for step in self.graph.cpu_steps.iter().rev() {
             let node = &self.graph.nodes[step.node];
             let Some(dy) = pending[step.output].take() else { continue };
             let (mut output, saved) = take(&mut tape.0[step.output - 1]);
@@ -50,8 +51,7 @@ impl<S: Simd> Module<'_, S> {
             }
             let overwrites = step.owns_input && matches!(node.layer, Layer::BatchNorm { .. });
             let owned = overwrites.then(|| take(&mut tape.0[node.inputs[0] - 1].0));
-            let inputs =
-                [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| tape.value(input, value));
+            let inputs = step.operands().map(|value| tape.value(input, value));
             let needs = |index: usize| wanted.input || step.inputs_learn[index];
             let gradients = match node.layer {
                 Layer::Slot { index } => [Some(at_slot(index, inputs[0], dy)), None],
@@ -61,7 +61,7 @@ impl<S: Simd> Module<'_, S> {
                     self.step_back(step, trace, dy, wanted, &mut gradient[node.parameters.clone()])
                 }
             };
-            for (index, (&value, dx)) in node.inputs.iter().zip(gradients).enumerate().rev() {
+            for (index, (&value, dx)) in step.inputs.iter().zip(gradients).enumerate().rev() {
                 let Some(dx) = dx.filter(|_| needs(index)) else { continue };
                 pending[value] = Some(match pending[value].take() {
                     Some(earlier) => pointwise::scale_and_add(self.cpu, dx, 1.0, &earlier),
@@ -100,8 +100,15 @@ impl<S: Simd> Module<'_, S> {
             }
             (Layer::BatchNorm { .. }, Saved::BatchNorm(saved)) => {
                 let mut x = owned.unwrap_or_else(|| x.clone());
-                batch_norm::backward(cpu, &mut x, &dy, &saved, self.tensor(node, 0), gradient);
-                x
+                let has_shortcut = step.inputs.len() > 1;
+                batch_norm::backward(
+                    cpu,
+                    &mut x,
+                    (&mut dy, (has_shortcut && step.relu).then_some(&y)),
+                    &saved,
+                    gradient,
+                );
+                return [Some(x), has_shortcut.then_some(dy)];
             }
             (&Layer::GroupNorm { groups, .. }, Saved::Moments(moments)) => {
                 let (width, (scales, shifts)) =
@@ -219,7 +226,7 @@ impl<S: Simd> Module<'_, S> {
         }
         let convolutions = &self.convolutions[step.node];
         if convolutions.is_empty() {
-            return Some(per_channel::depthwise_backward(cpu, x, dy, weights, window, of_weights));
+            return Some(depthwise::backward(self.instructions, x, dy, weights, window, of_weights));
         }
         let (groups, per_group) = (convolutions.len(), weights.len() / convolutions.len());
         for (group, gradient) in of_weights.chunks_mut(per_group).enumerate().filter(|_| wanted.parameters) {

@@ -2,11 +2,14 @@
 
 use esper_base::Shape;
 use esper_data::{Dataset, PAD, Part, Pick};
-use esper_kernels::vector::{LANES, Lanes};
+use esper_kernels::vector::{self, LANES, Lanes, Vector};
 use esper_kernels::{Activations, loss};
+use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use rayon::prelude::*;
+
+const WORD_BYTES: usize = size_of::<f32>();
 
 /// Standardised examples and their labels.
 pub(super) struct Batch {
@@ -53,48 +56,71 @@ fn fill_block<S: Simd>(
             labels.0[lane] = target as f32;
         }
     }
-    let (stored, lines) = (&data.part(part).inputs, data.standardisation());
-    if data.form.has_floats() {
-        let values = transposed::<[u8; 4]>(stored.as_chunks().0, data.shape, picks);
-        // A spare lane gets the mean, since 0 may be far from every real value.
-        let occupied = Lanes(std::array::from_fn(|lane| f32::from(lane < picks.len()))).get(cpu);
-        let moments = data.mean.iter().zip(&data.deviation).cycle();
-        for ((input, values), (&mean, &deviation)) in inputs.iter_mut().zip(&values).zip(moments) {
-            input.set((Lanes(values.map(f32::from_le_bytes)).get(cpu) - mean) * occupied / deviation);
-        }
-        return;
-    }
-    // Transposed as bytes, which fit the cache where floats would not.
-    let bytes = transposed(stored, data.shape, picks);
-    for ((input, bytes), &(slope, intercept)) in inputs.iter_mut().zip(&bytes).zip(lines.iter().cycle()) {
-        input.set(Lanes(bytes.map(f32::from)).get(cpu).mul_add(slope, intercept));
-    }
-}
+    let (has_floats, Shape { width, channels, .. }) = (data.form.has_floats(), data.shape);
+    let (crops, step) = cropped(data, part, picks);
 
-/// Each value of the picked `examples`, shifted and flipped, side by side.
-#[inline(always)]
-fn transposed<T: Copy + Default>(examples: &[T], shape: Shape, picks: &[Pick]) -> Vec<[T; LANES]> {
-    let Shape { height, width, channels } = shape;
-    let mut values = vec![[T::default(); LANES]; shape.len()];
-    for (lane, pick) in picks.iter().enumerate().take(LANES) {
-        let image = &examples[pick.index as usize * shape.len()..][..shape.len()];
-        if pick.is_plain() {
-            values.iter_mut().zip(image).for_each(|(lanes, &value)| lanes[lane] = value);
-            continue;
+    let (lines, mut channel, mut places) = (data.standardisation(), 0, inputs.iter_mut());
+    // A spare lane gets the mean, since 0 may be far from every real value.
+    let occupied = Lanes(std::array::from_fn(|lane| f32::from(lane < picks.len()))).get(cpu);
+    for run in 0..step / (WORD_BYTES * LANES) {
+        // Bytes are transposed four at a time, as if they were floats.
+        let mut square = [Lanes::ZERO; LANES];
+        for (row, crop) in square.iter_mut().zip(crops.chunks_exact(step)) {
+            let words = &crop.as_chunks::<WORD_BYTES>().0[run * LANES..][..LANES];
+            row.0.iter_mut().zip(words).for_each(|(lane, &word)| *lane = f32::from_le_bytes(word));
         }
-        let source = |at: usize, corner: u8, length: usize| {
-            (at + usize::from(corner)).checked_sub(PAD).filter(|&at| at < length)
-        };
-        for (y, row) in values.chunks_exact_mut(width * channels).enumerate() {
-            let Some(from_y) = source(y, pick.top, height) else { continue };
-            for (x, pixel) in row.chunks_exact_mut(channels).enumerate() {
-                let Some(from_x) = source(if pick.flip { width - 1 - x } else { x }, pick.left, width) else {
-                    continue;
-                };
-                let from = &image[(from_y * width + from_x) * channels..];
-                pixel.iter_mut().zip(from).for_each(|(lanes, &value)| lanes[lane] = value);
+        vector::transpose(cpu, &mut square);
+        for word in square {
+            for (byte, input) in (0..if has_floats { 1 } else { WORD_BYTES }).zip(&mut places) {
+                input.set(if has_floats {
+                    (word.get(cpu) - data.mean[channel]) * occupied / data.deviation[channel]
+                } else {
+                    let bytes = (word.get(cpu).bitcast::<i32x16<S>>() >> (8 * byte as u32)) & 255;
+                    bytes.to_float::<Vector<S>>().mul_add(lines[channel].0, lines[channel].1)
+                });
+                channel = if channel + 1 == lines.len() { 0 } else { channel + 1 };
             }
         }
     }
-    values
+    if picks.iter().any(|pick| pick.flip) {
+        let flips =
+            Lanes(std::array::from_fn(|lane| f32::from(picks.get(lane).is_some_and(|pick| pick.flip))));
+        let flips = flips.get(cpu).simd_gt(0.0);
+        for row in inputs.chunks_exact_mut(width * channels) {
+            let (left, right) = row.split_at_mut(width / 2 * channels);
+            for (left, right) in left.chunks_exact_mut(channels).zip(right.rchunks_exact_mut(channels)) {
+                for (left, right) in left.iter_mut().zip(right) {
+                    let pair = [left.get(cpu), right.get(cpu)];
+                    left.set(flips.select(pair[1], pair[0]));
+                    right.set(flips.select(pair[0], pair[1]));
+                }
+            }
+        }
+    }
+}
+
+/// The bytes of each picked example after its shift, and the step between them, which is whole vectors.
+fn cropped(data: &Dataset, part: Part, picks: &[Pick]) -> (Vec<u8>, usize) {
+    let (examples, Shape { height, width, .. }) = (data.part(part), data.shape);
+    let step = examples.input(0).len().next_multiple_of(WORD_BYTES * LANES);
+    let mut crops = vec![0; picks.len() * step];
+    for (pick, crop) in picks.iter().zip(crops.chunks_exact_mut(step)) {
+        let image = examples.input(pick.index as usize);
+        if [pick.top, pick.left] == [PAD as u8; 2] {
+            crop[..image.len()].copy_from_slice(image);
+            continue;
+        }
+        let (pixel, [top, left]) = (image.len() / (height * width), [pick.top, pick.left].map(usize::from));
+        // Along an axis, the part of the crop that the image covers.
+        let covered = |corner: usize, length: usize| {
+            PAD.saturating_sub(corner)..(length + PAD).saturating_sub(corner).min(length)
+        };
+        let columns = covered(left, width);
+        for y in covered(top, height).filter(|_| !columns.is_empty()) {
+            let from = ((y + top - PAD) * width + columns.start + left - PAD) * pixel;
+            crop[(y * width + columns.start) * pixel..][..columns.len() * pixel]
+                .copy_from_slice(&image[from..][..columns.len() * pixel]);
+        }
+    }
+    (crops, step)
 }

@@ -37,6 +37,11 @@ impl<S: Simd> Stepwise for Inference<'_, S> {
         self.host.graph
     }
 
+    #[expect(clippy::misnamed_getters, reason = "the trait names it")]
+    fn steps(&self) -> &[Step] {
+        &self.host().cpu_steps
+    }
+
     fn step(&self, step: &Step, inputs: [&Activations; 2]) -> Result<Activations> {
         Ok(self.host.step(step, inputs, &mut Mode::Evaluating(self.statistics)).0)
     }

@@ -10,15 +10,18 @@ mod dispatch;
 mod grafts;
 mod inference;
 mod module;
+pub mod products;
 mod training;
 
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use esper_base::Result;
 use esper_data::{Part, Pick};
 use esper_kernels::vector::LANES;
 use esper_kernels::{Activations, Evaluation, Instructions, Moments, loss, parallel};
 use fearless_simd::prelude::*;
+use rayon::prelude::*;
 
 use self::batches::{Batch, lay_out};
 pub use self::dispatch::backend;
@@ -29,8 +32,14 @@ use crate::backend::{
 };
 use crate::{Catalog, Graph, Network, Weights};
 
-/// Batches are laid out this many bytes at a time, and shared by all cohorts.
-pub const WINDOW_BYTES: usize = 32 << 20;
+/// Batches are laid out this many bytes at a time for each thread, and shared by all cohorts. More would push the
+/// networks' own values out of the cache.
+pub const WINDOW_BYTES: usize = 2 << 20;
+
+/// The values of a validation batch, if it has more than one block.
+const EVALUATED_BYTES: usize = 1 << 20;
+/// A host whose values for a batch are more than this is large.
+const LARGE_BYTES: usize = 4 << 20;
 
 /// What a thread keeps once it has trained a host. A batch fills whole vectors, and validation has
 /// buffers of its own size. Winograd's method keeps four numbers for each weight and for its gradient, and some tiles.
@@ -58,10 +67,14 @@ impl<S: Simd> Backend for CpuBackend<S> {
     }
 
     fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()> {
-        let mut first = 0;
+        let (mut first, at_once) = (0, self.hosts_at_once().min(jobs.len()));
         for batches in self.windows(Part::Train, epoch.picks, self.workload.batch_size) {
-            cohorts.for_each(jobs, |cohort| {
-                cohort.iter_mut().try_for_each(|job| self.train_on(job, &batches, first, epoch))
+            let waiting = Mutex::new(cohorts.split(jobs).into_iter());
+            let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
+            (0..at_once).into_par_iter().with_max_len(1).try_for_each(|_| {
+                std::iter::from_fn(next)
+                    .flatten()
+                    .try_for_each(|job| self.train_on(job, &batches, first, epoch))
             })?;
             first += batches.len();
         }
@@ -76,7 +89,7 @@ impl<S: Simd> Backend for CpuBackend<S> {
         cohorts: Cohorts,
     ) -> Result<()> {
         let picks: Vec<Pick> = (0..examples).map(Pick::plain).collect();
-        self.windows(part, &picks, LANES).try_for_each(|batches| {
+        self.windows(part, &picks, self.evaluation_batch()).try_for_each(|batches| {
             cohorts.for_each(jobs, |cohort| {
                 cohort.iter_mut().try_for_each(|job| self.evaluate_on(job, &batches))
             })
@@ -132,10 +145,25 @@ impl<S: Simd> Backend for CpuBackend<S> {
 }
 
 impl<S: Simd> CpuBackend<S> {
+    /// Large hosts train with two threads each, so that half as many compete for the cache.
+    fn hosts_at_once(&self) -> usize {
+        let Workload { catalog, batch_size, .. } = &self.workload;
+        let is_large = size_of::<f32>() * catalog.host.cpu_activations() * batch_size > LARGE_BYTES;
+        rayon::current_num_threads().div_ceil(if is_large && *batch_size > LANES { 2 } else { 1 })
+    }
+
+    /// One block stays in the cache best, but a tiny host's layers take less time than calling them does.
+    fn evaluation_batch(&self) -> usize {
+        let block_bytes = size_of::<f32>() * LANES * self.workload.catalog.host.cpu_activations();
+        LANES * (EVALUATED_BYTES / block_bytes).clamp(1, 4)
+    }
+
     /// `picks` as batches of `size`, a window of them at a time.
     fn windows(&self, part: Part, picks: &[Pick], size: usize) -> impl Iterator<Item = Vec<Batch>> {
         let data = &self.workload.data;
-        let batches = (WINDOW_BYTES / (4 * size.next_multiple_of(LANES) * data.shape.len())).max(1);
+        let batches = (WINDOW_BYTES * rayon::current_num_threads()
+            / (4 * size.next_multiple_of(LANES) * data.shape.len()))
+        .max(1);
         picks
             .chunks(size * batches)
             .map(move |window| lay_out(self.instructions.cpu, data, part, window, size))
@@ -148,7 +176,8 @@ impl<S: Simd> CpuBackend<S> {
         let inference = Inference::new(self.instructions, network);
         let mut results = vec![Evaluation::default(); batches.len() * passes.len()];
         let mut outcomes: Vec<Result<()>> = batches.iter().map(|_| Ok(())).collect();
-        let cycles = batches.len() * network.total(Graph::multiply_adds);
+        let cycles = batches.iter().map(|batch| batch.inputs.blocks().len()).sum::<usize>()
+            * network.total(Graph::multiply_adds);
         let pieces = batches.iter().zip(results.chunks_mut(passes.len())).zip(&mut outcomes);
         parallel::each(pieces, cycles, |((batch, results), outcome)| {
             *outcome = self.workload.stop.check().and_then(|()| {

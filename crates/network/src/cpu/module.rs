@@ -2,12 +2,12 @@
 
 use std::mem::take;
 
-use esper_kernels::batch_norm::{self, Norm};
 use esper_kernels::conv::{Convolution, Geometry};
 use esper_kernels::faded_norm::{self, Fade};
 use esper_kernels::vector::{self, Lanes};
 use esper_kernels::{
-    Activations, Instructions, dropout, group_norm, max_pool_2x2, per_channel, pointwise, tokens,
+    Activation, Activations, Instructions, Norm, batch_norm, depthwise, dropout, group_norm, max_pool_2x2,
+    per_channel, pointwise, tokens,
 };
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
@@ -57,6 +57,7 @@ impl Tape {
 /// A graph with its parameters, ready to run.
 pub(super) struct Module<'a, S> {
     pub cpu: S,
+    pub instructions: Instructions<S>,
     pub graph: &'a Graph,
     values: &'a [f32],
     /// By node, one for each group of a convolution that is not depthwise.
@@ -64,7 +65,11 @@ pub(super) struct Module<'a, S> {
 }
 
 impl<'a, S: Simd> Module<'a, S> {
-    pub fn new(Instructions { cpu, unit }: Instructions<S>, graph: &'a Graph, values: &'a [f32]) -> Self {
+    pub fn new(
+        instructions @ Instructions { cpu, unit }: Instructions<S>,
+        graph: &'a Graph,
+        values: &'a [f32],
+    ) -> Self {
         let of_node = |node: &Node| match node.layer {
             Layer::Conv { window, groups, .. }
                 if !(graph.is_depthwise(node) && groups == node.shape.channels) =>
@@ -79,7 +84,7 @@ impl<'a, S: Simd> Module<'a, S> {
             }
             _ => SmallVec::new(),
         };
-        Self { cpu, graph, values, convolutions: graph.nodes.iter().map(of_node).collect() }
+        Self { cpu, instructions, graph, values, convolutions: graph.nodes.iter().map(of_node).collect() }
     }
 
     pub fn tensor(&self, node: &Node, index: usize) -> &[f32] {
@@ -88,7 +93,12 @@ impl<'a, S: Simd> Module<'a, S> {
 
     pub fn norm(&self, step: &Step, epsilon: f32) -> Norm<'_> {
         let node = &self.graph.nodes[step.node];
-        Norm { scale: self.tensor(node, 0), shift: self.tensor(node, 1), epsilon, relu: step.relu }
+        let activation = match (step.relu, step.hard_swish) {
+            (true, _) => Activation::Relu,
+            (_, true) => Activation::HardSwish,
+            _ => Activation::Identity,
+        };
+        Norm { scale: self.tensor(node, 0), shift: self.tensor(node, 1), epsilon, activation }
     }
 
     /// `at_slot` gives the output of a slot, from its features. Without one, the slot passes them on.
@@ -99,10 +109,9 @@ impl<'a, S: Simd> Module<'a, S> {
         at_slot: &mut dyn FnMut(usize, &Activations) -> Option<Activations>,
     ) -> Tape {
         let mut tape = Tape(Vec::with_capacity(self.graph.nodes.len()));
-        for step in &self.graph.steps {
+        for step in &self.graph.cpu_steps {
             let node = &self.graph.nodes[step.node];
-            let inputs =
-                [node.inputs[0], node.inputs[node.inputs.len() - 1]].map(|value| tape.value(input, value));
+            let inputs = step.operands().map(|value| tape.value(input, value));
             let slot = if let Layer::Slot { index } = node.layer { Some(index) } else { None };
             let features = node.inputs[0];
             let result = match slot.and_then(|slot| at_slot(slot, inputs[0])) {
@@ -120,7 +129,7 @@ impl<'a, S: Simd> Module<'a, S> {
 
     pub fn step(&self, step: &Step, [x, other]: [&Activations; 2], mode: &mut Mode) -> (Activations, Saved) {
         let (cpu, node, shape) = (self.cpu, &self.graph.nodes[step.node], self.graph.shape(step.output));
-        let norm = |epsilon| self.norm(step, epsilon);
+        let (norm, shortcut) = (|epsilon| self.norm(step, epsilon), (step.inputs.len() > 1).then_some(other));
         macro_rules! each {
             (|$x:ident| $value:expr) => {
                 pointwise::map(
@@ -134,7 +143,7 @@ impl<'a, S: Simd> Module<'a, S> {
         let output = match node.layer {
             Layer::Conv { window, groups, bias, .. } => {
                 let mut y = match &self.convolutions[step.node][..] {
-                    [] => per_channel::depthwise(cpu, x, self.tensor(node, 0), window, shape),
+                    [] => depthwise::forward(self.instructions, x, self.tensor(node, 0), window, shape),
                     all => {
                         Activations::by_groups(groups, |group| all[group].forward(&x.group(group, groups)))
                     }
@@ -145,12 +154,17 @@ impl<'a, S: Simd> Module<'a, S> {
                 y
             }
             Layer::BatchNorm { epsilon } => match mode {
-                Mode::Evaluating(running) => {
-                    batch_norm::infer(cpu, x, shape, norm(epsilon), &running[node.statistics.clone()])
-                }
+                Mode::Evaluating(running) => batch_norm::infer(
+                    cpu,
+                    (x, shortcut),
+                    shape,
+                    norm(epsilon),
+                    &running[node.statistics.clone()],
+                ),
                 Mode::Training { statistics, momentum, .. } => {
                     let running = &mut statistics[node.statistics.clone()];
-                    let (y, saved) = batch_norm::train(cpu, x, shape, norm(epsilon), running, *momentum);
+                    let (y, saved) =
+                        batch_norm::train(cpu, (x, shortcut), shape, norm(epsilon), running, *momentum);
                     return (y, Saved::BatchNorm(saved));
                 }
             },

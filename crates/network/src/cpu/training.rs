@@ -1,6 +1,7 @@
 //! Stepping one network through batches.
 
 use esper_base::Result;
+use esper_kernels::optimizer::clip;
 use esper_kernels::{dropout, loss};
 use fearless_simd::prelude::*;
 
@@ -9,6 +10,7 @@ use super::backward::Wanted;
 use super::batches::Batch;
 use super::grafts::Grafts;
 use super::module::{Mode, Module};
+use crate::backend::optimizer::Gradient;
 use crate::backend::{Epoch, TrainingJob};
 use crate::{Graft, Network, Role, Weights};
 
@@ -24,6 +26,11 @@ impl<S: Simd> CpuBackend<S> {
         // The host's, and then each seed's.
         let mut gradients: Vec<Vec<f32>> =
             network.graphs().map(|graph| vec![0.0; graph.parameters()]).collect();
+        let rule = &epoch.rule;
+        let matrices: Vec<_> = (0..)
+            .zip(network.graphs())
+            .map(|(owner, graph)| rule.hidden_matrices(graph, owner == 0))
+            .collect();
         for (number, batch) in (first..).zip(batches) {
             self.workload.stop.check()?;
             report.loss += self.differentiate(network, &mut gradients, (number, batch), epoch);
@@ -32,11 +39,16 @@ impl<S: Simd> CpuBackend<S> {
                 .zip(&*network.frozen)
                 .filter(|(_, frozen)| **frozen)
                 .for_each(|(own, _)| *own = 0.0);
-            let shared = epoch.rule.seeds_as_host.then(|| epoch.rule.clip(&gradients));
-            let clip = |owner: usize| shared.unwrap_or_else(|| epoch.rule.clip(&gradients[owner..=owner]));
-            network.host.step(&gradients[0], clip(0), &epoch.rule);
+            let shared = rule.seeds_as_host.then(|| clip(&gradients, rule.max_norm));
+            let of = |owner: usize| Gradient {
+                values: &gradients[owner],
+                clip: shared.unwrap_or_else(|| clip(&gradients[owner..=owner], rule.max_norm)),
+                matrices: &matrices[owner],
+                frozen: if owner == 0 { &network.frozen } else { &[] },
+            };
+            network.host.step(&of(0), rule);
             for (owner, seed) in (1..).zip(&mut network.seeds).filter(|(_, seed)| seed.role != Role::Frozen) {
-                seed.weights.step(&gradients[owner], clip(owner), &epoch.rule.for_seeds());
+                seed.weights.step(&of(owner), &rule.for_seeds());
             }
         }
         report.host_norms = network.graph.norms(&gradients[0]);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::built::{Axis, Matrix};
 use super::index_map::common_matrices;
 use super::{Alphas, Built, IndexMap, Layout, Module, Unit};
-use crate::{Init, Weights};
+use crate::{Graph, Init, Weights};
 
 /// The root mean square of new random weights, against that of the old ones in their tensor.
 const SPREAD: f32 = 0.7;
@@ -163,16 +163,22 @@ impl Layout {
     }
 
     /// Weights for a host that has this shape from the start. It keeps what an imported one was given.
-    pub fn starting_weights(&self, stream: Stream) -> Result<Weights> {
-        let host = &self.catalog.host;
+    pub fn starting_weights(&self, stream: Stream, at_identity: bool) -> Result<Weights> {
+        let (host, fresh) = (&self.catalog.host, |graph: &Graph| {
+            let mut weights = Weights::new(graph, stream.clone());
+            if at_identity {
+                weights.blend_with_identity(graph);
+            }
+            weights
+        });
         if !self.is_edited {
-            return Ok(Weights::new(host, stream));
+            return Ok(fresh(host));
         }
         let built = self.stored(Module::Host)?;
-        let mut weights = Weights::new(&built.graph, stream.clone());
+        let mut weights = fresh(&built.graph);
         if host.tensors.iter().any(|tensor| matches!(tensor.init, Init::Given(_))) {
             let given = Self::new(self.catalog.clone()).stored(Module::Host)?;
-            IndexMap::between(&given, &built).copy(&Weights::new(host, stream), &mut weights)?;
+            IndexMap::between(&given, &built).copy(&fresh(host), &mut weights)?;
         }
         Ok(weights)
     }

@@ -8,6 +8,7 @@ mod features;
 mod kept;
 mod layers;
 mod module;
+mod muon;
 mod optimizer;
 mod resident;
 mod seeds;

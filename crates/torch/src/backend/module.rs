@@ -103,9 +103,7 @@ impl Module {
     /// Adds its values to those that are given.
     pub fn forward(&self, values: &mut BTreeMap<usize, Features>, training: Option<Training>) -> Result<()> {
         for step in self.graph.steps.iter().filter(|step| step.node >= self.first_node) {
-            let Node { inputs, .. } = &self.graph.nodes[step.node];
-            let output =
-                self.step(step, [&values[&inputs[0]], &values[&inputs[inputs.len() - 1]]], training)?;
+            let output = self.step(step, step.operands().map(|value| &values[&value]), training)?;
             values.insert(step.output, output);
         }
         Ok(())

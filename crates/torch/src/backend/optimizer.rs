@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use esper_network::backend::optimizer::{ADAM_BETA2, ADAM_EPSILON, CLIP_EPSILON};
+use esper_kernels::optimizer::CLIP_EPSILON;
+use esper_network::backend::optimizer::{ADAM_BETA2, ADAM_EPSILON};
 use esper_network::backend::{Optimizer, StepRule, TrainingJob};
 use esper_network::{Array, OnDevice, Piece, Role, Weights};
 use tch::{Kind, Tensor};
 
 use super::kept::Kept;
+use super::muon::Matrices;
 use super::resident::upload;
 use super::stack::{Owner, Segment, Stack};
 use crate::error::Result;
@@ -20,6 +22,7 @@ pub(super) struct StackOptimizer {
     momentum: Tensor,
     /// Adam's second moment, and the steps that each segment has taken, as networks differ in age.
     adam: Option<(Tensor, Tensor)>,
+    matrices: Option<Matrices>,
     /// How many parameters are hosts', which alone decay.
     decaying: i64,
     /// Whether each parameter is frozen, if any is.
@@ -101,7 +104,7 @@ impl StackOptimizer {
         };
         let adam = match rule.optimizer {
             Optimizer::Sgd => None,
-            Optimizer::AdamW => Some((
+            Optimizer::AdamW | Optimizer::Muon => Some((
                 flat.gather(Array::Variance, jobs)?,
                 upload(&segments.iter().map(age).collect::<Vec<_>>(), &[-1], device)?,
             )),
@@ -111,6 +114,7 @@ impl StackOptimizer {
             rule,
             momentum,
             adam,
+            matrices: Matrices::of(stack, jobs, &rule)?,
             decaying: of_hosts.map(|segment| segments[segment].padded_length() as i64).sum(),
             frozen,
             by_owner: [integers(order.clone())?, integers(owners.iter().map(|own| own.len()).collect())?],
@@ -154,13 +158,26 @@ impl StackOptimizer {
                     by_segment.f_index_select(0, &self.segment_of_parameter)
                 };
                 let momentum = self.momentum.f_lerp_(&clipped, 1.0 - beta)?;
-                let variance = variance.f_lerp_(&clipped.f_square()?, f64::from(1.0 - ADAM_BETA2))?;
+                let variance = variance.f_lerp_(&clipped.f_square()?, 1.0 - ADAM_BETA2)?;
                 let spread = variance
-                    .f_div(&correction(ADAM_BETA2.into())?)?
+                    .f_div(&correction(ADAM_BETA2)?)?
                     .f_sqrt_()?
                     .f_add_scalar_(f64::from(ADAM_EPSILON))?;
-                let _ = decaying.f_mul_scalar_(1.0 - lr * decay)?;
-                momentum.f_div(&correction(beta)?)?.f_div_(&spread)?
+                let _ = match &self.matrices {
+                    None => decaying.f_mul_scalar_(1.0 - lr * decay)?,
+                    Some(matrices) => {
+                        let shares = matrices.decaying.f_narrow(0, 0, self.decaying)?;
+                        decaying.f_mul_(&shares.f_mul_scalar(-lr * decay)?.f_add_scalar_(1.0)?)?
+                    }
+                };
+                let mut change = momentum.f_div(&correction(beta)?)?.f_div_(&spread)?;
+                if let Some(matrices) = &self.matrices {
+                    matrices.orthogonalize(&clipped.f_lerp(&momentum, beta)?, &mut change)?;
+                    if let Some(frozen) = &self.frozen {
+                        let _ = change.f_masked_fill_(frozen, 0.0)?;
+                    }
+                }
+                change
             }
         };
         let _ = values.f_sub_(&change.f_mul_scalar(lr)?)?;

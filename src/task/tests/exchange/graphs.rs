@@ -282,6 +282,26 @@ fn reshaped_hosts_agree_on_every_back_end_and_in_both_exports() {
 
 #[test]
 #[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
+fn steps_that_only_the_cpu_fuses_agree_on_every_back_end() {
+    let hosts = [
+        r#"Conv(4), BatchNorm, HardSwish, Slot("a"), Depthwise(5, 2), BatchNorm, HardSwish, Residual([Depthwise(5), BatchNorm]), Mean"#,
+        r#"Conv(3), Relu, Residual([Conv(3), BatchNorm]), Relu, Slot("a"), Residual([Conv(5, stride: 2), BatchNorm], shortcut: [Conv(5, 1, stride: 2), BatchNorm]), Relu, MaxPool(2, ceil: true), Flatten"#,
+        r#"Residual([BatchNorm]), BatchNorm, Relu, Conv(4), Residual([BatchNorm, HardSwish, Conv(4), BatchNorm]), BatchNorm, Mean"#,
+    ];
+    let graph = |number: usize| {
+        let data =
+            random::dataset(Form::Pixels, Shape { height: 7, width: 9, channels: 2 }, &mut stream(number));
+        let host = format!(r#"host=Layers([{}, Linear("classes")])"#, hosts[number]);
+        let draft = written_host(&testing::scene(&[&host]).host.layers().unwrap(), &data.outline()).unwrap();
+        let graph = draft.clone().finish().unwrap();
+        assert_eq!(graph.steps.len() - graph.cpu_steps.len(), [7, 4, 5][number]);
+        (draft, data)
+    };
+    assert_all_agree((0..hosts.len()).map(graph));
+}
+
+#[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
 fn random_graphs_agree_on_every_back_end_and_in_both_exports() {
     assert_all_agree_if(
         false,

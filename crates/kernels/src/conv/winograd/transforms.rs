@@ -72,43 +72,60 @@ pub(super) fn output_to_points<U: Unit>(unit: U, y: [U::Vector; TILE]) -> [U::Ve
     ]
 }
 
-/// Applies a `transform` from `from` to `to` values along the rows of some squares, and then down their columns.
-///
-/// The squares' values at one row and column lie side by side, so one address serves all `count` of them. `source`
-/// gives those, and `target` their place, or `None` if they have none. `room` is scratch for the values in between.
-macro_rules! on_both_axes {
-    ($unit:ident, $room:expr, $transform:ident: $from:expr => $to:expr, $count:expr, |$row:ident, $column:ident| $source:expr => $target:expr) => {
-        let halfway = &mut $room[..$to * $count * $from];
-        for $row in 0..$from {
-            let mut sources = [&[Lanes::ZERO; $count][..]; $from];
-            for $column in 0..$from {
-                sources[$column] = &$source[..$count];
-            }
-            for square in 0..$count {
-                let mut line = [$unit.zero(); $from];
-                for column in 0..$from {
-                    line[column] = $unit.load(&sources[column][square]);
-                }
-                let line = winograd_transforms::$transform($unit, line);
-                for column in 0..$to {
-                    $unit.store(line[column], &mut halfway[(column * $count + square) * $from + $row]);
-                }
-            }
+/// Repeats `body` for each index below `count`, which is at most 6. The compiler would leave these loops rolled.
+macro_rules! unrolled {
+    ($index:ident in $count:expr => $body:block) => {
+        unrolled!($index in $count => $body, 0 1 2 3 4 5)
+    };
+    ($index:ident in $count:expr => $body:block, $($number:literal)*) => {$(
+        if $number < $count {
+            let $index: usize = $number;
+            $body
         }
-        for $column in 0..$to {
-            for square in 0..$count {
-                let mut line = [$unit.zero(); $from];
-                for row in 0..$from {
-                    line[row] = $unit.load(&halfway[($column * $count + square) * $from + row]);
-                }
-                let line = winograd_transforms::$transform($unit, line);
-                for $row in 0..$to {
-                    if let Some(target) = $target {
-                        $unit.store(line[$row], &mut target[square]);
-                    }
-                }
-            }
+    )*};
+}
+
+pub(super) use unrolled;
+
+/// Applies a `transform` along the rows of a square, and then down its columns. All three functions must be
+/// `#[inline(always)]`, so that the values in between stay in registers.
+#[inline(always)]
+pub(super) fn on_both_axes<U: Unit, const FROM: usize, const TO: usize>(
+    unit: U,
+    transform: impl Fn(U, [U::Vector; FROM]) -> [U::Vector; TO],
+    load: impl Fn(usize, usize) -> U::Vector,
+    mut store: impl FnMut(usize, usize, U::Vector),
+) {
+    let (mut halfway, mut line) = ([[unit.zero(); TO]; FROM], [unit.zero(); FROM]);
+    unrolled!(row in FROM => {
+        for column in 0..FROM {
+            line[column] = load(row, column);
         }
+        halfway[row] = transform(unit, line);
+    });
+    unrolled!(column in TO => {
+        for row in 0..FROM {
+            line[row] = halfway[row][column];
+        }
+        let line = transform(unit, line);
+        for row in 0..TO {
+            store(row, column, line[row]);
+        }
+    });
+}
+
+/// [`on_both_axes`] by the `transform` of that name, from what `source` borrows to what `target` does.
+macro_rules! transform {
+    ($unit:ident, $transform:ident, |$row:ident, $column:ident| $source:expr => $target:expr) => {
+        transforms::on_both_axes(
+            $unit,
+            #[inline(always)]
+            |unit, line| transforms::$transform(unit, line),
+            #[inline(always)]
+            |$row, $column| $unit.load($source),
+            #[inline(always)]
+            |$row, $column, value| $unit.store(value, $target),
+        )
     };
 }
-pub(super) use on_both_axes;
+pub(super) use transform;

@@ -1,6 +1,7 @@
-//! The progress file of one network's training: how far its episode has come, and the weights there.
+//! The progress file of a simulation's round: how far its episodes have come, and the weights there.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use esper_base::archive::{Archive, Format};
 use esper_base::{Result, notes};
@@ -8,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::sim::{Event, Simulation};
 
-pub(crate) const FILE: &str = ".grow.progress";
 const FORMAT: Format = Format { kind: "growth in progress", migrations: &[mark_as_first] };
 const IS_FIRST: &str = "keeps_widenings_apart";
 
@@ -25,7 +25,7 @@ pub(crate) struct EpisodeCheckpoint {
     checksums: Vec<u32>,
     pub seconds: f64,
     /// Empty before the first epoch.
-    pub seconds_by_set: Vec<f64>,
+    seconds_by_set: Vec<f64>,
 }
 
 /// Of the last epoch's events. The format has a scene's own blueprints in them by number, and no channels.
@@ -52,29 +52,43 @@ impl EpisodeCheckpoint {
         Self { fingerprint: fingerprint.to_owned(), ..Self::default() }
     }
 
-    pub fn add_epoch(&mut self, simulation: &Simulation) {
+    /// Runs the next epoch, and counts it.
+    pub fn run_epoch(&mut self, simulation: &mut Simulation) -> Result<()> {
+        let (began, before) = (Instant::now(), simulation.seconds());
+        simulation.run_epoch()?;
         self.checksums.push(checksum(simulation));
+        self.seconds += began.elapsed().as_secs_f64();
+        self.seconds_by_set.resize(before.len(), 0.0);
+        let spent = simulation.seconds().into_iter().zip(before).map(|(now, before)| now - before);
+        self.seconds_by_set.iter_mut().zip(spent).for_each(|(sum, spent)| *sum += spent);
+        Ok(())
     }
 
-    pub fn save(&self, folder: &Path, simulation: &mut Simulation) -> Result<()> {
+    /// Sets some `clocks`, one for each set, back by the time that it has counted. Returns the whole of that.
+    pub fn set_back(&self, clocks: &mut [f64]) -> Duration {
+        clocks.iter_mut().zip(&self.seconds_by_set).for_each(|(start, spent)| *start -= spent);
+        Duration::from_secs_f64(self.seconds)
+    }
+
+    pub fn save(&self, path: &Path, simulation: &mut Simulation) -> Result<()> {
         let mut archive = Archive::default();
         archive.put_field("bookmark", self);
         archive.put_long_field("transcript", &simulation.transcript());
         archive.put_long_field("batches_by_epoch", &listed_epochs(simulation));
         simulation.save_weights(&mut archive)?;
-        archive.write(&folder.join(FILE), FORMAT)
+        archive.write(path, FORMAT)
     }
 
-    /// Brings a fresh `simulation` to where the work with this `fingerprint` stopped in `folder`, and
-    /// returns each epoch's events on the way. After `None`, the simulation is of no use.
+    /// Brings a fresh `simulation` to where the work with this `fingerprint` stopped, by the file at `path`, and
+    /// returns each epoch's events on the way. After `None`, the simulation must start its round again.
     pub fn resume(
-        folder: &Path,
+        path: &Path,
         fingerprint: &str,
         simulation: &mut Simulation,
     ) -> Option<(Self, Vec<Vec<Event>>)> {
-        let path = Some(folder.join(FILE)).filter(|path| path.exists())?;
+        let path = Some(path).filter(|path| path.exists())?;
         let mut replay = || {
-            let mut archive = Archive::read(&path, FORMAT)?;
+            let mut archive = Archive::read(path, FORMAT)?;
             let checkpoint: Self = archive.field("bookmark")?;
             if checkpoint.fingerprint != fingerprint {
                 return Err("the data or the policy has changed".to_owned());
