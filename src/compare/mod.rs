@@ -28,8 +28,8 @@ use self::task_plans::{SinglePlan, trials};
 use crate::control::{POLICY, TrainingCost, policy_file, policy_kind, stored_training};
 use crate::episode::log::EpisodeLog;
 use crate::episode::tasks::EpisodeTasks;
-use crate::episode::{Decider, PolicySource, progress};
-use crate::run::{Folder, REPORT, Reporter, Summary, check_report, refuse_other_scene};
+use crate::episode::{Decider, PolicySource};
+use crate::run::{Folder, REPORT, Reporter, Summary, check_report, progress, refuse_other_scene};
 use crate::scene::{ControllerKind, EventLevel, PolicyKind, Scene};
 use crate::task::Options;
 

@@ -11,7 +11,7 @@ use esper_base::{Result, notes};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::progress;
+use crate::run::progress;
 
 const FORMAT: u32 = 1;
 

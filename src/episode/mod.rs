@@ -1,8 +1,6 @@
 //! Single episodes, played by a rule or a trained policy.
 
-pub(crate) mod checkpoint;
 pub(crate) mod log;
-pub(crate) mod progress;
 pub(crate) mod tasks;
 
 use std::path::{Path, PathBuf};

@@ -16,10 +16,10 @@ use super::record::{self, CandidateRecord, FitRecord, TestRecord, write_predicti
 use super::request::Request;
 use super::time_budget::TimeBudget;
 use super::validation::ValidationMetrics;
-use crate::episode::checkpoint::listed_epochs;
-use crate::episode::{Decider, progress};
+use crate::episode::Decider;
 use crate::grow::training::NetworkTraining;
-use crate::run::{Folder, Summary, write_listed_json};
+use crate::run::episode_checkpoint::listed_epochs;
+use crate::run::{Folder, Summary, progress, write_listed_json};
 use crate::scene::{ControllerKind, Scene};
 
 /// A long run gets a finer schedule than a trial.

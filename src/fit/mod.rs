@@ -40,11 +40,10 @@ pub(crate) use self::status::FitStatus;
 use self::time_budget::TimeBudget;
 use self::trial::{TrialRunner, TrialSettings};
 use self::validation::Validator;
-use crate::episode::progress;
 use crate::grow::training::GROW_PROGRESS;
 use crate::run::{
     self, Cadence, DataStamp, Folder, REPORT, Reporter, RunKind, SPLIT_OTHERWISE, Status, Summary,
-    check_report, first_rules, refuse_foreign,
+    check_report, first_rules, progress, refuse_foreign,
 };
 use crate::scene::Scene;
 use crate::task::Options;

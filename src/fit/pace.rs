@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::episode::checkpoint::listed_epochs;
+use crate::run::episode_checkpoint::listed_epochs;
 use crate::scene::MAX_BATCHES;
 use crate::sim::{EpochSet, Simulation};
 

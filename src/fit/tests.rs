@@ -316,7 +316,9 @@ fn the_final_run_leaves_time_to_repeat_the_trial_and_none_is_repeated_without_it
         run.train(&mut growth, &setup, 1e10, &mut summary).unwrap();
         // The repeat would need all the time, so this run gets the least.
         assert!(
-            crate::episode::checkpoint::listed_epochs(&growth.simulation).iter().all(|&batches| batches == 1)
+            crate::run::episode_checkpoint::listed_epochs(&growth.simulation)
+                .iter()
+                .all(|&batches| batches == 1)
         );
         assert!(winner.trials[0].batches.iter().any(|&batches| batches > 1));
         let within = |seconds| TimeBudget::new(Instant::now(), seconds);

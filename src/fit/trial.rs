@@ -14,7 +14,7 @@ use super::pace::Pace;
 use super::validation::{MirrorTest, ValidationMetrics, Validator};
 use crate::control::general_policy;
 use crate::episode::Decider;
-use crate::episode::checkpoint::listed_epochs;
+use crate::run::episode_checkpoint::listed_epochs;
 use crate::scene::{ControllerKind, Scene};
 use crate::sim::{EpochSet, Simulation};
 use crate::task::{Options, Task, with_slots};

@@ -11,10 +11,11 @@ use esper_network::{Catalog, exchange};
 
 use self::training::{GROW_PROGRESS, NetworkTraining, Tested};
 use crate::control::is_same_policy;
-use crate::episode::{Decider, PolicySource, progress};
+use crate::episode::{Decider, PolicySource};
 use crate::lifecycle::{Action, SeedStage};
 use crate::run::{
-    self, Folder, Reporter, RunKind, SPLIT_OTHERWISE, Summary, check_report, refuse_foreign, stored_scene,
+    self, Folder, Reporter, RunKind, SPLIT_OTHERWISE, Summary, check_report, progress, refuse_foreign,
+    stored_scene,
 };
 use crate::scene::{EventLevel, Scene};
 use crate::sim::{Event, Kind};

@@ -9,9 +9,9 @@ use esper_network::exchange::FILES;
 use esper_network::{Graph, Network, Weights};
 
 use super::calibration::{balancing_offsets, calibrate};
-use crate::episode::checkpoint::EpisodeCheckpoint;
 use crate::predict::predictions::probabilities;
 use crate::predict::quality::Quality;
+use crate::run::episode_checkpoint::EpisodeCheckpoint;
 use crate::run::{Cadence, Logs, Metrics, Summary, write_listed};
 use crate::scene::{Host, Scene};
 use crate::sim::{Event, Simulation};

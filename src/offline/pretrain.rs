@@ -12,12 +12,11 @@ use serde::Serialize;
 
 use super::record;
 use crate::control::{POLICY, Recording, policy_spec, save_policy, starting_policy};
-use crate::episode::progress;
 use crate::lifecycle::Op;
 use crate::ppo::{
     Agreement, Episode, Learner, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement,
 };
-use crate::run::{Cadence, Folder, RECORDINGS, SCENE, Summary, refuse_foreign, write_listed_json};
+use crate::run::{Cadence, Folder, RECORDINGS, SCENE, Summary, progress, refuse_foreign, write_listed_json};
 use crate::scene::{ControllerKind, Scene};
 use crate::task::check_replay;
 

@@ -7,9 +7,9 @@ use esper_base::{Error, Result, refuse};
 use crate::control::{Recording, policy_kind, save_recording};
 use crate::episode::log::EpisodeLog;
 use crate::episode::tasks::EpisodeTasks;
-use crate::episode::{Decider, PolicySource, progress};
+use crate::episode::{Decider, PolicySource};
 use crate::ppo::Episode;
-use crate::run::Folder;
+use crate::run::{Folder, progress};
 use crate::scene::{ControllerKind, EventLevel, PolicyKind, Scene};
 use crate::task::{Options, check_rollout};
 

@@ -3,10 +3,12 @@
 mod baseline;
 mod cadence;
 mod checkpoint;
+pub(crate) mod episode_checkpoint;
 mod folder;
 mod log_size;
 mod logs;
 mod metrics;
+pub(crate) mod progress;
 pub(crate) mod reading;
 mod summary;
 mod tensorboard;
@@ -28,13 +30,13 @@ pub(crate) use self::folder::{
 use self::log_size::LogGrowth;
 pub(crate) use self::logs::{EVENTS, Logs, METRICS, TENSORBOARD};
 pub(crate) use self::metrics::{Figures, Metrics};
+use self::progress::fingerprint;
 pub(crate) use self::summary::{RunKind, SUMMARY, Status, Summary};
 use self::within_round::{LONG_ROUND, Round, seems_long};
 use crate::control::{
     Learned, POLICY, SharedLearner, Trainee, TrainingCost, controller_for, policy_kind, save_policy,
     save_recording, starting_policy,
 };
-use crate::episode::progress::fingerprint;
 use crate::ppo::{Episode, Learner, Policy};
 use crate::scene::{ControllerKind, Scene};
 use crate::sim::{Clock, Simulation};

@@ -10,7 +10,7 @@ use esper_network::backend::{NOMINAL_RATE, cost};
 
 use super::Cadence;
 use super::checkpoint::Checkpoints;
-use crate::episode::checkpoint::EpisodeCheckpoint;
+use super::episode_checkpoint::EpisodeCheckpoint;
 use crate::scene::Scene;
 use crate::sim::{Event, Simulation};
 use crate::task::Task;

@@ -1,4 +1,4 @@
-//! What `compare`, `grow`, `record` and `pretrain` keep while they work, to carry on after a stop.
+//! What commands keep while they work, to carry on after a stop.
 //!
 //! It is a hidden file in the output folder, which goes once everything else is written.
 
