@@ -161,9 +161,9 @@ impl Watcher for RunDisplay<'_> {
         let source = &self.scene.data.source;
         match source.path() {
             _ if self.scene.has_variety() => notes::inform("loading the variety's data".to_owned()),
-            Some(path) => notes::inform(format!("loading {}", path.display())),
+            Some(path) if path.exists() => notes::inform(format!("loading {}", path.display())),
             None if *source == Source::Cifar10 => notes::inform("loading CIFAR-10".to_owned()),
-            None => {}
+            _ => {}
         }
     }
 

@@ -195,8 +195,14 @@ fn libtorch_trains_every_task_as_our_kernels_do() {
     use_own_binary();
     let dir = project();
     let [ours, theirs] = ["Auto", "Libtorch"].map(|kernels| {
-        let settings =
-            ["--set=controller=Random", "--set=auto_advance=true", "--set=envs=12", "--set=rounds=1"];
+        // Muon and AdamW would magnify the rounding of gradients that are 0 in theory, which these hosts have.
+        let settings = [
+            "--set=controller=Random",
+            "--set=auto_advance=true",
+            "--set=envs=12",
+            "--set=rounds=1",
+            "--set=training.optimizer=Sgd",
+        ];
         succeed(
             many(&dir, &settings)
                 .args([format!("--set=engine.kernels={kernels}"), format!("--out={kernels}")]),
