@@ -3,16 +3,14 @@
 use std::ops::Range;
 
 use esper_base::Shape;
-use fearless_simd::prelude::*;
-use fearless_simd_macros::simd;
 
 use super::runs::Runs;
 use super::{Geometry, bfloat16};
-use crate::vector::{LANES, Lanes};
-use crate::{Activations, Portable, Unit, Window, parallel};
+use crate::vector::Lanes;
+use crate::{Activations, Unit, Window, parallel};
 
 /// Cuts `0..length` into tiles of the `sizes`, largest first, as (start, size). The last size is 1.
-fn tiles(length: usize, sizes: &'static [usize]) -> impl Iterator<Item = (usize, usize)> {
+pub(super) fn tiles(length: usize, sizes: &'static [usize]) -> impl Iterator<Item = (usize, usize)> {
     let mut next = 0;
     std::iter::from_fn(move || {
         let size = *sizes.iter().find(|&&size| next + size <= length)?;
@@ -127,10 +125,15 @@ pub(super) fn convolve<U: Unit>(unit: U, x: &Activations, filter: &Filter, shape
     let cycles = y.len() * (per_output + 4);
     // A band of rows stays in the first-level cache while every tile of outputs goes over it.
     let rows = (256 / (read.width * read.channels.max(outputs))).max(1);
-    let bands = values.chunks_exact(read.len()).zip(y.blocks_mut()).flat_map(|(input, output)| {
-        let bands = output.chunks_mut(rows * shape.width * outputs).enumerate();
-        bands.map(move |(index, output)| (input, index * rows, output))
-    });
+    // Small maps are mostly border, where neighbours have other taps. So their bands are two whole blocks.
+    let blocks = if rows >= shape.height { 2 } else { 1 };
+    let bands = values.chunks(blocks * read.len()).zip(y.chunks_mut(blocks * shape.len())).flat_map(
+        |(input, output)| {
+            let bands =
+                output.chunks_mut(blocks * rows.min(shape.height) * shape.width * outputs).enumerate();
+            bands.map(move |(index, output)| (input, index * rows, output))
+        },
+    );
     parallel::each(bands, cycles, |(input, top, output)| {
         for (first, size) in tiles(outputs, output_tiles::<U>()) {
             let weights = &filter.weights[first * per_output..][..size * per_output];
@@ -146,7 +149,7 @@ pub(super) fn convolve<U: Unit>(unit: U, x: &Activations, filter: &Filter, shape
     y
 }
 
-/// Some rows of one block, from `top`, and a tile of output channels, from `first`.
+/// Some rows of one block, from `top`, or else two whole blocks; and a tile of output channels, from `first`.
 #[derive(Clone, Copy)]
 struct Band<'a> {
     input: &'a [Lanes],
@@ -190,29 +193,60 @@ fn convolve_pixels<U: Unit, const TILE: usize>(
         }
         return;
     }
-    for (y, row) in (top..).zip(output.chunks_exact_mut(band.output.width * outputs)) {
-        let (rows, mut x) = (window.taps(0, y, height), 0);
-        while x < band.output.width {
-            let (columns, pixels) = (window.taps(1, x, width), &mut row[x * outputs + first..]);
-            if takes_two && x + 1 < band.output.width && window.taps(1, x + 1, width).0 == columns.0 {
-                store(unit, sum_taps::<U, TILE, 2>(unit, band, weights, &rows, &columns), pixels, outputs);
-                x += 2;
-            } else {
-                store(unit, sum_taps::<U, TILE, 1>(unit, band, weights, &rows, &columns), pixels, outputs);
-                x += 1;
+    if takes_two && output.len() > band.output.len() {
+        let mut at = first;
+        for y in 0..band.output.height {
+            let rows = window.taps(0, y, height);
+            for x in 0..band.output.width {
+                let sums = sum_taps::<U, TILE, 2>(
+                    unit,
+                    band,
+                    weights,
+                    [&rows, &window.taps(1, x, width)],
+                    band.shape.len(),
+                );
+                store(unit, sums, &mut output[at..], band.output.len());
+                at += outputs;
+            }
+        }
+        return;
+    }
+    for (input, output) in input.chunks(band.shape.len()).zip(output.chunks_mut(band.output.len())) {
+        let (band, step) = (&Band { input, ..*band }, window.stride[1] * channels);
+        for (y, row) in (top..).zip(output.chunks_exact_mut(band.output.width * outputs)) {
+            let (rows, mut x) = (window.taps(0, y, height), 0);
+            while x < band.output.width {
+                let (columns, pixels) = (window.taps(1, x, width), &mut row[x * outputs + first..]);
+                if takes_two && x + 1 < band.output.width && window.taps(1, x + 1, width).0 == columns.0 {
+                    store(
+                        unit,
+                        sum_taps::<U, TILE, 2>(unit, band, weights, [&rows, &columns], step),
+                        pixels,
+                        outputs,
+                    );
+                    x += 2;
+                } else {
+                    store(
+                        unit,
+                        sum_taps::<U, TILE, 1>(unit, band, weights, [&rows, &columns], 0),
+                        pixels,
+                        outputs,
+                    );
+                    x += 1;
+                }
             }
         }
     }
 }
 
-/// For pixels side by side that have the same taps, as [`Window::taps`] gives those of the first.
+/// For pixels whose inputs lie a `step` apart, and that have the same taps, as [`Window::taps`] gives those of the first.
 #[inline(always)]
 fn sum_taps<U: Unit, const TILE: usize, const PIXELS: usize>(
     unit: U,
     &Band { input, shape: Shape { width, channels, .. }, window, .. }: &Band,
     weights: &[[f32; TILE]],
-    (rows, first_row): &(Range<usize>, usize),
-    (columns, first_column): &(Range<usize>, usize),
+    [(rows, first_row), (columns, first_column)]: [&(Range<usize>, usize); 2],
+    step: usize,
 ) -> [[U::Vector; TILE]; PIXELS] {
     // The columns and channels under one row of the kernel are one run in memory.
     let run = columns.len() * channels;
@@ -220,7 +254,7 @@ fn sum_taps<U: Unit, const TILE: usize, const PIXELS: usize>(
     let mut tap = (rows.start * window.kernel[1] + columns.start) * channels;
     let mut sums = [[unit.zero(); TILE]; PIXELS];
     for _ in rows.clone() {
-        accumulate(unit, &mut sums, &input[at..], window.stride[1] * channels, &weights[tap..tap + run]);
+        accumulate(unit, &mut sums, &input[at..], step, &weights[tap..tap + run]);
         at += width * channels;
         tap += window.kernel[1] * channels;
     }
@@ -256,158 +290,6 @@ fn store<U: Unit, const TILE: usize, const PIXELS: usize>(
         let output = &mut output[pixel * step..][..TILE];
         for channel in 0..TILE {
             unit.store(sums[pixel][channel], &mut output[channel]);
-        }
-    }
-}
-
-/// Writes the gradient of the weights, as [outputs, inputs, rows, columns].
-pub(super) fn weight_gradient<S: Simd>(
-    cpu: S,
-    geometry: Geometry,
-    x: &Activations,
-    dy: &Activations,
-    gradient: &mut [f32],
-) {
-    // Each piece ends by adding up every weight's lanes, which takes as long as some eight pixels do.
-    let (pixels, length) = (dy.shape.pixels(), gradient.len());
-    let blocks = parallel::per_piece(pixels * length).max(256 / pixels);
-    let mut later = vec![0.0; (dy.blocks().len().div_ceil(blocks) - 1) * length];
-    let sums = [&mut *gradient].into_iter().chain(later.chunks_mut(length));
-    let pieces = x.chunks(blocks * x.shape.len()).zip(dy.chunks(blocks * dy.shape.len())).zip(sums);
-    parallel::each(pieces, dy.len() * geometry.depth(), |((x, dy), sums)| {
-        sum_blocks(cpu, geometry, x, dy, sums)
-    });
-    for later in later.chunks(length) {
-        gradient.iter_mut().zip(later).for_each(|(total, value)| *total += value);
-    }
-}
-
-#[simd]
-fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gradient: &mut [f32]) {
-    let Geometry { input: shape, output, window } = geometry;
-    let (Shape { height, channels, .. }, Shape { width, channels: outputs, .. }) = (shape, output);
-    let Window { kernel, stride: [down, across], before: [above, left], after: [_, right] } = window;
-    let run = kernel[1] * channels;
-    // [kernel row, kernel column and input, output], each still spread over the lanes.
-    let mut sums = Activations::buffer(gradient.len().next_multiple_of(LANES));
-    sums.fill(Lanes::ZERO);
-    // Zeros at each end of a row make every pixel's run the same length.
-    let padded_shape = Shape { width: left + shape.width + right, ..shape };
-    let row_length = padded_shape.width * channels;
-    let mut padded = (left + right > 0).then(|| Activations::scratch(padded_shape, 1).zeroed());
-    let band = (256 / (width * channels.max(outputs))).max(1);
-    let output_rows = output.height;
-    for (mut input, dy) in x.chunks_exact(shape.len()).zip(dy.chunks_exact(output.len())) {
-        if let Some(padded) = &mut padded {
-            for (row, source) in
-                padded.chunks_exact_mut(row_length).zip(input.chunks_exact(shape.width * channels))
-            {
-                row[left * channels..][..source.len()].copy_from_slice(source);
-            }
-            input = padded;
-        }
-        for top in (0..output_rows).step_by(band) {
-            for (tap_row, sums) in sums.chunks_exact_mut(run * outputs).take(kernel[0]).enumerate() {
-                // The first output row whose tap is at or past this row of the input.
-                let reaching = |row: usize| (row + above).saturating_sub(tap_row).div_ceil(down);
-                let rows = top.max(reaching(0))..(top + band).min(output_rows).min(reaching(height));
-                if rows.is_empty() {
-                    continue;
-                }
-                let input = &input[(rows.start * down + tap_row - above) * row_length..];
-                let dy = &dy[rows.start * width * outputs..rows.end * width * outputs];
-                let (row_step, pixel_step) = (down * row_length, across * channels);
-                for (first, tile) in tiles(outputs, &[4, 2, 1]) {
-                    for (start, length) in tiles(run, &[3, 2, 1]) {
-                        let job = Products {
-                            input: &input[start..],
-                            dy,
-                            row_step,
-                            pixel_step,
-                            width,
-                            outputs,
-                            first,
-                        };
-                        let sums = &mut sums[start * outputs + first..];
-                        match (length, tile) {
-                            (3, 4) => sum_products::<S, 3, 4>(cpu, &job, sums),
-                            (3, 2) => sum_products::<S, 3, 2>(cpu, &job, sums),
-                            (3, _) => sum_products::<S, 3, 1>(cpu, &job, sums),
-                            (2, 4) => sum_products::<S, 2, 4>(cpu, &job, sums),
-                            (2, 2) => sum_products::<S, 2, 2>(cpu, &job, sums),
-                            (2, _) => sum_products::<S, 2, 1>(cpu, &job, sums),
-                            (_, 4) => sum_products::<S, 1, 4>(cpu, &job, sums),
-                            (_, 2) => sum_products::<S, 1, 2>(cpu, &job, sums),
-                            (_, _) => sum_products::<S, 1, 1>(cpu, &job, sums),
-                        }
-                    }
-                }
-            }
-        }
-    }
-    let (unit, mut totals) = (Portable(cpu), Vec::with_capacity(sums.len()));
-    for sums in sums.as_chunks::<LANES>().0 {
-        let (mut vectors, mut total) = ([unit.zero(); LANES], Lanes::ZERO);
-        for lane in 0..LANES {
-            vectors[lane] = unit.load(&sums[lane]);
-        }
-        unit.store(unit.sums_of_lanes(vectors), &mut total);
-        totals.extend_from_slice(&total.0);
-    }
-    for (tap, totals) in totals[..gradient.len()].chunks_exact(channels * outputs).enumerate() {
-        for (input, totals) in totals.chunks_exact(outputs).enumerate() {
-            for (filter, &total) in gradient.chunks_exact_mut(geometry.depth()).zip(totals) {
-                filter[input * window.area() + tap] = total;
-            }
-        }
-    }
-}
-
-/// Some rows of inputs and output gradients, whose products are summed over pixels.
-#[derive(Clone, Copy)]
-struct Products<'a> {
-    input: &'a [Lanes],
-    dy: &'a [Lanes],
-    row_step: usize,
-    pixel_step: usize,
-    width: usize,
-    outputs: usize,
-    first: usize,
-}
-
-/// Goes over the pixels once for each register that a vector takes, so that all the sums stay in registers.
-#[simd]
-fn sum_products<S: Simd, const INPUTS: usize, const OUTPUTS: usize>(
-    cpu: S,
-    job: &Products,
-    totals: &mut [Lanes],
-) {
-    let Products { input, dy, row_step, pixel_step, width, outputs, first } = *job;
-    for part in 0..LANES / S::f32s::LEN {
-        let lanes = part * S::f32s::LEN..(part + 1) * S::f32s::LEN;
-        let mut sums = [[S::f32s::splat(cpu, 0.0); OUTPUTS]; INPUTS];
-        let (mut row, mut to) = (0, first);
-        while to < dy.len() {
-            let mut from = row;
-            for _ in 0..width {
-                let (inputs, gradients) = (&input[from..from + INPUTS], &dy[to..to + OUTPUTS]);
-                for (output, gradient) in gradients.iter().enumerate() {
-                    let gradient = S::f32s::from_slice(cpu, &gradient.0[lanes.clone()]);
-                    for (sums, input) in sums.iter_mut().zip(inputs) {
-                        let input = S::f32s::from_slice(cpu, &input.0[lanes.clone()]);
-                        sums[output] = input.mul_add(gradient, sums[output]);
-                    }
-                }
-                from += pixel_step;
-                to += outputs;
-            }
-            row += row_step;
-        }
-        for (input, sums) in sums.iter().enumerate() {
-            for (total, &sum) in totals[input * outputs..][..OUTPUTS].iter_mut().zip(sums) {
-                let total = &mut total.0[lanes.clone()];
-                (S::f32s::from_slice(cpu, total) + sum).store_slice(total);
-            }
         }
     }
 }

@@ -6,6 +6,7 @@
 mod amx;
 mod bfloat16;
 mod direct;
+mod direct_gradient;
 mod im2col;
 mod matmul;
 mod runs;
@@ -59,8 +60,12 @@ pub fn products(geometry @ Geometry { input, output, window }: Geometry) -> Prod
             let [rows, columns] = [0, 1].map(|axis| geometry.taps_inside(axis));
             let backward =
                 if window.stride == [1; 2] { rows * columns } else { input.pixels() * window.area() };
-            [rows * columns, backward, rows * output.width * window.kernel[1]]
-                .map(|taps| taps * inputs * outputs)
+            let summed = if direct_gradient::suits_squares(geometry) {
+                columns
+            } else {
+                output.width * window.kernel[1]
+            };
+            [rows * columns, backward, rows * summed].map(|taps| taps * inputs * outputs)
         }
         Method::Im2col => by_matrices(depth).map(|each| output.pixels() * each),
         Method::Winograd => by_tiles(by_matrices(inputs)),
@@ -178,7 +183,9 @@ impl<'a> Convolution<'a> {
     /// Writes it in the weights' layout.
     pub fn weight_gradient(&self, cpu: impl Simd, x: &Activations, dy: &Activations, gradient: &mut [f32]) {
         match self.packed {
-            Packed::Direct(_) => direct::weight_gradient(cpu, self.geometry, x, dy, gradient),
+            Packed::Direct(_) => {
+                direct_gradient::weight_gradient((cpu, self.unit), self.geometry, x, dy, gradient)
+            }
             Packed::Im2col(_) => {
                 on_unit!(self.unit, |unit| im2col::weight_gradient(unit, self.geometry, x, dy, gradient))
             }

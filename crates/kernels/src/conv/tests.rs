@@ -92,7 +92,7 @@ impl Case {
     }
 }
 
-fn cases() -> [Case; 10] {
+fn cases() -> [Case; 12] {
     let lopsided = Window { kernel: [2, 3], stride: [1, 2], before: [1, 0], after: [0, 2] };
     [
         Case::new([7, 9, 9], 11, Window::same(3), 19),
@@ -106,6 +106,9 @@ fn cases() -> [Case; 10] {
         Case::new([6, 6, 16], 32, Window::square(1, 2, 0), 17),
         Case::new([1, 1, 100], 77, Window::same(1), 300),
         Case::new([1, 11, 48], 10, Window::same(1), 7),
+        // Small maps, in a pair of blocks and one more.
+        Case::new([3, 4, 6], 9, Window::same(3), 40),
+        Case::new([4, 5, 7], 10, lopsided, 33),
     ]
 }
 
