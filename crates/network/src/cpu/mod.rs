@@ -10,11 +10,15 @@ mod dispatch;
 mod grafts;
 mod inference;
 mod module;
+mod pairing;
 pub mod products;
 mod training;
 
+use self::pairing::Pairing;
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
 use esper_base::Result;
 use esper_data::{Part, Pick};
@@ -54,6 +58,7 @@ struct CpuBackend<S> {
     instructions: Instructions<S>,
     name: &'static str,
     workload: Workload,
+    pairing: Mutex<Pairing>,
 }
 
 impl<S: Simd> Backend for CpuBackend<S> {
@@ -67,15 +72,28 @@ impl<S: Simd> Backend for CpuBackend<S> {
     }
 
     fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()> {
-        let (mut first, at_once) = (0, self.hosts_at_once().min(jobs.len()));
+        let (mut cohorts, threads) = (cohorts.split(jobs), rayon::current_num_threads());
+        // The cheapest come last, so that the threads end together.
+        cohorts.sort_by_cached_key(|jobs| {
+            Reverse(jobs.iter().map(|(network, _)| network.total(Graph::multiply_adds)).sum::<usize>())
+        });
+        let may_pair = self.has_large_hosts() && cohorts.len().min(threads) > threads.div_ceil(2);
+        let kept = || self.pairing.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut first, mut pairing) = (0, kept().in_new_epoch());
         for batches in self.windows(Part::Train, epoch.picks, self.workload.batch_size) {
-            let waiting = Mutex::new(cohorts.split(jobs).into_iter());
+            let at_once =
+                if may_pair && pairing.pairs() { threads.div_ceil(2) } else { threads.min(cohorts.len()) };
+            let (waiting, began) = (Mutex::new(cohorts.iter_mut()), Instant::now());
             let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
             (0..at_once).into_par_iter().with_max_len(1).try_for_each(|_| {
                 std::iter::from_fn(next)
-                    .flatten()
+                    .flat_map(|jobs| jobs.iter_mut())
                     .try_for_each(|job| self.train_on(job, &batches, first, epoch))
             })?;
+            if may_pair {
+                pairing.record(began.elapsed().as_secs_f64() / batches.len() as f64);
+                *kept() = pairing;
+            }
             first += batches.len();
         }
         Ok(())
@@ -145,11 +163,10 @@ impl<S: Simd> Backend for CpuBackend<S> {
 }
 
 impl<S: Simd> CpuBackend<S> {
-    /// Large hosts train with two threads each, so that half as many compete for the cache.
-    fn hosts_at_once(&self) -> usize {
+    /// Whether one is worth two threads.
+    fn has_large_hosts(&self) -> bool {
         let Workload { catalog, batch_size, .. } = &self.workload;
-        let is_large = size_of::<f32>() * catalog.host.cpu_activations() * batch_size > LARGE_BYTES;
-        rayon::current_num_threads().div_ceil(if is_large && *batch_size > LANES { 2 } else { 1 })
+        *batch_size > LANES && size_of::<f32>() * catalog.host.cpu_activations() * batch_size > LARGE_BYTES
     }
 
     /// One block stays in the cache best, but a tiny host's layers take less time than calling them does.
