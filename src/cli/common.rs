@@ -54,10 +54,10 @@ pub struct Common {
     /// Worker threads; results do not depend on it [default: SLURM_CPUS_PER_TASK, or every core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// Where CIFAR-10 is, or is downloaded to [default: ESPER_DATA_DIR, or the user's cache]
+    /// Where CIFAR-10 is, or is downloaded to, and any copies of pretrained weights [default: ESPER_DATA_DIR, or the user's cache]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Never download data, as with ESPER_NO_DOWNLOAD=1
+    /// Never download data or weights, as with ESPER_NO_DOWNLOAD=1
     #[arg(long)]
     no_download: bool,
     /// For the tasks of a sweep that asked Slurm for a GPU: `auto` may not mean the CPU

@@ -226,7 +226,7 @@ impl Scene {
             Host::Mlp { widths } => check_widths(widths)?,
 
             // Only its file tells what it reads.
-            Host::Onnx { .. } => return Ok(()),
+            Host::Onnx { .. } | Host::Pretrained { .. } => return Ok(()),
             // Building the graph checks each layer.
             _ => {}
         }

@@ -1,5 +1,7 @@
 //! The kinds of host and their sizes.
 
+use esper_network::Backbone;
+use std::path::Path;
 use std::path::PathBuf;
 
 use esper_network::{Entry, HostKind, Layers, scaled_width};
@@ -72,6 +74,15 @@ pub enum Host {
         #[serde(default)]
         restore_norms: Option<bool>,
     },
+    /// A published network that was trained on ImageNet, with a last layer for the data's classes.
+    #[non_exhaustive]
+    Pretrained {
+        /// Its name on the Hugging Face hub, or a folder that holds its `model.safetensors`.
+        name: PathBuf,
+        /// How many of its blocks to keep; `None` is the whole network.
+        #[serde(default)]
+        blocks: Option<usize>,
+    },
 }
 
 fn resnet_widths() -> Vec<usize> {
@@ -113,7 +124,7 @@ impl Host {
             Self::ResNet { widths, blocks } => presets::resnet(widths, *blocks),
             Self::Mlp { widths } => presets::mlp(widths),
             Self::Layers(layers) => layers.with_places(),
-            Self::Onnx { .. } => return None,
+            Self::Onnx { .. } | Self::Pretrained { .. } => return None,
         })
     }
 
@@ -144,9 +155,14 @@ impl Host {
             }
             Self::Transformer { dim, heads, .. } => *dim = scaled_width(*dim, factor, *heads),
             Self::Layers(layers) => layers.scale(factor),
-            Self::Onnx { .. } => return None,
+            Self::Onnx { .. } | Self::Pretrained { .. } => return None,
         }
         Some(host)
+    }
+
+    /// Whether it comes with weights.
+    pub(crate) fn has_weights(&self) -> bool {
+        matches!(self, Self::Onnx { .. } | Self::Pretrained { .. })
     }
 
     /// The field `restore_norms`, if it is imported.
@@ -161,8 +177,22 @@ impl Host {
         }
     }
 
+    /// The file or the folder that it comes from.
+    pub(super) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Onnx { path, .. } => Some(path),
+            Self::Pretrained { name, .. } if name.to_str().and_then(Backbone::named).is_none() => Some(name),
+            _ => None,
+        }
+    }
+
     pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {
-        if let Self::Onnx { path, .. } = self { Some(path) } else { None }
+        self.path()?;
+        if let Self::Onnx { path, .. } | Self::Pretrained { name: path, .. } = self {
+            Some(path)
+        } else {
+            None
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use esper_base::{Error, Result, refuse};
 use esper_data::{DATA_FOLDER, GENERAL};
 
-use super::{Host, Scene};
+use super::Scene;
 
 /// The policy's file in a run's folder.
 pub(crate) const POLICY: &str = "policy.safetensors";
@@ -29,13 +29,12 @@ impl Scene {
 
     /// The files and folders that its data and its host come from.
     pub(crate) fn input_files(&self) -> Vec<&Path> {
-        let host = if let Host::Onnx { path, .. } = &self.host { Some(path.as_path()) } else { None };
         let listed = self.variety.whole_scenes().flat_map(Self::input_files);
         self.data
             .source
             .path()
             .into_iter()
-            .chain(host)
+            .chain(self.host.path())
             .chain(listed)
             .chain(self.variety.folder.as_deref())
             .collect()

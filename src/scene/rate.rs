@@ -1,6 +1,6 @@
 //! The learning rate that a host gets if it comes trained, and the user names none.
 
-use super::{Host, Optimizer, Scene, Training};
+use super::{Optimizer, Scene, Training};
 
 /// `training.lr`, if it is a default or a built-in scene's. Scenes that differ only in this are equal.
 #[derive(Debug, Clone, Copy)]
@@ -30,7 +30,7 @@ impl Scene {
 
     /// Whether the host is imported, and the rate was not chosen for it.
     pub(crate) fn lacks_rate(&self) -> bool {
-        matches!(self.host, Host::Onnx { .. }) && !self.is_rate_written()
+        self.host.has_weights() && !self.is_rate_written()
     }
 
     /// Lowers the rate to one that keeps what a trained host knows. Returns whether that changed it.

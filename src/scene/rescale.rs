@@ -2,7 +2,7 @@
 
 use esper_base::{Result, refuse};
 
-use super::{ControllerKind, Host, Scene};
+use super::{ControllerKind, Scene};
 
 /// The epochs from a germination to the next in the same slot, by the shortest way.
 pub(crate) const STEP_EPOCHS: usize = 6;
@@ -51,7 +51,7 @@ impl Scene {
             _ => (None, until(), None),
         };
         // An imported host brings what it has learnt, so its epochs are best spent on recovering from the cut.
-        let is_at_once = is_downwards && matches!(self.host, Host::Onnx { .. });
+        let is_at_once = is_downwards && self.host.has_weights();
         let from = from.unwrap_or(if is_at_once { 0.0 } else { FROM });
         let latest = self.epochs.saturating_sub(STEP_EPOCHS).max(1);
         let [first, last] = [from, until.max(from)]

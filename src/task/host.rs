@@ -1,6 +1,9 @@
 //! A scene's host, whether the scene writes it or a file holds it, fitted to the data.
 
+use super::backbone::PretrainedHost;
+use esper_base::Stop;
 use esper_base::{Error, Result, Shape, notes, refuse};
+use esper_data::Store;
 use esper_data::{Dataset, Encoding, Form, Outline};
 use esper_network::exchange::{OnnxFile, OnnxInput};
 use esper_network::{Catalog, Draft, Entry, Places, written_host, written_layers};
@@ -15,6 +18,7 @@ const NOMINAL_SIDE: usize = 224;
 pub(crate) enum HostSource {
     Written(Vec<Entry>),
     Imported(Box<OnnxFile>),
+    Pretrained(PretrainedHost),
 }
 
 /// `scene`, checked, and with slots that suit its host if it names none.
@@ -29,6 +33,7 @@ pub(crate) fn with_slots(mut scene: Scene) -> Result<Scene> {
     } else if scene.lacks_slots() && !scene.has_variety() {
         let blocks = match HostSource::open(&scene)? {
             HostSource::Written(_) => scene.host.blocks().unwrap_or_default(),
+            HostSource::Pretrained(host) => vec![None; host.blocks()],
             HostSource::Imported(file) => {
                 vec![None; imported(&file, own_shape(&file, &scene), None, &scene)?.blocks()]
             }
@@ -43,6 +48,10 @@ pub(crate) fn with_slots(mut scene: Scene) -> Result<Scene> {
 fn nominal_host(scene: &Scene) -> Result<Draft> {
     let entries = match HostSource::open(scene)? {
         HostSource::Imported(file) => return imported(&file, own_shape(&file, scene), None, scene),
+        HostSource::Pretrained(host) => {
+            let shape = Shape { height: NOMINAL_SIDE, width: NOMINAL_SIDE, channels: 3 };
+            return host.draft(&Outline { shape, form: Form::Pixels, classes: 2, examples: 0 }, None);
+        }
         HostSource::Written(entries) => entries,
     };
     let on = |channels: usize| {
@@ -62,19 +71,21 @@ fn nominal_host(scene: &Scene) -> Result<Draft> {
 /// `scene` [`with_slots`], and with a rate that suits its host if it names none.
 pub(crate) fn with_defaults(scene: Scene) -> Result<Scene> {
     let mut scene = with_slots(scene)?;
-    if scene.lacks_rate()
-        && !scene.has_variety()
-        && let HostSource::Imported(file) = HostSource::open(&scene)?
-        && imported(&file, own_shape(&file, &scene), None, &scene)?
-            .finish()
-            .is_ok_and(|host| is_trained(&host))
+    if !scene.lacks_rate() || scene.has_variety() {
+        return Ok(scene);
+    }
+    let trained = match HostSource::open(&scene)? {
+        HostSource::Imported(file) => {
+            let host = imported(&file, own_shape(&file, &scene), None, &scene)?.finish();
+            host.is_ok_and(|host| is_trained(&host)).then(|| file.path.display().to_string())
+        }
+        HostSource::Pretrained(host) => Some(host.backbone.file.repository.to_owned()),
+        HostSource::Written(_) => None,
+    };
+    if let Some(name) = trained
         && scene.fine_tune()
     {
-        notes::inform(format!(
-            "{} has been trained, so training.lr is {}",
-            file.path.display(),
-            scene.training.lr
-        ));
+        notes::inform(format!("{name} has been trained, so training.lr is {}", scene.training.lr));
     }
     Ok(scene)
 }
@@ -132,6 +143,7 @@ impl HostSource {
     pub fn open(scene: &Scene) -> Result<Self> {
         match &scene.host {
             Host::Onnx { path, .. } => Ok(Self::Imported(Box::new(OnnxFile::open(path)?))),
+            Host::Pretrained { name, blocks } => PretrainedHost::open(name, *blocks).map(Self::Pretrained),
             written => Ok(Self::Written(written.layers().unwrap_or_default())),
         }
     }
@@ -146,19 +158,27 @@ impl HostSource {
                     None
                 }
             }
-            Self::Written(_) => scene.host.context(),
+            _ => scene.host.context(),
         }
     }
 
     pub fn encoding(&self) -> Encoding<'_> {
         match self {
-            Self::Written(_) => Encoding::Fitted,
+            Self::Written(_) | Self::Pretrained(_) => Encoding::Fitted,
             Self::Imported(file) => file.columns.as_deref().map_or(Encoding::Plain, Encoding::Stored),
         }
     }
 
-    /// Gives `data` the channels and the scale that an imported host expects.
+    /// The contents of a pretrained host's file, which may have to be downloaded.
+    pub fn weights(&self, store: &Store, stop: &Stop) -> Result<Option<Vec<u8>>> {
+        if let Self::Pretrained(host) = self { host.weights(store, stop).map(Some) } else { Ok(None) }
+    }
+
+    /// Gives `data` the channels and the scale that a host with weights expects.
     pub fn adapt(&self, data: &mut Dataset, scene: &Scene) -> Result<()> {
+        if let Self::Pretrained(host) = self {
+            return host.adapt(data);
+        }
         let (Self::Imported(file), Host::Onnx { mean, deviation, .. }) = (self, &scene.host) else {
             return Ok(());
         };
@@ -191,17 +211,24 @@ impl HostSource {
                 file.path.display()
             ));
         }
-        data.host_checksum = Some(file.checksum.clone());
+        (data.host_checksum, data.pretrained) = (Some(file.checksum.clone()), file.pretrained.clone());
         Ok(())
     }
 
-    /// The scene's graphs. `classes` are the data's, if it has been read.
-    pub fn catalog(&self, scene: &Scene, data: &Outline, classes: Option<&[String]>) -> Result<Catalog> {
+    /// The scene's graphs. `classes` are the data's, if it has been read, and `weights` are [`Self::weights`].
+    pub fn catalog(
+        &self,
+        scene: &Scene,
+        data: &Outline,
+        classes: Option<&[String]>,
+        weights: Option<&[u8]>,
+    ) -> Result<Catalog> {
         let draft = match self {
             Self::Written(entries) => {
                 written_host(entries, data).map_err(|cause| Error::Input(format!("host: {cause}")))?
             }
             Self::Imported(file) => imported_for(file, data, classes, scene)?,
+            Self::Pretrained(host) => host.draft(data, weights)?,
         };
         catalog_of(scene, draft, data)
     }

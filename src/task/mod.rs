@@ -1,5 +1,6 @@
 //! A scene compiled: its host and seeds as graphs, its data, its prices, and a back end to run them.
 
+mod backbone;
 mod catalog;
 mod choice;
 mod devices;

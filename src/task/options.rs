@@ -50,13 +50,13 @@ impl Options {
         Self { devices, ..self }
     }
 
-    /// Looks for CIFAR-10 in `folder`, and downloads it there.
+    /// Looks for CIFAR-10 and pretrained weights in `folder`, and downloads CIFAR-10 there.
     pub fn data_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.store.folder = folder.into();
         self
     }
 
-    /// Makes missing data an error instead of a download.
+    /// Makes missing data or weights an error instead of a download.
     pub fn no_download(mut self) -> Self {
         self.store.download = false;
         self
@@ -79,7 +79,8 @@ impl Options {
         data: &Outline,
         classes: Option<&[String]>,
     ) -> Result<Catalog> {
-        let catalog = host.catalog(scene, data, classes)?;
+        let weights = if classes.is_some() { host.weights(&self.store, &self.stop)? } else { None };
+        let catalog = host.catalog(scene, data, classes, weights.as_deref())?;
         check_fit((scene, &catalog, data), self.work, &self.devices, self.budget()).map(|()| catalog)
     }
 
@@ -120,6 +121,8 @@ impl Options {
     /// The data, as the scene's host gets it.
     pub(crate) fn data(&self, scene: &Scene) -> Result<Dataset> {
         let host = HostSource::open(scene)?;
+        // Weights that cannot be had are refused before the data is read.
+        host.weights(&self.store, &self.stop)?;
         let mut data =
             Reader { context: host.context(scene), encoding: host.encoding(), ..self.reader(&scene.data) }
                 .load()?;

@@ -9,11 +9,11 @@ use esper_data::Dataset;
 use sha2::{Digest, Sha256};
 
 use super::{Options, Task, with_slots};
-use crate::scene::{Host, Scene, Variant};
+use crate::scene::{Scene, Variant};
 
 /// Is the same for two scenes whose data must be.
 pub(crate) fn data_settings(scene: &Scene) -> String {
-    let imported = matches!(scene.host, Host::Onnx { .. }).then_some(&scene.host);
+    let imported = scene.host.has_weights().then_some(&scene.host);
     format!("{:?} {:?} {imported:?}", scene.data, scene.host.context())
 }
 

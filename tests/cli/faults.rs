@@ -157,7 +157,7 @@ fn a_download_trusts_the_systems_certificates_and_no_others() {
     fs::write(dir.path().join("company.pem"), own.cert.pem()).unwrap();
     let url = format!("https://{}/cifar", server.local_addr().unwrap());
     #[allow(deprecated, reason = "the provider that the download uses")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let settings =
         rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
     let settings = Arc::new(

@@ -68,3 +68,38 @@ fn folded_norms_come_back_a_trained_host_keeps_what_it_knows_and_a_sigmoid_is_no
         grown(r#""binary.onnx""#, &[r#"--set=data.classes=["Bag", "Trouser"]"#, "--set=data.validation=64"]);
     assert!(loss < 0.15, "{loss}");
 }
+
+#[test]
+fn a_pretrained_host_is_checked_without_its_weights_and_takes_no_others() {
+    const NAME: &str = "timm/mobilenetv3_small_050.lamb_in1k";
+    let dir = tempdir().unwrap();
+    let with_host = |command: &[&str], host: &str| {
+        let mut command = esper(&dir, command);
+        command
+            .args(["--scene=reshape", "--set=controller=Static", &format!("--set=host=Pretrained({host})")])
+            .env("HF_HUB_CACHE", dir.path().join("hub"));
+        command
+    };
+    let layers = succeed(&mut with_host(&["check", "--layers"], &format!("{NAME:?}, blocks: 4")));
+    assert!(layers.contains("blocks.2.0.se.conv_reduce") && !layers.contains("blocks.2.1"), "{layers}");
+
+    for (folder, length) in [("cut", 1_000), ("altered", 6_420_754)] {
+        fs::create_dir(dir.path().join(folder)).unwrap();
+        fs::write(dir.path().join(folder).join("model.safetensors"), vec![0; length]).unwrap();
+    }
+    for (host, cause) in [
+        (format!("{NAME:?}"), "downloading is off"),
+        (format!("{NAME:?}, 13"), "from 1 to 12"),
+        (r#""timm/resnet18""#.to_owned(), "timm/resnet18.a1_in1k"),
+        (r#""cut""#.to_owned(), "cut or altered"),
+        (r#""altered""#.to_owned(), "checksum is wrong"),
+    ] {
+        fails(&mut with_host(&["grow", "--out=run"], &host), 2, &[cause]);
+    }
+    let mut offline = with_host(&["grow", "--out=run"], &format!("{NAME:?}"));
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    offline.env_remove("ESPER_NO_DOWNLOAD").env("HF_ENDPOINT", format!("http://{closed}"));
+    fails(&mut offline, 1, &["cannot download", "save it as"]);
+    fails(offline.env("HF_HUB_OFFLINE", "1"), 2, &["downloading is off"]);
+    assert!(!dir.path().join("run").exists());
+}

@@ -1,15 +1,18 @@
 //! Fetching a file, so that it appears whole and checked or not at all.
 
+use indicatif::ProgressBar;
+use reqwest::Certificate;
+use reqwest::Client;
 use std::fs::{self, File, TryLockError};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::pin::pin;
 use std::time::{Duration, Instant};
+use tokio::runtime::Builder;
+use tokio::time::timeout;
 
 use esper_base::{Error, Result, Stop};
 use sha2::{Digest, Sha256};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 /// How long the server may say nothing.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -47,60 +50,72 @@ pub(crate) fn fetch(remote: &Remote, path: &Path, stop: &Stop) -> Result<()> {
 fn receive(remote: &Remote, partial: &Path, stop: &Stop) -> Result<()> {
     let failed = |cause: String| Error::Failure(format!("cannot download {}: {cause}", remote.url));
     let mut file = File::create(partial).map_err(|cause| Error::writing(partial, cause))?;
-    let bar = super::progress("Downloading", "{bytes}/{total_bytes}, {bytes_per_sec}", remote.bytes);
-    let (chunks, mut hash, mut length, mut heard) =
-        (stream(remote.url.clone()), Sha256::new(), 0, Instant::now());
-    while length <= remote.bytes {
-        stop.check()?;
-        let chunk = match chunks.recv_timeout(POLL) {
-            Ok(chunk) => chunk.map_err(failed)?,
-            Err(RecvTimeoutError::Timeout) if heard.elapsed() < PATIENCE => continue,
-            Err(RecvTimeoutError::Timeout) => return Err(failed("the server stopped answering".to_owned())),
-            Err(RecvTimeoutError::Disconnected) => break,
+    let (bar, mut hash, mut length) = (progress_bar(remote.bytes), Sha256::new(), 0);
+    let work = async {
+        // Mozilla's roots serve a container that has none.
+        let roots =
+            webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().flat_map(|root| Certificate::from_der(root));
+        let request = async {
+            Client::builder()
+                .tls_certs_merge(roots)
+                .build()?
+                .get(&remote.url)
+                .send()
+                .await?
+                .error_for_status()
         };
-        file.write_all(&chunk).map_err(|cause| Error::writing(partial, cause))?;
-        hash.update(&chunk);
-        length += chunk.len();
-        bar.set_position(length as u64);
-        heard = Instant::now();
-    }
+        let mut response = request.await.map_err(|cause| failed(causes(&cause.without_url())))?;
+        while length <= remote.bytes
+            && let Some(chunk) = response.chunk().await.map_err(|cause| failed(causes(&cause)))?
+        {
+            file.write_all(&chunk).map_err(|cause| Error::writing(partial, cause))?;
+            hash.update(&chunk);
+            length += chunk.len();
+            bar.set_position(length as u64);
+        }
+        Ok(())
+    };
+    wait_for(work, &bar, stop, failed)?;
     if hex::encode(hash.finalize()) != remote.sha256 {
         return Err(failed(format!("the checksum is wrong ({length} of {} bytes arrived)", remote.bytes)));
     }
     file.sync_all().map_err(|cause| Error::writing(partial, cause))
 }
 
-/// The system's, which hold a company proxy's, and Mozilla's, for a container that has none.
-fn trusted_roots() -> RootCerts {
-    let system = rustls_native_certs::load_native_certs().certs;
-    let roots = system.iter().chain(webpki_root_certs::TLS_SERVER_ROOT_CERTS);
-    roots.map(|root| Certificate::from_der(root).to_owned()).into()
+pub(crate) fn progress_bar(bytes: usize) -> ProgressBar {
+    super::progress("Downloading", "{bytes}/{total_bytes}, {bytes_per_sec}", bytes)
 }
 
-/// The body in chunks. It is read on a thread of its own, so that a stalled server cannot hold up a stop.
-fn stream(url: String) -> Receiver<Result<Vec<u8>, String>> {
-    let (sender, receiver) = sync_channel(16);
-    std::thread::spawn(move || {
-        #[allow(deprecated, reason = "a public file with a checksum needs no post-quantum key exchange")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(provider)
-            .root_certs(trusted_roots())
-            .build();
-        let agent = ureq::Agent::config_builder().tls_config(tls).build().new_agent();
-        let forward = || -> Result<(), Box<dyn std::error::Error>> {
-            let mut body = agent.get(&url).call()?.into_body().into_reader();
-            let mut buffer = vec![0; 1 << 16];
-            loop {
-                match body.read(&mut buffer)? {
-                    0 => return Ok(()),
-                    length => sender.send(Ok(buffer[..length].to_vec()))?,
+/// An error, and each that led to it.
+pub(crate) fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// Runs a download to its end, unless it is stopped or its `bar` stands still for too long.
+pub(crate) fn wait_for<T>(
+    work: impl Future<Output = Result<T>>,
+    bar: &ProgressBar,
+    stop: &Stop,
+    failed: impl Fn(String) -> Error,
+) -> Result<T> {
+    let runtime =
+        Builder::new_current_thread().enable_all().build().map_err(|cause| failed(cause.to_string()))?;
+    let result = runtime.block_on(async {
+        let (mut work, mut heard) = (pin!(work), (bar.position(), Instant::now()));
+        loop {
+            stop.check()?;
+            match timeout(POLL, &mut work).await {
+                Ok(result) => return result,
+                Err(_) if bar.position() != heard.0 => heard = (bar.position(), Instant::now()),
+                Err(_) if heard.1.elapsed() > PATIENCE => {
+                    return Err(failed("the server stopped answering".to_owned()));
                 }
+                Err(_) => {}
             }
-        };
-        if let Err(cause) = forward() {
-            let _ = sender.send(Err(cause.to_string()));
         }
     });
-    receiver
+    // A name that is still being looked up must not hold up a stop.
+    runtime.shutdown_background();
+    result
 }

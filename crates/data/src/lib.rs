@@ -10,6 +10,7 @@ mod download;
 mod examples;
 mod files;
 mod form;
+mod hub;
 mod idx;
 mod images;
 mod npz;
@@ -39,6 +40,7 @@ pub use self::batches::{Batches, PAD, Pick, least_of_a_class};
 use self::examples::fixed_order;
 pub use self::examples::{Examples, commonest};
 pub use self::form::Form;
+pub use self::hub::{Attribution, Hub, HubFile, WEIGHTS_FILE};
 pub use self::images::{Preparation, Survey};
 pub use self::reader::{Encoding, Reader};
 pub use self::recognition::source_at;
@@ -154,11 +156,12 @@ impl Outline {
     }
 }
 
-/// Where standard data sets are kept, and whether they may be fetched.
+/// Where standard data sets and pretrained weights are kept, and whether they may be fetched.
 #[derive(Debug, Clone)]
 pub struct Store {
     pub folder: PathBuf,
     pub download: bool,
+    pub hub: Hub,
 }
 
 impl Default for Store {
@@ -172,6 +175,7 @@ impl Default for Store {
         Self {
             folder: variable("ESPER_DATA_DIR").map_or_else(cache, PathBuf::from),
             download: variable("ESPER_NO_DOWNLOAD").is_none_or(|value| value == "0" || value == "false"),
+            hub: Hub::default(),
         }
     }
 }
@@ -203,6 +207,8 @@ pub struct Dataset {
     pub columns: Vec<Column>,
     /// Of a host that comes from a file. A run depends on that as on its examples.
     pub host_checksum: Option<String>,
+    /// Of the weights that such a host started from, if they are a published network's.
+    pub pretrained: Option<Attribution>,
 }
 
 impl Dataset {

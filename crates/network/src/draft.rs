@@ -137,10 +137,15 @@ impl Draft {
         self.then(x, Layer::Slot { index: self.places.len() - 1 })
     }
 
-    /// x times `clip(x / 6 + 1 / 2, 0, 1)`.
-    pub fn hard_swish(&mut self, x: ValueId) -> Result<ValueId> {
+    /// `clip(x / 6 + 1 / 2, 0, 1)`.
+    pub fn hard_sigmoid(&mut self, x: ValueId) -> Result<ValueId> {
         let line = self.then(x, Layer::rescale(1.0 / 6.0, 0.5))?;
-        let gate = self.then(line, Layer::Clip { low: 0.0, high: 1.0 })?;
+        self.then(line, Layer::Clip { low: 0.0, high: 1.0 })
+    }
+
+    /// x times its hard sigmoid.
+    pub fn hard_swish(&mut self, x: ValueId) -> Result<ValueId> {
+        let gate = self.hard_sigmoid(x)?;
         self.join(x, Layer::Mul, gate)
     }
 

@@ -3,6 +3,7 @@
 //! A [`Draft`] takes layers one at a time and refuses any that do not fit. Finishing it gives a [`Graph`],
 //! which each [`backend`] and each export in [`exchange`] interprets. A [`Layout`] changes a graph's shape.
 
+mod backbone;
 pub mod backend;
 mod blueprint;
 mod built_in;
@@ -23,6 +24,7 @@ mod slots;
 mod weights;
 mod written;
 
+pub use self::backbone::{BACKBONES, Backbone};
 pub use self::blueprint::{Blend, Blueprint, HostKind, SEED_HEADS};
 pub use self::catalog::{Catalog, Reshaping, SeedKey};
 pub use self::draft::{Draft, DraftNode, INPUT};

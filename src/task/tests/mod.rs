@@ -1,5 +1,6 @@
 //! Networks, back ends and exports, as scenes compile them.
 
+mod backbones;
 pub(crate) mod backends;
 #[cfg(feature = "libtorch")]
 mod cuda;

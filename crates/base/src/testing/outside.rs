@@ -1,4 +1,4 @@
-//! Programs from outside that some tests need. Such a test skips with a message if one is missing,
+//! Programs and files from outside that some tests need. Such a test skips with a message if one is missing,
 //! unless `ESPER_TEST_ALL` is set, as it is in CI.
 
 use std::io::Write;
@@ -7,8 +7,12 @@ use std::process::Command;
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 pub fn works(probe: &mut Command, needed: &str) -> bool {
-    let works = probe.output().is_ok_and(|output| output.status.success());
-    if !works {
+    is_met(probe.output().is_ok_and(|output| output.status.success()), needed)
+}
+
+/// Passes on whether a test has what it needs.
+pub fn is_met(is_met: bool, needed: &str) -> bool {
+    if !is_met {
         assert!(std::env::var_os("ESPER_TEST_ALL").is_none(), "this test needs {needed}");
         // Past the test harness's capture, so that the message is seen.
         let _ = writeln!(
@@ -17,7 +21,7 @@ pub fn works(probe: &mut Command, needed: &str) -> bool {
             std::thread::current().name().unwrap_or("a test")
         );
     }
-    works
+    is_met
 }
 
 /// A command that runs a script from `tests/python`, if Python has `modules`.

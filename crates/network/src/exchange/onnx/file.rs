@@ -1,5 +1,6 @@
 //! An ONNX file in memory, and what it says of its input and its classes.
 
+use esper_data::Attribution;
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -43,6 +44,8 @@ pub struct OnnxFile {
     /// The classes and the columns of a table or an array, which our own exports give.
     pub classes: Option<Vec<String>>,
     pub columns: Option<Vec<Column>>,
+    /// Whose weights it started from, if it is our export of a published network.
+    pub pretrained: Option<Attribution>,
     /// Of its nodes and weights.
     pub checksum: String,
     pub(super) nodes: Vec<proto::Node>,
@@ -164,6 +167,7 @@ impl OnnxFile {
             path: path.to_owned(),
             input,
             classes: metadata(&model, "classes"),
+            pretrained: metadata(&model, "pretrained"),
             checksum: hex::encode(hash.finalize()),
             ends: [if columns.is_some() { FEATURES } else { &port.name }.to_owned(), output.name.clone()],
             columns,

@@ -46,6 +46,7 @@ pub fn encode(export: &Export) -> Vec<u8> {
     metadata.extend(
         columns.filter(|(_, columns)| !columns.is_empty()).map(|(key, columns)| (key, json!(columns))),
     );
+    metadata.extend(data.pretrained.iter().map(|pretrained| ("pretrained", json!(pretrained))));
     let model = proto::Model {
         ir_version: IR_VERSION,
         producer_name: PRODUCER.to_owned(),
