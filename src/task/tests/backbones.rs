@@ -39,7 +39,14 @@ fn check_against_timm(backbone: &Backbone, download: bool) {
     let expected: BTreeMap<&str, Vec<f32>> =
         serde_json::from_str(include_str!("../../../tests/fixtures/timm.json")).unwrap();
     for backend in &BACKENDS[..1 + usize::from(cfg!(feature = "libtorch"))] {
-        let (scene, mut data) = (scene(&[backend, "data.validation=2", &format!("host=Pretrained({name:?})")]), images());
+        let (scene, mut data) = (
+            scene(&[
+                backend,
+                "data.validation=2 & training.batch_size=2",
+                &format!("host=Pretrained({name:?})"),
+            ]),
+            images(),
+        );
         HostSource::open(&scene).unwrap().adapt(&mut data, &scene).unwrap();
         let task = testing::task_on(&scene, data, Devices::cpu());
         let host = Weights::new(&task.catalog.host, Key::default().stream(Purpose::HostWeights));
