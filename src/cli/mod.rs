@@ -13,6 +13,9 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{self, ExitCode};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use clap::{CommandFactory, Parser};
 use esper_base::notes::printable;
@@ -74,7 +77,10 @@ fn listen(stop: &Stop) -> Result<()> {
         .with_writer(std::io::stderr)
         .without_time()
         .with_target(false)
+        .with_ansi(false)
         .log_internal_errors(false)
+        .finish()
+        .with(filter_fn(esper_base::notes::is_note))
         .init();
     esper_base::memory::measure_limits();
     esper_kernels::keep_freed_memory();

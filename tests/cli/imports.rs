@@ -100,6 +100,8 @@ fn a_pretrained_host_is_checked_without_its_weights_and_takes_no_others() {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     offline.env_remove("ESPER_NO_DOWNLOAD").env("HF_ENDPOINT", format!("http://{closed}"));
     fails(&mut offline, 1, &["cannot download", "save it as"]);
+    let said = String::from_utf8(offline.output().unwrap().stderr).unwrap();
+    assert!(said.lines().all(|line| line.contains(NAME)), "the client's own log got through: {said}");
     fails(offline.env("HF_HUB_OFFLINE", "1"), 2, &["downloading is off"]);
     assert!(!dir.path().join("run").exists());
 }

@@ -140,7 +140,7 @@ fn grow_outlives_twenty_kills_through_rollbacks_and_changes_of_blend() {
     let dir = tempdir().unwrap();
     let settings = [
         // Its episode has both, as is asserted below.
-        "seed=1",
+        "seed=3",
         "controller=Random",
         "epochs=300",
         "training.optimizer=AdamW",

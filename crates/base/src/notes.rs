@@ -26,6 +26,11 @@ impl GivenNotes {
     }
 }
 
+/// Whether an event is ours. The hub's client logs its own workings too.
+pub fn is_note(event: &tracing::Metadata) -> bool {
+    event.target().starts_with("esper")
+}
+
 /// Logs `text` unless it has been already, as the runs of a sweep would.
 pub fn inform(text: String) {
     if is_new(&text) {

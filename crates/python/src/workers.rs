@@ -1,11 +1,14 @@
 //! Running the engine off Python's thread, which meanwhile holds no GIL, answers Ctrl-C, and runs whatever
 //! Python code the engine needs.
 
+use esper_base::notes::is_note;
 use std::io::{self, Write};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::SubscriberExt;
 
 use esper_base::notes::GivenNotes;
 use esper_base::threads::thread_pool;
@@ -94,8 +97,9 @@ impl Workers {
     pub fn new(threads: usize, listener: Py<PyAny>) -> Result<Self> {
         let (pool, (sender, inbox)) = (thread_pool(threads)?, mpsc::channel());
         let caller = Caller(sender);
-        let notes = tracing_subscriber::fmt().without_time().with_target(false).with_level(false);
-        let notes = Dispatch::new(notes.with_writer(caller.clone()).finish());
+        let notes =
+            tracing_subscriber::fmt().without_time().with_target(false).with_level(false).with_ansi(false);
+        let notes = Dispatch::new(notes.with_writer(caller.clone()).finish().with(filter_fn(is_note)));
         // For as long as each thread lives.
         let said = GivenNotes::default();
         pool.broadcast(|_| {
