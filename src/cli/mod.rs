@@ -13,14 +13,14 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{self, ExitCode};
+
+use clap::{CommandFactory, Parser};
+use esper_base::notes::{is_note, printable};
+use esper_base::{Error, Result, Stop};
+use signal_hook::consts::SIGINT;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
-
-use clap::{CommandFactory, Parser};
-use esper_base::notes::printable;
-use esper_base::{Error, Result, Stop};
-use signal_hook::consts::SIGINT;
 
 use self::args::{Cli, Command};
 #[cfg(feature = "internals")]
@@ -80,7 +80,7 @@ fn listen(stop: &Stop) -> Result<()> {
         .with_ansi(false)
         .log_internal_errors(false)
         .finish()
-        .with(filter_fn(esper_base::notes::is_note))
+        .with(filter_fn(is_note))
         .init();
     esper_base::memory::measure_limits();
     esper_kernels::keep_freed_memory();

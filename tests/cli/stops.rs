@@ -139,8 +139,6 @@ fn grow_outlives_twenty_kills_through_every_edit_from_above_a_cap() {
 fn grow_outlives_twenty_kills_through_rollbacks_and_changes_of_blend() {
     let dir = tempdir().unwrap();
     let settings = [
-        // Its episode has both, as is asserted below.
-        "seed=3",
         "controller=Random",
         "epochs=300",
         "training.optimizer=AdamW",
@@ -151,10 +149,21 @@ fn grow_outlives_twenty_kills_through_rollbacks_and_changes_of_blend() {
         "training.batches_per_epoch=2",
     ]
     .map(|setting| format!("--set={setting}"));
-    assert_outlives_kills(&dir, &[&["grow"], &settings.each_ref().map(String::as_str)[..]].concat());
-    let events = lines(dir.path().join("whole/events.jsonl"));
-    assert!(events.iter().any(|event| event["kind"] == "rollback"));
-    assert!(events.iter().any(|event| event["op"] == "SetAlphaTarget" && event["style"] == "Gated"));
+    let grow = [&["grow"], &settings.each_ref().map(String::as_str)[..]].concat();
+    let has_both = |folder: &Path| {
+        let events = lines(folder.join("events.jsonl"));
+        events.iter().any(|event| event["kind"] == "rollback")
+            && events.iter().any(|event| event["op"] == "SetAlphaTarget" && event["style"] == "Gated")
+    };
+    // About one episode in four has both and still learns. Which ones do depends on how the CPU rounds.
+    let suits = |seed: &String| {
+        let trial = tempdir().unwrap();
+        let output = small(&trial, &grow).args([seed, "--out=out"]).output().unwrap();
+        output.status.success() && has_both(&trial.path().join("out"))
+    };
+    let seed = (1..50).map(|seed| format!("--set=seed={seed}")).find(suits).expect("no episode has both");
+    assert_outlives_kills(&dir, &[&grow[..], &[&seed]].concat());
+    assert!(has_both(&dir.path().join("whole")));
 }
 
 #[test]

@@ -23,7 +23,8 @@ impl FitWatcher for AsNotes {
     fn at_second(&self, _: f64) {}
 
     fn tell(&self, line: String) {
-        tracing::info!("{}", printable(&line));
+        // This crate's own target is `native`, which `is_note` would not know.
+        tracing::info!(target: "esper_python", "{}", printable(&line));
     }
 }
 

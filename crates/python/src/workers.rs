@@ -1,16 +1,13 @@
 //! Running the engine off Python's thread, which meanwhile holds no GIL, answers Ctrl-C, and runs whatever
 //! Python code the engine needs.
 
-use esper_base::notes::is_note;
 use std::io::{self, Write};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
-use tracing_subscriber::filter::filter_fn;
-use tracing_subscriber::layer::SubscriberExt;
 
-use esper_base::notes::GivenNotes;
+use esper_base::notes::{GivenNotes, is_note};
 use esper_base::threads::thread_pool;
 use esper_base::{Error, Result, Stop, catching_panics};
 use pyo3::exceptions::PyRuntimeError;
@@ -18,7 +15,9 @@ use pyo3::prelude::*;
 use rayon::ThreadPool;
 use signal_hook::consts::SIGINT;
 use tracing::{Dispatch, Level, Metadata};
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::layer::SubscriberExt;
 
 use crate::error::exception;
 
