@@ -11,6 +11,11 @@ use super::Task;
 /// Norms that knew their data give features of about this variance or more. With less, the signal has died on the way.
 const LEAST_VARIANCE: f64 = 3e-3;
 
+/// The fewest and the most examples that norms are fitted on, and the multiply-adds that more than the fewest may cost.
+/// The sample's error shows in the loss once the statistics follow the batches.
+const FITTING_EXAMPLES: (usize, usize) = (512, 4_096);
+const FITTING_COST: usize = 20_000_000_000;
+
 fn starting_weights(host: &Graph) -> Weights {
     Weights::new(host, Key::default().stream(Purpose::HostWeights))
 }
@@ -47,9 +52,10 @@ pub(super) fn with_fitted_norms(task: &Task) -> Result<Option<Graph>> {
         return Ok(None);
     }
     let (mut host, weights, mut variances) = (Graph::clone(given), starting_weights(given), Vec::new());
+    let examples = (FITTING_COST / given.multiply_adds()).clamp(FITTING_EXAMPLES.0, FITTING_EXAMPLES.1);
     let norms = host.nodes.iter_mut().filter(|node| !node.statistics.is_empty());
     for (norm, moments) in
-        norms.zip(task.trainer.norm_inputs(&weights)?).filter(|(node, _)| is_restored(node))
+        norms.zip(task.trainer.norm_inputs(&weights, examples)?).filter(|(node, _)| is_restored(node))
     {
         let each = |figure: fn(Moments) -> f64| moments.iter().map(move |&own| figure(own) as f32);
         let [scale, shift] = [0, 1].map(|index| norm.tensors.start + index);

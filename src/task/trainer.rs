@@ -133,12 +133,12 @@ impl Trainer {
         self.backend.logits(network, part)
     }
 
-    /// For each of the `host`'s BatchNorms, the moments of each channel that it reads, on some training examples.
-    pub fn norm_inputs(&self, host: &Weights) -> Result<Vec<Vec<Moments>>> {
-        const CHUNKS: usize = 32;
+    /// For each of the `host`'s BatchNorms, the moments of each channel that it reads, on about as many training
+    /// `examples` as that, from all over the part.
+    pub fn norm_inputs(&self, host: &Weights, examples: usize) -> Result<Vec<Vec<Moments>>> {
         let length = self.data.part(Part::Train).len();
         let size = length.min(16);
-        let chunks = CHUNKS.min(length / size);
+        let chunks = examples.min(length) / size;
         let of_chunk = |chunk: usize| {
             let start = chunk * length / chunks;
             self.backend.norm_inputs(host, start..start + size)

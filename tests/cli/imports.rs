@@ -47,9 +47,11 @@ fn folded_norms_come_back_a_trained_host_keeps_what_it_knows_and_a_sigmoid_is_no
         assert!((restored - loss).abs() < 1e-4 && rate(&run) == 1e-12, "{kernels}: {restored}, not {loss}");
         assert!(fs::read_to_string(run.join("architecture.json")).unwrap().contains("restored_norm7"));
         // The statistics follow the batches here, and so must have been theirs from the start.
-        let (_, followed, _) =
-            grown(r#""trained.onnx""#, &[still, kernels, "--set=training.norm_momentum=0.1"]);
-        assert!((followed - loss).abs() < 0.05, "{kernels}: {followed}, not {loss}");
+        // Small batches would move the loss by their noise alone.
+        let following =
+            ["--set=training.norm_momentum=0.1", "--set=training.batch_size=256", "--set=epochs=8"];
+        let (_, followed, _) = grown(r#""trained.onnx""#, &[&[still, kernels], &following[..]].concat());
+        assert!((followed - loss).abs() < 0.02, "{kernels}: {followed}, not {loss}");
     }
     let (tuned, _, run) = grown(r#""trained.onnx""#, &[]);
     assert!(tuned > known && rate(&run) == 0.01, "{tuned}, from {known}");
