@@ -127,7 +127,10 @@ impl CandidateSampler {
     /// With `is_plain`, seeds can widen its network.
     fn candidate(&self, chooser: &mut Chooser, rate: f64, is_plain: bool) -> Candidate {
         let compute_budget = ComputeBudget { rate, ..self.compute_budget };
-        let most_cost = compute_budget.cost_at(chooser.pick(&[0.5, 0.0, 0.5, 0.75, 1.0]));
+        let drawn_cost = compute_budget.cost_at(chooser.pick(&[0.5, 0.0, 0.5, 0.75, 1.0]));
+        // A race that sees only the start of training would choose the cheapest, so there none is cheaper.
+        let most_cost =
+            if self.has_plentiful_images(rate) { compute_budget.usual_cost() } else { drawn_cost };
         // Such data is soon learnt by heart, so smaller networks and dropout may do better.
         let pressure = self.pressure(compute_budget, most_cost, self.cap);
         let is_scarce = pressure > 100.0;

@@ -100,6 +100,21 @@ fn on_plentiful_images_no_candidate_is_shallow_or_bold_and_on_few_some_are() {
     assert!(hasty[0] == 0 && hasty[1] > 10, "{hasty:?}");
 }
 
+#[test]
+fn on_plentiful_images_no_candidate_can_lead_by_being_cheap() {
+    let shape = Shape { height: 28, width: 28, channels: 1 };
+    let data = dataset(shape, Form::Pixels, (10, 40_000), |_| vec![0; shape.len()]);
+    with_runner(data, 20_000, |runner, sampler| {
+        let cost_of = |candidate: Candidate| {
+            esper_network::backend::cost(&candidate.design.graph(&runner.data.outline()).unwrap())
+        };
+        let usual = cost_of(sampler.usual(3e9));
+        let shares: Vec<_> =
+            (1..20).map(|number| cost_of(sampler.draw(number, 3e9, None, false)) / usual).collect();
+        assert!(shares.iter().all(|share| (0.8..1.25).contains(share)), "{shares:?}");
+    });
+}
+
 /// Whether a network learns to allow flips of these pictures of 8x8, one for each class.
 fn allows_flips(pictures: &[fn(usize, usize) -> bool]) -> bool {
     let mut stream = Key::default().stream(Purpose::Candidates);
