@@ -2,6 +2,8 @@
 
 #![expect(clippy::needless_range_loop, reason = "the indices name registers")]
 
+use std::hint::black_box;
+use std::mem::MaybeUninit;
 use std::ops::{Add, Mul, Sub};
 
 use fearless_simd::prelude::*;
@@ -31,23 +33,8 @@ pub trait Unit: Copy + Send + Sync {
     fn transpose(self, square: &mut [Lanes; LANES]);
     /// [`Self::mul_add`] with a factor for each lane.
     fn multiply_add(self, value: Self::Vector, factors: Self::Vector, addend: Self::Vector) -> Self::Vector;
-    /// A lane of each in turn: the first sixteen, and the rest.
-    fn interleave(self, first: Self::Vector, second: Self::Vector) -> (Self::Vector, Self::Vector);
-
-    /// In each lane, the sum of the lanes of that one of `vectors`.
-    #[inline(always)]
-    fn sums_of_lanes(self, mut vectors: [Self::Vector; LANES]) -> Self::Vector {
-        macro_rules! halve {
-            ($($half:literal)*) => {$(
-                for index in 0..$half {
-                    let (low, high) = self.interleave(vectors[index], vectors[index + $half]);
-                    vectors[index] = low + high;
-                }
-            )*};
-        }
-        halve!(8 4 2 1);
-        vectors[0]
-    }
+    /// In each lane, the sum of the lanes of that one of `vectors`: those 8 apart first, then 4, 2 and 1.
+    fn sums_of_lanes(self, vectors: [Self::Vector; LANES]) -> Self::Vector;
 
     #[inline(always)]
     fn zero(self) -> Self::Vector {
@@ -210,6 +197,17 @@ fn transposed<V: Copy, const N: usize>(mut rows: [V; N], interleave: impl Fn(V, 
     rows
 }
 
+/// Halves the number of `vectors` until one is left, which holds the sum of each one's lanes.
+macro_rules! halved {
+    ($vectors:ident, $($half:literal)*) => {{
+        $(for index in 0..$half {
+            let (low, high) = $vectors[index].interleave($vectors[index + $half]);
+            $vectors[index] = low + high;
+        })*
+        $vectors[0]
+    }};
+}
+
 #[derive(Clone, Copy)]
 pub struct Portable<S>(pub S);
 
@@ -219,7 +217,14 @@ impl<S: Simd> Unit for Portable<S> {
 
     #[inline(always)]
     fn run(self, work: impl FnOnce()) {
-        self.0.vectorize(work);
+        self.0.vectorize(
+            #[inline(always)]
+            || {
+                // This aligns the frame. The compiler would otherwise spill registers across cache lines.
+                black_box(&mut MaybeUninit::<Lanes>::uninit());
+                work();
+            },
+        );
     }
 
     #[inline(always)]
@@ -242,9 +247,15 @@ impl<S: Simd> Unit for Portable<S> {
         value.mul_add(factors, addend)
     }
 
+    /// A vector's halves are in registers of their own, so their sum needs no shuffle.
     #[inline(always)]
-    fn interleave(self, first: Vector<S>, second: Vector<S>) -> (Vector<S>, Vector<S>) {
-        first.interleave(second)
+    fn sums_of_lanes(self, vectors: [Vector<S>; LANES]) -> Vector<S> {
+        let [mut first, mut second] = [[HalfVector::splat(self.0, 0.0); LANES / 2]; 2];
+        for index in 0..LANES / 2 {
+            let (own, later) = (vectors[index].split(), vectors[index + LANES / 2].split());
+            (first[index], second[index]) = (own.0 + own.1, later.0 + later.1);
+        }
+        halved!(first, 4 2 1).combine(halved!(second, 4 2 1))
     }
 
     /// By quarters, each of which fits the registers.
@@ -302,8 +313,8 @@ impl Unit for Avx512F {
     }
 
     #[inline(always)]
-    fn interleave(self, first: Register, second: Register) -> (Register, Register) {
-        first.interleave(second)
+    fn sums_of_lanes(self, mut vectors: [Register; LANES]) -> Register {
+        halved!(vectors, 8 4 2 1)
     }
 
     #[inline(always)]
@@ -355,8 +366,8 @@ impl Unit for Avx512Bf16 {
     }
 
     #[inline(always)]
-    fn interleave(self, first: Register, second: Register) -> (Register, Register) {
-        first.interleave(second)
+    fn sums_of_lanes(self, vectors: [Register; LANES]) -> Register {
+        self.base().sums_of_lanes(vectors)
     }
 
     #[inline(always)]

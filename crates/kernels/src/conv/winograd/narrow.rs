@@ -1,7 +1,9 @@
 //! Winograd's method for few channels, where moving the planes through the cache costs more than their products.
 //!
-//! A tile goes through alone, and its products are transformed back straight from the registers. Filters come in
-//! squares of 4 outputs by 4 inputs, which are the lanes of a vector.
+//! A tile goes through alone, and its products are transformed back straight from the registers, or from the nearest
+//! cache where those are few. Filters come in squares of 4 outputs by 4 inputs, which are the lanes of a vector.
+
+use std::hint::black_box;
 
 use esper_base::Shape;
 
@@ -100,9 +102,9 @@ pub fn convolve<const BACKWARD: bool>(
     let mut strips: Vec<_> = y.strips(TILE).map(|(.., strip)| strip).collect();
     let (per_piece, cycles) = (parallel::per_piece(strip_cycles), strips.len() * strip_cycles);
     parallel::each(strips.chunks_mut(per_piece).enumerate(), cycles, |(piece, strips)| {
-        let mut room = Activations::buffer(read * STEP + SIDE * TILE * POINTS + read + written);
+        let mut room = Activations::buffer((read + SIDE) * STEP + read + written);
         let (planes, rest) = room.split_at_mut(read * STEP);
-        let Some((halfway, rest)) = rest.split_first_chunk_mut() else { return };
+        let Some((between, rest)) = rest.split_first_chunk_mut() else { return };
         let ((zeros, waste), planes) = (rest.split_at_mut(read), planes.as_chunks_mut().0);
         zeros.fill(Lanes::ZERO);
         for (number, strip) in (piece * per_piece..).zip(strips) {
@@ -110,7 +112,7 @@ pub fn convolve<const BACKWARD: bool>(
                 gather(unit, x, (tiles, number * tiles.across + tile), before, zeros, planes);
                 in_float32!(unit, {
                     let pixels = PixelsMut::new(strip, &tiles.offsets(tile, shape, [0; 2]), waste);
-                    multiply::<_, BACKWARD>(unit, packed.as_chunks().0, planes, halfway, pixels, shape);
+                    multiply::<_, BACKWARD>(unit, packed.as_chunks().0, planes, between, pixels, shape);
                 });
             }
         }
@@ -124,7 +126,7 @@ fn multiply<U: Unit, const BACKWARD: bool>(
     unit: U,
     squares: &[Planes],
     planes: &[Planes],
-    halfway: &mut [Lanes; SIDE * TILE * POINTS],
+    between: &mut [Lanes; SIDE * STEP],
     mut pixels: PixelsMut<TILE>,
     Shape { channels, .. }: Shape,
 ) {
@@ -135,23 +137,25 @@ fn multiply<U: Unit, const BACKWARD: bool>(
         } else {
             (&squares[group * planes.len().div_ceil(SIDE)..], 1)
         };
-        for column in 0..POINTS {
-            let mut sums = [[unit.zero(); POINTS]; SIDE];
-            if const { U::IS_ROOMY } {
-                add_products::<U, BACKWARD, POINTS>(unit, (squares, step), planes, [0, column], &mut sums);
-            } else {
-                for row in 0..POINTS {
-                    add_products::<U, BACKWARD, 1>(unit, (squares, step), planes, [row, column], &mut sums);
-                }
+        let channels = group * SIDE..channels;
+        if const { !U::IS_ROOMY } {
+            let products = between.as_chunks_mut().0;
+            store_products::<U, BACKWARD>(unit, (squares, step), planes, products);
+            for (channel, products) in channels.zip(products) {
+                transform!(unit, points_to_output, |column, row| &products[POINTS * column + row] => pixels.get(row, column, channel));
             }
+            continue;
+        }
+        for column in 0..POINTS {
+            let sums = column_of_products::<U, BACKWARD>(unit, (squares, step), planes, column);
             unrolled!(output in SIDE => {
                 let line = transforms::points_to_output(unit, sums[output]);
                 for row in 0..TILE {
-                    unit.store(line[row], &mut halfway[(output * TILE + row) * POINTS + column]);
+                    unit.store(line[row], &mut between[(output * TILE + row) * POINTS + column]);
                 }
             });
         }
-        for (channel, rows) in (group * SIDE..channels).zip(halfway.as_chunks::<{ TILE * POINTS }>().0) {
+        for (channel, rows) in channels.zip(between.as_chunks::<{ TILE * POINTS }>().0) {
             unrolled!(row in TILE => {
                 let mut line = [unit.zero(); POINTS];
                 for column in 0..POINTS {
@@ -166,30 +170,74 @@ fn multiply<U: Unit, const BACKWARD: bool>(
     }
 }
 
-/// Sums over the channels in `ROWS` planes of one column, from `top`. Their `squares` lie a `step` apart.
+/// Where a square keeps the filter from the `input` that is read to the `output` that is written.
 #[inline(always)]
-fn add_products<U: Unit, const BACKWARD: bool, const ROWS: usize>(
+fn lane<const BACKWARD: bool>(input: usize, output: usize) -> usize {
+    if BACKWARD { input * SIDE + output } else { output * SIDE + input }
+}
+
+/// The filter's point that meets the input's `own`.
+#[inline(always)]
+fn point<const BACKWARD: bool>(own: usize) -> usize {
+    if BACKWARD { MIRROR[own] } else { own }
+}
+
+/// For each output, the sums over the channels in the planes of one `column`. Their `squares` lie a `step` apart.
+#[inline(always)]
+fn column_of_products<U: Unit, const BACKWARD: bool>(
     unit: U,
     (squares, step): (&[Planes], usize),
     planes: &[Planes],
-    [top, column]: [usize; 2],
-    totals: &mut [[U::Vector; POINTS]; SIDE],
-) {
-    let (point, mut sums) =
-        (|own: usize| if BACKWARD { MIRROR[own] } else { own }, [[unit.zero(); ROWS]; SIDE]);
+    column: usize,
+) -> [[U::Vector; POINTS]; SIDE] {
+    let mut sums = [[unit.zero(); POINTS]; SIDE];
     for (channel, planes) in planes.iter().enumerate() {
-        let weights = &squares[channel / SIDE * step].as_chunks::<POINTS>().0[point(column)];
+        let weights = &squares[channel / SIDE * step].as_chunks::<POINTS>().0[point::<BACKWARD>(column)];
         let values = &planes.as_chunks::<POINTS>().0[column];
-        unrolled!(row in ROWS => {
-            let value = unit.load(&values[top + row]);
+        unrolled!(row in POINTS => {
+            let (value, weights) = (unit.load(&values[row]), &weights[point::<BACKWARD>(row)].0);
             for output in 0..SIDE {
-                let lane = if BACKWARD { channel % SIDE * SIDE + output } else { output * SIDE + channel % SIDE };
-                sums[output][row] = unit.mul_add(value, weights[point(top + row)].0[lane], sums[output][row]);
+                let weight = weights[lane::<BACKWARD>(channel % SIDE, output)];
+                sums[output][row] = unit.mul_add(value, weight, sums[output][row]);
             }
         });
     }
-    for output in 0..SIDE {
-        totals[output][top..top + ROWS].copy_from_slice(&sums[output]);
+    sums
+}
+
+/// The same sums for every column, a plane at a time.
+#[inline(always)]
+fn store_products<U: Unit, const BACKWARD: bool>(
+    unit: U,
+    (squares, step): (&[Planes], usize),
+    planes: &[Planes],
+    products: &mut [Planes],
+) {
+    let ((whole, rest), products) = (planes.as_chunks::<SIDE>(), &mut products[..SIDE]);
+    for plane in 0..PLANES {
+        let filter_plane = POINTS * point::<BACKWARD>(plane / POINTS) + point::<BACKWARD>(plane % POINTS);
+        let mut sums = [unit.zero(); SIDE];
+        macro_rules! add {
+            ($square:expr, $inputs:expr) => {
+                let weights = &squares[$square * step][filter_plane].0;
+                unrolled!(input in $inputs.len().min(SIDE) => {
+                    let value = unit.load(&$inputs[input % SIDE][plane]);
+                    for output in 0..SIDE {
+                        let weight = weights[lane::<BACKWARD>(input % SIDE, output)];
+                        sums[output] = unit.mul_add(value, weight, sums[output]);
+                    }
+                });
+            };
+        }
+        for (square, inputs) in whole.iter().enumerate() {
+            add!(square, inputs);
+        }
+        if !rest.is_empty() {
+            add!(whole.len(), rest);
+        }
+        for output in 0..SIDE {
+            unit.store(sums[output], &mut products[output][plane]);
+        }
     }
 }
 
@@ -254,7 +302,7 @@ fn add_outer<U: Unit, const INPUTS: usize>(
     [down, across]: [usize; 2],
     squares: &mut [Planes],
 ) {
-    let tiles = tiles.as_chunks::<SIDE>().0;
+    let (tiles, mut finished) = (tiles.as_chunks::<SIDE>().0, [Lanes::ZERO; LANES]);
     for plane in 0..PLANES {
         for (top, squares) in (across..).zip(squares.chunks_exact_mut(across)) {
             for (left, square) in squares.iter_mut().enumerate() {
@@ -281,7 +329,16 @@ fn add_outer<U: Unit, const INPUTS: usize>(
                 if const { U::IS_ROOMY } {
                     add!(0..SIDE);
                 } else {
-                    unrolled!(row in SIDE => { add!([row]) });
+                    // Unless a finished row leaves the registers, the compiler spills the next one's sums in its loop.
+                    unrolled!(row in SIDE => {
+                        add!([row]);
+                        for lane in (0..INPUTS).map(|input| row % SIDE * SIDE + input) {
+                            unit.store(sums[lane], &mut finished[lane]);
+                        }
+                    });
+                    for (sum, finished) in sums.iter_mut().zip(black_box(&finished)) {
+                        *sum = unit.load(finished);
+                    }
                 }
                 unit.store(unit.sums_of_lanes(sums) + unit.load(&square[plane]), &mut square[plane]);
             }
