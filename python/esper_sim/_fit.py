@@ -38,6 +38,7 @@ def fit(
     label: str | None = None,
     group: str | None = None,
     groups: ArrayLike | None = None,
+    start: StrPath | Model = "auto",
     max_parameters: int = 100_000,
     minutes: float = 5,
     seed: int | None = None,
@@ -56,6 +57,8 @@ def fit(
         group: What names the groups that must each stay in one part, such as patients: a column, or a regular
             expression on images' names.
         groups: Or each example's group, for an array or a data frame.
+        start: The command's `--from`: "auto", "scratch", a pretrained network's name, an ONNX file, an earlier run,
+            or the model that an earlier `fit` returned.
         max_parameters: The most that the network may have.
         minutes: How long to take.
         seed: The root of every random stream. A fit goes by the clock, so it does not repeat exactly.
@@ -76,6 +79,7 @@ def fit(
     if groups is not None and (isinstance(X, str | os.PathLike) or group is not None):
         raise ValueError("give group or groups, not both, and no groups with a path")
     settings = flags(overrides, group=group, max_parameters=max_parameters, minutes=minutes, seed=seed, threads=threads)
+    settings += flags(None, **{"from": start.folder if isinstance(start, Model) else start})
     with scratch_folder() as scratch:
         folder = scratch / "run" if out is None else Path(out)
 

@@ -35,7 +35,7 @@ def _as_text(key: str, value: object) -> str:
             return other.tolist()
         raise ValueError(f"--set {key}: a scene cannot hold {other!r}")
 
-    is_name = key.endswith((".path", ".label", ".init_policy", ".group"))
+    is_name = key.endswith((".path", ".label", ".init_policy", ".group", ".teacher"))
     if isinstance(value, str) and (not is_name or value.startswith('"')):
         return value
     return "None" if value is None else json.dumps(value, default=plain, ensure_ascii=False)

@@ -174,6 +174,9 @@ pub struct FitArgs {
     /// Keep each group in one part: a table's column, an array, or a regular expression on images' names
     #[arg(long, value_name = "GROUP")]
     pub group: Option<String>,
+    /// Where to start: `auto`, `scratch`, a pretrained network's name, an ONNX file or an earlier run
+    #[arg(long, value_name = "START", default_value = "auto")]
+    pub from: PathBuf,
     /// The most parameters that the network may have
     #[arg(long, value_name = "N", default_value_t = 100_000)]
     pub max_parameters: usize,

@@ -9,7 +9,7 @@ use esper_base::{Error, Result, Stop, notes, refuse};
 
 use crate::control::policy_kind;
 use crate::episode::PolicySource;
-use crate::scene::{ControllerKind, PolicyKind, Scene};
+use crate::scene::{ControllerKind, Host, PolicyKind, Scene};
 use crate::task::{Options, gpu_count, unusable_gpu, with_defaults};
 
 const MAX_THREADS: usize = 1_024;
@@ -118,7 +118,9 @@ impl Common {
         }
         for key in self.set.iter().filter_map(|assignment| Some(assignment.split_once('=')?.0.trim())) {
             let is_chosen = ["data.source", "data.source.path", "data.source.size"].contains(&key);
-            if is_chosen || !(key.starts_with("data.") || key.starts_with("engine.")) {
+            let is_of_import =
+                ["host.mean", "host.deviation"].contains(&key) && matches!(usual.host, Host::Onnx { .. });
+            if is_chosen || !(is_of_import || key.starts_with("data.") || key.starts_with("engine.")) {
                 refuse!(
                     "--set {key}: fit chooses that; it takes data.* and engine.* fields, such as data.size"
                 );

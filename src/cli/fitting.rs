@@ -47,9 +47,15 @@ fn process_start() -> Instant {
 
 pub fn fit_request(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<(Request, Options)> {
     let options = common.options(stop)?.for_episodes(common.threads()?);
-    let mut usual = crate::fit::scene_for(&arguments.data, arguments.label.as_deref(), &options)?;
+    let mut usual =
+        crate::fit::scene_for(&arguments.data, arguments.label.as_deref(), &arguments.from, &options)?;
     usual.data.group = arguments.group.clone();
-    let request = Request::new(common.scene_to_fit(usual)?, arguments.max_parameters, arguments.minutes)?;
+    let request = Request::new(
+        common.scene_to_fit(usual)?,
+        &arguments.from,
+        arguments.max_parameters,
+        arguments.minutes,
+    )?;
     Ok((request, options))
 }
 

@@ -33,8 +33,8 @@ pub(crate) use self::learned::{Learned, SharedLearner, Trainee};
 pub use self::observation::Observations;
 pub use self::observation::observation_size;
 pub(crate) use self::policy_file::{
-    TrainingCost, general_policy, is_general, is_same_policy, load_policy, policy_file, policy_kind,
-    save_policy, starting_policy, stored_training,
+    TrainingCost, is_general, is_same_policy, load_policy, policy_file, policy_kind, save_policy,
+    starting_policy, stored_training,
 };
 pub(crate) use self::policy_shape::policy_spec;
 pub(crate) use self::recording::{Recording, save_recording};

@@ -76,13 +76,6 @@ fn read<T>(source: &Path, unpack: impl FnOnce(&Archive, &Path) -> Result<T, Stri
     archive.and_then(|archive| unpack(&archive, &path)).map_err(|cause| Error::in_file(&path, cause))
 }
 
-/// The built-in policy, whatever else has its name.
-pub(crate) fn general_policy() -> Result<Policy> {
-    let policy =
-        Archive::decode(BUILT_IN, FORMAT).and_then(|archive| Policy::load(per_slot_spec(), &archive));
-    policy.map_err(|cause| Error::Failure(format!("the built-in policy: {cause}")))
-}
-
 pub(crate) fn policy_kind(source: &Path) -> Result<PolicyKind> {
     read(source, |archive, _| stored_kind(archive))
 }

@@ -8,8 +8,8 @@ pub(super) const FINAL_SHARE: f64 = 0.8;
 pub(super) const MAX_PASSES: f64 = 300.0;
 /// The range of passes that a network should have time for. Costlier ones would end unfinished.
 const PASSES: [f64; 2] = [12.0, 40.0];
-/// Fewer examples than this count as this many, which leaves time to race on little data.
-const FEWEST_EXAMPLES: usize = 25_000;
+/// Little data wants more passes, and time for a race. So it counts as this many times its size, within these bounds.
+const LITTLE_DATA: (usize, [usize; 2]) = (5, [5_000, 25_000]);
 
 /// How much faster than one thread these train one network.
 pub(super) fn speed_up(threads: usize) -> f64 {
@@ -33,7 +33,9 @@ impl ComputeBudget {
     /// The cost that leaves time for some number of passes, from the most at `boldness` 0 to the fewest at 1.
     pub fn cost_at(self, boldness: f64) -> f64 {
         let passes = PASSES[1] * (PASSES[0] / PASSES[1]).powf(boldness);
-        self.rate * self.seconds / (passes * self.examples.max(FEWEST_EXAMPLES) as f64)
+        let (times, [fewest, most]) = LITTLE_DATA;
+        self.rate * self.seconds
+            / (passes * (times * self.examples).clamp(fewest, most).max(self.examples) as f64)
     }
 
     pub fn usual_cost(self) -> f64 {

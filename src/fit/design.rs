@@ -2,10 +2,10 @@
 
 use esper_data::Outline;
 use esper_network::backend::cost;
-use esper_network::{Catalog, Entry, Extent, Graph, Width, written_host};
+use esper_network::{Entry, Graph, Width, written_host};
 use serde::{Deserialize, Serialize};
 
-use crate::scene::{Host, Layers, Slot};
+use crate::scene::{Host, Layers};
 
 /// The widest layer, and the halvings that find the widths which fit.
 const MAX_WIDTH: f64 = 1024.0;
@@ -57,10 +57,6 @@ fn dropout(rate: f64) -> Option<Entry> {
     (rate > 0.0).then_some(Entry::Dropout(rate))
 }
 
-fn slot_name(layer: usize) -> String {
-    format!("layer{layer}")
-}
-
 impl HostDesign {
     /// With its widths in these `proportions`, and as large as the parameters and the cost allow. `None` if
     /// a single channel passes the cap.
@@ -87,49 +83,18 @@ impl HostDesign {
     }
 
     pub fn graph(&self, data: &Outline) -> Option<Graph> {
-        written_host(&self.entries(false), data).ok()?.finish().ok()
+        written_host(&self.entries(), data).ok()?.finish().ok()
     }
 
     pub fn host(&self) -> Host {
-        Host::Layers(Layers(self.entries(false)))
+        Host::Layers(Layers(self.entries()))
     }
 
-    /// With a place after each hidden layer, for [`HostDesign::slots`].
-    pub fn host_with_slots(&self) -> Host {
-        Host::Layers(Layers(self.entries(true)))
-    }
-
-    pub fn slots(&self) -> Vec<Slot> {
-        (0..self.widths.len()).map(|layer| Slot::new(slot_name(layer), layer)).collect()
-    }
-
-    /// Whether a seed can widen each hidden layer.
-    pub fn can_grow(&self) -> bool {
-        let is_plain = match &self.family {
-            Family::Convolutional { layers, .. } => {
-                layers.iter().all(|&(mixing, _)| mixing != Mixing::Separable)
-            }
-            Family::Dense { .. } => true,
-        };
-        is_plain
-            && self.dropout == 0.0
-            && self.widths.iter().all(|&width| width >= 4)
-            && !self.widths.is_empty()
-    }
-
-    /// As a network of [`HostDesign::host_with_slots`] is in this `extent`.
-    pub fn with_widths_of(self, catalog: &Catalog, extent: &Extent) -> Self {
-        Self {
-            widths: (0..self.widths.len()).map(|slot| catalog.channels_at(slot, &extent.units)).collect(),
-            ..self
-        }
-    }
-
-    fn entries(&self, has_slots: bool) -> Vec<Entry> {
-        let (mut entries, slot) = (Vec::new(), |layer| has_slots.then(|| Entry::Slot(slot_name(layer))));
+    fn entries(&self) -> Vec<Entry> {
+        let mut entries = Vec::new();
         match self.family {
             Family::Convolutional { ref layers, flattens, is_smooth } => {
-                for (layer, (&(mixing, pools), &width)) in layers.iter().zip(&self.widths).enumerate() {
+                for (&(mixing, pools), &width) in layers.iter().zip(&self.widths) {
                     entries.extend(match mixing {
                         Mixing::Full => vec![conv(width, 3, 1)],
                         Mixing::Strided => vec![conv(width, 3, 2)],
@@ -147,18 +112,17 @@ impl HostDesign {
                         padding: 0,
                         ceil: true,
                     }));
-                    entries.extend(slot(layer));
                 }
                 entries.push(if flattens { Entry::Flatten } else { Entry::Mean });
                 entries.extend(dropout(self.dropout));
             }
             Family::Dense { normalises, is_smooth, input_dropout } => {
                 entries.extend([Entry::Flatten].into_iter().chain(dropout(input_dropout)));
-                for (layer, &width) in self.widths.iter().enumerate() {
+                for &width in &self.widths {
                     entries.push(Entry::Linear(Width::Exactly(width)));
                     entries.extend(normalises.then_some(Entry::BatchNorm));
                     entries.push(if is_smooth { Entry::Gelu } else { Entry::Relu });
-                    entries.extend(dropout(self.dropout).into_iter().chain(slot(layer)));
+                    entries.extend(dropout(self.dropout));
                 }
             }
         }

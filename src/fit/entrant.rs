@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::candidate::Candidate;
 use super::trial::Trial;
-use super::validation::{MirrorTest, ValidationMetrics};
+use super::validation::MirrorTest;
 
 /// A trial that took this share of its slice has not shown that a longer one would be no better.
 const HUNGRY_FROM: f64 = 0.4;
@@ -17,12 +17,14 @@ pub(super) struct Entrant {
     pub candidate: Candidate,
     /// By repeat.
     pub trials: Vec<Trial>,
-    /// If `general` found its widths, the run in which it grew them, and the first from scratch.
-    pub growth: Option<[ValidationMetrics; 2]>,
     pub has_passed_heat: bool,
 }
 
 impl Entrant {
+    pub fn new(candidate: Candidate, trials: Vec<Trial>) -> Self {
+        Self { candidate, trials, has_passed_heat: false }
+    }
+
     /// The seconds that are kept for repeating its first trial.
     pub fn reserve(&self) -> f64 {
         RESERVE * self.trials[0].seconds

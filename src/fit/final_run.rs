@@ -7,20 +7,21 @@ use esper_base::{Result, refuse};
 use esper_data::Part;
 use esper_network::backend::cost;
 
+use super::SavedFit;
 use super::candidate::Candidate;
 use super::compute_budget::speed_up;
 use super::entrant::Entrant;
+use super::lineage::Lineage;
 use super::pace::Pace;
-use super::race::{Race, RaceSetup};
+use super::race::RaceSetup;
 use super::record::{self, CandidateRecord, FitRecord, TestRecord, write_predictions};
-use super::request::Request;
 use super::time_budget::TimeBudget;
+use super::trial::episode;
 use super::validation::ValidationMetrics;
-use crate::episode::Decider;
 use crate::grow::training::NetworkTraining;
 use crate::run::episode_checkpoint::listed_epochs;
 use crate::run::{Folder, Summary, progress, write_listed_json};
-use crate::scene::{ControllerKind, Scene};
+use crate::scene::Scene;
 
 /// A long run gets a finer schedule than a trial.
 const LONG_EPOCHS: usize = 48;
@@ -42,32 +43,34 @@ pub(super) struct FinalRun {
 
 impl FinalRun {
     /// The `winner` for as long as it can use, and with flips if they do it no harm.
-    pub fn of(winner: &Entrant, setup: &RaceSetup) -> Self {
+    pub fn of(winner: &Entrant, setup: &RaceSetup) -> Result<Self> {
         let (runner, mut candidate) = (setup.runner, winner.candidate.clone());
         candidate.recipe.flips |= winner.allows_flips();
-        let mut scene = candidate.scene(&runner.scene);
+        let mut scene = candidate.scene(&runner.scene)?;
         let reserve = if Self::can_repeat(winner, setup.clock) { winner.reserve() } else { 0.0 };
         if !winner.is_hungry() {
-            return Self {
+            return Ok(Self {
                 wanted: runner.batches(&scene, candidate.recipe.passes),
                 scene,
                 candidate,
                 reserve,
-            };
+            });
         }
         scene.epochs = LONG_EPOCHS;
-        Self { candidate, scene, wanted: usize::MAX, reserve }
+        Ok(Self { candidate, scene, wanted: usize::MAX, reserve })
     }
 
     /// The `winner`'s first trial, bit for bit.
-    pub fn again(winner: &Entrant, setup: &RaceSetup) -> Self {
-        let mut scene = winner.candidate.scene(&setup.runner.scene);
+    pub fn again(winner: &Entrant, setup: &RaceSetup) -> Result<Self> {
+        let mut scene = winner.candidate.scene(&setup.runner.scene)?;
         scene.training.batches_by_epoch = Some(winner.trials[0].batches.clone());
-        Self { candidate: winner.candidate.clone(), scene, wanted: 0, reserve: 0.0 }
+        Ok(Self { candidate: winner.candidate.clone(), scene, wanted: 0, reserve: 0.0 })
     }
 
+    /// A trained start's trial had no teacher, and fine-tuning does not go astray as a bold recipe may.
     fn can_repeat(winner: &Entrant, clock: &TimeBudget) -> bool {
-        clock.now() + winner.trials[0].seconds <= (1.0 + LATENESS) * clock.total
+        !winner.candidate.design.is_trained()
+            && clock.now() + winner.trials[0].seconds <= (1.0 + LATENESS) * clock.total
     }
 
     /// Whether only the repeat is worth running, as a run that left time for it would be the shorter.
@@ -84,8 +87,8 @@ impl FinalRun {
     /// Takes up the run where it stopped in `out`, or else begins it.
     pub fn open<'a>(&self, setup: &RaceSetup, out: &'a Path, data_hash: &str) -> Result<NetworkTraining<'a>> {
         let (task, fingerprint) =
-            (setup.runner.task(&self.scene)?, progress::fingerprint(&self.scene, &[data_hash])?);
-        let episode = || Decider::Rule(ControllerKind::Static).episode(&self.scene, &task, 1);
+            (setup.runner.task_to_export(&self.scene)?, progress::fingerprint(&self.scene, &[data_hash])?);
+        let episode = || episode(&self.scene, &task);
         NetworkTraining::resume(out, &fingerprint, episode()?)
             .map_or_else(|| NetworkTraining::begin(out, &fingerprint, episode()?), Ok)
     }
@@ -118,7 +121,7 @@ impl FinalRun {
     pub fn write(
         &self,
         (mut growth, metrics): (NetworkTraining, ValidationMetrics),
-        (setup, race, request): (&RaceSetup, &Race, &Request),
+        (setup, SavedFit { race, request, rivals, .. }): (&RaceSetup, &SavedFit),
         folder: &Folder,
         summary: &mut Summary,
     ) -> Result<FitRecord> {
@@ -141,6 +144,8 @@ impl FinalRun {
             listed_epochs(&growth.simulation).iter().sum::<usize>() * self.scene.training.batch_size;
         let exported = CandidateRecord {
             recipe: self.candidate.recipe.describe(),
+            parameters: summary.parameters.unwrap_or_default(),
+            multiply_adds: summary.multiply_adds.unwrap_or_default(),
             trials: 1,
             passes: examples as f64 / setup.runner.examples(Part::Train) as f64,
             val_accuracy: metrics.accuracy,
@@ -152,8 +157,14 @@ impl FinalRun {
             seconds: setup.clock.now(),
             winner: race.leader,
             exported,
+            start: Lineage::of(&mut growth.simulation)?,
             test,
-            candidates: race.entrants.iter().map(|entrant| CandidateRecord::of(entrant, &outline)).collect(),
+            candidates: race
+                .entrants
+                .iter()
+                .map(|entrant| CandidateRecord::of(entrant, &outline))
+                .chain(rivals.iter().cloned())
+                .collect(),
             request: request.clone(),
         };
         write_listed_json(&folder.path.join(record::FILE), &record).map(|()| record)

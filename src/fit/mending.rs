@@ -4,19 +4,24 @@ use crate::run::is_as_written;
 use esper_base::notes::{self, some_of};
 use esper_base::{Result, refuse};
 use esper_data::Dataset;
-use esper_network::Network;
 use esper_network::exchange::{self, Exported, OnnxFile};
+use esper_network::{Layout, Module, Network};
 
-use super::record::{TEST_PREDICTIONS, write_predictions};
-use crate::episode::Decider;
+use super::record::{FitRecord, TEST_PREDICTIONS, write_predictions};
+use super::trial::episode;
 use crate::grow::training::export;
-use crate::run::{self, Folder, Summary};
-use crate::scene::ControllerKind;
+use crate::run::{Folder, Summary};
+use crate::scene::Scene;
 use crate::task::{Options, Task};
 
 /// Makes the files of the fit in `folder` as it wrote them again. Any that has changed is set aside, as a user may
 /// have changed it.
-pub(super) fn mend(folder: &Folder, mut summary: Summary, data: Dataset, options: &Options) -> Result<()> {
+pub(super) fn mend(
+    folder: &Folder,
+    (record, mut summary): (&FitRecord, Summary),
+    (scene, data): (Option<Scene>, Dataset),
+    options: &Options,
+) -> Result<()> {
     let (out, [weights, ..]) = (&folder.path, exchange::FILES);
     let opens = |name: &str| match name {
         "model.onnx" => OnnxFile::open(&out.join(name)).is_ok(),
@@ -31,23 +36,23 @@ pub(super) fn mend(folder: &Folder, mut summary: Summary, data: Dataset, options
         return Ok(());
     }
     let fault = format!("{}: {} is missing, or not as the fit left it", out.display(), some_of(&damaged));
-    let Some(scene) = run::stored_scene(out)?.filter(|_| summary.data_hash == data.hash()) else {
+    let Some(scene) = scene.filter(|_| summary.data_hash == data.hash()) else {
         refuse!("{fault}, and cannot be made from this data; restore it, or fit again with another --out");
     };
     let Options { devices, stop, .. } = options;
     let task = Task::new(&scene, options.catalog(&scene, &data)?, data, devices.clone(), stop.clone())?;
-    let stored = exchange::read_host(&out.join(weights), &task.catalog.host)
-        .ok()
-        .filter(|_| !damaged.contains(&weights));
+    let extent = record.start.as_ref().map_or_else(|| task.catalog.start(), |start| start.extent.clone());
+    let graph = Layout::new(task.catalog.clone()).with_extent(&extent).graph(Module::Host, None)?;
+    let stored = exchange::read_host(&out.join(weights), &graph).ok().filter(|_| !damaged.contains(&weights));
     notes::warn(format!(
         "{fault}, so it is {} again",
         if stored.is_some() { "written" } else { "trained and written" }
     ));
     let network = match stored {
-        Some(host) => Network::alone(0, task.catalog.host.clone(), host),
+        Some(host) => Network::alone(0, graph, host),
         None => {
             // The scene lists each epoch's batches.
-            let mut simulation = Decider::Rule(ControllerKind::Static).episode(&scene, &task, 1)?;
+            let mut simulation = episode(&scene, &task)?;
             simulation.run_round()?;
             simulation.networks()?.remove(0)
         }

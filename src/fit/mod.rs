@@ -5,14 +5,20 @@ mod compute_budget;
 mod design;
 mod entrant;
 mod final_run;
+mod import;
+mod lineage;
 mod mending;
+mod opening;
 mod pace;
 mod pictures;
 mod race;
+mod reading;
 mod record;
 mod request;
 mod sampling;
+mod start;
 mod status;
+mod teaching;
 #[cfg(test)]
 mod tests;
 mod time_budget;
@@ -20,40 +26,39 @@ mod trial;
 mod validation;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Instant;
 
 use esper_base::json::read_json;
-use esper_base::threads::one_on_each_thread;
 use esper_base::{Result, notes, refuse, write_atomically};
-use esper_data::{Part, RULES};
+use esper_data::{Dataset, RULES};
 use esper_network::exchange;
 use serde::{Deserialize, Serialize};
 
 use self::final_run::FinalRun;
+pub(crate) use self::lineage::Lineage;
+use self::opening::Opening;
 use self::race::{Race, RaceSetup};
+use self::reading::Chosen;
 use self::record::TEST_PREDICTIONS;
 pub(crate) use self::record::{CandidateRecord, FILE as FIT, FitRecord, Mistake, TestRecord};
+use self::request::no_start;
 pub(crate) use self::request::{Request, scene_for};
 use self::sampling::CandidateSampler;
+use self::start::Start;
 pub(crate) use self::status::FitStatus;
+use self::teaching::TEACHER;
 use self::time_budget::TimeBudget;
-use self::trial::{TrialRunner, TrialSettings};
-use self::validation::Validator;
+use self::trial::TrialRunner;
 use crate::grow::training::GROW_PROGRESS;
 use crate::run::{
     self, Cadence, DataStamp, Folder, REPORT, Reporter, RunKind, SPLIT_OTHERWISE, Status, Summary,
     check_report, first_rules, progress, refuse_foreign,
 };
-use crate::scene::Scene;
-use crate::task::Options;
+use crate::scene::{Host, Scene};
+use crate::task::seen::SEEN;
+use crate::task::{Models, Options};
 
 pub(crate) const FIT_PROGRESS: &str = ".fit.progress";
-/// The share of the time that measures the machine's speed.
-const PROBE_SHARE: f64 = 0.01;
-/// A fit needs this many times what its shortest trial takes, and a refusal asks for this margin on all of it.
-const LEAST_TRIALS: f64 = 8.0;
-const MARGIN: f64 = 1.5;
 
 /// Hears how a fit is going.
 pub trait FitWatcher: Sync {
@@ -64,6 +69,8 @@ pub trait FitWatcher: Sync {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Stage {
     Racing,
+    /// The winner's teacher is being trained, if it has one.
+    Teaching,
     Final,
     /// The winner's trial is being repeated, as the final run was worse or could be no longer.
     Again,
@@ -75,6 +82,14 @@ struct SavedFit {
     format: u32,
     request: Request,
     size: Option<usize>,
+    /// The host that its candidates start from, and their teacher.
+    #[serde(default = "no_start")]
+    host: Host,
+    #[serde(default)]
+    teacher: Option<PathBuf>,
+    /// The candidates of the other kind, fresh or pretrained, which lost the opening.
+    #[serde(default)]
+    rivals: Vec<CandidateRecord>,
     data_hash: String,
     #[serde(default = "first_rules")]
     data_rules: u32,
@@ -110,7 +125,7 @@ fn check_folder(out: &Path) -> Result<()> {
 
     exchange::FILES
         .iter()
-        .chain(&[FIT, TEST_PREDICTIONS])
+        .chain(&[FIT, TEST_PREDICTIONS, SEEN, TEACHER])
         .try_for_each(|name| refuse_foreign(&out.join(name)))?;
     if !Summary::exists_in(out) && exchange::FILES.iter().any(|name| out.join(name).exists()) {
         refuse!("{} holds an earlier network; choose another --out", out.display());
@@ -143,43 +158,63 @@ pub fn fit(
         .then(|| read_json(&out.join(FIT_PROGRESS), record::FORMAT))
         .transpose()?;
     stored.iter().try_for_each(|stored| request.refuse_other(&stored.request, out))?;
-    let (settings, data) = match &stored {
-        Some(stored) => request.read(options, Some(stored.size))?,
-        None => request.read_in_time(options, began)?,
+    let (scene, data) = match &stored {
+        Some(stored) => {
+            request.read(options, Chosen { host: Some(stored.host.clone()), size: Some(stored.size) })?
+        }
+        None => request.read_in_time(options, Chosen::default(), began)?,
     };
-    let (data_hash, threads) = (data.hash(), options.budget().threads);
     if let Some(then) = stored.as_ref().map(SavedFit::data) {
-        then.refuse_other(out, &request.scene, &data_hash)?;
-        if then.is_outdated(&request.scene, &data_hash) {
+        let now = hash_of(&data, &scene)?;
+        then.refuse_other(out, &request.scene, &now)?;
+        if then.is_outdated(&request.scene, &now) {
             claimed.iter().try_for_each(start_again)?;
             stored = None;
         }
     }
-
     // Reading the data again is not charged to a fit that carries on.
     let clock = TimeBudget::new(if stored.is_some() { Instant::now() } else { began }, request.seconds());
-    let span = stored.as_ref().map_or(clock.left(), |stored| stored.span);
-    let sampler = CandidateSampler::new(request, &settings, &data, (span, threads))?;
-    let runner = TrialRunner {
-        validator: Validator::new(&data, settings.balance),
-        scene: Scene { data: settings, ..request.scene.clone() },
-        data: Arc::new(data),
-        options,
-        tick: &|| watcher.at_second(clock.now()),
-    };
-    let setup = RaceSetup { runner: &runner, sampler, clock: &clock, span, threads };
-    let mut saved = match stored {
-        Some(stored) => {
+    let (tick, threads) = (|| watcher.at_second(clock.now()), options.budget().threads);
+    let (mut read, mut rivals) = ((scene, data), Vec::new());
+    loop {
+        let (mut scene, mut data) = read;
+        let (data_hash, span) =
+            (hash_of(&data, &scene)?, stored.as_ref().map_or(clock.left(), |stored| stored.span));
+        match &stored {
+            Some(stored) => scene.training.teacher.clone_from(&stored.teacher),
+            None => import::examine(&mut scene, &data, options)?,
+        }
+        Models::open(&scene)?.host.adapt(&mut data, &scene)?;
+        let mut sampler = CandidateSampler::new(request, &scene.data, &data, (span, threads))?;
+        sampler.start = Start::of(&scene, &data, options)?;
+        let runner = TrialRunner::new(scene, data, options, &tick);
+        let setup = RaceSetup { runner: &runner, sampler, clock: &clock, span, threads };
+        let mut saved = if let Some(stored) = stored.take() {
             clock.charge(stored.seconds);
             notes::inform(format!("resuming after {:.0} seconds", stored.seconds));
             stored
-        }
-        None => {
-            let (race, size) = (open_race(&setup)?, runner.scene.data.size);
+        } else {
+            let Opening { race, rival } = opening::open(request, &setup)?;
+            rivals.extend(rival);
+            let race = match race {
+                Ok(race) => race,
+                Err(why) => {
+                    watcher.tell(format!("{why}, so the fit starts from nothing"));
+                    read = request.read_in_time(
+                        options,
+                        Chosen { host: Some(no_start()), size: None },
+                        began,
+                    )?;
+                    continue;
+                }
+            };
             SavedFit {
                 format: record::FORMAT,
                 request: request.clone(),
-                size,
+                size: runner.scene.data.size,
+                host: runner.scene.host.clone(),
+                teacher: runner.scene.training.teacher.clone(),
+                rivals,
                 data_hash,
                 data_rules: RULES,
                 seconds: 0.0,
@@ -188,23 +223,38 @@ pub fn fit(
                 race,
                 status: FitStatus::default(),
             }
-        }
-    };
-    let folder = claimed.map_or_else(|| Folder::claim_if(out, || check_folder(out)), Ok)?;
-    let mut summary = summary_of(&saved, &runner)?;
+        };
+        let folder = claimed.map_or_else(|| Folder::claim_if(out, || check_folder(out)), Ok)?;
+        return carry_on(&mut saved, &setup, &folder, watcher)
+            .and_then(|record| Ok((record, tidy(out, report)?)));
+    }
+}
+
+/// That of `data` as it was read, and of `scene`'s host if that is a file.
+fn hash_of(data: &Dataset, scene: &Scene) -> Result<String> {
+    Ok(data.hash() + Models::open(scene)?.host.file().map_or("", |file| &file.checksum))
+}
+
+fn carry_on(
+    saved: &mut SavedFit,
+    setup: &RaceSetup,
+    folder: &Folder,
+    watcher: &dyn FitWatcher,
+) -> Result<FitRecord> {
+    let mut summary = summary_of(saved, setup.runner)?;
     folder.write_summary(&summary)?;
-    let result = race(&mut saved, &setup, out, watcher)
-        .and_then(|()| finish(&mut saved, &setup, (&folder, &mut summary), watcher));
+    let result = race(saved, setup, &folder.path, watcher)
+        .and_then(|()| teach(saved, setup, &folder.path, watcher))
+        .and_then(|()| finish(saved, setup, (folder, &mut summary), watcher));
     summary.conclude(&result);
     let written = folder.write_summary(&summary);
-    let record = result.and_then(|record| written.map(|()| record))?;
-    tidy(out, report).map(|page| (record, page))
+    result.and_then(|record| written.map(|()| record))
 }
 
 /// Sets aside a fit that might be tested on what it has learnt from.
 fn start_again(folder: &Folder) -> Result<()> {
     notes::warn(format!("{}: {SPLIT_OTHERWISE}, so the fit starts again", folder.path.display()));
-    let own = [run::METRICS, run::EVENTS, run::TENSORBOARD, run::SCENE, FIT, TEST_PREDICTIONS];
+    let own = [run::METRICS, run::EVENTS, run::TENSORBOARD, run::SCENE, FIT, TEST_PREDICTIONS, SEEN, TEACHER];
     let moved = [&exchange::FILES[..], &own, &[GROW_PROGRESS, FIT_PROGRESS]].concat();
     folder.set_aside(&moved, &[run::SUMMARY])
 }
@@ -226,45 +276,31 @@ fn finished_already(
     let out = &folder.path;
     let record = FitRecord::read(out)?;
     request.refuse_other(&record.request, out)?;
-    let size = run::stored_scene(out)?.map(|scene| scene.data.size);
-    let (data, summary) = (request.read(options, size)?.1, Summary::read(out)?);
+    let mut scene = run::stored_scene(out)?;
+    let host =
+        scene.as_ref().map(|scene| scene.host.clone()).filter(Host::has_weights).or_else(|| Some(no_start()));
+    let (_, mut data) =
+        request.read(options, Chosen { host, size: scene.as_ref().map(|scene| scene.data.size) })?;
+    if let Some(scene) = &mut scene {
+        // The folder may have moved.
+        scene
+            .training
+            .teacher
+            .iter_mut()
+            .filter(|own| own.ends_with(TEACHER))
+            .for_each(|own| *own = out.join(TEACHER));
+        Models::open(scene)?.adapt(&mut data, scene)?;
+    }
+    let summary = Summary::read(out)?;
     summary.data().refuse_other(out, &request.scene, &data.hash())?;
-    mending::mend(folder, summary, data, options)?;
+    mending::mend(folder, (&record, summary), (scene, data), options)?;
     watcher.tell("this fit is finished already".to_owned());
     tidy(out, report).map(|page| (record, page))
 }
 
 fn summary_of(saved: &SavedFit, runner: &TrialRunner) -> Result<Summary> {
-    let scene = saved.race.entrants[saved.race.leader].candidate.scene(&runner.scene);
-    Ok(Summary::new(RunKind::Fit, &scene, &runner.task(&scene)?))
-}
-
-/// Runs the usual candidate, once it is clear that the time will do.
-fn open_race(setup: &RaceSetup) -> Result<Race> {
-    let (runner, clock, rate) = (setup.runner, setup.clock, setup.sampler.nominal_rate());
-    let settings = |slice| TrialSettings { repeat: 0, slice, rate, tests_flips: false };
-    let usual = setup.sampler.usual(rate);
-    if !runner.options.devices.is_cpu() {
-        // A GPU's first trial compiles kernels and uploads the data, which the probe would take for slow training.
-        runner.run(&usual, settings(0.0))?;
-    }
-    let spent = clock.now();
-    let shortest = runner.run(&setup.sampler.least(), settings(0.0))?.seconds;
-    let testing =
-        shortest * runner.examples(Part::Test) as f64 / runner.examples(Part::Validation).max(1_000) as f64;
-    let least = spent + LEAST_TRIALS * shortest + testing + final_run::WRITING_SECONDS;
-    if clock.total < least {
-        refuse!(
-            "--minutes is {}, too little to read this data and train any network here; give at least --minutes {}",
-            clock.total / 60.0,
-            (100.0 * MARGIN * least / 60.0).ceil() / 100.0
-        );
-    }
-    // On every thread, or the idle ones would help and flatter the rate.
-    let probe = |_| runner.run(&usual, settings(PROBE_SHARE * clock.total));
-    let trial = one_on_each_thread(setup.threads, probe)?.swap_remove(0);
-    let scene = usual.scene(&runner.scene);
-    Ok(Race::new(usual, trial, &runner.task(&scene)?.catalog.host, runner))
+    let scene = saved.race.entrants[saved.race.leader].candidate.scene(&runner.scene)?;
+    Ok(Summary::new(RunKind::Fit, &scene, &runner.task_to_export(&scene)?))
 }
 
 fn race(saved: &mut SavedFit, setup: &RaceSetup, out: &Path, watcher: &dyn FitWatcher) -> Result<()> {
@@ -292,7 +328,23 @@ fn race(saved: &mut SavedFit, setup: &RaceSetup, out: &Path, watcher: &dyn FitWa
         }
     }
     let is_needless = FinalRun::is_needless(&saved.race.entrants[saved.race.leader], setup.clock);
-    saved.stage = if is_needless { Stage::Again } else { Stage::Final };
+    saved.stage = if is_needless { Stage::Again } else { Stage::Teaching };
+    saved.save(out, setup)
+}
+
+fn teach(saved: &mut SavedFit, setup: &RaceSetup, out: &Path, watcher: &dyn FitWatcher) -> Result<()> {
+    if saved.stage != Stage::Teaching {
+        return Ok(());
+    }
+    let Race { entrants, leader, rate, .. } = &mut saved.race;
+    let teacher =
+        setup.sampler.start.as_ref().and_then(|start| start.teacher_of(&entrants[*leader].candidate));
+    if let Some(teacher) = teacher {
+        let (name, left) = (teacher.design.describe(), setup.clock.left());
+        watcher.tell(format!("fine-tuning {name} as a teacher; {left:.0} seconds left"));
+        teaching::teach(&mut entrants[*leader], teacher, (setup, *rate), out)?;
+    }
+    saved.stage = Stage::Final;
     saved.save(out, setup)
 }
 
@@ -305,19 +357,20 @@ fn finish(
     loop {
         let (out, winner) = (&folder.path, saved.race.entrants[saved.race.leader].clone());
         let is_first = saved.stage == Stage::Final;
-        let run = if is_first { FinalRun::of(&winner, setup) } else { FinalRun::again(&winner, setup) };
+        let run = if is_first { FinalRun::of(&winner, setup) } else { FinalRun::again(&winner, setup) }?;
         let mut growth = run.open(setup, out, &saved.data_hash)?;
         setup.clock.charge(growth.seconds());
         saved.update_status(out, setup)?;
         watcher.tell(format!(
-            "training it ({}); {:.0} seconds left",
+            "training it ({}; {}); {:.0} seconds left",
+            run.candidate.design.describe(),
             run.candidate.recipe.describe(),
             setup.clock.left()
         ));
         *summary = summary_of(saved, setup.runner)?;
         let metrics = run.train(&mut growth, setup, saved.race.rate, summary)?;
         if !(is_first && FinalRun::is_replaced(&winner, metrics, setup.clock)) {
-            return run.write((growth, metrics), (setup, &saved.race, &saved.request), folder, summary);
+            return run.write((growth, metrics), (setup, saved), folder, summary);
         }
         watcher.tell(
             "that did worse on validation data than it had in the race, so the race's run is repeated"

@@ -28,8 +28,9 @@ const FIRST_FOLDS: (usize, usize) = (150, 5);
 const LEAST_RESERVE: f64 = 0.25;
 /// No tournament is held in less than this share of the whole time.
 const LEAST_TOURNAMENT: f64 = 0.03;
-/// One in this many candidates is grown, if its network can be.
-const GROWN_EVERY: usize = 8;
+/// A trained start is raced only if the time holds this many of its whole runs. A short one tells too little.
+const LEAST_RUNS: f64 = 6.0;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 enum Phase {
     /// For the entrants from number `first` on.
@@ -85,7 +86,7 @@ impl Race {
     /// Its first entrant shows how fast the machine is.
     pub fn new(candidate: Candidate, trial: Trial, graph: &Graph, runner: &TrialRunner) -> Self {
         let rate = cost(graph) * trial.passes * runner.examples(Part::Train) as f64 / trial.training_seconds;
-        let entrants = vec![Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: false }];
+        let entrants = vec![Entrant::new(candidate, vec![trial])];
         Self { entrants, leader: 0, proof: 0, drawn: 0, rate, tournament: None }
     }
 
@@ -115,6 +116,10 @@ impl Race {
         } else {
             trial.seconds
         };
+        let whole_run = trial.training_seconds * leader.candidate.recipe.passes / trial.passes;
+        if leader.candidate.design.is_trained() && clock.left() < LEAST_RUNS * whole_run {
+            return false;
+        }
         // A race that sees only the start of training tells little, so it is kept short.
         let share = if setup.sampler.has_plentiful_images(self.rate) {
             FINAL_SHARE.midpoint(1.0)
@@ -148,18 +153,11 @@ impl Race {
                 rate: self.rate,
                 tests_flips: false,
             });
-            // Growth may stop far below the cap, and so small a network would lead early and end lower.
-            let grows = number % GROWN_EVERY == 1 && !setup.sampler.has_plentiful_images(self.rate);
-            let (mut candidate, mut grown) = (setup.sampler.draw(number, self.rate, leader, grows), None);
-            if grows && candidate.design.can_grow() {
-                let (trial, widened) = setup.runner.grow(&candidate, settings(0))?;
-                (candidate, grown) = (widened, Some(trial.metrics));
-            }
+            let candidate = setup.sampler.draw(number, self.rate, leader);
             let trials = (0..repeats)
                 .map(|repeat| setup.runner.run(&candidate, settings(repeat)))
                 .collect::<Result<Vec<_>>>()?;
-            let growth = grown.map(|grown| [grown, trials[0].metrics]);
-            Ok(Some(Entrant { candidate, trials, growth, has_passed_heat: false }))
+            Ok(Some(Entrant::new(candidate, trials)))
         })?;
         self.drawn += wave;
         self.entrants.extend(entrants.into_iter().flatten());
@@ -201,8 +199,7 @@ impl Race {
             self.end_round(setup, field, done);
             return Ok(());
         }
-        let may_flip = setup.runner.scene.data.augment && setup.runner.scene.data.flip.is_none();
-        let tests_flips = |repeat| may_flip && repeat < setup.runner.folds();
+        let tests_flips = |repeat| setup.runner.may_flip() && repeat < setup.runner.folds();
         let is_due = |&(index, repeat): &(usize, usize)| {
             self.entrants[index].trials.get(repeat).is_none_or(|trial| {
                 let is_short = trial.is_cut && slice > 1.5 * trial.slice;

@@ -10,10 +10,11 @@ use esper_base::Result;
 use esper_base::json::read_json;
 use esper_base::notes::some_of;
 use esper_data::{Dataset, Origin, Outline, Part};
-use esper_network::Graph;
 use serde::{Deserialize, Serialize};
 
+use super::candidate::Design;
 use super::entrant::Entrant;
+use super::lineage::Lineage;
 use super::pictures::test_picture;
 use super::request::Request;
 use crate::predict::predictions::{Predictions, likeliest};
@@ -34,12 +35,15 @@ pub struct FitRecord {
     pub winner: usize,
     /// The winner as it was trained in the end.
     pub(crate) exported: CandidateRecord,
+    /// Where it started, unless that was from nothing.
+    #[serde(default)]
+    pub(crate) start: Option<Lineage>,
     pub(crate) test: TestRecord,
     pub(crate) candidates: Vec<CandidateRecord>,
     pub request: Request,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct CandidateRecord {
     pub network: String,
     pub recipe: String,
@@ -51,15 +55,6 @@ pub(crate) struct CandidateRecord {
     pub passes: f64,
     pub val_accuracy: f64,
     pub val_brier: f64,
-    /// If `general` found its widths.
-    pub growth: Option<GrowthRecord>,
-}
-
-/// Validation accuracy after equal time.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct GrowthRecord {
-    pub grown: f64,
-    pub from_scratch: f64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -115,21 +110,23 @@ impl CandidateRecord {
 
     pub(super) fn of(entrant: &Entrant, data: &Outline) -> Self {
         let (candidate, trials) = (&entrant.candidate, entrant.trials.len());
-        let graph = candidate.design.graph(data);
+        // A trial of 0.2.0 did not keep its size.
+        let [parameters, multiply_adds] = entrant.trials[0].size.unwrap_or_else(|| match &candidate.design {
+            Design::Fresh(design) => {
+                design.graph(data).map_or([0; 2], |own| [own.parameters(), own.multiply_adds()])
+            }
+            Design::Trained { .. } => [0; 2],
+        });
         Self {
             network: candidate.design.describe(),
             recipe: candidate.recipe.describe(),
-            parameters: graph.as_ref().map_or(0, Graph::parameters),
-            multiply_adds: graph.as_ref().map_or(0, Graph::multiply_adds),
+            parameters,
+            multiply_adds,
             passed_heat: entrant.has_passed_heat,
             trials,
             passes: entrant.mean(trials, |trial| trial.passes),
             val_accuracy: entrant.mean(trials, |trial| trial.metrics.accuracy),
             val_brier: entrant.mean(trials, |trial| trial.metrics.loss),
-            growth: entrant.growth.map(|[grown, scratch]| GrowthRecord {
-                grown: grown.accuracy,
-                from_scratch: scratch.accuracy,
-            }),
         }
     }
 }
@@ -219,6 +216,11 @@ impl FitRecord {
         )
     }
 
+    /// Some lines on where the network started.
+    pub(crate) fn origin(&self) -> Vec<String> {
+        self.start.as_ref().map_or_else(|| vec!["it started from nothing".to_owned()], Lineage::describe)
+    }
+
     /// The verdict, and all else that a user should know before relying on the network.
     pub fn closing_lines(&self) -> Vec<String> {
         let mut classes: Vec<&ClassRecord> =
@@ -238,6 +240,7 @@ impl FitRecord {
             format!("recall, the rarest class first: {}", some_of(classes.iter().map(recall))),
         ];
         lines.extend(self.test.quality.as_ref().map(Quality::of_probabilities));
+        lines.extend(self.origin());
         lines.extend(self.test.doubts().into_iter().map(|doubt| format!("warning: {doubt}")));
         lines
     }

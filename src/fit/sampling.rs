@@ -6,10 +6,11 @@ use esper_data::{Dataset, MAX_SHIFT, Outline, Part};
 use esper_network::backend::cost;
 use rand::RngExt;
 
-use super::candidate::{Candidate, Recipe};
+use super::candidate::{Candidate, Design, Recipe};
 use super::compute_budget::ComputeBudget;
 use super::design::{Family, HostDesign, Mixing};
 use super::request::Request;
+use super::start::Start;
 use crate::scene::{Data, Optimizer};
 
 /// Convolutional networks pool until the longer side is at most this.
@@ -21,10 +22,10 @@ const LEAST_SIDE: usize = 4;
 const PLENTIFUL_BELOW: f64 = 30.0;
 
 /// Each choice of a candidate. Without a stream, every list gives its first value.
-struct Chooser(Option<Stream>);
+pub(super) struct Chooser(pub Option<Stream>);
 
 impl Chooser {
-    fn pick<T: Copy>(&mut self, values: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, values: &[T]) -> T {
         values[self.0.as_mut().map_or(0, |stream| stream.random_range(0..values.len()))]
     }
 
@@ -34,6 +35,8 @@ impl Chooser {
 }
 
 pub(super) struct CandidateSampler {
+    /// If there is one, all candidates start from it.
+    pub start: Option<Start>,
     data: Outline,
     training_examples: usize,
     /// What the user has said of augmentation.
@@ -67,7 +70,7 @@ impl CandidateSampler {
         }
         let mut smallest = vec![dense(Vec::new()), dense(vec![1])];
         if has_pixels(&data) {
-            let (family, proportions) = convolutional(&mut Chooser(None), &data, true, false);
+            let (family, proportions) = convolutional(&mut Chooser(None), &data, false);
             smallest.insert(0, HostDesign { family, widths: vec![1; proportions.len()], dropout: 0.0 });
         }
         let parameters =
@@ -80,7 +83,16 @@ impl CandidateSampler {
         };
         let (compute_budget, seed) =
             (ComputeBudget::nominal(seconds, threads, training_examples), request.scene.seed);
-        Ok(Self { data, training_examples, settings: settings.clone(), cap, seed, compute_budget, least })
+        Ok(Self {
+            start: None,
+            data,
+            training_examples,
+            settings: settings.clone(),
+            cap,
+            seed,
+            compute_budget,
+            least,
+        })
     }
 
     pub fn nominal_rate(&self) -> f64 {
@@ -88,6 +100,9 @@ impl CandidateSampler {
     }
 
     pub fn least(&self) -> Candidate {
+        if self.start.is_some() {
+            return self.usual(self.nominal_rate());
+        }
         self.with_recipe(&mut Chooser(None), self.least.clone(), self.compute_budget)
     }
 
@@ -95,37 +110,34 @@ impl CandidateSampler {
     pub fn has_plentiful_images(&self, rate: f64) -> bool {
         let compute_budget = ComputeBudget { rate, ..self.compute_budget };
         has_pixels(&self.data)
+            && self.start.is_none()
             && self.pressure(compute_budget, compute_budget.usual_cost(), self.cap) < PLENTIFUL_BELOW
     }
 
     /// What is best on most data. `rate` is the cost that a thread trains through in a second.
     pub fn usual(&self, rate: f64) -> Candidate {
-        self.candidate(&mut Chooser(None), rate, false)
+        self.candidate(&mut Chooser(None), rate)
     }
 
     /// Candidate `number`. Some share their network or their recipe with the `leader`.
-    pub fn draw(
-        &self,
-        number: usize,
-        rate: f64,
-        leader: Option<&Candidate>,
-        is_for_growth: bool,
-    ) -> Candidate {
+    pub fn draw(&self, number: usize, rate: f64, leader: Option<&Candidate>) -> Candidate {
         if number == 0 {
             return self.usual(rate);
         }
         let mut chooser =
             Chooser(Some(Key { round: number, ..Key::of_run(self.seed) }.stream(Purpose::Candidates)));
-        let Candidate { design, recipe } = self.candidate(&mut chooser, rate, is_for_growth);
-        match leader.filter(|_| !is_for_growth).map(|leader| (leader.clone(), chooser.pick(&[0, 1, 2]))) {
+        let Candidate { design, recipe } = self.candidate(&mut chooser, rate);
+        match leader.map(|leader| (leader.clone(), chooser.pick(&[0, 1, 2]))) {
             Some((leader, 1)) => Candidate { design, ..leader },
             Some((leader, 2)) => Candidate { recipe, ..leader },
             _ => Candidate { design, recipe },
         }
     }
 
-    /// With `is_plain`, seeds can widen its network.
-    fn candidate(&self, chooser: &mut Chooser, rate: f64, is_plain: bool) -> Candidate {
+    fn candidate(&self, chooser: &mut Chooser, rate: f64) -> Candidate {
+        if let Some(start) = &self.start {
+            return start.candidate(chooser);
+        }
         let compute_budget = ComputeBudget { rate, ..self.compute_budget };
         let drawn_cost = compute_budget.cost_at(chooser.pick(&[0.5, 0.0, 0.5, 0.75, 1.0]));
         // A race that sees only the start of training would choose the cheapest, so there none is cheaper.
@@ -136,23 +148,21 @@ impl CandidateSampler {
         let is_scarce = pressure > 100.0;
         let (family, proportions, share, dropout) =
             if has_pixels(&self.data) && !(is_scarce && chooser.one_in(8)) {
-                let (family, proportions) =
-                    convolutional(chooser, &self.data, is_plain, pressure < PLENTIFUL_BELOW);
+                let (family, proportions) = convolutional(chooser, &self.data, pressure < PLENTIFUL_BELOW);
                 let (share, dropout) = if is_scarce {
-                    (chooser.pick(&[1.0, 1.0, 0.5, 0.2]), chooser.pick(&[0.2, 0.0, 0.4]))
+                    (chooser.pick(&[1.0, 1.0, 1.0, 0.5]), chooser.pick(&[0.2, 0.0, 0.4]))
                 } else {
                     (1.0, 0.0)
                 };
                 (family, proportions, share, dropout)
             } else {
-                let input_dropout =
-                    if is_plain { 0.0 } else { chooser.pick(&[0.0, 0.0, 0.0, 0.05, 0.1, 0.2, 0.3]) };
+                let input_dropout = chooser.pick(&[0.0, 0.0, 0.0, 0.05, 0.1, 0.2, 0.3]);
                 let family = Family::Dense {
                     normalises: chooser.pick(&[true, false]),
                     is_smooth: chooser.pick(&[true, false]),
                     input_dropout,
                 };
-                let depth = chooser.pick(&[2, 2, 2, 3, 3, 1, 1, 4, 0]).max(usize::from(is_plain));
+                let depth = chooser.pick(&[2, 2, 2, 3, 3, 1, 1, 4, 0]);
                 (
                     family,
                     vec![1.0; depth],
@@ -160,7 +170,7 @@ impl CandidateSampler {
                     chooser.pick(&[0.1, 0.0, 0.0, 0.2, 0.4]),
                 )
             };
-        let dropout = if is_plain || proportions.is_empty() { 0.0 } else { dropout };
+        let dropout = if proportions.is_empty() { 0.0 } else { dropout };
         let design = HostDesign { family, widths: Vec::new(), dropout };
         // A small cap is used in full.
         let cap = ((share * self.cap as f64) as usize)
@@ -217,10 +227,10 @@ impl CandidateSampler {
             PLENTIFUL_BELOW..100.0 => side / 14,
             _ => side / chooser.pick(&[8, 8, 14, usize::MAX]),
         };
-        let Data { augment, shift: given_shift, flip, .. } = self.settings;
+        let Data { augment, shift: given_shift, flip, zoom, .. } = self.settings;
         let shift = given_shift.unwrap_or(if augment && convolves { shift.min(MAX_SHIFT) } else { 0 });
         Candidate {
-            design,
+            design: Design::Fresh(design),
             recipe: Recipe {
                 optimizer,
                 batch_size,
@@ -229,6 +239,8 @@ impl CandidateSampler {
                 passes,
                 shift,
                 flips: flip == Some(true),
+                zoom: zoom.unwrap_or(1.0),
+                host_lr_scale: 1.0,
             },
         }
     }
@@ -239,7 +251,7 @@ fn has_pixels(data: &Outline) -> bool {
 }
 
 /// A network in stages, each at half the resolution of the last, and the proportions of its widths.
-fn convolutional(chooser: &mut Chooser, data: &Outline, is_plain: bool, is_deep: bool) -> (Family, Vec<f64>) {
+fn convolutional(chooser: &mut Chooser, data: &Outline, is_deep: bool) -> (Family, Vec<f64>) {
     let side = data.shape.height.max(data.shape.width);
     let is_strided = if side > 40 { !chooser.one_in(4) } else { side > 20 && !is_deep && chooser.one_in(8) };
     let halvings = (0..).take_while(|&halvings| side.div_ceil(1 << halvings) > LAST_SIDE).count();
@@ -247,7 +259,7 @@ fn convolutional(chooser: &mut Chooser, data: &Outline, is_plain: bool, is_deep:
     let (ratio, flattens) =
         (chooser.pick(&[1.4, 1.6, 1.3_f64]), !is_deep && chooser.pick(&[false, false, true]));
     let separable_stages = chooser.pick(if is_deep { &[1, 2] } else { &[1, 2, 2, 1, 0] });
-    let separable_from = if is_plain { stages } else { stages - separable_stages.min(stages - 1) };
+    let separable_from = stages - separable_stages.min(stages - 1);
     let (mut layers, mut proportions) = (Vec::new(), Vec::new());
     for stage in 0..stages {
         let depth = match stages - stage {

@@ -1,18 +1,19 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use esper_base::Shape;
 use esper_base::random::{Key, Purpose};
 use esper_base::testing::refusal;
-use esper_data::{Dataset, Examples, Form};
-use esper_network::{Layout, SeedKey};
+use esper_data::{Dataset, Examples, Form, Part};
 use rand::RngExt;
 
-use super::candidate::Candidate;
-use super::design::{Family, HostDesign, Mixing};
+use super::candidate::{Candidate, Design};
+use super::design::HostDesign;
 use super::entrant::Entrant;
+use super::trial::TrialSettings;
+use super::validation::Validator;
 use super::*;
-use crate::lifecycle::Blend;
-use crate::scene::{Blueprint, Kernels};
+use crate::scene::Kernels;
 use crate::task::Devices;
 use crate::testing;
 
@@ -20,7 +21,17 @@ use crate::testing;
 const AMPLE: TrialSettings = TrialSettings { repeat: 0, slice: 1e6, rate: 1e10, tests_flips: false };
 
 fn request(cap: usize) -> Request {
-    Request::new(scene_for(Path::new("demo"), None, &Options::default()).unwrap(), cap, 5.0).unwrap()
+    request_for(Path::new("demo"), None, cap)
+}
+
+fn request_for(data: &Path, label: Option<&str>, cap: usize) -> Request {
+    let from = Path::new(start::SCRATCH);
+    Request::new(scene_for(data, label, from, &Options::default()).unwrap(), from, cap, 5.0).unwrap()
+}
+
+fn fresh(candidate: Candidate) -> HostDesign {
+    let Design::Fresh(design) = candidate.design else { panic!("{candidate:?}") };
+    design
 }
 
 /// `count` examples in each part, of `classes` in turn.
@@ -73,9 +84,9 @@ fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
         assert!(refusal(refused(least - 1)).ends_with(&format!("--max-parameters {least}")));
         for cap in [least, 3 * least, 100_000] {
             with_runner(data.clone(), cap, |runner, sampler| {
-                let drawn = (0..8).map(|number| sampler.draw(number, 1e10, None, number == 1));
+                let drawn = (0..8).map(|number| sampler.draw(number, 1e10, None));
                 for candidate in drawn.chain([sampler.least()]) {
-                    let scene = candidate.scene(&runner.scene);
+                    let scene = candidate.scene(&runner.scene).unwrap();
                     scene.check().unwrap();
                     assert!(runner.task(&scene).unwrap().catalog.host.parameters() <= cap, "{candidate:?}");
                 }
@@ -86,15 +97,17 @@ fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
 
 #[test]
 fn on_plentiful_images_no_candidate_is_shallow_or_bold_and_on_few_some_are() {
-    let is_hasty = |Candidate { design, recipe }: Candidate| {
-        design.widths.len() < 4 || recipe.weight_decay > 0.05 || recipe.shift > 1
+    let is_hasty = |candidate: Candidate| {
+        candidate.recipe.weight_decay > 0.05
+            || candidate.recipe.shift > 1
+            || fresh(candidate).widths.len() < 4
     };
     let hasty = [40_000, 400].map(|examples| {
         let shape = Shape { height: 28, width: 28, channels: 1 };
         with_runner(
             dataset(shape, Form::Pixels, (10, examples), |_| vec![0; shape.len()]),
             20_000,
-            |_, sampler| (0..40).filter(|&number| is_hasty(sampler.draw(number, 2e10, None, false))).count(),
+            |_, sampler| (0..40).filter(|&number| is_hasty(sampler.draw(number, 2e10, None))).count(),
         )
     });
     assert!(hasty[0] == 0 && hasty[1] > 10, "{hasty:?}");
@@ -106,11 +119,10 @@ fn on_plentiful_images_no_candidate_can_lead_by_being_cheap() {
     let data = dataset(shape, Form::Pixels, (10, 40_000), |_| vec![0; shape.len()]);
     with_runner(data, 20_000, |runner, sampler| {
         let cost_of = |candidate: Candidate| {
-            esper_network::backend::cost(&candidate.design.graph(&runner.data.outline()).unwrap())
+            esper_network::backend::cost(&fresh(candidate).graph(&runner.data.outline()).unwrap())
         };
         let usual = cost_of(sampler.usual(3e9));
-        let shares: Vec<_> =
-            (1..20).map(|number| cost_of(sampler.draw(number, 3e9, None, false)) / usual).collect();
+        let shares: Vec<_> = (1..20).map(|number| cost_of(sampler.draw(number, 3e9, None)) / usual).collect();
         assert!(shares.iter().all(|share| (0.8..1.25).contains(share)), "{shares:?}");
     });
 }
@@ -200,60 +212,13 @@ fn a_trial_ends_the_same_in_libtorch_and_on_a_gpu_as_in_our_cpu_kernels() {
 }
 
 #[test]
-fn growth_finds_widths_within_the_candidates_size() {
-    let data = testing::data(&testing::scene(&["data.size=7", "data.validation=96"]));
-    with_runner(data, 1_000, |runner, sampler| {
-        let mut candidate = sampler.usual(1e10);
-        let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
-        let family = Family::Convolutional { layers, flattens: false, is_smooth: false };
-        (candidate.design, candidate.recipe.passes) =
-            (HostDesign { family, widths: vec![4, 6], dropout: 0.0 }, 4.0);
-        let size =
-            |candidate: &Candidate| candidate.design.graph(&runner.data.outline()).unwrap().parameters();
-        let (trial, grown) = runner.grow(&candidate, AMPLE).unwrap();
-        assert!(grown.design.widths != [2, 3] && size(&grown) <= size(&candidate), "{grown:?}");
-        assert!(trial.metrics.accuracy > 30.0 && !trial.is_cut, "{trial:?}");
-    });
-}
-
-#[test]
-fn a_widened_design_has_the_parameters_of_the_host_and_its_seed_whatever_follows_the_layer() {
-    let data = testing::data(&testing::scene(&["data.size=8"]));
-    with_runner(data, 100_000, |runner, sampler| {
-        let layers = vec![(Mixing::Full, true), (Mixing::Full, false)];
-        let families = [false, true].map(|flattens| Family::Convolutional {
-            layers: layers.clone(),
-            flattens,
-            is_smooth: true,
-        });
-        let dense = Family::Dense { normalises: true, is_smooth: false, input_dropout: 0.0 };
-        for family in families.into_iter().chain([dense]) {
-            let design = HostDesign { family, widths: vec![4, 6], dropout: 0.0 };
-            let mut scene = sampler.usual(1e10).scene(&runner.scene);
-            (scene.host, scene.slots) = (design.host_with_slots(), design.slots());
-            scene.set("blueprints", "[Widen]").unwrap();
-            let catalog = runner.task(&scene).unwrap().catalog;
-            for (slot, widths) in [[8, 6], [4, 12]].into_iter().enumerate() {
-                let (layout, key) =
-                    (Layout::new(catalog.clone()), SeedKey::new(slot, Blueprint::Widen, Blend::Add));
-                let mut grown = layout.clone();
-                grown.germinate(key, layout.units_for(key, None).unwrap());
-                let wider = design.clone().with_widths_of(&catalog, &grown.extent());
-                let parameters = wider.graph(&runner.data.outline()).unwrap().parameters();
-                assert_eq!((wider.widths, parameters), (widths.into(), grown.size().parameters));
-            }
-        }
-    });
-}
-
-#[test]
 fn stratified_folds_share_no_example_and_leave_a_rare_class_to_train_on() {
     let folder = tempfile::tempdir().unwrap();
     let class = |row: usize| if row < 5 { "rare" } else { ["even", "odd"][row % 2] };
     let rows: String = (0..205).map(|row| format!("{row}.{},{}\n", row % 7, class(row))).collect();
     std::fs::write(folder.path().join("t.csv"), format!("x,class\n{rows}")).unwrap();
-    let scene = scene_for(&folder.path().join("t.csv"), Some("class"), &Options::default()).unwrap();
-    let (_, data) = Request::new(scene, 100, 1.0).unwrap().read(&Options::default(), None).unwrap();
+    let request = request_for(&folder.path().join("t.csv"), Some("class"), 100);
+    let (_, data) = request.read(&Options::default(), Chosen::default()).unwrap();
     let [train, validation, test] =
         [Part::Train, Part::Validation, Part::Test].map(|part| data.class_counts(&[part]));
     assert!(
@@ -288,7 +253,7 @@ fn the_final_run_repeats_the_winners_trial_also_across_a_stop() {
         let mut candidate = sampler.usual(1e10);
         candidate.recipe.passes = 0.5;
         let trial = runner.run(&candidate, AMPLE).unwrap();
-        let winner = Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: true };
+        let winner = Entrant { candidate, trials: vec![trial], has_passed_heat: true };
         let (epochs, signal) = (AtomicUsize::new(0), &runner.options.stop.0);
         let tick =
             || signal.store(usize::from(epochs.fetch_add(1, Ordering::Relaxed) == 5), Ordering::Relaxed);
@@ -307,10 +272,13 @@ fn the_final_run_repeats_the_winners_trial_also_across_a_stop() {
         };
         let ([first, second], loss) =
             ([(); 2].map(|()| tempfile::tempdir().unwrap()), winner.trials[0].metrics.loss);
-        assert!(matches!(train(FinalRun::of(&winner, &setup), first.path()), Err(crate::Error::Interrupted)));
+        assert!(matches!(
+            train(FinalRun::of(&winner, &setup).unwrap(), first.path()),
+            Err(crate::Error::Interrupted)
+        ));
         signal.store(0, Ordering::Relaxed);
-        assert_eq!(train(FinalRun::of(&winner, &setup), first.path()).unwrap(), (loss, true));
-        assert_eq!(train(FinalRun::again(&winner, &setup), second.path()).unwrap(), (loss, false));
+        assert_eq!(train(FinalRun::of(&winner, &setup).unwrap(), first.path()).unwrap(), (loss, true));
+        assert_eq!(train(FinalRun::again(&winner, &setup).unwrap(), second.path()).unwrap(), (loss, false));
     });
 }
 
@@ -322,10 +290,10 @@ fn the_final_run_leaves_time_to_repeat_the_trial_and_none_is_repeated_without_it
         candidate.recipe.passes = 0.5;
         let trial = trial::Trial { seconds: 1e6, ..runner.run(&candidate, AMPLE).unwrap() };
         let worse = validation::ValidationMetrics { loss: 2.0, ..trial.metrics };
-        let winner = Entrant { candidate, trials: vec![trial], growth: None, has_passed_heat: true };
+        let winner = Entrant { candidate, trials: vec![trial], has_passed_heat: true };
         let clock = TimeBudget::new(Instant::now(), 1.1e6);
         let setup = RaceSetup { runner, sampler, clock: &clock, span: 1e6, threads: 2 };
-        let (run, out) = (FinalRun::of(&winner, &setup), tempfile::tempdir().unwrap());
+        let (run, out) = (FinalRun::of(&winner, &setup).unwrap(), tempfile::tempdir().unwrap());
         let mut growth = run.open(&setup, out.path(), "hash").unwrap();
         let mut summary = Summary::new(RunKind::Fit, growth.simulation.scene(), growth.simulation.task());
         run.train(&mut growth, &setup, 1e10, &mut summary).unwrap();
@@ -357,4 +325,53 @@ fn logits_that_are_not_finite_are_never_a_right_answer() {
     let metrics =
         validator.metrics(&validator.probabilities(vec![f32::NAN, 0.0, f32::INFINITY, 0.0]), &[0, 0]);
     assert_eq!((metrics.accuracy, metrics.loss), (0.0, 2.0));
+}
+
+#[test]
+fn auto_tries_a_pretrained_network_only_on_few_images_that_are_large_enough() {
+    let suits = |side, examples, minutes: f64, cap| {
+        let compute_budget = compute_budget::ComputeBudget::nominal(60.0 * minutes, 2, examples);
+        start::Images { side, classes: 10, compute_budget }.suit(start::usual_backbone(), cap)
+    };
+    assert!(suits(300, 500, 3.0, 20_000) && suits(32, 1_000, 3.0, 100_000));
+    // Digits, all of CIFAR-10, and a cap that holds no two blocks.
+    assert!(
+        !suits(28, 500, 3.0, 100_000) && !suits(32, 50_000, 10.0, 20_000) && !suits(300, 500, 3.0, 2_000)
+    );
+}
+
+#[test]
+fn a_pretrained_start_is_given_up_only_for_a_clear_lead_in_a_fair_trial_or_for_lack_of_time() {
+    let trial = |loss, batches, seconds| trial::Trial {
+        slice: 10.0,
+        seconds,
+        training_seconds: seconds,
+        passes: 1.0,
+        is_cut: true,
+        metrics: validation::ValidationMetrics { loss, error: 0.05, accuracy: 50.0 },
+        batches: vec![batches; 16],
+        mirror: None,
+        size: None,
+    };
+    let cases = [(0.6, 20, 10.0), (0.45, 20, 10.0), (0.6, 2, 10.0), (0.3, 1, 40.0)];
+    let is_beaten = |(loss, batches, seconds)| {
+        opening::objection(&trial(loss, batches, seconds), &trial(0.4, 99, 10.0)).is_some()
+    };
+    assert_eq!(cases.map(is_beaten), [true, false, false, true]);
+}
+
+#[test]
+fn on_few_images_the_candidates_come_near_the_cap() {
+    let shape = Shape { height: 48, width: 48, channels: 3 };
+    with_runner(
+        dataset(shape, Form::Pixels, (5, 450), |_| vec![0; shape.len()]),
+        100_000,
+        |runner, sampler| {
+            let size = |number| {
+                fresh(sampler.draw(number, 1e10, None)).graph(&runner.data.outline()).unwrap().parameters()
+            };
+            let near = (0..40).filter(|&number| size(number) > 45_000).count();
+            assert!(near >= 32, "{near}");
+        },
+    );
 }

@@ -6,29 +6,20 @@ use std::time::Instant;
 use esper_base::Result;
 use esper_data::{Dataset, Part};
 use esper_network::backend::cost;
-use esper_network::{Graph, Network, Weights};
+use esper_network::{Network, Weights};
 use serde::{Deserialize, Serialize};
 
 use super::candidate::Candidate;
 use super::pace::Pace;
 use super::validation::{MirrorTest, ValidationMetrics, Validator};
-use crate::control::general_policy;
 use crate::episode::Decider;
 use crate::run::episode_checkpoint::listed_epochs;
-use crate::scene::{ControllerKind, Scene};
+use crate::scene::{Host, Scene};
 use crate::sim::{EpochSet, Simulation};
-use crate::task::{Options, Task, with_slots};
+use crate::task::{Models, Options, Task};
 
 /// A trial copies the data to validate on another fold, so larger data has one.
 const MAX_FOLDED_BYTES: f64 = 64e6;
-/// What growth is offered and charged: the cap is the only price that a user has named.
-const GROWTH: [(&str, &str); 5] = [
-    ("blueprints", "[Widen, WidenSmall]"),
-    ("reward.rent", "0.25"),
-    ("auto_advance", "true"),
-    ("counterfactual_every", "8"),
-    ("interim_validation", "96"),
-];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Trial {
@@ -45,6 +36,9 @@ pub(super) struct Trial {
     /// The length of each epoch, in a candidate's first trial.
     pub batches: Vec<usize>,
     pub mirror: Option<MirrorTest>,
+    /// The parameters and multiply-adds that its network ended with.
+    #[serde(default)]
+    pub size: Option<[usize; 2]>,
 }
 
 /// What all trials share.
@@ -69,14 +63,40 @@ pub(super) struct TrialSettings {
     pub tests_flips: bool,
 }
 
-impl TrialRunner<'_> {
+/// The episode that `scene` plays, by its own rule.
+pub(super) fn episode(scene: &Scene, task: &Task) -> Result<Simulation> {
+    Decider::Rule(scene.controller.clone()).episode(scene, task, 1)
+}
+
+impl<'a> TrialRunner<'a> {
+    pub fn new(scene: Scene, data: Dataset, options: &'a Options, tick: &'a (dyn Fn() + Sync)) -> Self {
+        Self {
+            validator: Validator::new(&data, scene.data.balance),
+            scene,
+            data: Arc::new(data),
+            options,
+            tick,
+        }
+    }
+
     /// `network`'s probabilities for `task`'s validation part.
     pub fn answers(&self, network: &Network<Weights>, task: &Task) -> Result<Vec<f32>> {
         Ok(self.validator.probabilities(task.trainer.logits_on(network.borrowed(), Part::Validation)?))
     }
 
     pub fn folds(&self) -> usize {
-        if self.data.outline().bytes() > MAX_FOLDED_BYTES { 1 } else { 1 + self.data.folds.len() }
+        // An imported host may have learnt from the other folds.
+        let is_imported = matches!(self.scene.host, Host::Onnx { .. });
+        if is_imported || self.data.outline().bytes() > MAX_FOLDED_BYTES {
+            1
+        } else {
+            1 + self.data.folds.len()
+        }
+    }
+
+    /// Whether it is for the race to say if images are flipped.
+    pub fn may_flip(&self) -> bool {
+        self.scene.data.augment && self.scene.data.flip.is_none()
     }
 
     pub fn examples(&self, part: Part) -> usize {
@@ -87,7 +107,17 @@ impl TrialRunner<'_> {
         self.task_on(scene, self.data.clone())
     }
 
-    fn task_on(&self, scene: &Scene, data: Arc<Dataset>) -> Result<Task> {
+    /// [`TrialRunner::task`], with the data's checksum as `grow` would have it.
+    pub fn task_to_export(&self, scene: &Scene) -> Result<Task> {
+        if scene.training.teacher.is_none() {
+            return self.task(scene);
+        }
+        let mut data = Dataset::clone(&self.data);
+        Models::open(scene)?.adapt(&mut data, scene)?;
+        self.task_on(scene, Arc::new(data))
+    }
+
+    pub fn task_on(&self, scene: &Scene, data: Arc<Dataset>) -> Result<Task> {
         let (catalog, Options { devices, stop, .. }) =
             (self.options.catalog(scene, &self.data)?, self.options);
         Task::sharing(scene, catalog, data, devices.clone(), stop.clone())
@@ -99,39 +129,12 @@ impl TrialRunner<'_> {
     }
 
     pub fn run(&self, candidate: &Candidate, settings: TrialSettings) -> Result<Trial> {
-        let scene = candidate.scene(&self.scene);
-        let decider = Decider::Rule(ControllerKind::Static);
-        self.play(scene, &decider, candidate.recipe.passes, settings).map(|(trial, _)| trial)
+        self.play(candidate.scene(&self.scene)?, candidate.recipe.passes, settings).map(|(trial, _)| trial)
     }
 
-    /// Lets `general` widen `candidate`'s network at half its widths, up to its size. Also returns the
-    /// candidate that starts as that one ended.
-    pub fn grow(&self, candidate: &Candidate, settings: TrialSettings) -> Result<(Trial, Candidate)> {
-        let (mut grown, outline) = (candidate.clone(), self.data.outline());
-        grown.design.widths.iter_mut().for_each(|width| *width = width.div_ceil(2));
-        let mut scene = grown.scene(&self.scene);
-        (scene.host, scene.slots) = (grown.design.host_with_slots(), grown.design.slots());
-        let whole = candidate.design.graph(&outline);
-        scene.max_parameters = whole.as_ref().map(Graph::parameters);
-        // The policy reads how long the run will be.
-        let affordable = settings.rate * settings.slice
-            / whole.as_ref().map_or(1.0, cost)
-            / scene.training.batch_size as f64;
-        let batches = self.batches(&scene, grown.recipe.passes).min(affordable as usize);
-        scene.training.batches_per_epoch = Some((batches / scene.epochs).max(1));
-        scene.set_all(&GROWTH)?;
-        let scene = with_slots(scene)?;
-        let decider = Decider::Learned(Arc::new(general_policy()?));
-        let (trial, mut simulation) = self.play(scene, &decider, grown.recipe.passes, settings)?;
-        let extent = simulation.extents()?.remove(0);
-        grown.design = grown.design.with_widths_of(&simulation.task().catalog, &extent);
-        Ok((trial, grown))
-    }
-
-    fn play(
+    pub fn play(
         &self,
         mut scene: Scene,
-        decider: &Decider,
         passes: f64,
         settings: TrialSettings,
     ) -> Result<(Trial, Simulation)> {
@@ -142,7 +145,7 @@ impl TrialRunner<'_> {
             fold => Arc::new(self.data.fold(self.data.folds[fold - 1].clone())),
         };
         let task = self.task_on(&scene, data)?;
-        let mut simulation = decider.episode(&scene, &task, 1)?;
+        let mut simulation = episode(&scene, &task)?;
         let (wanted, batch) = (self.batches(&scene, passes), scene.training.batch_size as f64);
         let closing = (2 + usize::from(settings.tests_flips)) * self.examples(Part::Validation);
         let left = settings.slice - began.elapsed().as_secs_f64();
@@ -156,7 +159,7 @@ impl TrialRunner<'_> {
         let plain = self.answers(&network, &task)?;
         let (labels, mut mirror) = (&task.data.part(Part::Validation).labels, None);
         if settings.tests_flips {
-            let mirrored = self.task_on(&scene, Arc::new(task.data.mirrored()))?;
+            let mirrored = task.on_other_data(&scene, Arc::new(task.data.mirrored()))?;
             mirror = Some(MirrorTest::new(&plain, &self.answers(&network, &mirrored)?, labels));
         }
         let done: usize = listed_epochs(&simulation).iter().sum();
@@ -169,6 +172,7 @@ impl TrialRunner<'_> {
             metrics: self.validator.metrics(&plain, labels),
             batches: if settings.repeat == 0 { listed_epochs(&simulation).to_vec() } else { Vec::new() },
             mirror,
+            size: Some([network.graph.parameters(), network.graph.multiply_adds()]),
         };
         Ok((trial, simulation))
     }

@@ -15,7 +15,7 @@ use crate::run::episode_checkpoint::EpisodeCheckpoint;
 use crate::run::{Cadence, Logs, Metrics, Summary, write_listed};
 use crate::scene::{Host, Scene};
 use crate::sim::{Event, Simulation};
-use crate::task::Task;
+use crate::task::{Task, seen};
 
 pub(crate) const GROW_PROGRESS: &str = ".grow.progress";
 const NOT_FINITE: &str = "the network's logits on some test examples are not finite; lower training.lr, or look for huge \
@@ -115,8 +115,9 @@ pub(crate) fn export(
     let (mut calibration, mut test) = (None, None);
     if data.form != Form::Tokens {
         let logits = |part| trainer.logits_on(network.borrowed(), part);
-        // An imported network goes on giving the logits that it came with, unless balancing has moved them.
-        if !matches!(scene.host, Host::Onnx { .. }) || scene.data.balance.is_some() {
+        // An imported network goes on giving the logits that it came with, unless balancing or a teacher has moved them.
+        let is_moved = scene.data.balance.is_some() || scene.training.teacher.is_some();
+        if !matches!(scene.host, Host::Onnx { .. }) || is_moved {
             let offsets = balancing_offsets(data, scene.data.balance);
             calibration =
                 Some(calibrate(&logits(Part::Validation)?, &data.part(Part::Validation).labels, &offsets));
@@ -132,6 +133,9 @@ pub(crate) fn export(
         summary.test_auc = quality.two_classes.as_ref().map(|two| two.auc.mean as f32);
         summary.warnings = quality.doubts(&data.giveaways);
         test = Some((probabilities, quality));
+    }
+    if data.form != Form::Tokens {
+        write_listed(&out.join(seen::SEEN), &seen::encode(&data.seen)?)?;
     }
     let export = task.export(scene, network, calibration.as_ref());
     FILES.iter().zip(export.files()?).try_for_each(|(name, bytes)| write_listed(&out.join(name), &bytes))?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use esper_base::Result;
-use esper_data::Part;
+use esper_data::{Part, Pick};
 use esper_kernels::Moments;
 use esper_network::backend::{Backend, Cohorts, Epoch, EvaluationJob, ProbeJob, TrainingJob};
 use esper_network::cpu::products::{Count, in_passes, in_training};
@@ -71,8 +71,8 @@ impl Backend for Counted {
         self.0.norm_inputs(host, examples)
     }
 
-    fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
-        self.0.logits(network, part)
+    fn logits(&self, network: Network<&Weights>, part: Part, picks: &[Pick]) -> Result<Vec<f32>> {
+        self.0.logits(network, part, picks)
     }
 }
 

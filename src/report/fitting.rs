@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::cells::{share, table};
 use super::charts::{self, Series};
 use super::{Section, probabilities};
-use crate::fit::{CandidateRecord, FitRecord, Mistake, TestRecord};
+use crate::fit::{CandidateRecord, FitRecord, Lineage, Mistake, TestRecord};
 use crate::table::Table;
 
 const LISTED_CANDIDATES: usize = 20;
@@ -32,14 +32,32 @@ pub(super) fn sections(folder: &Path, record: &FitRecord) -> Result<Vec<Section>
     Ok(vec![
         Section {
             text: Some(format!("After {:.0} seconds: {}.", record.seconds, record.verdict())),
-            ..of_tables(&format!("Fit: {}", folder.display()), vec![exported])
+            ..of_tables(&format!("Fit: {}", folder.display()), Vec::new())
         },
+        of_tables("Confusion matrix", vec![confusion(&record.test)]),
         race(record)?,
+        Section {
+            text: Some(format!("I{}.", &record.origin().join("; ")[1..])),
+            ..of_tables(
+                "The winner",
+                [exported].into_iter().chain(record.start.as_ref().map(widths)).collect(),
+            )
+        },
         of_tables("Accuracy by class", vec![by_class(&record.test)]),
         probabilities.transpose()?.unwrap_or_default(),
-        of_tables("Confusion matrix", vec![confusion(&record.test)]),
         mistakes(&record.test),
     ])
+}
+
+fn widths(start: &Lineage) -> Table {
+    let row = |(layer, [before, after]): &(String, [usize; 2])| {
+        [layer.clone(), before.to_string(), after.to_string(), share(*after, *before)]
+    };
+    table(
+        ["Layer", "Width before", "Width after", "Kept (%)"],
+        start.widths.iter().map(row),
+        "The channels of each hidden layer.",
+    )
 }
 
 fn candidates<'a>(listed: impl Iterator<Item = &'a CandidateRecord>, note: &str) -> Table {
@@ -88,15 +106,9 @@ fn race(record: &FitRecord) -> Result<Section> {
     ];
     let mut best: Vec<&CandidateRecord> = all.iter().collect();
     best.sort_by(|a, b| a.by_merit(b));
-    let leads: Vec<f64> =
-        all.iter().flat_map(|candidate| &candidate.growth).map(|run| run.from_scratch - run.grown).collect();
-    let growth = (!leads.is_empty()).then(|| {
-        let (count, lead) = (leads.len(), leads.iter().sum::<f64>() / leads.len() as f64);
-        format!("The built-in policy found the widths of {count}. Starting at those widths scored {lead:+.1} points against growing them.")
-    });
     let note = "Those that went furthest; fit.json has all. The lower Brier's score wins.";
     Ok(Section {
-        text: growth,
+        leads_with_figures: true,
         tables: vec![candidates(best.into_iter().take(LISTED_CANDIDATES), note)],
         ..Section::of_figures(format!("{} candidates", all.len()), figures)
     })

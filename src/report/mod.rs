@@ -75,10 +75,7 @@ pub(crate) fn report(folders: &[PathBuf], out: Option<&Path>) -> Result<PathBuf>
             let run = RunRecord::read(folder)?;
             let mut own = runs::sections(&run)?;
             if folder.join(FIT).is_file() {
-                let mut of_fit = fitting::sections(folder, &FitRecord::read(folder)?)?;
-                // The network follows the verdict.
-                of_fit.splice(1..1, own);
-                own = of_fit;
+                own.splice(..0, fitting::sections(folder, &FitRecord::read(folder)?)?);
             }
             own[0].warnings.clone_from(&run.summary.warnings);
             of_runs.extend(own);

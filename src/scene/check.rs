@@ -18,7 +18,7 @@ pub(crate) const MAX_SLOTS: usize = 64;
 const MAX_INDEXED: usize = 32;
 const MAX_CUSTOM: usize = 16;
 const MAX_ENVS: usize = 65_536;
-const MAX_EPOCHS: usize = 100_000;
+pub(crate) const MAX_EPOCHS: usize = 100_000;
 /// In an epoch.
 pub(crate) const MAX_BATCHES: usize = 1_000_000;
 const MAX_COUNT: usize = 1_000_000_000;
@@ -112,6 +112,8 @@ impl Scene {
         let (training, reward, ppo) = (&self.training, &self.reward, &self.ppo);
         let mut reals = vec![
             ("data.balance", self.data.balance.unwrap_or(1.0), TINY..=1.0),
+            ("data.zoom", self.data.zoom.unwrap_or(1.0), 1.0..=8.0),
+            ("training.host_lr_scale", training.host_lr_scale, 0.0..=100.0),
             ("training.lr", training.lr, TINY..=1e30),
             ("training.momentum", training.momentum, 0.0..=0.9999),
             ("training.weight_decay", training.weight_decay, 0.0..=1.0),
@@ -163,8 +165,13 @@ impl Scene {
         if data.augment && !has_images {
             refuse!("data.augment must be false for Text; it shifts and flips images");
         }
-        if (data.shift.is_some() || data.flip.is_some()) && !data.augment {
-            refuse!("data.shift and data.flip need data.augment=true; set that, or leave them out");
+        if (data.shift.is_some() || data.flip.is_some() || data.zoom.is_some()) && !data.augment {
+            refuse!(
+                "data.shift, data.flip and data.zoom need data.augment=true; set that, or leave them out"
+            );
+        }
+        if self.training.teacher.is_some() && !has_images {
+            refuse!("training.teacher is for classes, and not for Text");
         }
         if (data.stratify || data.balance.is_some()) && matches!(data.source, Source::Text { .. }) {
             refuse!("data.stratify and data.balance are not for Text, whose examples have no one class");

@@ -22,7 +22,8 @@ const LEFT_OUT: &str = "/envs_per_task /max_parameters /interim_validation /blue
     /training/batches_by_epoch /ppo/policy /ppo/lr_anneal_updates /ppo/prior /ppo/relative_returns \
     /ppo/init_temperature /engine/deterministic /engine/tf32 /telemetry/every /data/resize /data/layout \
     /data/skip_unreadable /data/size /data/classes /data/shift /data/flip /data/stratify /data/balance /data/group \
-    /data/steps /reuse_slots /channel_init /max_multiply_adds /training/identity_start /training/alternate_flips";
+    /data/steps /reuse_slots /channel_init /max_multiply_adds /training/identity_start /training/alternate_flips \
+    /data/zoom /training/host_lr_scale /training/teacher";
 
 /// Takes what format 2 lacks from a scene of format 1, as one that names no format may be.
 pub(super) fn upgrade_tree(scene: &mut Node) {

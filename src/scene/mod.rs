@@ -36,7 +36,7 @@ pub use esper_network::{Blueprint, ChannelInit, Layers, Slot};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::caps::Caps;
-pub(crate) use self::check::{MAX_BATCHES, MAX_SLOTS};
+pub(crate) use self::check::{MAX_BATCHES, MAX_EPOCHS, MAX_SLOTS};
 pub(crate) use self::drawing::Variant;
 pub use self::host::Host;
 pub(crate) use self::paths::{POLICY, names_general};
@@ -145,6 +145,10 @@ settings! {
         batches_per_epoch: Option<usize> = None,
         /// The learning rate of hosts and seeds. Left as it is, it is lowered for an imported host that has been trained.
         lr: f64 = 0.05,
+        /// The rate of the weights that came with the host, as a share of `lr`. At 0 they are frozen.
+        host_lr_scale: f64 = 1.0,
+        /// A run's folder or an ONNX file, whose probabilities are mixed into the labels.
+        teacher: Option<PathBuf> = None,
         /// The optimiser of hosts and seeds. A scene file that names no part of a recipe gets Muon, with its own rate and decay.
         optimizer: Optimizer = Optimizer::Sgd,
         /// How the rate changes over an episode.
@@ -443,6 +447,7 @@ impl Training {
             max_norm: self.max_grad_norm as f32,
             norm_momentum: self.norm_momentum as f32,
             seeds_as_host: false,
+            host_lr_scale: self.host_lr_scale as f32,
         }
     }
 

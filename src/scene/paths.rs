@@ -27,7 +27,7 @@ impl Scene {
         scene
     }
 
-    /// The files and folders that its data and its host come from.
+    /// The files and folders that its data, its host and its teacher come from.
     pub(crate) fn input_files(&self) -> Vec<&Path> {
         let listed = self.variety.whole_scenes().flat_map(Self::input_files);
         self.data
@@ -35,16 +35,18 @@ impl Scene {
             .path()
             .into_iter()
             .chain(self.host.path())
+            .chain(self.training.teacher.as_deref())
             .chain(listed)
             .chain(self.variety.folder.as_deref())
             .collect()
     }
 
     /// Each field that may hold a path.
-    fn paths(&mut self) -> [(&'static str, Option<&mut PathBuf>); 3] {
+    fn paths(&mut self) -> [(&'static str, Option<&mut PathBuf>); 4] {
         [
             ("data.source", self.data.source.path_mut()),
             ("host", self.host.path_mut()),
+            ("training.teacher", self.training.teacher.as_mut()),
             ("ppo.init_policy", self.ppo.init_policy.as_mut()),
         ]
     }

@@ -11,6 +11,10 @@ pub(super) struct Excerpt {
     pub built: Vec<[Built; 2]>,
 }
 
+fn claims(units: [Unit; 3]) -> u64 {
+    units.into_iter().fold(0, |all, unit| all | unit.claims())
+}
+
 impl Excerpt {
     /// The network that runs at these `alphas`.
     pub fn new(stored: &Trainee, alphas: &Alphas) -> Result<Self> {
@@ -31,17 +35,15 @@ impl Excerpt {
 
     /// Holds still each of the host's parameters of which `is_frozen` holds, given the slots that have a claim on it.
     pub fn freeze(&mut self, is_frozen: impl Fn(u64) -> bool) {
-        self.network.frozen = self.host().parameters_where(is_frozen).into();
-        let momenta = self.network.host.momentum.iter_mut().zip(&*self.network.frozen);
-        momenta.filter(|(_, is_frozen)| **is_frozen).for_each(|(momentum, _)| *momentum = 0.0);
+        self.network.scale_rates(self.host().rates(|units| f32::from(!is_frozen(claims(units)))));
+        let momenta = self.network.host.momentum.iter_mut().zip(&*self.network.rates);
+        momenta.filter(|(_, rate)| **rate == 0.0).for_each(|(momentum, _)| *momentum = 0.0);
     }
 
     /// Takes back those of the host's numbers that are not frozen.
     pub fn store_host(&self, host: &mut Weights, is_frozen: impl Fn(u64) -> bool) -> Result<IndexMap> {
         let [whole, running] = &self.built[0];
-        let map = IndexMap::of_cells(running, whole, |units| {
-            !is_frozen(units.map(Unit::claims).into_iter().fold(0, |a, b| a | b))
-        });
+        let map = IndexMap::of_cells(running, whole, |units| !is_frozen(claims(units)));
         map.copy(&self.network.host, host).map(|()| map)
     }
 

@@ -9,7 +9,7 @@ use esper_network::backend::{Epoch, Pass, StepRule, Trained};
 use esper_network::{IndexMap, Module, Role};
 
 use super::excerpt::Excerpt;
-use super::networks::{Running, Trainee};
+use super::networks::{Running, Trainee, scale_host_rate};
 use crate::task::Trainer;
 
 /// The rate of unseen weights, against the host's. They fit a host that stands still, and will move on.
@@ -65,6 +65,9 @@ pub(super) fn rehearse(
     epoch: &Epoch,
 ) -> Result<Vec<Vec<Vec<f32>>>> {
     let mut excerpts = networks.iter().map(|stored| stored.rehearsal()).collect::<Result<Vec<_>>>()?;
+    for (stored, Excerpt { network, .. }) in networks.iter().zip(&mut excerpts) {
+        scale_host_rate(network, (stored.layout, &stored.rehearsed_alphas()), epoch.rule.host_lr_scale)?;
+    }
     let reports = train(
         trainer,
         &mut excerpts,
@@ -92,9 +95,8 @@ fn gradients(
     epoch: &Epoch,
     batch: usize,
 ) -> Result<Vec<Vec<f32>>> {
-    let picks = &epoch.picks[batch * trainer.batch_size..][..trainer.batch_size];
-    let reports =
-        train(trainer, excerpts, &Epoch { picks, rule: StepRule { lr: 0.0, ..epoch.rule }, ..*epoch })?;
+    let (rule, batch) = (StepRule { lr: 0.0, ..epoch.rule }, epoch.batch(batch, trainer.batch_size));
+    let reports = train(trainer, excerpts, &Epoch { rule, ..batch })?;
     Ok(reports.into_iter().map(|report| report.gradient).collect())
 }
 

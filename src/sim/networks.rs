@@ -124,6 +124,21 @@ impl<W: Deref<Target = Weights>> Stored<'_, W> {
     }
 }
 
+/// Gives the weights that came with the host of `network`, which runs at these `alphas`, this `scale` of the rate.
+pub(super) fn scale_host_rate<W>(
+    network: &mut Network<W>,
+    (layout, alphas): (&Layout, &Alphas),
+    scale: f32,
+) -> Result<()> {
+    if scale != 1.0 {
+        network.scale_rates(layout.inherited_rates(&layout.running(Module::Host, alphas)?, scale));
+    }
+    if scale == 0.0 {
+        network.freeze_first_nodes();
+    }
+    Ok(())
+}
+
 pub(super) type Trainee<'a, 'w> = Stored<'a, &'w mut Weights>;
 
 impl Trainee<'_, '_> {

@@ -19,7 +19,7 @@ use super::components::{
 use super::events::Journal;
 use super::excerpt::Excerpt;
 use super::isolation::{self, GRADMAX_DRAWS, RANKING_BATCHES};
-use super::networks::{Trainee, assemble};
+use super::networks::{Trainee, assemble, scale_host_rate};
 use super::resources::{ActiveTask, Clock, Feed, Inheritance, Settings};
 use super::transcript::Transcript;
 use crate::control::{Observations, Probes};
@@ -28,6 +28,8 @@ use crate::task::Trainer;
 
 /// A training step costs a forward pass, and two of its size backward.
 pub(crate) const PASSES_IN_A_STEP: f64 = 3.0;
+/// The last epochs, one in this many, are not zoomed, so that a network ends on images of the scale that it is tested at.
+const UNZOOMED_ONE_IN: usize = 12;
 
 pub(super) fn train_networks(
     (scene, clock, task, inheritance): (Res<Settings>, Res<Clock>, Res<ActiveTask>, Res<Inheritance>),
@@ -49,9 +51,20 @@ pub(super) fn train_networks(
         ..scene.training.step_rule(scene.training.rate(clock.epoch, scene.epochs))
     };
     let batches = scene.training.batches(clock.epoch, task.data.part(Part::Train).len());
-    let picks = feed.0.take(batches * scene.training.batch_size);
+    let mut picks = feed.0.take(batches * scene.training.batch_size);
+    if clock.epoch + scene.epochs / UNZOOMED_ONE_IN > scene.epochs {
+        picks.iter_mut().for_each(|pick| pick.margins = [[0; 2]; 2]);
+    }
     let noise = clock.key(0).stream(Purpose::Dropout { epoch: clock.epoch }).random();
-    let epoch = Epoch { picks: &picks, rule, noise, keeps_gradient: networks.iter().any(is_traced) };
+    let teacher = task.teacher.as_ref().filter(|_| !transcript.is_recalling());
+    let targets = teacher.map(|teacher| teacher.targets(&picks)).transpose()?.unwrap_or_default();
+    let epoch = Epoch {
+        picks: &picks,
+        targets: &targets,
+        rule,
+        noise,
+        keeps_gradient: networks.iter().any(is_traced),
+    };
     let ranking = |stored: &Trainee| {
         stored.reshaping(|seed| seed.role == Role::Isolated && seed.key.blueprint.narrows())
     };
@@ -149,9 +162,13 @@ fn train(trainer: &Trainer, networks: &mut [Trainee], epoch: &Epoch, clock: Cloc
         Ok(excerpt)
     };
     let mut excerpts = networks.iter().map(copy).collect::<Result<Vec<_>>>()?;
-    let lent = networks.iter_mut().zip(&mut excerpts).map(|(stored, excerpt)| match excerpt {
-        Some(excerpt) => Ok(excerpt.network.lent()),
-        None => stored.lent(),
+    let lent = networks.iter_mut().zip(&mut excerpts).map(|(stored, excerpt)| {
+        let (layout, alphas) = (stored.layout, stored.alphas(0));
+        let mut network = match excerpt {
+            Some(excerpt) => excerpt.network.lent(),
+            None => stored.lent()?,
+        };
+        scale_host_rate(&mut network, (layout, &alphas), epoch.rule.host_lr_scale).map(|()| network)
     });
     let mut reports = trainer.train(lent.collect::<Result<_>>()?, epoch)?;
     for ((stored, excerpt), report) in networks.iter_mut().zip(excerpts).zip(&mut reports) {

@@ -18,6 +18,11 @@ pub(super) struct Transcript {
 }
 
 impl Transcript {
+    /// Whether the next report is written down.
+    pub fn is_recalling(&self) -> bool {
+        self.reports.as_ref().is_some_and(|reports| self.heard < reports.len())
+    }
+
     /// The next report: the one that is written down, or else what `compute` gives.
     pub fn recall_or<T: Serialize + DeserializeOwned>(
         &mut self,

@@ -4,7 +4,7 @@ use super::backbone::PretrainedHost;
 use esper_base::Stop;
 use esper_base::{Error, Result, Shape, notes, refuse};
 use esper_data::Store;
-use esper_data::{Dataset, Encoding, Form, Outline};
+use esper_data::{Dataset, Form, Outline};
 use esper_network::exchange::{OnnxFile, OnnxInput};
 use esper_network::{Catalog, Draft, Entry, Places, written_host, written_layers};
 
@@ -109,12 +109,17 @@ fn own_shape(file: &OnnxFile, scene: &Scene) -> Shape {
     }
 }
 
-fn imported(file: &OnnxFile, shape: Shape, classes: Option<usize>, scene: &Scene) -> Result<Draft> {
+fn imported(
+    file: &OnnxFile,
+    shape: Shape,
+    classes: Option<&[Option<usize>]>,
+    scene: &Scene,
+) -> Result<Draft> {
     file.host(shape, classes, scene.host.restore_norms()).map_err(|cause| Error::in_file(&file.path, cause))
 }
 
 /// The shape in which a model gets the data's examples.
-fn fitted_shape(file: &OnnxFile, data: &Outline) -> Result<Shape> {
+pub(super) fn fitted_shape(file: &OnnxFile, data: &Outline) -> Result<Shape> {
     let (shape, path) = (data.shape, file.path.display());
     match (file.input, data.form) {
         (OnnxInput::Images { channels: channels @ ..=4, .. }, Form::Pixels | Form::FloatPixels)
@@ -137,6 +142,18 @@ fn fitted_shape(file: &OnnxFile, data: &Outline) -> Result<Shape> {
         }
         (OnnxInput::Tokens(_), _) => refuse!("{path} reads tokens, so data.source must be Text"),
     }
+}
+
+/// For each of the data's `classes`, its place among a model's `outputs`; `None` if they share none. Our exports
+/// match by name, and others by place.
+pub(crate) fn places_in(file: &OnnxFile, outputs: usize, classes: &[String]) -> Option<Vec<Option<usize>>> {
+    let places: Vec<_> = match &file.classes {
+        Some(own) => {
+            classes.iter().map(|class| own.iter().take(outputs).position(|name| name == class)).collect()
+        }
+        None => (0..classes.len()).map(|place| (outputs == classes.len()).then_some(place)).collect(),
+    };
+    places.iter().any(Option::is_some).then_some(places)
 }
 
 impl HostSource {
@@ -162,11 +179,8 @@ impl HostSource {
         }
     }
 
-    pub fn encoding(&self) -> Encoding<'_> {
-        match self {
-            Self::Written(_) | Self::Pretrained(_) => Encoding::Fitted,
-            Self::Imported(file) => file.columns.as_deref().map_or(Encoding::Plain, Encoding::Stored),
-        }
+    pub fn file(&self) -> Option<&OnnxFile> {
+        if let Self::Imported(file) = self { Some(file) } else { None }
     }
 
     /// The contents of a pretrained host's file, which may have to be downloaded.
@@ -223,18 +237,30 @@ impl HostSource {
         classes: Option<&[String]>,
         weights: Option<&[u8]>,
     ) -> Result<Catalog> {
-        let draft = match self {
+        let (draft, has_new_head) = match self {
             Self::Written(entries) => {
-                written_host(entries, data).map_err(|cause| Error::Input(format!("host: {cause}")))?
+                (written_host(entries, data).map_err(|cause| Error::Input(format!("host: {cause}")))?, false)
             }
             Self::Imported(file) => imported_for(file, data, classes, scene)?,
-            Self::Pretrained(host) => host.draft(data, weights)?,
+            Self::Pretrained(host) => {
+                let draft = host.draft(data, weights)?;
+                let is_new = draft.nodes().last().is_some_and(|head| head.starts.is_empty());
+                (draft, is_new)
+            }
         };
-        catalog_of(scene, draft, data)
+        let mut catalog = catalog_of(scene, draft, data)?;
+        catalog.has_new_head = has_new_head;
+        Ok(catalog)
     }
 }
 
-fn imported_for(file: &OnnxFile, data: &Outline, classes: Option<&[String]>, scene: &Scene) -> Result<Draft> {
+/// Also says whether its last layer was changed.
+fn imported_for(
+    file: &OnnxFile,
+    data: &Outline,
+    classes: Option<&[String]>,
+    scene: &Scene,
+) -> Result<(Draft, bool)> {
     let (shape, path) = (fitted_shape(file, data)?, file.path.display());
     let other_size = match file.input {
         OnnxInput::Images { sides: [Some(height), Some(width)], .. } if [height, width] != shape.sides() => {
@@ -257,17 +283,33 @@ fn imported_for(file: &OnnxFile, data: &Outline, classes: Option<&[String]>, sce
         notes::warn(format!("{path}: {other_size}"));
     }
     if found == wanted && file.classes.as_deref().zip(classes).is_none_or(|(own, classes)| own == classes) {
-        return Ok(draft);
+        return Ok((draft, false));
     }
-    notes::warn(format!(
-        "{path}: it has {} classes and the data {} others, so its last layer is replaced",
-        found.channels, wanted.channels
-    ));
-    let draft = imported(file, shape, Some(wanted.channels), scene)?;
+    let places = classes.and_then(|classes| places_in(file, found.channels, classes));
+    let lost =
+        file.classes.iter().flatten().filter(|&own| classes.is_some_and(|classes| !classes.contains(own)));
+    let lost = notes::some_of(lost);
+    if places.is_some() && !lost.is_empty() {
+        notes::warn(format!(
+            "{path}: the data has no example of {lost}, so the network will no longer give that answer"
+        ));
+    }
+    match &places {
+        Some(places) => notes::inform(format!(
+            "{path}: it knows {} of the data's {} classes, and keeps its last layer's weights for those",
+            places.iter().flatten().count(),
+            places.len()
+        )),
+        None => notes::warn(format!(
+            "{path}: it has {} classes and the data {} others, so its last layer is replaced",
+            found.channels, wanted.channels
+        )),
+    }
+    let draft = imported(file, shape, Some(&places.unwrap_or(vec![None; wanted.channels])), scene)?;
     if draft.shape(draft.nodes().len()) != wanted {
         refuse!(
             "{path}: it does not end in a layer with an output for each class, so it needs data of its own classes"
         );
     }
-    Ok(draft)
+    Ok((draft, true))
 }

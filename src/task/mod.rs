@@ -6,8 +6,11 @@ mod choice;
 mod devices;
 mod footprint;
 mod host;
+mod models;
 mod options;
 mod pretrained;
+pub(crate) mod seen;
+mod teacher;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trainer;
@@ -30,10 +33,10 @@ pub(crate) use self::choice::check_backend;
 pub use self::devices::Devices;
 pub(crate) use self::devices::{HAS_LIBTORCH, require_libtorch, what_needs_libtorch};
 pub(crate) use self::footprint::{check_replay, check_rollout};
-#[cfg(test)]
-pub(crate) use self::host::HostSource;
-pub(crate) use self::host::{with_defaults, with_slots};
+pub(crate) use self::host::{HostSource, places_in, with_defaults, with_slots};
+pub(crate) use self::models::Models;
 pub use self::options::Options;
+use self::teacher::Teacher;
 pub(crate) use self::trainer::Trainer;
 pub(crate) use self::variety::{DrawnTask, Tasks, data_settings, one_task};
 #[cfg(not(feature = "libtorch"))]
@@ -50,6 +53,7 @@ pub(crate) struct Task {
     pub data: Arc<Dataset>,
     pub prices: Prices,
     pub trainer: Trainer,
+    pub teacher: Option<Arc<Teacher>>,
     pub stop: Stop,
 }
 
@@ -103,6 +107,17 @@ impl Task {
         Self::sharing(scene, catalog, self.data.clone(), self.trainer.devices.clone(), self.stop.clone())
     }
 
+    /// For running its networks on other `data`.
+    pub fn on_other_data(&self, scene: &Scene, data: Arc<Dataset>) -> Result<Self> {
+        Self::as_it_is(
+            scene,
+            Catalog::clone(&self.catalog),
+            data,
+            self.trainer.devices.clone(),
+            self.stop.clone(),
+        )
+    }
+
     pub fn sharing(
         scene: &Scene,
         catalog: Catalog,
@@ -110,12 +125,18 @@ impl Task {
         devices: Devices,
         stop: Stop,
     ) -> Result<Self> {
-        let task = Self::as_it_is(scene, catalog, data, devices, stop)?;
-        let Some(host) = pretrained::with_fitted_norms(&task)? else { return Ok(task) };
-        let Self { catalog, data, trainer, stop, .. } = task;
-        let (catalog, devices) = (catalog.with_host(host), trainer.devices.clone());
-        drop(trainer);
-        Self::as_it_is(scene, catalog, data, devices, stop)
+        let mut task = Self::as_it_is(scene, catalog, data, devices, stop)?;
+        let devices = task.trainer.devices.clone();
+        if let Some(host) = pretrained::with_fitted_norms(&task)? {
+            let Self { catalog, data, trainer, stop, .. } = task;
+            drop(trainer);
+            task = Self::as_it_is(scene, catalog.with_host(host), data, devices.clone(), stop)?;
+        }
+        if let Some(file) = teacher::open(scene)? {
+            task.teacher =
+                Some(Teacher::new(&file, scene, task.data.clone(), devices, task.stop.clone())?.into());
+        }
+        Ok(task)
     }
 
     fn as_it_is(
@@ -130,6 +151,6 @@ impl Task {
             Workload { catalog: Arc::new(catalog), data, batch_size: scene.training.batch_size, stop };
         let trainer = Trainer::new(scene, workload.clone(), devices)?;
         let Workload { catalog, data, stop, .. } = workload;
-        Ok(Self { catalog, data, prices, trainer, stop })
+        Ok(Self { catalog, data, prices, trainer, teacher: None, stop })
     }
 }

@@ -10,7 +10,7 @@ use esper_network::Catalog;
 use super::choice::is_faster_on_cpu;
 use super::footprint::{Work, check_fit, check_round};
 use super::host::{HostSource, with_slots};
-use super::{Devices, Task, check_backend};
+use super::{Devices, Models, Task, check_backend};
 use crate::scene::{Data, Scene};
 
 const TOO_SMALL: &str = "this scene is too small to gain from a GPU, which would spend its time on launches";
@@ -97,7 +97,7 @@ impl Options {
             })?;
             return tasks.iter().try_for_each(|task| check_round(task, envs, self.budget())).map(|()| None);
         }
-        let host = HostSource::open(scene)?;
+        let Models { host, .. } = Models::open(scene)?;
         match Outline::of_settings(&scene.data) {
             Some(outline) => self.fitted(scene, &host, &outline, None).map(Some),
             None => self.budget().check(&[]).map(|_| None),
@@ -112,6 +112,7 @@ impl Options {
             context: None,
             encoding: Encoding::Fitted,
             side_for: None,
+            seen: &[],
             store,
             budget: self.budget(),
             stop,
@@ -120,13 +121,13 @@ impl Options {
 
     /// The data, as the scene's host gets it.
     pub(crate) fn data(&self, scene: &Scene) -> Result<Dataset> {
-        let host = HostSource::open(scene)?;
         // Weights that cannot be had are refused before the data is read.
-        host.weights(&self.store, &self.stop)?;
+        let models = Models::open(scene)?;
+        models.host.weights(&self.store, &self.stop)?;
         let mut data =
-            Reader { context: host.context(scene), encoding: host.encoding(), ..self.reader(&scene.data) }
+            Reader { context: models.host.context(scene), ..models.reader(self.reader(&scene.data)) }
                 .load()?;
-        host.adapt(&mut data, scene).map(|()| data)
+        models.adapt(&mut data, scene).map(|()| data)
     }
 
     /// The scene's graphs for `data`.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use esper_base::Result;
-use esper_data::{Dataset, Outline, Part};
+use esper_data::{Dataset, Outline, Part, Pick};
 use esper_kernels::{Evaluation, Moments};
 use esper_network::backend::probe::PROBED_EXAMPLES;
 use esper_network::backend::{Backend, Cohorts, Epoch, Pass, Trained, Workload};
@@ -130,7 +130,7 @@ impl Trainer {
 
     /// A network's logits on all of `part`, an example after another. Isolated seeds must be left out.
     pub fn logits_on(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
-        self.backend.logits(network, part)
+        self.backend.logits(network, part, &Vec::from_iter((0..self.data.part(part).len()).map(Pick::plain)))
     }
 
     /// For each of the `host`'s BatchNorms, the moments of each channel that it reads, on about as many training

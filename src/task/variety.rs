@@ -14,7 +14,7 @@ use crate::scene::{Scene, Variant};
 /// Is the same for two scenes whose data must be.
 pub(crate) fn data_settings(scene: &Scene) -> String {
     let imported = scene.host.has_weights().then_some(&scene.host);
-    format!("{:?} {:?} {imported:?}", scene.data, scene.host.context())
+    format!("{:?} {:?} {imported:?} {:?}", scene.data, scene.host.context(), scene.training.teacher)
 }
 
 /// A task that can run. Its graphs are built when they are needed, since there may be thousands of these.

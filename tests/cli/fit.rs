@@ -5,7 +5,12 @@ use super::*;
 
 /// The least minutes that `arguments` are said to need.
 fn least_minutes(dir: &TempDir, arguments: &[&str]) -> f64 {
-    let output = esper(dir, &["fit", "--minutes=0", "--out=refused"]).args(arguments).output().unwrap();
+    asked_of(dir, esper(dir, &["fit"]).args(arguments))
+}
+
+/// The least minutes that a `fit` command asks for.
+pub(super) fn asked_of(dir: &TempDir, fit: &mut Command) -> f64 {
+    let output = fit.args(["--minutes=0", "--out=refused"]).output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.code() == Some(2) && !dir.path().join("refused").exists(), "{said}");
     said.split("give at least --minutes ").nth(1).expect(&said).trim().parse().unwrap()

@@ -26,6 +26,7 @@ mod report;
 mod reshaping;
 mod resume;
 mod slurm;
+mod starts;
 mod stops;
 mod studies;
 mod sweeps;

@@ -76,6 +76,17 @@ def test_arrays_give_a_model_that_is_saved_loaded_pickled_and_read_by_the_comman
         esper_sim.load("saved")
 
 
+def test_a_model_is_the_start_of_the_next_whose_saved_files_name_neither_folder(tmp_path, capsys):
+    (inputs, classes), (new, truth) = blobs(), blobs(seed=1)
+    earlier = esper_sim.fit(inputs[classes < 2], classes[classes < 2], **QUICK)
+    model = esper_sim.fit(inputs, classes, start=earlier, **QUICK)
+    assert f"started from {earlier.folder}" in capsys.readouterr().out
+    assert (model.predict(new) == truth).mean() > 0.9
+    model.save(tmp_path / "saved")
+    for file in (tmp_path / "saved").iterdir():
+        assert all(own.folder.name.encode() not in file.read_bytes() for own in (earlier, model)), file
+
+
 def test_a_data_frame_keeps_its_labels_and_its_columns_match_by_name(capsys):
     (frame, labels), (new, truth) = table(0), table(1)
     model = esper_sim.fit(frame, labels, out="run", verbose=False, **QUICK)

@@ -16,7 +16,7 @@ metadata = {key: json.loads(value) for key, value in session.get_modelmeta().cus
 
 if data.is_dir():
     assert len(answers) == len(list(data.rglob("*.png")))
-    inputs = np.array([np.array(Image.open(answer["file"]))[None] for answer in answers]) / 255
+    inputs = np.array([np.atleast_3d(Image.open(answer["file"])) for answer in answers]).transpose(0, 3, 1, 2) / 255
 elif data.suffix == ".npz" and "features" in metadata:
     inputs = np.load(data)["x_test"]
 elif data.suffix == ".npz":

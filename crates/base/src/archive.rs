@@ -65,7 +65,7 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(f32: F32, i64: I64);
+numbers!(f32: F32, i64: I64, u64: U64);
 
 impl Element for bool {
     const DTYPE: Dtype = Dtype::BOOL;

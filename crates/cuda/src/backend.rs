@@ -103,7 +103,8 @@ impl<D: Device> Backend for CudaBackend<D> {
 
     fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()> {
         let Workload { data, batch_size: size, .. } = &self.workload;
-        let batches = Batches { data, part: Part::Train, picks: epoch.picks, size: *size };
+        let batches =
+            Batches { data, part: Part::Train, picks: epoch.picks, targets: epoch.targets, size: *size };
         let (steps, targets) = (batches.count(), size * data.target_shape().len());
         let request = Request { goal: Goal::Train(epoch.rule), batches, noise: epoch.noise };
         self.run(
@@ -206,8 +207,7 @@ impl<D: Device> Backend for CudaBackend<D> {
         Ok(found)
     }
 
-    fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
-        let picks: Vec<Pick> = (0..self.workload.data.part(part).len()).map(Pick::plain).collect();
+    fn logits(&self, network: Network<&Weights>, part: Part, picks: &[Pick]) -> Result<Vec<f32>> {
         let host = &self.workload.catalog.host;
         let (shape, mut job) = (host.shape(host.output()), [(network, Vec::new())]);
         for picks in picks.chunks(self.evaluation_batch()) {
@@ -235,7 +235,11 @@ impl<D: Device> CudaBackend<D> {
     fn reading<'a>(&'a self, goal: Goal, part: Part, picks: &'a [Pick]) -> Request<'a> {
         let examples = picks.len().max(1);
         let size = examples.div_ceil(examples.div_ceil(self.evaluation_batch())).next_multiple_of(WARP);
-        Request { goal, batches: Batches { data: &self.workload.data, part, picks, size }, noise: 0 }
+        Request {
+            goal,
+            batches: Batches { data: &self.workload.data, part, picks, targets: &[], size },
+            noise: 0,
+        }
     }
 
     fn run<W: Deref<Target = Weights> + Send, T: Send>(
@@ -298,7 +302,7 @@ impl<D: Device> CudaBackend<D> {
                         dropout::epoch_key(*noise, network.env, slot),
                         &mut table.upload,
                     );
-                    module.write_mask(&network.frozen, &mut table.upload);
+                    module.write_masks(&network.rates, &mut table.upload);
                 }
             }
             let download =

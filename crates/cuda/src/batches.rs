@@ -19,6 +19,8 @@ pub(crate) struct Batches<'a> {
     pub data: &'a Dataset,
     pub part: Part,
     pub picks: &'a [Pick],
+    /// As in [`Epoch`](esper_network::backend::Epoch).
+    pub targets: &'a [f32],
     pub size: usize,
 }
 
@@ -55,8 +57,10 @@ impl Batches<'_> {
             true => data.mean.iter().copied().zip(data.deviation.iter().copied()).collect(),
             false => data.standardisation(),
         };
-        let pick = |&Pick { index, top, left, flip }: &Pick| {
-            [index, u32::from_le_bytes([top, left, flip.into(), 0])].map(f32::from_bits)
+        let pick = |&Pick { index, top, left, flip, margins: [[above, below], [before, after]] }: &Pick| {
+            let [crop, margins] =
+                [[top, left, flip.into(), 0], [above, below, before, after]].map(u32::from_le_bytes);
+            [index, crop, margins].map(f32::from_bits)
         };
         let constants =
             scaling.into_iter().flat_map(<[f32; 2]>::from).chain(self.picks.iter().flat_map(pick));

@@ -38,7 +38,8 @@ impl Gathered {
             self.groups_of_rows(reader.stop)?
         };
         groups.name(self.groups);
-        let division = Division::new(path, groups, (&self.all.labels, &self.classes), first_tested)?;
+        let division =
+            Division::new(path, groups, (&self.all.labels, &self.classes), first_tested, reader.seen)?;
         let columns = match reader.encoding {
             _ if form != Form::Features => Vec::new(),
             Encoding::Stored(columns) if columns.len() == shape.channels => columns.to_vec(),

@@ -12,6 +12,9 @@ pub const PAD: usize = MAX_SHIFT;
 /// Shuffling this many examples takes milliseconds. Of more, a short episode draws only those that it reads.
 const ALWAYS_SHUFFLED: usize = 1 << 20;
 
+/// The most that a zoom changes an image's proportions by.
+const MOST_STRETCH: f64 = 4.0 / 3.0;
+
 /// One example of a batch, and how it is augmented.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Pick {
@@ -20,12 +23,20 @@ pub struct Pick {
     pub top: u8,
     pub left: u8,
     pub flip: bool,
+    /// The 256ths that are cut from the top and the bottom, and from the left and the right. What remains is
+    /// stretched over the image before any shift or flip.
+    pub margins: [[u8; 2]; 2],
 }
 
 impl Pick {
     #[inline]
     pub fn plain(index: usize) -> Self {
-        Self { index: index as u32, top: PAD as u8, left: PAD as u8, flip: false }
+        Self { index: index as u32, top: PAD as u8, left: PAD as u8, flip: false, margins: [[0; 2]; 2] }
+    }
+
+    #[inline]
+    pub fn is_zoomed(self) -> bool {
+        self.margins != [[0; 2]; 2]
     }
 
     #[inline]
@@ -42,6 +53,8 @@ pub struct Batches {
     used: usize,
     /// The most pixels that an image is shifted by, and whether it may be flipped.
     augmentation: Option<(u8, bool)>,
+    /// The most that it is enlarged by.
+    zoom: f64,
     /// If flips alternate, whether each example was flipped when it was last drawn.
     flipped: Vec<Option<bool>>,
 }
@@ -58,7 +71,8 @@ impl Batches {
             _ => (0..examples as u32).collect(),
         };
         let augmentation = data.augment.then(|| (data.shift.unwrap_or(PAD) as u8, data.flip.unwrap_or(true)));
-        Self { stream, used: order.len(), order, augmentation, flipped: Vec::new() }
+        let zoom = data.zoom.unwrap_or(1.0);
+        Self { stream, used: order.len(), order, augmentation, zoom, flipped: Vec::new() }
     }
 
     /// Flips each of this many `examples` every other time, so that two passes show it both ways.
@@ -88,7 +102,21 @@ impl Batches {
                 pick.flip = *last.insert(last.map_or(pick.flip, |last| !last));
             }
         }
+        if self.zoom > 1.0 {
+            pick.margins = self.margins();
+        }
         pick
+    }
+
+    /// Every area down to the least is as likely, and so is every place.
+    fn margins(&mut self) -> [[u8; 2]; 2] {
+        let side = self.stream.random_range(self.zoom.powi(-2)..=1.0_f64).sqrt();
+        let stretch = MOST_STRETCH.powf(self.stream.random_range(-0.5..=0.5));
+        [side * stretch, side / stretch].map(|kept| {
+            let cut = (256.0 * (1.0 - kept.clamp(self.zoom.recip(), 1.0))) as u8;
+            let before = self.stream.random_range(0..=cut);
+            [before, cut - before]
+        })
     }
 }
 
@@ -145,6 +173,15 @@ mod tests {
         });
         assert!(first.contains(&true) && first.contains(&false));
         assert!(first.iter().zip(second).all(|(&first, second)| first != second));
+    }
+
+    #[test]
+    fn zooms_go_as_far_as_they_are_told_and_reach_every_edge() {
+        let data = Data { augment: true, zoom: Some(2.0), ..Data::default() };
+        let picks = Batches::new(Key::of_run(1), &[0; 9], &data, None).take(2_000);
+        let cuts = || picks.iter().flat_map(|pick| pick.margins);
+        assert_eq!(cuts().map(|[before, after]| before + after).max(), Some(128));
+        assert!((0..2).all(|side| cuts().any(|cut| cut[side] == 0 && cut[1 - side] > 100)));
     }
 
     #[test]

@@ -28,6 +28,7 @@ mod transposition;
 mod unlabelled;
 mod unsplit;
 mod views;
+mod zoom;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -70,6 +71,8 @@ struct Raw {
     columns: Vec<Column>,
     /// Each training and each test example's group; none if each is by itself.
     groups: [Vec<u32>; 2],
+    /// The fingerprint of each training example, if the reader has made the split.
+    fingerprints: Vec<u64>,
 }
 
 /// Where an example came from.
@@ -205,10 +208,12 @@ pub struct Dataset {
     pub preparation: Option<Preparation>,
     /// The columns of a table or an array that the features were made from.
     pub columns: Vec<Column>,
-    /// Of a host that comes from a file. A run depends on that as on its examples.
+    /// Of a host that comes from a file, and of a teacher. A run depends on that as on its examples.
     pub host_checksum: Option<String>,
     /// Of the weights that such a host started from, if they are a published network's.
     pub pretrained: Option<Attribution>,
+    /// The fingerprints of the training and validation examples, and those of [`Reader::seen`], in order.
+    pub seen: Vec<u64>,
 }
 
 impl Dataset {

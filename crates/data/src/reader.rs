@@ -26,6 +26,8 @@ pub struct Reader<'a> {
     pub encoding: Encoding<'a>,
     /// Chooses the side of image files, if `data.size` does not.
     pub side_for: Option<&'a (dyn Fn(&Survey) -> usize + Sync)>,
+    /// The fingerprints, in order, of what a host or its teacher has learnt from. None of that is tested on.
+    pub seen: &'a [u64],
     pub store: &'a Store,
     pub budget: Budget,
     pub stop: &'a Stop,

@@ -36,6 +36,8 @@ pub struct Data {
     pub shift: Option<usize>,
     /// Whether `augment` flips images; `None` is true.
     pub flip: Option<bool>,
+    /// The most that `augment` enlarges a random part of an image by; `None` is 1.
+    pub zoom: Option<f64>,
     /// Gives each class the same share of validation as of training.
     pub stratify: bool,
     /// Repeats a rare class's training examples until it has this much of an even share.
@@ -59,6 +61,7 @@ impl Default for Data {
             classes: None,
             shift: None,
             flip: None,
+            zoom: None,
             stratify: false,
             balance: None,
             group: None,
@@ -79,10 +82,11 @@ impl Data {
         changed.into_iter().find_map(|(name, changed)| changed.then_some(name))
     }
 
-    /// Shifts training images by up to `shift` pixels, and flips them if `flip`.
+    /// Shifts training images by up to `shift` pixels, flips them if `flip`, and enlarges them by up to `zoom`.
     #[doc(hidden)]
-    pub fn augment_by(&mut self, shift: usize, flip: bool) {
-        self.augment = shift > 0 || flip;
+    pub fn augment_by(&mut self, shift: usize, flip: bool, zoom: f64) {
+        self.zoom = (zoom > 1.0).then_some(zoom);
+        self.augment = shift > 0 || flip || zoom > 1.0;
         (self.shift, self.flip) = self.augment.then_some((shift, flip)).unzip();
     }
 

@@ -64,30 +64,31 @@ pub(crate) fn scale(raw: &mut Raw, size: usize, budget: Budget) -> Result<()> {
         1.4 * bytes as f64 + (raw.train.inputs.len() + raw.test.inputs.len()) as f64,
     )])?;
     for part in [&mut raw.train, &mut raw.test] {
-        let mut inputs = vec![0; part.len() * to.len() * form.value_bytes()];
-        let images = part.inputs.par_chunks(from.len() * form.value_bytes());
-        inputs.par_chunks_mut(to.len() * form.value_bytes()).zip(images).for_each(
-            |(output, image)| match form {
-                Form::FloatPixels => {
-                    let values: Vec<f32> =
-                        image.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
-                    output
-                        .copy_from_slice(&Examples::of_floats(scaled(&values, from, to), Vec::new()).inputs);
-                }
-                _ => {
-                    let values: Vec<f32> = image.iter().map(|&byte| f32::from(byte)).collect();
-                    output
-                        .iter_mut()
-                        .zip(scaled(&values, from, to))
-                        .for_each(|(byte, value)| *byte = value.round() as u8);
-                }
-            },
-        );
-        part.inputs = inputs;
+        part.inputs = scaled_images(part, form, [from, to]);
     }
     raw.shape = to;
     raw.preparation = Some(Preparation::new(size, Resize::Stretch));
     Ok(())
+}
+
+pub(crate) fn scaled_images(part: &Examples, form: Form, [from, to]: [Shape; 2]) -> Vec<u8> {
+    let mut inputs = vec![0; part.len() * to.len() * form.value_bytes()];
+    let images = part.inputs.par_chunks(from.len() * form.value_bytes());
+    inputs.par_chunks_mut(to.len() * form.value_bytes()).zip(images).for_each(|(output, image)| match form {
+        Form::FloatPixels => {
+            let values: Vec<f32> =
+                image.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+            output.copy_from_slice(&Examples::of_floats(scaled(&values, from, to), Vec::new()).inputs);
+        }
+        _ => {
+            let values: Vec<f32> = image.iter().map(|&byte| f32::from(byte)).collect();
+            output
+                .iter_mut()
+                .zip(scaled(&values, from, to))
+                .for_each(|(byte, value)| *byte = value.round() as u8);
+        }
+    });
+    inputs
 }
 
 /// One image, scaled bilinearly. `image` clamps floats, so they pass through the range from 0 to 1.

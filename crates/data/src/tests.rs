@@ -17,7 +17,7 @@ use crate::download::{Remote, fetch};
 pub(crate) fn with_reader<T>(settings: &Data, work: impl FnOnce(&Reader) -> T) -> T {
     let (store, stop) = (&Store { download: false, ..Store::default() }, &Stop::default());
     let (encoding, budget) = (Encoding::Fitted, Budget::default());
-    work(&Reader { settings, context: Some(8), encoding, side_for: None, store, budget, stop })
+    work(&Reader { settings, context: Some(8), encoding, side_for: None, seen: &[], store, budget, stop })
 }
 
 /// The data set that these `fields` of a scene's `data` describe.

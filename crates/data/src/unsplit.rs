@@ -3,7 +3,7 @@
 use esper_base::{Result, notes, refuse};
 
 use crate::reader::Reader;
-use crate::split::hold_out_validation;
+use crate::split::{fingerprint, hold_out_validation};
 use crate::{
     DATA_FOLDER, Dataset, Form, GENERAL, Origin, Outline, Raw, Source, cifar, demo, idx, images, npz, subset,
     table, text,
@@ -43,6 +43,9 @@ impl Reader<'_> {
         if raw.origins.is_empty() {
             raw.origins = (0..raw.test.len()).map(Origin::row).collect();
         }
+        if raw.fingerprints.is_empty() && raw.form.is_image() {
+            raw.fingerprints = (0..raw.train.len()).map(|at| fingerprint(raw.train.input(at))).collect();
+        }
         settings.classes.as_ref().map_or(Ok(()), |names| subset::keep_classes(&mut raw, names))?;
         if raw.classes.len() < 2 {
             refuse!("data.source has {} class; at least 2 are needed", raw.classes.len());
@@ -62,7 +65,21 @@ impl Unsplit {
         let settings = reader.settings;
         subset::apply_size(&mut self.0, settings, reader.budget)?;
         let held_out = self.outline().held_out(settings)?;
-        let Raw { shape, form, classes, mut train, test, origins, preparation, columns, groups } = self.0;
+        let Raw {
+            shape,
+            form,
+            classes,
+            mut train,
+            test,
+            origins,
+            preparation,
+            columns,
+            groups,
+            fingerprints,
+        } = self.0;
+        let mut seen = [&fingerprints, reader.seen].concat();
+        seen.sort_unstable();
+        seen.dedup();
         let [groups, test_groups] = groups;
         let (validation, folds) = hold_out_validation(&mut train, &groups, held_out, settings.stratify)?;
         let parts = [train, validation, test];
@@ -76,6 +93,7 @@ impl Unsplit {
             test_groups,
             preparation,
             columns,
+            seen,
             ..Dataset::default()
         };
         if form == Form::Features {

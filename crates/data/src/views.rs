@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use esper_base::Shape;
+
+use crate::subset::scaled_images;
 use crate::{Dataset, Examples, Part};
 
 impl Dataset {
@@ -27,15 +30,43 @@ impl Dataset {
         let pixel = self.shape.channels * self.form.value_bytes();
         let rows = inputs.chunks(self.shape.width * pixel);
         let inputs = rows.flat_map(|row| row.rchunks(pixel)).flatten().copied().collect();
+        self.without_examples().validating_on(Examples { inputs, labels: labels.clone() })
+    }
+
+    /// For a trial: its training and validation images, scaled to this `side`.
+    pub fn scaled(&self, side: usize) -> Self {
+        let shape = Shape { height: side, width: side, ..self.shape };
+        let [train, validation] = [Part::Train, Part::Validation].map(|part| {
+            let own = self.part(part);
+            Examples {
+                inputs: scaled_images(own, self.form, [self.shape, shape]),
+                labels: own.labels.clone(),
+            }
+        });
+        let mut data = Self { shape, ..self.without_examples() }.validating_on(validation);
+        data.parts[Part::Train as usize] = train;
+        data
+    }
+
+    /// A data set whose validation part is at most this many `examples`, from all over the training part.
+    pub fn sample(&self, examples: usize) -> Self {
+        let train = self.part(Part::Train);
+        let chosen = || (0..train.len()).step_by(train.len().div_ceil(examples));
+        let inputs = chosen().flat_map(|at| train.input(at)).copied().collect();
+        self.without_examples()
+            .validating_on(Examples { inputs, labels: chosen().map(|at| train.labels[at]).collect() })
+    }
+
+    fn without_examples(&self) -> Self {
         Self {
             shape: self.shape,
             form: self.form,
             classes: self.classes.clone(),
             mean: self.mean.clone(),
             deviation: self.deviation.clone(),
+            columns: self.columns.clone(),
             ..Self::default()
         }
-        .validating_on(Examples { inputs, labels: labels.clone() })
     }
 
     /// For a network that is only run on `examples`. Back ends need an example in every part.

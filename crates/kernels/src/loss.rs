@@ -5,7 +5,7 @@ use fearless_simd_macros::simd;
 use serde::{Deserialize, Serialize};
 
 use crate::Activations;
-use crate::vector::{exp, splat};
+use crate::vector::{LANES, exp, splat};
 
 /// The result of one pass over some examples.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -80,4 +80,15 @@ pub fn cross_entropy<S: Simd>(
         }
     }
     evaluation
+}
+
+/// Turns the `gradient` for `labels` into that for these `targets`, which are each example's probabilities.
+pub fn aim_at(targets: &[f32], labels: &Activations, gradient: &mut Activations) {
+    let (classes, share) = (gradient.shape.channels, (gradient.examples as f32).recip());
+    for (example, targets) in targets.chunks(classes).enumerate() {
+        let (block, lane) = (example / LANES, example % LANES);
+        for (class, (gradient, target)) in gradient[block * classes..].iter_mut().zip(targets).enumerate() {
+            gradient.0[lane] += share * (f32::from(labels[block].0[lane] == class as f32) - target);
+        }
+    }
 }

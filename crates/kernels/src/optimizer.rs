@@ -126,8 +126,7 @@ impl Muon {
         0.2 * (rows.max(columns) as f32).sqrt()
     }
 
-    /// `frozen` marks the weights that only decay, unless it is empty. A gradient of 0 would not hold them still.
-    pub fn step(self, shape: [usize; 2], frozen: &[bool], parameters: Parameters) {
+    pub fn step(self, shape: [usize; 2], parameters: Parameters) {
         let (Self { lr, beta, decay }, Parameters { values, momentum, gradient, clip, .. }) =
             (self, parameters);
         let nesterov = |(momentum, gradient): (&mut f32, &f32)| {
@@ -137,7 +136,6 @@ impl Muon {
         };
         let mut direction: Vec<f32> = momentum.iter_mut().zip(gradient).map(nesterov).collect();
         orthogonalize(&mut direction, shape);
-        direction.iter_mut().zip(frozen).filter(|(_, frozen)| **frozen).for_each(|(own, _)| *own = 0.0);
         let (kept, rate) = (1.0 - lr * decay, lr * Self::gain(shape));
         values
             .iter_mut()

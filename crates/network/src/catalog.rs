@@ -43,6 +43,8 @@ pub struct Catalog {
     pub host: Arc<Graph>,
     /// The same, with its groups.
     pub template: Template,
+    /// Whether the host came with weights, but not with those of its last layer.
+    pub has_new_head: bool,
     pub menu: Menu,
     /// In the order that slot indices refer to.
     pub slots: Vec<String>,
@@ -91,6 +93,7 @@ impl Catalog {
         Ok(Self {
             host: template.graph.clone(),
             template,
+            has_new_head: false,
             menu,
             slots: slots.iter().map(|slot| slot.name.clone()).collect(),
             slot_values,

@@ -1,11 +1,11 @@
 //! A host and its branches, as a back end runs them.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Graph, SeedKey, Weights};
+use crate::{Graph, Layer, Node, SeedKey, Weights};
 
 /// How a seed takes part in training.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,8 +39,10 @@ pub struct Network<W> {
     /// The host's.
     pub graph: Arc<Graph>,
     pub host: W,
-    /// By parameter of the host, whether its gradient counts as 0. Empty if none does.
-    pub frozen: Arc<[bool]>,
+    /// By parameter of the host, what its step is multiplied by. At 0, its gradient counts as 0. Empty if all are 1.
+    pub rates: Arc<[f32]>,
+    /// The host's first nodes, which run as in evaluation and need no gradient. Their rates are 0.
+    pub frozen_nodes: usize,
     /// In slot order.
     pub seeds: SmallVec<[Graft<W>; 4]>,
 }
@@ -48,7 +50,7 @@ pub struct Network<W> {
 impl<W> Network<W> {
     /// With no branch.
     pub fn alone(env: usize, graph: Arc<Graph>, host: W) -> Self {
-        Self { env, graph, host, frozen: Arc::default(), seeds: SmallVec::new() }
+        Self { env, graph, host, rates: Arc::default(), frozen_nodes: 0, seeds: SmallVec::new() }
     }
 
     /// The host's, and then each seed's.
@@ -68,7 +70,39 @@ impl<W> Network<W> {
             Graft { key, graph: seed.graph.clone(), bare: seed.bare.clone(), role, alpha, weights }
         };
         let seeds = self.seeds.iter().zip(seeds).map(graft).collect();
-        Network { seeds, frozen: self.frozen.clone(), ..Network::alone(self.env, self.graph.clone(), host) }
+        let Self { env, frozen_nodes, .. } = *self;
+        Network { env, graph: self.graph.clone(), host, rates: self.rates.clone(), frozen_nodes, seeds }
+    }
+
+    /// Multiplies each parameter's rate by its factor.
+    pub fn scale_rates(&mut self, factors: Vec<f32>) {
+        let rates = self.rates.iter().chain(std::iter::repeat(&1.0));
+        self.rates = factors.into_iter().zip(rates).map(|(factor, rate)| factor * rate).collect();
+    }
+
+    /// Whether none of these `parameters` of the host moves.
+    pub fn is_frozen(&self, parameters: Range<usize>) -> bool {
+        self.rates.get(parameters).is_some_and(|rates| rates.iter().all(|&rate| rate == 0.0))
+    }
+
+    /// Takes as its [`Network::frozen_nodes`] the most that hold no slot, learn nothing, and pass on a single value.
+    pub fn freeze_first_nodes(&mut self) {
+        let Graph { nodes, cpu_steps, .. } = &*self.graph;
+        let learns = |node: &Node| {
+            matches!(node.layer, Layer::Slot { .. }) || !self.is_frozen(node.parameters.clone())
+        };
+        // A back end needs a gradient of something, so the last layer that has parameters stays out.
+        let last = nodes.iter().rposition(|node| !node.parameters.is_empty()).unwrap_or(0);
+        let most = nodes.iter().position(learns).unwrap_or(last).min(last);
+        let is_alone =
+            |&value: &usize| nodes[value..].iter().flat_map(|node| &node.inputs).all(|&read| read >= value);
+        let ends = cpu_steps.iter().map(|step| step.output);
+        self.frozen_nodes = ends.filter(|&end| end <= most).rfind(is_alone).unwrap_or(0);
+    }
+
+    /// The parameters of the [`Network::frozen_nodes`].
+    pub fn frozen_parameters(&self) -> usize {
+        self.graph.nodes[..self.frozen_nodes].iter().map(|node| node.parameters.len()).sum()
     }
 
     pub fn map<'a, V>(&'a self, other: impl Fn(&'a W) -> V) -> Network<V> {

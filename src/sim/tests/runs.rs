@@ -143,8 +143,7 @@ fn every_scene_field_has_an_effect() {
         ppo.entropy_anneal_updates=5 ppo.value_weight=9 ppo.value_clip=0.001 ppo.max_grad_norm=0.0001 ppo.target_kl=1e-9 ppo.episode_end=Truncated
         ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false ppo.prior=0
         ppo.policy=PerSlot ppo.lr_anneal_updates=1 ppo.relative_returns=true slots=[(name:"a",block:1)]"#;
-    let by_the_commands_tests =
-        "format rounds envs_per_task ppo.init_policy ppo.init_temperature telemetry.record";
+    let by_the_commands_tests = "format rounds envs_per_task ppo.init_policy ppo.init_temperature telemetry.record training.teacher training.host_lr_scale";
     let by_the_readers = "data.source data.resize data.layout data.skip_unreadable data.group data.steps";
     let on_a_gpu = "engine.deterministic engine.tf32";
     let mut covered: Vec<_> = [by_the_commands_tests, by_the_readers, on_a_gpu]
@@ -162,7 +161,7 @@ fn every_scene_field_has_an_effect() {
         (&libtorch, "engine.cohort=1"),
         (&one_seed, of_one_seed),
         (&testing::TEXT, of_text),
-        (&["data.augment=true"], "data.shift=1 data.flip=false"),
+        (&["data.augment=true"], "data.shift=1 data.flip=false data.zoom=2"),
         (
             &["data.augment=true", "data.classes=[\"Bag\",\"Coat\"]", "training.batches_per_epoch=8"],
             "training.alternate_flips=true",

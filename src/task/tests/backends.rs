@@ -64,7 +64,7 @@ pub(crate) fn first_mask(env: usize, slot: Option<usize>, node: usize) -> u32 {
 
 pub(crate) fn train_on(task: &Task, scene: &Scene, networks: &mut [Owned], picks: &[Pick]) -> Vec<Trained> {
     let rule = scene.training.step_rule(scene.training.lr);
-    let epoch = Epoch { picks, rule, noise: NOISE, keeps_gradient: true };
+    let epoch = Epoch { picks, targets: &[], rule, noise: NOISE, keeps_gradient: true };
     let reports = task.trainer.train(networks.iter_mut().map(Network::lent).collect(), &epoch).unwrap();
     networks.iter_mut().flat_map(Network::weights_mut).for_each(|weights| weights.fetch().unwrap());
     reports

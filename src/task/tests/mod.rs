@@ -12,3 +12,4 @@ mod optimizer;
 mod pytorch;
 pub(crate) mod reshaping;
 mod threads;
+mod transfer;

@@ -44,10 +44,10 @@ fn muon_agrees_on_every_back_end_and_moves_no_frozen_weight() {
         ];
         let mut networks = [network(&task, 0, &seeds), network(&task, 1, &[])];
         let before = networks[1].host.values.clone();
-        networks[1].frozen = (0..before.len()).map(|index| index % 3 == 0).collect();
+        networks[1].rates = (0..before.len()).map(|index| f32::from(index % 3 != 0)).collect();
         train(&task, &scene, &mut networks);
         let moved = networks[1].host.values.iter().zip(before).map(|(after, before)| *after != before);
-        assert!(moved.zip(&*networks[1].frozen).all(|(moved, &frozen)| moved != frozen), "{backend}");
+        assert!(moved.zip(&*networks[1].rates).all(|(moved, &rate)| moved == (rate > 0.0)), "{backend}");
         (
             backend,
             networks.map(|network| network.borrowed().parts(|weights| &weights.values).concat()).concat(),

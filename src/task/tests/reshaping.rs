@@ -299,7 +299,7 @@ fn frozen_parameters_have_no_gradient_and_hosts_of_many_shapes_share_a_cohort_on
         let mut networks =
             [1, 2, 1, 3, 2].map(|seed| edited_at_random(&task, 0, &[Role::Blended], &mut stream(seed)));
         for network in &mut networks[2..] {
-            network.frozen = (0..network.graph.parameters()).map(|index| index % 3 == 0).collect();
+            network.rates = (0..network.graph.parameters()).map(|index| f32::from(index % 3 != 0)).collect();
         }
         let before = networks.clone();
         let reports = train(&task, &scene, &mut networks);
@@ -308,7 +308,7 @@ fn frozen_parameters_have_no_gradient_and_hosts_of_many_shapes_share_a_cohort_on
                 network.host.values[index] == before.host.values[index] && report.gradient[index] == 0.0
             };
             assert!(
-                (0..network.frozen.len()).step_by(3).all(is_still)
+                (0..network.rates.len()).step_by(3).all(is_still)
                     && network.host.values != before.host.values
             );
         }

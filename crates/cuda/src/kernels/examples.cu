@@ -1,6 +1,13 @@
 // Where examples enter and leave: batches, the loss, and the clock.
 
-// inputs, labels, constants: two numbers for each channel, then two for each pick.
+// Where pixel `index` of `length` lies in an image that is zoomed by the margins in these two low bytes.
+inline float unzoomed(int index, int length, unsigned margins) {
+  const float before = (margins & 255) / 256.f, after = (margins >> 8 & 255) / 256.f;
+  const float place = length * before + (index + 0.5f) * (1.f - before - after) - 0.5f;
+  return place < 0.f ? 0.f : place > length - 1 ? length - 1 : place;
+}
+
+// inputs, labels, constants: two numbers for each channel, then three for each pick.
 // The data is `count` targets, then the examples, channels last: floats if `mode` is set, or else bytes.
 inline void gather_batch(const Task& task, int warp) {
   const Op& op = task.op;
@@ -8,21 +15,31 @@ inline void gather_batch(const Task& task, int warp) {
   const int first = 4 * digit(warp, divided_up(length, 4)), block = warp, examples = task.examples();
   const float* scaling = task.numbers(2);
   const unsigned* picks =
-      (const unsigned*)scaling + 2 * (op.in.channels + 1LL * task.clock->batch * task.clock->batch_size);
-  const auto pick = [&](int lane) { return picks + 2 * ((32 * block + lane) % examples); };
+      (const unsigned*)scaling + 2 * op.in.channels + 3LL * task.clock->batch * task.clock->batch_size;
+  const auto pick = [&](int lane) { return picks + 3 * ((32 * block + lane) % examples); };
   const unsigned* stored = task.data + 1LL * op.count * targets;
   for (int at = first; at < min(first + 4, length); at++) {
     int rest = at;
     const int x = digit(rest, op.in.width), y = digit(rest, op.in.height), channel = rest;
     task.rows(0)[block * length + at] = by_lane([&](int lane) {
-      const unsigned index = pick(lane)[0], crop = pick(lane)[1];
+      const unsigned index = pick(lane)[0], crop = pick(lane)[1], margins = pick(lane)[2];
       const int from_y = y + int(crop & 255) - op.top;
       const int from_x = (crop >> 16 ? op.in.width - 1 - x : x) + int(crop >> 8 & 255) - op.left;
       const bool inside = unsigned(from_y) < unsigned(op.in.height) && unsigned(from_x) < unsigned(op.in.width);
-      const long long from = 1LL * index * length + (from_y * op.in.width + from_x) * op.in.channels + channel;
+      const auto read = [&](int y, int x) {
+        const long long from = 1LL * index * length + (y * op.in.width + x) * op.in.channels + channel;
+        return op.mode ? ((const float*)stored)[from] : float(((const unsigned char*)stored)[from]);
+      };
+      float value = inside && !margins ? read(from_y, from_x) : 0.f;
+      if (inside && margins) {
+        const float down = unzoomed(from_y, op.in.height, margins), across = unzoomed(from_x, op.in.width, margins >> 16);
+        const int top = int(down), left = int(across), bottom = min(top + 1, op.in.height - 1);
+        const auto column = [&](int x) { return read(top, x) + (down - top) * (read(bottom, x) - read(top, x)); };
+        value = column(left) + (across - left) * (column(min(left + 1, op.in.width - 1)) - column(left));
+        value = op.mode ? value : rintf(value);
+      }
       const float a = scaling[2 * channel], b = scaling[2 * channel + 1];
-      if (op.mode) return ((inside ? ((const float*)stored)[from] : 0.f) - a) / b;
-      return fmaf(inside ? ((const unsigned char*)stored)[from] : 0, a, b);
+      return op.mode ? (value - a) / b : fmaf(value, a, b);
     });
     if (at < targets) {
       task.rows(1)[block * targets + at] =
@@ -32,7 +49,8 @@ inline void gather_batch(const Task& task, int warp) {
 }
 KERNEL(gather, 8, gather_batch)
 
-// logits, labels, sums, [gradient of the mean loss]. Each warp adds to a loss and a count of its own in `sums`.
+// logits, labels, sums, [gradient of the mean loss], [each pick's probabilities, which that aims at in place of its label].
+// Each warp adds to a loss and a count of its own in `sums`.
 inline void score(const Task& task, int warp) {
   const int classes = task.op.in.channels, pixels = task.op.in.pixels();
   const int block = warp / pixels, first = block * classes * pixels + warp % pixels;
@@ -57,7 +75,11 @@ inline void score(const Task& task, int warp) {
   const Rows gradient = task.rows(3) + first;
   const Lanes weight = occupied / (float(task.examples()) * pixels), share = 1.f / sum;
   overlapped<4>(0, classes, read, [&](int option, Lanes logit) {
-    const Lanes wanted = label == float(option) ? splat(1) : splat(0);
+    const auto target = [&](int lane) {
+      const long long pick = 1LL * task.clock->batch * task.clock->batch_size + (32 * block + lane) % task.examples();
+      return task.numbers(4)[pick * classes + option];
+    };
+    const Lanes wanted = task.has(4) ? by_lane(target) : label == float(option) ? splat(1) : splat(0);
     gradient[option * pixels] = (exponential(logit - largest) * share - wanted) * weight;
   });
 }

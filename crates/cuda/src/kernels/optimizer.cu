@@ -32,7 +32,8 @@ inline void sum_squares(const Task& task, int warp) {
 KERNEL(squares, 8, sum_squares)
 
 // As `Weights::step`. Places: gradient, `pieces` sums of squares, header, values, momentum, [Adam's variance],
-// [1 for each of Muon's parameters, which alone decay and do not move here, and their Nesterov momentum].
+// [1 for each of Muon's parameters, which alone decay and do not move here, and their Nesterov momentum],
+// [what each parameter's step is multiplied by].
 // Numbers: the rate, beta, the decay, the largest norm.
 inline void step_rows(const Task& task, int warp) {
   const Op& op = task.op;
@@ -40,10 +41,11 @@ inline void step_rows(const Task& task, int warp) {
   const float ratio = op.numbers[3] / (sqrtf(sum_of(task.numbers(1), op.pieces)) + 1e-6f), clip = ratio > 1 ? 1 : ratio;
   const Rows gradient = task.rows(0), values = task.rows(3), momentum = task.rows(4), variance = task.rows(5);
   const auto read = [&](int at) { return Triple{gradient[at], values[at], momentum[at]}; };
+  const auto rate = [&](int at) { return task.has(8) ? task.rows(8)[at] * lr : splat(lr); };
   if (!task.has(5)) {
     return each_own_row<4>(op, warp, read, [&](int at, const Triple& read) {
       const Lanes next = read.third * beta + (read.first * clip + read.second * decay);
-      momentum[at] = next, values[at] = read.second - next * lr;
+      momentum[at] = next, values[at] = read.second - next * rate(at);
     });
   }
   const Header header = *(const Header*)task.numbers(2);
@@ -63,7 +65,7 @@ inline void step_rows(const Task& task, int warp) {
       moved = is_matrix > 0.f ? splat(0) : moved, decays = is_matrix * decay;
       task.rows(7)[at] = grad + (first - grad) * beta;
     }
-    values[at] = read.second * (1.f - decays * lr) - moved * lr;
+    values[at] = read.second * (1.f - decays * rate(at)) - moved * rate(at);
   });
 }
 KERNEL(step, 8, step_rows)

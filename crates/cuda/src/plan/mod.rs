@@ -48,7 +48,8 @@ impl PartialEq for Structure {
         let (own, theirs) = (&self.network, &other.network);
         let roles = |seed: &Graft<()>| (seed.key, seed.role);
         own.seeds.iter().map(roles).eq(theirs.seeds.iter().map(roles))
-            && (&self.passes, own.frozen.is_empty()) == (&other.passes, theirs.frozen.is_empty())
+            && (&self.passes, own.rates.is_empty(), own.frozen_nodes)
+                == (&other.passes, theirs.rates.is_empty(), theirs.frozen_nodes)
             && own.graphs().zip(theirs.graphs()).all(|(own, theirs)| own.is_like(theirs))
     }
 }
@@ -72,15 +73,16 @@ impl<'a> Plan<'a> {
         let mut listing = Listing::default();
         let mut modules =
             vec![Module::new(&mut listing, &network.graph, rule.map(|rule| rule.norm_momentum), rule)];
-        if !network.frozen.is_empty() {
-            modules[0].add_mask(&mut listing);
+        if !network.rates.is_empty() {
+            modules[0].add_masks(&mut listing);
         }
         modules.extend(network.seeds.iter().map(|&Graft { ref graph, role, .. }| {
             let learning = rule.filter(|_| role != Role::Frozen).map(StepRule::for_seeds);
             Module::new(&mut listing, graph, rule.map(|rule| rule.norm_momentum_for(role)), learning)
         }));
         let tape = RefCell::new(Tape::new(listing, batches.blocks(), tf32));
-        let planner = Planner { seeds: &network.seeds, modules: &modules, tape };
+        let planner =
+            Planner { seeds: &network.seeds, frozen_nodes: network.frozen_nodes, modules: &modules, tape };
         let outputs = planner.outputs(goal, passes, batches)?;
         let mut tape = planner.tape.into_inner();
         tape.unwind();
@@ -94,6 +96,7 @@ impl<'a> Plan<'a> {
 
 struct Planner<'a> {
     seeds: &'a [Graft<()>],
+    frozen_nodes: usize,
     modules: &'a [Module<'a>],
     tape: RefCell<Tape>,
 }
@@ -121,8 +124,11 @@ impl Planner<'_> {
             } else {
                 let op = Op { warps: tape.blocks * logits.shape.pixels(), ..tape.op(logits.shape) };
                 let gradient = if logits.learns() { tape.buffer(logits.shape.len()) } else { Place::Absent };
-                let score =
-                    |sums| op.call("cross_entropy", &[logits.place, batches.labels(), sums, gradient]);
+                let targets = if batches.targets.is_empty() { Place::Absent } else { Place::Constants(0) };
+                let score = |sums| Op {
+                    constants: batches.targets.to_vec(),
+                    ..op.call("cross_entropy", &[logits.place, batches.labels(), sums, gradient, targets])
+                };
                 let sums = output(tape, 2 * op.warps, score);
                 tape.pass(logits, gradient);
                 sums
@@ -167,7 +173,8 @@ impl Stepwise for Planner<'_> {
     fn step(&self, step: &Step, inputs: [&Value; 2]) -> Result<Value> {
         let tape = &mut *self.tape.borrow_mut();
         tape.stage = 2 * step.output;
-        let output = tape.step(&self.modules[0], step, inputs.map(|value| *value));
+        let host = if step.node < self.frozen_nodes { self.modules[0].frozen() } else { self.modules[0] };
+        let output = tape.step(&host, step, inputs.map(|value| *value));
         // Seeds, and the loss, lie between the host's steps.
         tape.stage += 1;
         Ok(output)

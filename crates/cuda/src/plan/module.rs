@@ -20,8 +20,8 @@ pub(crate) struct Module<'a> {
     values: usize,
     statistics: usize,
     learning: Option<Learning>,
-    /// What its gradient is multiplied by, if any of its parameters is frozen.
-    mask: Option<usize>,
+    /// What its gradient and its step are multiplied by, if its parameters have rates of their own.
+    masks: Option<[usize; 2]>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -45,7 +45,7 @@ impl<'a> Module<'a> {
         Self {
             graph,
             training,
-            mask: None,
+            masks: None,
             header: listing.state(WARP),
             values: listing.state(length),
             statistics: listing.state(graph.statistics()),
@@ -61,16 +61,23 @@ impl<'a> Module<'a> {
         }
     }
 
-    /// Makes room for [`Module::write_mask`], straight after the rest of its state.
-    pub fn add_mask(&mut self, listing: &mut Listing) {
-        self.mask = Some(listing.state(self.graph.parameters()));
+    /// Makes room for [`Module::write_masks`], straight after the rest of its state.
+    pub fn add_masks(&mut self, listing: &mut Listing) {
+        self.masks = Some([(); 2].map(|()| listing.state(self.graph.parameters())));
     }
 
-    pub fn write_mask(&self, frozen: &[bool], words: &mut Vec<f32>) {
-        if self.mask.is_some() {
-            words.extend(frozen.iter().map(|&is_frozen| f32::from(!is_frozen)));
+    pub fn write_masks(&self, rates: &[f32], words: &mut Vec<f32>) {
+        if self.masks.is_some() {
+            words.extend(rates.iter().map(|&rate| f32::from(rate != 0.0)));
+            pad_to_row(words);
+            words.extend_from_slice(rates);
             pad_to_row(words);
         }
+    }
+
+    /// As it is evaluated.
+    pub fn frozen(self) -> Self {
+        Self { training: None, learning: None, ..self }
     }
 
     /// Its last gradient.
@@ -150,7 +157,7 @@ pub(super) fn step(modules: &[Module], has_host: bool, listing: &mut Listing) {
             [gradient, all_squares + earlier, all_squares].map(Place::Results);
         let [values, momentum] = [module.values, momentum].map(Place::State);
         let variance = variance.map_or(Place::Absent, Place::State);
-        if let Some(mask) = module.mask {
+        if let Some([mask, _]) = module.masks {
             let shape = Shape { height: 1, width: rows(module), channels: 1 };
             let product = Op::over(1, shape).by_pieces(shape, RUN).with_number(1.0);
             listing.defer(
@@ -166,12 +173,16 @@ pub(super) fn step(modules: &[Module], has_host: bool, listing: &mut Listing) {
             step.places.extend([Place::Constants(0), Place::Results(nesterov)]);
             step.constants.resize(module.graph.parameters(), 0.0);
             for HiddenMatrix { range, shape } in matrices {
-                let mask = module.mask.map_or(Place::Absent, |mask| Place::State(mask + range.start));
+                let mask = module.masks.map_or(Place::Absent, |[_, rates]| Place::State(rates + range.start));
                 let places =
                     [Place::State(module.values + range.start), Place::Results(nesterov + range.start), mask];
                 muon::step(listing, places, shape, rule.lr);
                 step.constants[range].fill(1.0);
             }
+        }
+        if let Some([_, rates]) = module.masks {
+            step.places.resize(8, Place::Absent);
+            step.places.push(Place::State(rates));
         }
         listing.defer(Phase::Step, step);
         earlier += op.warps;

@@ -80,7 +80,9 @@ pub(crate) fn read_list(
     let Reader { settings, budget, stop, .. } = *reader;
     refuse_empty_class(source, &classes, files.iter())?;
     let paths: Vec<&Path> = files.iter().map(|file| file.path.as_path()).collect();
-    let chosen = || reader.side_for.map(|side_for| side_for(&Survey::of_files(&paths)));
+    let images = files.iter().filter(|file| !file.is_test).count();
+    let survey = || Survey { images, classes: classes.len(), ..Survey::of_files(&paths) };
+    let chosen = || reader.side_for.map(|side_for| side_for(&survey()));
     let size = settings.size.or_else(chosen).unwrap_or(settings.source.image_size());
     let mut decoded =
         DecodedImages::decode(&paths, Preparation::new(size, settings.resize), [size; 2], budget, stop)?;
@@ -107,7 +109,7 @@ pub(crate) fn read_list(
     groups.name(kept().map(|file| file.group));
     let first_tested =
         files.iter().any(|file| file.is_test).then(|| kept().filter(|file| !file.is_test).count());
-    let division = Division::new(source, groups, (&labels, &classes), first_tested)?;
+    let division = Division::new(source, groups, (&labels, &classes), first_tested, reader.seen)?;
     decoded.stretch_if_narrow(
         &Vec::from_iter(division.parts[0].iter().map(|&example| readable[example])),
         stop,

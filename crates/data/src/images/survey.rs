@@ -9,7 +9,10 @@ use super::tree::Tree;
 const SAMPLE: usize = 256;
 
 pub struct Survey {
+    /// Those that the user has not set aside for testing.
     pub images: usize,
+    /// 0 if they are not known yet.
+    pub classes: usize,
     /// The median of their shorter sides, if any can be read.
     pub side: Option<usize>,
     /// Whether a centre crop would drop half of a tenth of them.
@@ -29,6 +32,7 @@ impl Survey {
         let long = sides.iter().filter(|&&(short, long)| long >= short.saturating_mul(2)).count();
         Self {
             images: files.len(),
+            classes: 0,
             side: sides.get(sides.len() / 2).map(|&(short, _)| short.max(1)),
             are_long: 10 * long >= sides.len().max(1),
         }

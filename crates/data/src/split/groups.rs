@@ -19,6 +19,8 @@ pub struct Groups {
     names: Vec<u64>,
     /// How many examples before it have its contents and its class.
     repeats: Vec<u32>,
+    /// What tells each example from all others, in other data sets too.
+    pub(super) fingerprints: Vec<u64>,
     /// The examples that joined another as its copy.
     copies: usize,
 }
@@ -36,6 +38,11 @@ impl Groups {
         Self {
             parents: (0..labels.len() as u32).collect(),
             names: contents.clone(),
+            fingerprints: contents
+                .iter()
+                .zip(&repeats)
+                .map(|(&own, &repeat)| combined(own, repeat.into()))
+                .collect(),
             contents,
             repeats,
             copies: 0,

@@ -42,15 +42,17 @@ pub(crate) struct Division {
     pub parts: [Vec<usize>; 2],
     /// Of every example.
     groups: Vec<u32>,
+    fingerprints: Vec<u64>,
 }
 
 impl Division {
-    /// The user's own split has the test examples from `first_tested` on.
+    /// The user's own split has the test examples from `first_tested` on. No group that holds a `seen` example is tested on.
     pub fn new(
         source: &Path,
         mut groups: Groups,
         (labels, classes): (&[u32], &[String]),
         first_tested: Option<usize>,
+        seen: &[u64],
     ) -> Result<Self> {
         let (roots, mut order) = (groups.roots(), Vec::from_iter(0..labels.len()));
         let keys = groups.keys_by_root();
@@ -59,19 +61,29 @@ impl Division {
             (combined(key, 0), groups.content(example), labels[example])
         };
         order.sort_by_cached_key(place);
-        let mut is_tested = vec![false; labels.len()];
+        let (mut is_tested, mut is_seen) = (vec![false; labels.len()], vec![false; labels.len()]);
+        for (&root, fingerprint) in roots.iter().zip(&groups.fingerprints) {
+            is_seen[root as usize] |= seen.binary_search(fingerprint).is_ok();
+        }
         let parts = if let Some(first) = first_tested {
-            roots[first..].iter().for_each(|&root| is_tested[root as usize] = true);
+            let test: Vec<usize> = (first..labels.len()).filter(|&at| !is_seen[roots[at] as usize]).collect();
+            test.iter().for_each(|&example| is_tested[roots[example] as usize] = true);
             order.retain(|&example| example < first && !is_tested[roots[example] as usize]);
             note_left_out(source, first, order.len())?;
-            [order, (first..labels.len()).collect()]
+            note_seen(source, labels.len() - first, test.len());
+            [order, test]
         } else {
-            is_tested = tested_groups(&roots, &keys, labels, classes.len());
+            is_tested = tested_groups((&roots, &keys, &is_seen), labels, classes.len());
             groups.note_copies(source);
             let (test, train) = order.into_iter().partition(|&example| is_tested[roots[example] as usize]);
             [train, test]
         };
-        let division = Self { parts, groups: roots };
+        if parts[1].is_empty() && is_seen.contains(&true) {
+            let cause =
+                "nothing is left to test on that the earlier run has not learnt from; add new examples";
+            return Err(Error::in_file(source, cause));
+        }
+        let division = Self { parts, groups: roots, fingerprints: groups.fingerprints };
         division.check(source, labels, classes).map(|()| division)
     }
 
@@ -100,7 +112,9 @@ impl Division {
         all.rearrange(&self.parts.concat());
         let test = all.split_off(self.parts[0].len());
         let groups = self.parts.each_ref().map(|part| part.iter().map(|&at| self.groups[at]).collect());
-        Raw { train: all, test, groups, origins: self.parts[1].iter().map(|&at| origin(at)).collect(), ..raw }
+        let origins = self.parts[1].iter().map(|&at| origin(at)).collect();
+        let fingerprints = self.parts[0].iter().map(|&at| self.fingerprints[at]).collect();
+        Raw { train: all, test, groups, origins, fingerprints, ..raw }
     }
 }
 
@@ -116,9 +130,28 @@ fn note_left_out(source: &Path, given: usize, kept: usize) -> Result<()> {
     Ok(())
 }
 
+fn note_seen(source: &Path, given: usize, kept: usize) {
+    if kept < given {
+        let (source, count) = (source.display(), given - kept);
+        notes::warn(format!(
+            "{source}: leaving out {count} of {given} test examples, which the earlier run has learnt from"
+        ));
+    }
+}
+
+/// That of an image which no other repeats.
+pub(crate) fn fingerprint(image: &[u8]) -> u64 {
+    combined(xxh3_64(image), 0)
+}
+
 /// By root. A class that the keys leave on one side gives up a group, unless that leaves a class untrained.
-fn tested_groups(roots: &[u32], keys: &[u64], labels: &[u32], classes: usize) -> Vec<bool> {
-    let mut is_tested: Vec<bool> = keys.iter().map(|&key| key < TESTED_BELOW).collect();
+fn tested_groups(
+    (roots, keys, is_seen): (&[u32], &[u64], &[bool]),
+    labels: &[u32],
+    classes: usize,
+) -> Vec<bool> {
+    let mut is_tested: Vec<bool> =
+        keys.iter().zip(is_seen).map(|(&key, is_seen)| key < TESTED_BELOW && !is_seen).collect();
     let mut members: Vec<(usize, usize)> =
         roots.iter().zip(labels).map(|(&root, &label)| (root as usize, label as usize)).collect();
     members.sort_unstable();
@@ -141,7 +174,8 @@ fn tested_groups(roots: &[u32], keys: &[u64], labels: &[u32], classes: usize) ->
     let mut trained: Vec<usize> =
         groups_of.iter().map(|groups| groups.iter().filter(|&&root| !is_tested[root]).count()).collect();
     for (class, groups) in groups_of.iter().enumerate() {
-        let spare = groups.iter().filter(|&&root| classes_of(root).all(|class| trained[class] > 1));
+        let spare =
+            groups.iter().filter(|&&root| !is_seen[root] && classes_of(root).all(|class| trained[class] > 1));
         if trained[class] == groups.len()
             && let Some(&root) = spare.min_by_key(|&&root| keys[root])
         {

@@ -190,7 +190,7 @@ impl Labelled<'_> {
             .collect();
         let mut groups = Groups::of_rows(&compared, contents, &self.labels, reader.stop)?;
         groups.name(self.groups.iter().copied());
-        let division = Division::new(self.path, groups, (&self.labels, &self.classes), None)?;
+        let division = Division::new(self.path, groups, (&self.labels, &self.classes), None, reader.seen)?;
         if let Encoding::Stored(stored) = reader.encoding {
             let is_withheld = |own: &&Column| {
                 self.grid.find(&own.name).is_some_and(|at| self.wanted.binary_search(&at).is_err())

@@ -55,8 +55,8 @@ pub trait Backend: Send + Sync {
     /// For each of the host's BatchNorms, the moments of each channel that it reads, on these training `examples`.
     fn norm_inputs(&self, host: &Weights, examples: Range<usize>) -> Result<Vec<Vec<Moments>>>;
 
-    /// A network's logits on all of `part`, flat.
-    fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>>;
+    /// A network's logits on these `picks` of `part`, flat.
+    fn logits(&self, network: Network<&Weights>, part: Part, picks: &[Pick]) -> Result<Vec<f32>>;
 }
 
 /// What a back end works on.
@@ -73,11 +73,26 @@ pub struct Workload {
 pub struct Epoch<'a> {
     /// The batches, end to end.
     pub picks: &'a [Pick],
+    /// For each pick, the probabilities to learn in place of its label; empty if there are none. A report's loss is
+    /// that on the labels.
+    pub targets: &'a [f32],
     pub rule: StepRule,
     /// The root of dropout's masks.
     pub noise: u32,
     /// Whether each report needs its host's gradient.
     pub keeps_gradient: bool,
+}
+
+impl Epoch<'_> {
+    /// Its batch `number` alone, if each has this `size`.
+    pub fn batch(self, number: usize, size: usize) -> Self {
+        let values = size * self.targets.len() / self.picks.len();
+        Self {
+            picks: &self.picks[number * size..][..size],
+            targets: &self.targets[number * values..][..values],
+            ..self
+        }
+    }
 }
 
 /// How environments are grouped, and dealt to devices.

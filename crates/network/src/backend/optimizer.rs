@@ -40,6 +40,8 @@ pub struct StepRule {
     pub norm_momentum: f32,
     /// Whether seeds decay as their host does, and are clipped together with it.
     pub seeds_as_host: bool,
+    /// The rate of the weights that came with a host. A back end finds it in [`Network::rates`](crate::Network::rates).
+    pub host_lr_scale: f32,
 }
 
 impl StepRule {
@@ -78,8 +80,10 @@ pub(crate) struct Gradient<'a> {
     pub values: &'a [f32],
     pub clip: f32,
     pub matrices: &'a [HiddenMatrix],
-    /// As in [`Network::frozen`](crate::Network::frozen).
-    pub frozen: &'a [bool],
+    /// As in [`Network::rates`](crate::Network::rates).
+    pub rates: &'a [f32],
+    /// The parameters before this one stay as they are.
+    pub start: usize,
 }
 
 impl Weights {
@@ -93,15 +97,23 @@ impl Weights {
 
     /// Steps the parameters that `gradient` covers.
     pub(crate) fn step(&mut self, gradient: &Gradient, rule: &StepRule) {
-        let (&StepRule { lr, beta, decay, .. }, end, mut done) = (rule, gradient.values.len(), 0);
+        let (&StepRule { lr, beta, decay, .. }, end, mut done) =
+            (rule, gradient.values.len(), gradient.start);
         self.count_steps(1, end);
-        for HiddenMatrix { range, shape } in gradient.matrices {
+        let rates = gradient.rates.get(gradient.start..).unwrap_or_default();
+        let before = self.values[gradient.start..][..rates.len()].to_vec();
+        let moves = |range: &Range<usize>| {
+            gradient.rates.get(range.clone()).is_none_or(|own| own.iter().any(|&rate| rate != 0.0))
+        };
+        for HiddenMatrix { range, shape } in gradient.matrices.iter().filter(|matrix| moves(&matrix.range)) {
             self.step_elementwise(done..range.start, gradient, rule);
-            let frozen = gradient.frozen.get(range.clone()).unwrap_or_default();
-            Muon { lr, beta, decay }.step(*shape, frozen, self.parameters(range.clone(), gradient));
+            Muon { lr, beta, decay }.step(*shape, self.parameters(range.clone(), gradient));
             done = range.end;
         }
         self.step_elementwise(done..end, gradient, rule);
+        for ((value, before), &rate) in self.values[gradient.start..].iter_mut().zip(before).zip(rates) {
+            *value = if rate == 1.0 { *value } else { before + rate * (*value - before) };
+        }
     }
 
     fn step_elementwise(&mut self, range: Range<usize>, gradient: &Gradient, rule: &StepRule) {

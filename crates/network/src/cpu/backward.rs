@@ -14,9 +14,11 @@ use crate::{Layer, Step};
 
 /// Which gradients a backward pass must produce.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Wanted {
+pub(super) struct Wanted<'a> {
     pub input: bool,
     pub parameters: bool,
+    /// By node, whether its parameters are not wanted after all. Empty if none is.
+    pub frozen: &'a [bool],
 }
 
 /// What the forward pass left of one step.
@@ -42,22 +44,29 @@ impl<S: Simd> Module<'_, S> {
     ) -> Option<Activations> {
         // By value, the sum of the gradients that its readers have sent.
         let mut pending: Vec<_> = (0..self.graph.output()).map(|_| None).chain([Some(dy)]).collect();
-        for step in self.graph.cpu_steps.iter().rev() {
+        for step in self.steps().iter().rev() {
             let node = &self.graph.nodes[step.node];
             let Some(dy) = pending[step.output].take() else { continue };
             let (mut output, saved) = take(&mut tape.0[step.output - 1]);
             if matches!(saved, Saved::Moved) {
                 tape.0[node.inputs[0] - 1].0 = take(&mut output);
             }
-            let overwrites = step.owns_input && matches!(node.layer, Layer::BatchNorm { .. });
+            let overwrites = step.owns_input
+                && node.inputs[0] != self.nodes.start
+                && matches!(node.layer, Layer::BatchNorm { .. });
             let owned = overwrites.then(|| take(&mut tape.0[node.inputs[0] - 1].0));
             let inputs = step.operands().map(|value| tape.value(input, value));
-            let needs = |index: usize| wanted.input || step.inputs_learn[index];
+            let needs = |index: usize| {
+                wanted.input || step.inputs_learn[index] && step.inputs[index] != self.nodes.start
+            };
             let gradients = match node.layer {
                 Layer::Slot { index } => [Some(at_slot(index, inputs[0], dy)), None],
                 _ => {
-                    let (trace, wanted) =
-                        (Trace { inputs, owned, output, saved }, Wanted { input: needs(0), ..wanted });
+                    let parameters = wanted.parameters && wanted.frozen.get(step.node) != Some(&true);
+                    let (trace, wanted) = (
+                        Trace { inputs, owned, output, saved },
+                        Wanted { input: needs(0), parameters, ..wanted },
+                    );
                     self.step_back(step, trace, dy, wanted, &mut gradient[node.parameters.clone()])
                 }
             };
@@ -69,7 +78,7 @@ impl<S: Simd> Module<'_, S> {
                 });
             }
         }
-        pending.swap_remove(0)
+        pending.swap_remove(self.nodes.start)
     }
 
     /// The gradient of each of a step's inputs. `gradient` takes that of its parameters.

@@ -15,6 +15,8 @@ const WORD_BYTES: usize = size_of::<f32>();
 pub(super) struct Batch {
     pub inputs: Activations,
     pub labels: Activations,
+    /// The host's nodes that the inputs have been through.
+    pub passed_nodes: usize,
 }
 
 /// Lays `picks` out as batches of `size`; the last may be short.
@@ -29,6 +31,7 @@ pub(super) fn lay_out<S: Simd>(
     let blank = |picks: &[Pick]| Batch {
         inputs: Activations::scratch(data.shape, picks.len()),
         labels: Activations::scratch(data.target_shape(), picks.len()),
+        passed_nodes: 0,
     };
     let mut batches: Vec<Batch> = picks.chunks(size).map(blank).collect();
     let blocks = batches.iter_mut().zip(picks.chunks(size)).flat_map(|(batch, picks)| {
@@ -41,6 +44,16 @@ pub(super) fn lay_out<S: Simd>(
     batches
 }
 
+/// Those of one block.
+pub(super) fn fill_labels(data: &Dataset, part: Part, picks: &[Pick], labels: &mut [Lanes]) {
+    labels.fill(Lanes([loss::NO_LABEL; LANES]));
+    for (lane, pick) in picks.iter().enumerate().take(LANES) {
+        for (labels, target) in labels.iter_mut().zip(data.targets(part, pick.index as usize)) {
+            labels.0[lane] = target as f32;
+        }
+    }
+}
+
 #[simd]
 fn fill_block<S: Simd>(
     cpu: S,
@@ -50,12 +63,7 @@ fn fill_block<S: Simd>(
     inputs: &mut [Lanes],
     labels: &mut [Lanes],
 ) {
-    labels.fill(Lanes([loss::NO_LABEL; LANES]));
-    for (lane, pick) in picks.iter().enumerate().take(LANES) {
-        for (labels, target) in labels.iter_mut().zip(data.targets(part, pick.index as usize)) {
-            labels.0[lane] = target as f32;
-        }
-    }
+    fill_labels(data, part, picks, labels);
     let (has_floats, Shape { width, channels, .. }) = (data.form.has_floats(), data.shape);
     let (crops, step) = cropped(data, part, picks);
 
@@ -105,7 +113,8 @@ fn cropped(data: &Dataset, part: Part, picks: &[Pick]) -> (Vec<u8>, usize) {
     let step = examples.input(0).len().next_multiple_of(WORD_BYTES * LANES);
     let mut crops = vec![0; picks.len() * step];
     for (pick, crop) in picks.iter().zip(crops.chunks_exact_mut(step)) {
-        let image = examples.input(pick.index as usize);
+        let zoomed = pick.is_zoomed().then(|| data.zoomed(part, *pick));
+        let image = zoomed.as_deref().unwrap_or(examples.input(pick.index as usize));
         if [pick.top, pick.left] == [PAD as u8; 2] {
             crop[..image.len()].copy_from_slice(image);
             continue;

@@ -28,5 +28,11 @@ pub fn backend(found: Cpu, workload: Workload) -> Arc<dyn Backend> {
 }
 
 fn on(instructions: Instructions<impl Simd>, name: &'static str, workload: Workload) -> Arc<dyn Backend> {
-    Arc::new(CpuBackend { instructions, name, workload, pairing: Default::default() })
+    Arc::new(CpuBackend {
+        instructions,
+        name,
+        workload,
+        pairing: Default::default(),
+        frozen: Default::default(),
+    })
 }

@@ -62,7 +62,7 @@ impl<'a, 'w, S: Simd> Grafts<'a, 'w, S> {
         else {
             return dy;
         };
-        let wanted = Wanted { input: role != Role::Isolated, parameters: role != Role::Frozen };
+        let wanted = Wanted { input: role != Role::Isolated, parameters: role != Role::Frozen, frozen: &[] };
         let delta = pointwise::scaled(module.cpu, &dy, if wanted.input { alpha } else { 1.0 });
         match module.backward(features, tape, delta, wanted, gradient, &mut |_, _, dy| dy) {
             Some(dx) => pointwise::scale_and_add(module.cpu, dx, 1.0, &dy),

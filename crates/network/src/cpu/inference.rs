@@ -48,8 +48,8 @@ impl<S: Simd> Stepwise for Inference<'_, S> {
 
     fn blend(&self, slot: usize, features: &Activations) -> Result<Option<Activations>> {
         Ok(self.seeds.iter().find(|(seed, _)| seed.key.slot == slot).map(|(seed, module)| {
-            let tape = module.forward(features, Mode::Evaluating(&seed.weights.statistics), &mut |_, _| None);
-            pointwise::scale_and_add(module.cpu, tape.into_output(), seed.alpha, features)
+            let output = module.evaluate(features, &seed.weights.statistics);
+            pointwise::scale_and_add(module.cpu, output, seed.alpha, features)
         }))
     }
 }

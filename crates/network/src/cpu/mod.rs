@@ -7,6 +7,7 @@
 mod backward;
 mod batches;
 mod dispatch;
+mod frozen;
 mod grafts;
 mod inference;
 mod module;
@@ -17,7 +18,7 @@ mod training;
 use self::pairing::Pairing;
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use esper_base::Result;
@@ -29,6 +30,7 @@ use rayon::prelude::*;
 
 use self::batches::{Batch, lay_out};
 pub use self::dispatch::backend;
+use self::frozen::FrozenFeatures;
 use self::inference::Inference;
 use crate::backend::counterfactual::run_passes;
 use crate::backend::{
@@ -59,6 +61,7 @@ struct CpuBackend<S> {
     name: &'static str,
     workload: Workload,
     pairing: Mutex<Pairing>,
+    frozen: Mutex<Option<Arc<FrozenFeatures>>>,
 }
 
 impl<S: Simd> Backend for CpuBackend<S> {
@@ -72,6 +75,7 @@ impl<S: Simd> Backend for CpuBackend<S> {
     }
 
     fn train(&self, jobs: &mut [TrainingJob], epoch: &Epoch, cohorts: Cohorts) -> Result<()> {
+        let (size, features) = (self.workload.batch_size, self.frozen_features(jobs, epoch.picks)?);
         let (mut cohorts, threads) = (cohorts.split(jobs), rayon::current_num_threads());
         // The cheapest come last, so that the threads end together.
         cohorts.sort_by_cached_key(|jobs| {
@@ -80,7 +84,12 @@ impl<S: Simd> Backend for CpuBackend<S> {
         let may_pair = self.has_large_hosts() && cohorts.len().min(threads) > threads.div_ceil(2);
         let kept = || self.pairing.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut first, mut pairing) = (0, kept().in_new_epoch());
-        for batches in self.windows(Part::Train, epoch.picks, self.workload.batch_size) {
+        for picks in epoch.picks.chunks(self.window(size)) {
+            let data = &self.workload.data;
+            let batches = match &features {
+                Some(features) => picks.chunks(size).map(|picks| features.batch(data, picks)).collect(),
+                None => lay_out(self.instructions.cpu, data, Part::Train, picks, size),
+            };
             let at_once =
                 if may_pair && pairing.pairs() { threads.div_ceil(2) } else { threads.min(cohorts.len()) };
             let (waiting, began) = (Mutex::new(cohorts.iter_mut()), Instant::now());
@@ -135,12 +144,10 @@ impl<S: Simd> Backend for CpuBackend<S> {
         probe::at_norms(&inference, &batches[0].inputs, &|features| Ok(features.moments()))
     }
 
-    fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
-        let Workload { data, stop, .. } = &self.workload;
-        let picks: Vec<Pick> = (0..data.part(part).len()).map(Pick::plain).collect();
-
+    fn logits(&self, network: Network<&Weights>, part: Part, picks: &[Pick]) -> Result<Vec<f32>> {
+        let stop = &self.workload.stop;
         let (inference, mut values) = (Inference::new(self.instructions, &network), Vec::new());
-        for batches in self.windows(part, &picks, LANES) {
+        for batches in self.windows(part, picks, LANES) {
             let mut results: Vec<Result<Vec<f32>>> = batches.iter().map(|_| Ok(Vec::new())).collect();
             let cycles = batches.len() * network.total(Graph::multiply_adds);
             parallel::each(batches.iter().zip(&mut results), cycles, |(batch, result)| {
@@ -177,13 +184,14 @@ impl<S: Simd> CpuBackend<S> {
 
     /// `picks` as batches of `size`, a window of them at a time.
     fn windows(&self, part: Part, picks: &[Pick], size: usize) -> impl Iterator<Item = Vec<Batch>> {
-        let data = &self.workload.data;
-        let batches = (WINDOW_BYTES * rayon::current_num_threads()
-            / (4 * size.next_multiple_of(LANES) * data.shape.len()))
-        .max(1);
-        picks
-            .chunks(size * batches)
-            .map(move |window| lay_out(self.instructions.cpu, data, part, window, size))
+        let lay_out = move |window| lay_out(self.instructions.cpu, &self.workload.data, part, window, size);
+        picks.chunks(self.window(size)).map(lay_out)
+    }
+
+    /// The examples in a window of batches of this `size`.
+    fn window(&self, size: usize) -> usize {
+        let bytes = 4 * size.next_multiple_of(LANES) * self.workload.data.shape.len();
+        size * (WINDOW_BYTES * rayon::current_num_threads() / bytes).max(1)
     }
 
     /// Adds each pass's results on `batches` to its evaluation.

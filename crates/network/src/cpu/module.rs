@@ -1,6 +1,7 @@
 //! Running a graph forward on the kernels.
 
 use std::mem::take;
+use std::ops::Range;
 
 use esper_kernels::conv::{Convolution, Geometry};
 use esper_kernels::faded_norm::{self, Fade};
@@ -12,7 +13,7 @@ use esper_kernels::{
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
-use crate::{Graph, INPUT, Layer, Node, Step, ValueId};
+use crate::{Graph, Layer, Node, Step, ValueId};
 
 /// What BatchNorm and dropout do.
 pub(super) enum Mode<'a> {
@@ -36,9 +37,9 @@ pub(super) enum Saved {
     Moved,
 }
 
-/// By node, the output of the step that ends there.
+/// By node, the output of the step that ends there; and the value that the module's input is.
 #[derive(Debug)]
-pub(super) struct Tape(pub Vec<(Activations, Saved)>);
+pub(super) struct Tape(pub Vec<(Activations, Saved)>, ValueId);
 
 impl Tape {
     pub fn output(&self) -> &Activations {
@@ -50,7 +51,7 @@ impl Tape {
     }
 
     pub fn value<'a>(&'a self, input: &'a Activations, value: ValueId) -> &'a Activations {
-        value.checked_sub(1).map_or(input, |node| &self.0[node].0)
+        if value == self.1 { input } else { &self.0[value - 1].0 }
     }
 }
 
@@ -60,19 +61,27 @@ pub(super) struct Module<'a, S> {
     pub instructions: Instructions<S>,
     pub graph: &'a Graph,
     values: &'a [f32],
+    /// Those that it runs. Its input is the value before them.
+    pub nodes: Range<usize>,
     /// By node, one for each group of a convolution that is not depthwise.
     pub convolutions: Vec<SmallVec<[Convolution<'a>; 1]>>,
 }
 
 impl<'a, S: Simd> Module<'a, S> {
-    pub fn new(
+    pub fn new(instructions: Instructions<S>, graph: &'a Graph, values: &'a [f32]) -> Self {
+        Self::of_nodes(instructions, graph, values, 0..graph.nodes.len())
+    }
+
+    /// These `nodes` must read no earlier value than their input.
+    pub fn of_nodes(
         instructions @ Instructions { cpu, unit }: Instructions<S>,
         graph: &'a Graph,
         values: &'a [f32],
+        nodes: Range<usize>,
     ) -> Self {
-        let of_node = |node: &Node| match node.layer {
+        let of_node = |(index, node): (usize, &Node)| match node.layer {
             Layer::Conv { window, groups, .. }
-                if !(graph.is_depthwise(node) && groups == node.shape.channels) =>
+                if nodes.contains(&index) && !(graph.is_depthwise(node) && groups == node.shape.channels) =>
             {
                 let weights = &values[graph.tensor(node, 0).range.clone()];
                 let [input, output] = [graph.shape(node.inputs[0]), node.shape]
@@ -84,7 +93,19 @@ impl<'a, S: Simd> Module<'a, S> {
             }
             _ => SmallVec::new(),
         };
-        Self { cpu, instructions, graph, values, convolutions: graph.nodes.iter().map(of_node).collect() }
+        let convolutions = graph.nodes.iter().enumerate().map(of_node).collect();
+        Self { cpu, instructions, graph, values, nodes, convolutions }
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        let [first, end] = [self.nodes.start, self.nodes.end]
+            .map(|node| self.graph.cpu_steps.partition_point(|step| step.node < node));
+        &self.graph.cpu_steps[first..end]
+    }
+
+    /// Its output with these running `statistics`, and no seed.
+    pub fn evaluate(&self, input: &Activations, statistics: &[f32]) -> Activations {
+        self.forward(input, Mode::Evaluating(statistics), &mut |_, _| None).into_output()
     }
 
     pub fn tensor(&self, node: &Node, index: usize) -> &[f32] {
@@ -108,15 +129,18 @@ impl<'a, S: Simd> Module<'a, S> {
         mut mode: Mode,
         at_slot: &mut dyn FnMut(usize, &Activations) -> Option<Activations>,
     ) -> Tape {
-        let mut tape = Tape(Vec::with_capacity(self.graph.nodes.len()));
-        for step in &self.graph.cpu_steps {
+        let mut tape = Tape(Vec::with_capacity(self.graph.nodes.len()), self.nodes.start);
+        for step in self.steps() {
             let node = &self.graph.nodes[step.node];
             let inputs = step.operands().map(|value| tape.value(input, value));
             let slot = if let Layer::Slot { index } = node.layer { Some(index) } else { None };
             let features = node.inputs[0];
             let result = match slot.and_then(|slot| at_slot(slot, inputs[0])) {
                 Some(given) => (given, Saved::Nothing),
-                None if slot.is_some() && features != INPUT && step.last_reads.contains(&features) => {
+                None if slot.is_some()
+                    && features != self.nodes.start
+                    && step.last_reads.contains(&features) =>
+                {
                     (take(&mut tape.0[features - 1].0), Saved::Moved)
                 }
                 None => self.step(step, inputs, &mut mode),

@@ -94,13 +94,13 @@ impl Built {
         self.matrices.iter().filter(|matrix| matrix.tensor.is_some())
     }
 
-    /// By parameter, whether `test` holds of the claims on it.
-    pub fn parameters_where(&self, test: impl Fn(u64) -> bool) -> Vec<bool> {
-        let mut found = vec![false; self.graph.parameters()];
+    /// By parameter, the `rate` of its block, its row and its column.
+    pub fn rates(&self, rate: impl Fn([Unit; 3]) -> f32) -> Vec<f32> {
+        let mut found = vec![0.0; self.graph.parameters()];
         for matrix in self.tensors() {
-            for (cell, row, column) in matrix.cells() {
-                found[cell].fill(test(row.claims() | column.claims() | matrix.block.claims()));
-            }
+            matrix
+                .cells()
+                .for_each(|(cell, row, column)| found[cell].fill(rate([matrix.block, row, column])));
         }
         found
     }
@@ -146,6 +146,18 @@ impl Layout {
             Module::Host => Ok(self.catalog.host.clone()),
             Module::Branch(key) => Ok(self.catalog.branch(key).clone()),
         }
+    }
+
+    /// By parameter of `host`, this `scale` if the host came with it, and 1 if it is new.
+    pub fn inherited_rates(&self, host: &Built, scale: f32) -> Vec<f32> {
+        let last_own = self.catalog.start().units.iter().sum::<usize>() as u32;
+        let mut rates =
+            host.rates(|units| if units.iter().all(|unit| unit.id <= last_own) { scale } else { 1.0 });
+        let head = host.graph.nodes.iter().rfind(|node| matches!(node.layer, Layer::Conv { .. }));
+        if let Some(head) = head.filter(|_| self.catalog.has_new_head) {
+            rates[head.parameters.start..].fill(1.0);
+        }
+        rates
     }
 
     /// Whether some unit is unseen at these `alphas`, so that the network which runs has fewer numbers than are stored.

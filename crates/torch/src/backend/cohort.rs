@@ -6,7 +6,7 @@ use std::ops::Deref;
 use esper_kernels::dropout;
 use esper_network::backend::counterfactual::Stepwise;
 use esper_network::{Graft, Graph, Network, Step, Weights};
-use tch::Device;
+use tch::{Device, Tensor};
 
 use super::features::Features;
 use super::module::{Member, Module, Training};
@@ -19,6 +19,8 @@ pub(super) struct Cohort {
     pub stack: Stack,
     /// The batch that it is being trained on.
     pub training: Option<Training>,
+    /// As in each of its networks.
+    frozen_nodes: usize,
     hosts: Module,
     seeds: BTreeMap<usize, Seeds>,
 }
@@ -60,7 +62,17 @@ impl Cohort {
         let at_slot = |(slot, seeds)| Ok((slot, Seeds::new(&mut stack, seeds, jobs.len(), batches)?));
         let seeds = seeds.into_iter().map(at_slot).collect::<Result<_>>()?;
         stack.fill(jobs)?;
-        Ok(Self { stack, training: None, hosts, seeds })
+        Ok(Self { stack, training: None, frozen_nodes: jobs[0].0.frozen_nodes, hosts, seeds })
+    }
+
+    /// The gradient of `loss` for each of the stack's tensors.
+    pub fn gradients(&self, loss: Tensor) -> Result<Vec<Tensor>> {
+        let nodes = &self.hosts.graph.nodes[..self.frozen_nodes];
+        let (frozen, learning) =
+            self.stack.tensors.split_at(nodes.iter().map(|node| node.tensors.len()).sum());
+        let mut gradients = frozen.iter().map(Tensor::f_zeros_like).collect::<Result<Vec<_>, _>>()?;
+        gradients.extend(Tensor::f_run_backward(&[loss], learning, false, false)?);
+        Ok(gradients)
     }
 }
 
@@ -73,6 +85,9 @@ impl Stepwise for Cohort {
     }
 
     fn step(&self, step: &Step, inputs: [&Features; 2]) -> Result<Features> {
+        if step.node < self.frozen_nodes {
+            return Ok(tch::no_grad(|| self.hosts.step(step, inputs, None))?);
+        }
         Ok(self.hosts.step(step, inputs, self.training)?)
     }
 

@@ -20,7 +20,7 @@ use std::sync::{Mutex, PoisonError};
 
 use esper_base::Error;
 use esper_cuda::Card;
-use esper_data::{Form, Outline, Part};
+use esper_data::{Form, Outline, Part, Pick};
 use esper_kernels::{Evaluation, Moments};
 use esper_network::backend::counterfactual::run_passes;
 use esper_network::backend::{
@@ -91,7 +91,8 @@ fn by_graph<W, T>(
     while end < jobs.len() && result.is_ok() {
         let start = end;
         for index in start..jobs.len() {
-            if jobs[index].0.graph.is_like(&jobs[start].0.graph) {
+            let [own, first] = [index, start].map(|at| &jobs[at].0);
+            if own.graph.is_like(&first.graph) && own.frozen_nodes == first.frozen_nodes {
                 jobs.swap(end, index);
                 swaps.push((end, index));
                 end += 1;
@@ -183,9 +184,9 @@ impl Backend for TorchBackend {
         })
     }
 
-    fn logits(&self, network: Network<&Weights>, part: Part) -> Result<Vec<f32>, Error> {
+    fn logits(&self, network: Network<&Weights>, part: Part, picks: &[Pick]) -> Result<Vec<f32>, Error> {
         let resident = &self.residents[0];
-        runtime::work_on(resident.device, self.arithmetic, || self.logits_on(resident, network, part))
+        runtime::work_on(resident.device, self.arithmetic, || self.logits_on(resident, network, part, picks))
     }
 }
 
@@ -219,14 +220,20 @@ impl TorchBackend {
         })
     }
 
-    fn logits_on(&self, resident: &Resident, network: Network<&Weights>, part: Part) -> Result<Vec<f32>> {
-        let length = self.workload.data.part(part).len();
+    fn logits_on(
+        &self,
+        resident: &Resident,
+        network: Network<&Weights>,
+        part: Part,
+        picks: &[Pick],
+    ) -> Result<Vec<f32>> {
         let cohort = Cohort::gather(&[(network, ())], resident.device, None)?;
         let (examples, chunk, mut values) =
             (resident.part(part), evaluation_chunk(resident.device), Vec::new());
-        for start in (0..length).step_by(chunk) {
+        for picks in picks.chunks(chunk) {
             self.workload.stop.check()?;
-            let (inputs, _) = examples.run(start, chunk.min(length - start))?;
+            let order = Order::new(picks, picks.len(), self.workload.data.shape.width, resident.device)?;
+            let (inputs, _) = examples.batch(&order, 0)?;
             run_passes(&cohort, &Features::Split(inputs), &[0], &mut |_, logits| {
                 values.extend(runtime::read_back(&logits.split()?)?);
                 Ok(())
@@ -237,28 +244,35 @@ impl TorchBackend {
 
     /// Steps a cohort through an epoch, and fills each report with its summed loss and last norms.
     fn train_cohort(&self, resident: &Resident, jobs: &mut [TrainingJob], epoch: &Epoch) -> Result<()> {
-        let (&Epoch { picks, rule, noise, keeps_gradient }, device) = (epoch, resident.device);
+        let (&Epoch { picks, targets, rule, noise, keeps_gradient }, device) = (epoch, resident.device);
         let (examples, batches) = (resident.part(Part::Train), picks.len() / self.workload.batch_size);
         let mut cohort = Cohort::gather(jobs, device, Some((noise, batches)))?;
         let order = Order::new(picks, self.workload.batch_size, self.workload.data.shape.width, device)?;
         let mut optimizer = StackOptimizer::new(&cohort.stack, jobs, rule)?;
         let mut loss_sums = Tensor::f_zeros([jobs.len() as i64], (Kind::Float, device))?;
+        // [batches, batch, 1, classes]
+        let sizes = [batches as i64, self.workload.batch_size as i64, 1, -1];
+        let targets = (!targets.is_empty()).then(|| resident::upload(targets, &sizes, device)).transpose()?;
         // Nothing in this loop copies to or from the device, or waits for it.
         for batch in 0..batches {
             self.workload.stop.check()?;
             cohort.training = Some(Training { momentum: rule.norm_momentum, batch });
             let (inputs, labels) = examples.batch(&order, batch)?;
-            let mut losses = Tensor::new();
+            let (mut losses, mut against_targets) = (Tensor::new(), None);
             runtime::autocast(self.amp, || {
                 run_passes(&cohort, &Features::Split(inputs), &[0], &mut |_, logits| {
-                    losses =
-                        layers::loss_sums(&logits.split()?, &labels)?.f_div_scalar(labels.numel() as f64)?;
+                    let (logits, count) = (logits.split()?, labels.numel() as f64);
+                    losses = layers::loss_sums(&logits, &labels)?.f_div_scalar(count)?;
+                    if let Some(targets) = &targets {
+                        let logs = logits.f_flatten(0, 2)?.f_log_softmax(-1, Kind::Float)?;
+                        against_targets =
+                            Some(logs.f_mul(&targets.f_get(batch as i64)?)?.f_div_scalar(-count)?);
+                    }
                     Ok(())
                 })
             })?;
             // The gradient of the sum is each network's own, as no network reads another's values.
-            let gradients =
-                Tensor::f_run_backward(&[losses.f_sum(None)?], &cohort.stack.tensors, false, false)?;
+            let gradients = cohort.gradients(against_targets.as_ref().unwrap_or(&losses).f_sum(None)?)?;
             optimizer.step(&cohort.stack, &gradients)?;
             let _ = loss_sums.f_add_(&losses.data())?;
         }

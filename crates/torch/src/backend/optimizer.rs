@@ -27,6 +27,8 @@ pub(super) struct StackOptimizer {
     decaying: i64,
     /// Whether each parameter is frozen, if any is.
     frozen: Option<Tensor>,
+    /// What each parameter's step is multiplied by, if any host has rates of its own.
+    rates: Option<Tensor>,
     segment_lengths: Tensor,
     segment_of_parameter: Tensor,
     /// The segments in their owners' order, and how many each owner has.
@@ -76,17 +78,20 @@ impl StackOptimizer {
         let segment_lengths = integers(segments.iter().map(Segment::padded_length).collect())?;
         let segment_of_parameter = Tensor::f_repeat_interleave(&segment_lengths, flat.tensor.numel() as i64)?;
         let frozen: Vec<bool> = segments.iter().map(|segment| is_frozen(segment.owner, jobs)).collect();
-        let frozen = if jobs.iter().any(|(network, _)| !network.frozen.is_empty()) {
-            let of_segment = |(Segment { owner, range, padding }, &is_frozen): (&Segment, &bool)| {
-                let own = jobs[owner.row].0.frozen.get(range.clone()).filter(|_| owner.seed.is_none());
-                [own.map_or_else(|| vec![is_frozen; range.len()], <[bool]>::to_vec), vec![false; *padding]]
-                    .concat()
-            };
-            Some(upload(
-                &segments.iter().zip(&frozen).flat_map(of_segment).collect::<Vec<_>>(),
-                &[-1],
-                device,
-            )?)
+        let of_segment = |(Segment { owner, range, padding }, &is_frozen): (&Segment, &bool)| {
+            let own = jobs[owner.row].0.rates.get(range.clone()).filter(|_| owner.seed.is_none());
+            [
+                own.map_or_else(|| vec![f32::from(!is_frozen); range.len()], <[f32]>::to_vec),
+                vec![1.0; *padding],
+            ]
+            .concat()
+        };
+        let rates = jobs.iter().any(|(network, _)| !network.rates.is_empty()).then(|| {
+            upload(&segments.iter().zip(&frozen).flat_map(of_segment).collect::<Vec<_>>(), &[-1], device)
+        });
+        let rates = rates.transpose()?;
+        let frozen = if let Some(rates) = &rates {
+            Some(rates.f_eq(0.0)?)
         } else if frozen.contains(&true) {
             Some(upload(&frozen, &[-1], device)?.f_index_select(0, &segment_of_parameter)?)
         } else {
@@ -117,6 +122,7 @@ impl StackOptimizer {
             matrices: Matrices::of(stack, jobs, &rule)?,
             decaying: of_hosts.map(|segment| segments[segment].padded_length() as i64).sum(),
             frozen,
+            rates,
             by_owner: [integers(order.clone())?, integers(owners.iter().map(|own| own.len()).collect())?],
             owner_of_parameter: integers(owner_of_segment)?.f_index_select(0, &segment_of_parameter)?,
             segment_lengths,
@@ -142,6 +148,11 @@ impl StackOptimizer {
         let clip = norms.f_reciprocal_()?.f_mul_scalar_(max_norm)?.f_clamp_max_(1.0)?;
         let clipped = gradient.f_mul(&clip.f_index_select(0, &self.owner_of_parameter)?)?;
         let mut values = stack.values.tensor.shallow_clone();
+        let before = self
+            .rates
+            .as_ref()
+            .map(|rates| Ok::<_, tch::TchError>((values.f_mul_scalar(1.0)?, rates)))
+            .transpose()?;
         let mut decaying = values.f_narrow(0, 0, self.decaying)?;
         let change = match &mut self.adam {
             None => {
@@ -173,14 +184,14 @@ impl StackOptimizer {
                 let mut change = momentum.f_div(&correction(beta)?)?.f_div_(&spread)?;
                 if let Some(matrices) = &self.matrices {
                     matrices.orthogonalize(&clipped.f_lerp(&momentum, beta)?, &mut change)?;
-                    if let Some(frozen) = &self.frozen {
-                        let _ = change.f_masked_fill_(frozen, 0.0)?;
-                    }
                 }
                 change
             }
         };
         let _ = values.f_sub_(&change.f_mul_scalar(lr)?)?;
+        if let Some((before, rates)) = before {
+            values.f_copy_(&before.f_lerp_tensor(&values, rates)?)?;
+        }
         (self.steps, self.gradient) = (self.steps + 1, gradient);
         Ok(())
     }

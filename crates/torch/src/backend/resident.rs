@@ -75,6 +75,8 @@ pub(super) struct Order {
     /// [batches, batch, 4]: the example, the crop's top row, its first column, and the step between columns.
     picks: Tensor,
     augmented: bool,
+    /// [batches, batch, 2, 3]: the affine maps of the zooms, if there are any.
+    zooms: Option<Tensor>,
 }
 
 impl Order {
@@ -88,11 +90,36 @@ impl Order {
             [i64::from(pick.index), i64::from(pick.top), first, step]
         };
         let rows: Vec<i64> = picks.iter().flat_map(row).collect();
+        let map = |pick: &Pick| {
+            let [(height, down), (width, across)] = pick.margins.map(|margins| {
+                let [before, after] = margins.map(|margin| f32::from(margin) / 256.0);
+                (1.0 - before - after, before - after)
+            });
+            [width, 0.0, across, 0.0, height, down]
+        };
+        let zooms = picks
+            .iter()
+            .any(|pick| pick.is_zoomed())
+            .then(|| upload(&Vec::from_iter(picks.iter().flat_map(map)), &[-1, batch as i64, 2, 3], device));
         Ok(Self {
+            zooms: zooms.transpose()?,
             picks: upload(&rows, &[-1, batch as i64, 4], device)?,
             augmented: !picks.iter().all(|pick| pick.is_plain()),
         })
     }
+}
+
+/// As [`Dataset::zoomed`].
+fn zoomed(images: &Tensor, maps: &Tensor) -> Result<Tensor> {
+    const BILINEAR: i64 = 0;
+    const BORDER: i64 = 1;
+    let planes = images.f_permute([0, 3, 1, 2])?.f_to_kind(Kind::Float)?;
+    let grid = Tensor::f_affine_grid_generator(maps, planes.size(), false)?;
+    let zoomed = planes.f_grid_sampler_2d(&grid, BILINEAR, BORDER, false)?.f_permute([0, 2, 3, 1])?;
+    Ok(match images.f_kind()? {
+        Kind::Float => zoomed,
+        bytes => zoomed.f_round()?.f_to_kind(bytes)?,
+    })
 }
 
 impl Examples {
@@ -111,11 +138,14 @@ impl Examples {
         Ok((self.standardise(&cut(&self.inputs)?)?, cut(&self.labels)?.f_to_kind(Kind::Int64)?))
     }
 
-    /// Inputs and labels of a training batch.
+    /// Inputs and labels of a batch of picks.
     pub fn batch(&self, order: &Order, batch: usize) -> Result<(Tensor, Tensor)> {
         let picks = order.picks.f_get(batch as i64)?;
         let indices = picks.f_select(1, 0)?;
         let mut images = self.inputs.f_index_select(0, &indices)?;
+        if let Some(zooms) = &order.zooms {
+            images = zoomed(&images, &zooms.f_get(batch as i64)?)?;
+        }
         if order.augmented {
             let (count, height, width, _) = images.size4()?;
             let range = |length: i64, shape: [i64; 3]| {

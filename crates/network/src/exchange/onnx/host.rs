@@ -9,9 +9,14 @@ use super::{OnnxFile, Result, folded_norms};
 use crate::{Draft, DraftNode, INPUT, Init, Layer, ValueId};
 
 impl OnnxFile {
-    /// The host for inputs of this `shape`. With `classes`, its last layer starts afresh with that many outputs.
-    /// `restore_norms` is the scene's.
-    pub fn host(&self, shape: Shape, classes: Option<usize>, restore_norms: Option<bool>) -> Result<Draft> {
+    /// The host for inputs of this `shape`. With `classes`, its last layer has an output for each of them, which is
+    /// the file's output of that number, or a new one. `restore_norms` is the scene's.
+    pub fn host(
+        &self,
+        shape: Shape,
+        classes: Option<&[Option<usize>]>,
+        restore_norms: Option<bool>,
+    ) -> Result<Draft> {
         let (read, logits) = read(self, shape)?;
         let leads = read.leading_to(logits);
         let nodes: Vec<(ValueId, &DraftNode)> =
@@ -33,9 +38,12 @@ impl OnnxFile {
                     format!("{kind}{}", counts.entry(kind).and_modify(|count| *count += 1).or_insert(1));
             }
             if let Some(classes) = classes.filter(|_| value >= head) {
-                (node.starts, node.statistics) = (Vec::new(), None);
+                let starts = std::mem::take(&mut node.starts);
+                node.statistics = None;
                 if let Layer::Conv { channels, .. } = &mut node.layer {
-                    *channels = classes;
+                    node.starts =
+                        starts.iter().map_while(|start| with_outputs(start, *channels, classes)).collect();
+                    *channels = classes.len();
                 } else if matches!(node.layer, Layer::Rescale { .. }) {
                     // It was for the old classes.
                     renumbered.insert(value, node.inputs[0]);
@@ -61,6 +69,17 @@ impl OnnxFile {
         }
         Ok(draft)
     }
+}
+
+/// A last layer's tensor for these `classes`, unless all are new. A new class starts as the mean of the old `outputs`.
+fn with_outputs(start: &Init, outputs: usize, classes: &[Option<usize>]) -> Option<Init> {
+    let Init::Given(values) = start else { return None };
+    let length = values.len() / outputs;
+    let mean = |at: usize| values[at..].iter().step_by(length).sum::<f32>() / outputs as f32;
+    let row = |&class: &Option<usize>| {
+        (0..length).map(move |at| class.map_or_else(|| mean(at), |old| values[old * length + at]))
+    };
+    classes.iter().any(Option::is_some).then(|| Init::Given(classes.iter().flat_map(row).collect()))
 }
 
 /// A single logit is the second class's lead over the first, whose own is 0.

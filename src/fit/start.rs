@@ -1,0 +1,214 @@
+//! `--from`: the trained network that candidates start from, and how they are cut and fine-tuned.
+
+use std::path::Path;
+
+use esper_base::{Result, Shape, refuse};
+use esper_data::{Dataset, Form, Outline, Part, WEIGHTS_FILE};
+use esper_network::backend::cost;
+use esper_network::{BACKBONES, Backbone, Graph};
+
+use super::candidate::{Candidate, Design, Recipe};
+use super::compute_budget::ComputeBudget;
+use super::sampling::Chooser;
+use crate::scene::{Data, Host, Optimizer, Scene};
+use crate::task::{HostSource, Options, seen};
+
+pub(super) const AUTO: &str = "auto";
+pub(super) const SCRATCH: &str = "scratch";
+
+/// The sides that a trained host may get its images at. Small ones are enlarged up to [`ENLARGED`].
+const SIDES: [usize; 6] = [64, 96, 128, 160, 192, 224];
+const ENLARGED: usize = 128;
+/// The passes that a side must leave time for, at the nominal rate.
+const LEAST_PASSES: f64 = 100.0;
+/// `auto` takes no pretrained network for smaller images than this, nor if the time allows only a smaller side than that.
+const SUITED_SIDES: (usize, usize) = (32, 96);
+/// How many times the cap the blocks that are kept may have; the first is usual.
+const EXCESS: [f64; 4] = [2.0, 2.0, 1.3, 4.0];
+
+/// The host that `--from` names, if it names one.
+pub(crate) fn host_named(from: &Path) -> Result<Option<Host>> {
+    let (name, exported) = (from.to_str().unwrap_or_default(), from.join("model.onnx"));
+    let imported = |path| Host::Onnx { path, mean: None, deviation: None, restore_norms: None };
+    let is_weights = from.extension().is_some_and(|ending| ending == "safetensors");
+    Ok(Some(if [AUTO, SCRATCH].contains(&name) {
+        return Ok(None);
+    } else if exported.is_file() {
+        if seen::beside(&exported).is_none() {
+            refuse!(
+                "--from {}: it keeps no record of what its network learnt from, as an export and a run of 0.2.0 do not; \
+                if it has seen none of your test examples, give --from {}",
+                from.display(),
+                exported.display()
+            );
+        }
+        imported(exported)
+    } else if Backbone::named(name).is_some() || from.join(WEIGHTS_FILE).is_file() || is_weights {
+        Host::Pretrained { name: from.to_owned(), blocks: None }
+    } else if from.is_file() {
+        imported(from.to_owned())
+    } else {
+        let names = BACKBONES.each_ref().map(|backbone| backbone.file.repository).join(", ");
+        refuse!(
+            "--from {}: there is no such model; give {AUTO}, {SCRATCH}, an ONNX file, a finished run, or one of {names}",
+            from.display()
+        );
+    }))
+}
+
+/// What people know a trained `host` by.
+pub(super) fn name_of(host: &Host) -> String {
+    match host {
+        Host::Onnx { path, .. } if seen::beside(path).is_some() => {
+            path.parent().unwrap_or(path).display().to_string()
+        }
+        Host::Onnx { path, .. } | Host::Pretrained { name: path, .. } => path.display().to_string(),
+        _ => SCRATCH.to_owned(),
+    }
+}
+
+/// `scene`, made to hold its whole host, whatever the cap and however few the examples.
+pub(super) fn uncapped(scene: &Scene) -> Scene {
+    let mut scene = scene.clone();
+    (scene.max_parameters, scene.training.batch_size) = (None, 2);
+    scene
+}
+
+/// The network that `auto` tries.
+pub(super) fn usual_backbone() -> &'static Backbone {
+    &BACKBONES[0]
+}
+
+/// What is known of some images before they are read.
+#[derive(Clone, Copy)]
+pub(super) struct Images {
+    pub side: usize,
+    pub classes: usize,
+    pub compute_budget: ComputeBudget,
+}
+
+impl Images {
+    /// The largest side that leaves enough time for a network of this `cost` at each.
+    pub fn side_for(self, cost: impl Fn(usize) -> f64) -> usize {
+        let is_useful = |side: usize| side <= ENLARGED || 10 * side <= 11 * self.side;
+        let fits =
+            |&side: &usize| is_useful(side) && self.compute_budget.passes_at(cost(side)) >= LEAST_PASSES;
+        SIDES.into_iter().rfind(fits).unwrap_or(SIDES[0])
+    }
+
+    pub fn side_for_backbone(self, backbone: &Backbone, cap: usize) -> usize {
+        let blocks = depth(backbone, self.classes, cap, EXCESS[0]);
+        self.side_for(|side| {
+            graph_of(backbone, blocks, side, self.classes).map_or(f64::MAX, |graph| cost(&graph))
+        })
+    }
+
+    /// Whether `backbone` is worth a trial on them: they are large and few enough, and the `cap` holds two blocks.
+    pub fn suit(self, backbone: &Backbone, cap: usize) -> bool {
+        self.side >= SUITED_SIDES.0
+            && parameters(backbone, Some(2), self.classes) <= cap
+            && self.side_for_backbone(backbone, cap) >= SUITED_SIDES.1
+    }
+}
+
+fn graph_of(backbone: &Backbone, blocks: Option<usize>, side: usize, classes: usize) -> Option<Graph> {
+    backbone.host(Shape { height: side, width: side, channels: 3 }, blocks, classes, None).ok()?.finish().ok()
+}
+
+fn parameters(backbone: &Backbone, blocks: Option<usize>, classes: usize) -> usize {
+    graph_of(backbone, blocks, SIDES[0], classes).map_or(usize::MAX, |graph| graph.parameters())
+}
+
+/// The most blocks that pass the `cap` by no more than the factor `excess`; `None` if all of it fits.
+fn depth(backbone: &Backbone, classes: usize, cap: usize, excess: f64) -> Option<usize> {
+    let is_within =
+        |&blocks: &usize| parameters(backbone, Some(blocks), classes) as f64 <= excess * cap as f64;
+    (parameters(backbone, None, classes) > cap).then(|| (1..=backbone.blocks).rfind(is_within).unwrap_or(1))
+}
+
+/// The candidates that start from one trained network.
+pub(super) struct Start {
+    /// The usual one is first.
+    designs: Vec<Design>,
+    /// Those of a backbone.
+    blocks: Option<usize>,
+    /// What the user has said of augmentation.
+    settings: Data,
+    data: Outline,
+    training_examples: usize,
+    is_published: bool,
+}
+
+impl Start {
+    /// From `scene`'s host, if that comes with weights.
+    pub fn of(scene: &Scene, data: &Dataset, options: &Options) -> Result<Option<Self>> {
+        if !scene.host.has_weights() {
+            return Ok(None);
+        }
+        let (cap, classes) = (scene.max_parameters.unwrap_or(usize::MAX), data.classes.len());
+        let source = HostSource::open(scene)?;
+        let blocks = if let HostSource::Pretrained(own) = &source { Some(own.backbone.blocks) } else { None };
+        let designs = match (source, &scene.host) {
+            (HostSource::Pretrained(source), Host::Pretrained { name, .. }) => {
+                Vec::from(EXCESS.map(|excess| {
+                    let blocks = depth(source.backbone, classes, cap, excess);
+                    let (host, narrows) = (
+                        Host::Pretrained { name: name.clone(), blocks },
+                        parameters(source.backbone, blocks, classes) > cap,
+                    );
+                    Design::Trained { host, narrows, teacher: None }
+                }))
+            }
+            (_, host) => {
+                let whole = options.catalog(&uncapped(scene), data)?;
+                let (narrows, teacher) = (whole.host.parameters() > cap, scene.training.teacher.clone());
+                vec![Design::Trained { host: host.clone(), narrows, teacher: teacher.filter(|_| narrows) }]
+            }
+        };
+        Ok(Some(Self {
+            designs,
+            blocks,
+            settings: scene.data.clone(),
+            data: data.outline(),
+            training_examples: data.part(Part::Train).len(),
+            is_published: matches!(scene.host, Host::Pretrained { .. }) || data.pretrained.is_some(),
+        }))
+    }
+
+    pub fn candidate(&self, chooser: &mut Chooser) -> Candidate {
+        let design = self.designs[chooser.pick(&Vec::from_iter(0..self.designs.len()))].clone();
+        let usual_scale = match design {
+            Design::Trained { narrows: false, .. } if self.is_published => 0.03,
+            _ => 0.1,
+        };
+        let Data { augment, shift, flip, zoom, .. } = self.settings;
+        let (side, augments) =
+            (self.data.shape.height.min(self.data.shape.width), augment && self.data.form != Form::Features);
+        let zooms = augments && side >= SIDES[0];
+        let recipe = Recipe {
+            optimizer: Optimizer::Muon,
+            batch_size: if self.training_examples < 20_000 { 32 } else { 64 }.min(self.training_examples),
+            lr: 0.005,
+            host_lr_scale: usual_scale * chooser.pick(&[1.0, 1.0, 0.5, 2.0, 5.0]),
+            weight_decay: 0.05,
+            passes: chooser.pick(&[60.0, 30.0, 120.0]),
+            shift: shift.unwrap_or(if augments && !zooms { side / 14 } else { 0 }),
+            flips: flip == Some(true),
+            zoom: zoom.unwrap_or(if zooms { chooser.pick(&[2.0, 2.0, 1.4]) } else { 1.0 }),
+        };
+        Candidate { design, recipe }
+    }
+
+    /// All the blocks that the `student` was cut from, to be fine-tuned as its teacher. `None` if it has them whole.
+    pub fn teacher_of(&self, student: &Candidate) -> Option<Candidate> {
+        let Design::Trained { host: Host::Pretrained { name, blocks }, narrows, .. } = &student.design else {
+            return None;
+        };
+        if !narrows && blocks.is_none_or(|kept| Some(kept) == self.blocks) {
+            return None;
+        }
+        let host = Host::Pretrained { name: name.clone(), blocks: self.blocks };
+        let recipe = Recipe { host_lr_scale: 0.1, passes: 24.0, ..student.recipe };
+        Some(Candidate { design: Design::Trained { host, narrows: false, teacher: None }, recipe })
+    }
+}
