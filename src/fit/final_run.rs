@@ -67,10 +67,11 @@ impl FinalRun {
         Ok(Self { candidate: winner.candidate.clone(), scene, wanted: 0, reserve: 0.0 })
     }
 
-    /// A trained start's trial had no teacher, and fine-tuning does not go astray as a bold recipe may.
+    /// No time is kept for a trained start's cut trial, since fine-tuning for longer does not go astray.
     fn can_repeat(winner: &Entrant, clock: &TimeBudget) -> bool {
-        !winner.candidate.design.is_trained()
-            && clock.now() + winner.trials[0].seconds <= (1.0 + LATENESS) * clock.total
+        let trial = &winner.trials[0];
+        !(winner.candidate.design.is_trained() && trial.is_cut)
+            && clock.now() + trial.seconds <= (1.0 + LATENESS) * clock.total
     }
 
     /// Whether only the repeat is worth running, as a run that left time for it would be the shorter.

@@ -25,6 +25,13 @@ const LEAST_PASSES: f64 = 100.0;
 const SUITED_SIDES: (usize, usize) = (32, 96);
 /// How many times the cap the blocks that are kept may have; the first is usual.
 const EXCESS: [f64; 4] = [2.0, 2.0, 1.3, 4.0];
+/// Rates, each with the share of it that the weights which came with the host get; the first is usual.
+const USUAL: [[f64; 2]; 5] = [[0.005, 0.1], [0.005, 0.05], [0.005, 0.2], [0.005, 0.5], [0.01, 1.0]];
+/// For a network of more than [`LARGE`] parameters.
+const GENTLE: [[f64; 2]; 4] = [[0.005, 0.03], [0.005, 0.015], [0.005, 0.1], [0.005, 0.3]];
+const LARGE: usize = 500_000;
+/// For one that knows nothing but its old classes, and must find features for new ones.
+const BOLD: [[f64; 2]; 4] = [[0.02, 0.5], [0.02, 1.0], [0.02, 0.1], [0.005, 0.2]];
 
 /// The host that `--from` names, if it names one.
 pub(crate) fn host_named(from: &Path) -> Result<Option<Host>> {
@@ -136,7 +143,7 @@ pub(super) struct Start {
     settings: Data,
     data: Outline,
     training_examples: usize,
-    is_published: bool,
+    rates: &'static [[f64; 2]],
 }
 
 impl Start {
@@ -148,6 +155,7 @@ impl Start {
         let (cap, classes) = (scene.max_parameters.unwrap_or(usize::MAX), data.classes.len());
         let source = HostSource::open(scene)?;
         let blocks = if let HostSource::Pretrained(own) = &source { Some(own.backbone.blocks) } else { None };
+        let mut rates: &[_] = if cap > LARGE { &GENTLE } else { &USUAL };
         let designs = match (source, &scene.host) {
             (HostSource::Pretrained(source), Host::Pretrained { name, .. }) => {
                 Vec::from(EXCESS.map(|excess| {
@@ -159,8 +167,14 @@ impl Start {
                     Design::Trained { host, narrows, teacher: None }
                 }))
             }
-            (_, host) => {
+            (source, host) => {
                 let whole = options.catalog(&uncapped(scene), data)?;
+                let was_fresh = source.file().is_some_and(|file| file.is_ours && file.pretrained.is_none());
+                rates = match whole.host.parameters().min(cap) {
+                    ..=LARGE if was_fresh && whole.has_new_head => &BOLD,
+                    ..=LARGE => &USUAL,
+                    _ => &GENTLE,
+                };
                 let (narrows, teacher) = (whole.host.parameters() > cap, scene.training.teacher.clone());
                 vec![Design::Trained { host: host.clone(), narrows, teacher: teacher.filter(|_| narrows) }]
             }
@@ -171,16 +185,13 @@ impl Start {
             settings: scene.data.clone(),
             data: data.outline(),
             training_examples: data.part(Part::Train).len(),
-            is_published: matches!(scene.host, Host::Pretrained { .. }) || data.pretrained.is_some(),
+            rates,
         }))
     }
 
     pub fn candidate(&self, chooser: &mut Chooser) -> Candidate {
         let design = self.designs[chooser.pick(&Vec::from_iter(0..self.designs.len()))].clone();
-        let usual_scale = match design {
-            Design::Trained { narrows: false, .. } if self.is_published => 0.03,
-            _ => 0.1,
-        };
+        let [lr, host_lr_scale] = chooser.pick(self.rates);
         let Data { augment, shift, flip, zoom, .. } = self.settings;
         let (side, augments) =
             (self.data.shape.height.min(self.data.shape.width), augment && self.data.form != Form::Features);
@@ -188,10 +199,10 @@ impl Start {
         let recipe = Recipe {
             optimizer: Optimizer::Muon,
             batch_size: if self.training_examples < 20_000 { 32 } else { 64 }.min(self.training_examples),
-            lr: 0.005,
-            host_lr_scale: usual_scale * chooser.pick(&[1.0, 1.0, 0.5, 2.0, 5.0]),
+            lr,
+            host_lr_scale,
             weight_decay: 0.05,
-            passes: chooser.pick(&[60.0, 30.0, 120.0]),
+            passes: chooser.pick(&[60.0, 30.0, 120.0, 300.0]),
             shift: shift.unwrap_or(if augments && !zooms { side / 14 } else { 0 }),
             flips: flip == Some(true),
             zoom: zoom.unwrap_or(if zooms { chooser.pick(&[2.0, 2.0, 1.4]) } else { 1.0 }),

@@ -21,6 +21,7 @@ use crate::scene::{EventLevel, Scene};
 use crate::sim::{Event, Kind};
 use crate::statistics::Interval;
 use crate::task::Options;
+use crate::task::seen::SEEN;
 
 /// A line of a growth's story.
 pub(crate) struct StoryLine {
@@ -58,7 +59,8 @@ pub(crate) fn grow(
     // The story is told from the events.
     scene.telemetry.events = scene.telemetry.events.max(EventLevel::Seeds);
     check_report(out)?;
-    exchange::FILES.iter().try_for_each(|name| refuse_foreign(&out.join(name)))?;
+    let mut outputs = [&exchange::FILES[..], &[SEEN]].concat();
+    outputs.iter().try_for_each(|name| refuse_foreign(&out.join(name)))?;
     let task = options.task(&scene)?;
     let folder = Folder::claim(out, &scene, RunKind::Grow)?;
     let mut summary = Summary {
@@ -71,7 +73,6 @@ pub(crate) fn grow(
     let mut training = match NetworkTraining::resume(out, &fingerprint, decider.episode(&scene, &task, 1)?) {
         Some(resumed) => resumed,
         None => {
-            let mut outputs = exchange::FILES.to_vec();
             // Without a summary, any other file there is not a growth's.
             if Summary::exists_in(out) {
                 outputs.extend([run::METRICS, run::EVENTS, run::TENSORBOARD, run::REPORT, GROW_PROGRESS]);
