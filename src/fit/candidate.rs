@@ -31,6 +31,8 @@ pub(super) struct Recipe {
     pub zoom: f64,
     #[serde(default = "one")]
     pub host_lr_scale: f64,
+    #[serde(default)]
+    pub label_smoothing: f64,
 }
 
 fn one() -> f64 {
@@ -48,6 +50,7 @@ impl Recipe {
             Some(format!("{optimizer:?}, batches of {batch_size}, rate {lr}")),
             (host_lr_scale != 1.0).then(|| format!("{host_lr_scale} of that for what it came with")),
             Some(format!("decay {weight_decay}")),
+            (self.label_smoothing > 0.0).then(|| format!("labels smoothed by {}", self.label_smoothing)),
             (shift > 0).then(|| format!("shifts of {shift}")),
             (zoom > 1.0).then(|| format!("zooms up to {zoom}")),
             flips.then(|| "flips".to_owned()),
@@ -112,6 +115,7 @@ impl Candidate {
             batch_size,
             lr,
             host_lr_scale,
+            label_smoothing: self.recipe.label_smoothing,
             teacher,
             weight_decay,
             optimizer,

@@ -241,6 +241,7 @@ impl CandidateSampler {
                 flips: flip == Some(true),
                 zoom: zoom.unwrap_or(1.0),
                 host_lr_scale: 1.0,
+                label_smoothing: 0.0,
             },
         }
     }

@@ -28,8 +28,10 @@ const EXCESS: [f64; 4] = [2.0, 2.0, 1.3, 4.0];
 /// Rates, each with the share of it that the weights which came with the host get; the first is usual.
 const USUAL: [[f64; 2]; 5] = [[0.005, 0.1], [0.005, 0.05], [0.005, 0.2], [0.005, 0.5], [0.01, 1.0]];
 /// For a network of more than [`LARGE`] parameters.
-const GENTLE: [[f64; 2]; 4] = [[0.005, 0.03], [0.005, 0.015], [0.005, 0.1], [0.005, 0.3]];
+const GENTLE: [[f64; 2]; 4] = [[0.005, 0.05], [0.005, 0.025], [0.005, 0.1], [0.005, 0.3]];
 const LARGE: usize = 500_000;
+/// Such a network soon knows its examples by heart, unless it has a teacher or its labels are smoothed by this.
+const SMOOTHING: f64 = 0.2;
 /// For one that knows nothing but its old classes, and must find features for new ones.
 const BOLD: [[f64; 2]; 4] = [[0.02, 0.5], [0.02, 1.0], [0.02, 0.1], [0.005, 0.2]];
 
@@ -196,11 +198,13 @@ impl Start {
         let (side, augments) =
             (self.data.shape.height.min(self.data.shape.width), augment && self.data.form != Form::Features);
         let zooms = augments && side >= SIDES[0];
+        let is_whole = matches!(design, Design::Trained { narrows: false, .. });
         let recipe = Recipe {
             optimizer: Optimizer::Muon,
             batch_size: if self.training_examples < 20_000 { 32 } else { 64 }.min(self.training_examples),
             lr,
             host_lr_scale,
+            label_smoothing: if is_whole && self.rates == GENTLE { SMOOTHING } else { 0.0 },
             weight_decay: 0.05,
             passes: chooser.pick(&[60.0, 30.0, 120.0, 300.0]),
             shift: shift.unwrap_or(if augments && !zooms { side / 14 } else { 0 }),
@@ -219,7 +223,7 @@ impl Start {
             return None;
         }
         let host = Host::Pretrained { name: name.clone(), blocks: self.blocks };
-        let recipe = Recipe { host_lr_scale: 0.1, passes: 24.0, ..student.recipe };
+        let recipe = Recipe { host_lr_scale: 0.1, label_smoothing: 0.0, passes: 24.0, ..student.recipe };
         Some(Candidate { design: Design::Trained { host, narrows: false, teacher: None }, recipe })
     }
 }

@@ -34,6 +34,7 @@ pub(super) fn teach(
     write_listed(&file, &onnx)?;
     if let Design::Trained { teacher, .. } = &mut winner.candidate.design {
         *teacher = Some(file);
+        winner.candidate.recipe.label_smoothing = 0.0;
     }
     Ok(())
 }

@@ -115,8 +115,9 @@ pub(crate) fn export(
     let (mut calibration, mut test) = (None, None);
     if data.form != Form::Tokens {
         let logits = |part| trainer.logits_on(network.borrowed(), part);
-        // An imported network goes on giving the logits that it came with, unless balancing or a teacher has moved them.
-        let is_moved = scene.data.balance.is_some() || scene.training.teacher.is_some();
+        // An imported network goes on giving the logits that it came with, unless balancing or soft targets have moved them.
+        let is_soft = scene.training.teacher.is_some() || scene.training.label_smoothing > 0.0;
+        let is_moved = scene.data.balance.is_some() || is_soft;
         if !matches!(scene.host, Host::Onnx { .. }) || is_moved {
             let offsets = balancing_offsets(data, scene.data.balance);
             calibration =

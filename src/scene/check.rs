@@ -114,6 +114,7 @@ impl Scene {
             ("data.balance", self.data.balance.unwrap_or(1.0), TINY..=1.0),
             ("data.zoom", self.data.zoom.unwrap_or(1.0), 1.0..=8.0),
             ("training.host_lr_scale", training.host_lr_scale, 0.0..=100.0),
+            ("training.label_smoothing", training.label_smoothing, 0.0..=0.9),
             ("training.lr", training.lr, TINY..=1e30),
             ("training.momentum", training.momentum, 0.0..=0.9999),
             ("training.weight_decay", training.weight_decay, 0.0..=1.0),
@@ -170,8 +171,8 @@ impl Scene {
                 "data.shift, data.flip and data.zoom need data.augment=true; set that, or leave them out"
             );
         }
-        if self.training.teacher.is_some() && !has_images {
-            refuse!("training.teacher is for classes, and not for Text");
+        if (self.training.teacher.is_some() || self.training.label_smoothing > 0.0) && !has_images {
+            refuse!("training.teacher and training.label_smoothing are for classes, and not for Text");
         }
         if (data.stratify || data.balance.is_some()) && matches!(data.source, Source::Text { .. }) {
             refuse!("data.stratify and data.balance are not for Text, whose examples have no one class");

@@ -23,7 +23,7 @@ const LEFT_OUT: &str = "/envs_per_task /max_parameters /interim_validation /blue
     /ppo/init_temperature /engine/deterministic /engine/tf32 /telemetry/every /data/resize /data/layout \
     /data/skip_unreadable /data/size /data/classes /data/shift /data/flip /data/stratify /data/balance /data/group \
     /data/steps /reuse_slots /channel_init /max_multiply_adds /training/identity_start /training/alternate_flips \
-    /data/zoom /training/host_lr_scale /training/teacher";
+    /data/zoom /training/host_lr_scale /training/teacher /training/label_smoothing";
 
 /// Takes what format 2 lacks from a scene of format 1, as one that names no format may be.
 pub(super) fn upgrade_tree(scene: &mut Node) {

@@ -149,6 +149,8 @@ settings! {
         host_lr_scale: f64 = 1.0,
         /// A run's folder or an ONNX file, whose probabilities are mixed into the labels.
         teacher: Option<PathBuf> = None,
+        /// The share of each target that is spread evenly over the classes.
+        label_smoothing: f64 = 0.0,
         /// The optimiser of hosts and seeds. A scene file that names no part of a recipe gets Muon, with its own rate and decay.
         optimizer: Optimizer = Optimizer::Sgd,
         /// How the rate changes over an episode.

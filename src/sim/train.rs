@@ -56,8 +56,8 @@ pub(super) fn train_networks(
         picks.iter_mut().for_each(|pick| pick.margins = [[0; 2]; 2]);
     }
     let noise = clock.key(0).stream(Purpose::Dropout { epoch: clock.epoch }).random();
-    let teacher = task.teacher.as_ref().filter(|_| !transcript.is_recalling());
-    let targets = teacher.map(|teacher| teacher.targets(&picks)).transpose()?.unwrap_or_default();
+    let smoothing = scene.training.label_smoothing as f32;
+    let targets = if transcript.is_recalling() { Vec::new() } else { task.targets(&picks, smoothing)? };
     let epoch = Epoch {
         picks: &picks,
         targets: &targets,

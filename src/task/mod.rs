@@ -21,7 +21,7 @@ mod without_libtorch;
 use std::sync::Arc;
 
 use esper_base::{Result, Stop};
-use esper_data::Dataset;
+use esper_data::{Dataset, Part, Pick};
 use esper_network::backend::Workload;
 use esper_network::exchange::{Calibration, Export};
 use esper_network::{Catalog, Network, Weights};
@@ -137,6 +137,22 @@ impl Task {
                 Some(Teacher::new(&file, scene, task.data.clone(), devices, task.stop.clone())?.into());
         }
         Ok(task)
+    }
+
+    /// The probabilities to learn for each of `picks`; empty if the labels are learnt as they are.
+    pub fn targets(&self, picks: &[Pick], label_smoothing: f32) -> Result<Vec<f32>> {
+        let (classes, labels) = (self.data.classes.len(), &self.data.part(Part::Train).labels);
+        let one_hot = |pick: &Pick| {
+            let label = labels[pick.index as usize] as usize;
+            (0..classes).map(move |class| f32::from(class == label))
+        };
+        let mut targets = match &self.teacher {
+            Some(teacher) => teacher.targets(picks)?,
+            None if label_smoothing > 0.0 => picks.iter().flat_map(one_hot).collect(),
+            None => Vec::new(),
+        };
+        targets.iter_mut().for_each(|share| *share += label_smoothing * (1.0 / classes as f32 - *share));
+        Ok(targets)
     }
 
     fn as_it_is(

@@ -138,7 +138,7 @@ fn every_scene_field_has_an_effect() {
         training.lr_schedule=Cosine training.lr_schedule=Step data.size=9 training.momentum=0.5 training.weight_decay=0.1 training.max_grad_norm=0.1 training.norm_momentum=0.9 \
         controller=Random reward.family=Loss reward.rent=9 reward.contribution_weight=9 reward.stage_weight=9 engine.amp=true \
         engine.kernels=Libtorch telemetry.events=Decisions telemetry.every=3 interim_validation=20 training.batches_by_epoch=[2] \
-        data.classes=[\"Bag\",\"Coat\"] data.stratify=true data.balance=1";
+        data.classes=[\"Bag\",\"Coat\"] data.stratify=true data.balance=1 training.label_smoothing=0.3";
     let of_ppo = r#"ppo.lr=1e-5 ppo.gamma=0.5 ppo.lambda=0.5 ppo.clip=0.001 ppo.passes=1 ppo.minibatches=1 ppo.entropy=0.9 ppo.entropy_floor=0.0001
         ppo.entropy_anneal_updates=5 ppo.value_weight=9 ppo.value_clip=0.001 ppo.max_grad_norm=0.0001 ppo.target_kl=1e-9 ppo.episode_end=Truncated
         ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false ppo.prior=0

@@ -65,6 +65,19 @@ fn targets_of_one_class_train_as_that_label_does() {
 }
 
 #[test]
+fn smoothing_spreads_its_share_of_each_label_over_all_classes() {
+    let scene = scene(&[HOST]);
+    let task = testing::task(&scene);
+    let (picks, classes) = (picks(&scene, &task), task.data.classes.len());
+    assert!(task.targets(&picks, 0.0).unwrap().is_empty());
+    let mut expected = vec![0.2 / classes as f32; picks.len() * classes];
+    for (row, pick) in expected.chunks_mut(classes).zip(&picks) {
+        row[task.data.part(Part::Train).labels[pick.index as usize] as usize] += 0.8;
+    }
+    assert_close(&task.targets(&picks, 0.2).unwrap(), &expected, 1e-6, "targets");
+}
+
+#[test]
 fn a_weights_rate_scales_its_step_and_its_decay() {
     for optimizer in ["Sgd", "AdamW", "Muon"] {
         let recipe =
