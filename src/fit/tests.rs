@@ -335,7 +335,7 @@ fn auto_tries_a_pretrained_network_only_on_few_images_that_are_large_enough() {
     };
     assert!(suits(300, 500, 3.0, 20_000) && suits(32, 1_000, 3.0, 100_000));
     // The manual's figure for the defaults.
-    assert!(suits(300, 10_000, 5.0, 100_000) && !suits(300, 15_000, 5.0, 100_000));
+    assert!(suits(300, 5_500, 5.0, 100_000) && !suits(300, 7_500, 5.0, 100_000));
     // Digits, all of CIFAR-10, and a cap that holds no two blocks.
     assert!(
         !suits(28, 500, 3.0, 100_000) && !suits(32, 50_000, 10.0, 20_000) && !suits(300, 500, 3.0, 2_000)

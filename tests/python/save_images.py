@@ -10,13 +10,15 @@ folder = Path(sys.argv[1])
 grey = Image.open(folder / "grey.png")
 ink = Image.merge("LA", [Image.new("L", grey.size), ImageOps.invert(grey)])
 colour = grey.convert("RGB")
+# Pillow's default method may lose shades even where all would fit.
+palette = colour.quantize(method=Image.Quantize.MEDIANCUT)
 (folder / "same").mkdir()
 for name, image, options in [
     ("progressive.jpg", colour, {"progressive": True}),
     ("restarts.jpg", colour, {"restart_marker_blocks": 1}),
     ("cmyk.jpg", colour.convert("CMYK"), {}),
     ("two-frames.jpg", colour, {"format": "MPO", "save_all": True, "append_images": [colour]}),
-    ("palette.png", colour.quantize(), {}),
+    ("palette.png", palette, {}),
     ("ink.png", ink, {}),
     ("ink.webp", ink.convert("RGBA"), {"lossless": True}),
     ("ink.tif", ink.convert("RGBA"), {}),
@@ -26,7 +28,7 @@ for name, image, options in [
     ("png-by-another-name.jpg", grey, {"format": "PNG"}),
 ]:
     image.save(folder / "same" / name, **options, **({} if "tif" in name else {"quality": 100}))
-colour.quantize().save(folder / "palette.tif")
+palette.save(folder / "palette.tif")
 
 # Orientation 6 asks for a quarter turn clockwise. Pillow drops JPEG's prefix from the chunk once, so it gets two.
 tags = Image.Exif()
