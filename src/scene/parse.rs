@@ -31,6 +31,7 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("resnet20", include_str!("../../scenes/resnet20.ron")),
     ("general", include_str!("../../scenes/general.ron")),
     ("unseen", include_str!("../../scenes/unseen.ron")),
+    ("unseen-trained", include_str!("../../scenes/unseen-trained.ron")),
 ];
 
 impl Scene {
