@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike
 from _esper_sim import native
 from esper_sim._env import Actions, Info, Observation, action_parts, info_of, is_factored
 from esper_sim._flags import Overrides, StrPath, flags
+from esper_sim._network import Network
 from esper_sim._notes import listener
 from esper_sim._scratch import scratch_folder
 
 Act = Callable[[Observation, Info], ArrayLike]
+InspectingAct = Callable[[Observation, Info, Network], ArrayLike]
 
 
 class Predictor(Protocol):
@@ -65,7 +67,7 @@ def _each(given: StrPath | Iterable[StrPath]) -> list[StrPath]:
 
 
 def compare(
-    agent: Act | Predictor,
+    agent: Act | InspectingAct | Predictor,
     scene: StrPath = "quick",
     *,
     overrides: Overrides | None = None,
@@ -84,7 +86,8 @@ def compare(
     Args:
         agent: A function of the observation and the info that returns an action, or a Stable-Baselines3 model, which
             takes its likeliest actions. It is called on this thread, for one episode after another, and
-            `info["epoch"]` is 1 at the start of each.
+            `info["epoch"]` is 1 at the start of each. A function with a third parameter, named `network`, is given
+            the host's `Network` there.
         scene: With `overrides`, `actions` and `threads`, as for `EsperEnv`.
         episodes: For each controller.
         policies: "general", or runs of our own PPO, to play too.
@@ -98,20 +101,22 @@ def compare(
     Raises:
         ValueError: If a setting or an action is wrong. Whatever the agent raises is passed on.
     """
-    act = _playing(agent) if hasattr(agent, "predict") else agent
+    act: Callable[..., ArrayLike] = _playing(agent) if hasattr(agent, "predict") else agent
     if not callable(act):
         raise ValueError(f"the agent must be a function of the observation and the info, or have predict: {agent!r}")
+    inspects = "network" in inspect.signature(act).parameters
     label = name or getattr(agent, "__name__", type(agent).__name__)
     settings = flags(overrides, scene=scene, episodes=episodes, search=search, seed=seed, threads=threads)
     settings += [flag for policy in _each(policies) for flag in flags(policy=policy)]
     settings += [flag for control in _each(skip) for flag in flags(skip=control)]
 
-    def decide(view: tuple[Observation, object, bool, Info]) -> list[int]:
+    def decide(view: tuple[Observation, object, bool, Info], network: native.Network | None) -> list[int]:
         observations, _, _, infos = view
-        return action_parts(act(observations[0], info_of(infos, 0)))
+        others = {} if network is None else {"network": Network(network)}
+        return action_parts(act(observations[0], info_of(infos, 0), **others))
 
     with scratch_folder() as scratch:
         folder = Path(scratch if out is None else out)
-        tables = native.compare(settings, folder, (label, decide, is_factored(actions)), listener())
+        tables = native.compare(settings, folder, (label, decide, is_factored(actions), inspects), listener())
         record = json.loads((folder / "compare.json").read_bytes())
     return Comparison(record["controllers"], record["verdict"], tables)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from _esper_sim import native
 from esper_sim._flags import Overrides, StrPath, flags
+from esper_sim._network import Network
 from esper_sim._notes import listener
 
 Actions = Literal["discrete", "factored"]
@@ -157,6 +158,10 @@ class EsperEnv(gymnasium.Env[Observation, Any], EzPickle):
         """Which actions are legal now. If they are factored, which values of each head some legal action has."""
         mask: NDArray[np.bool_] = self._hosts.masks()[0]
         return mask
+
+    def network(self) -> Network:
+        """The host as it is now: its layers, weights, gradients and activations."""
+        return Network(self._hosts.engine.network(0))
 
     def close(self) -> None:
         """Frees the networks, the data and the threads."""

@@ -64,6 +64,16 @@ def restore(files: dict[str, bytes], threads: int | None) -> "Model":
     return model
 
 
+def write_new_files(folder: Path, files: dict[str, bytes]) -> None:
+    for name, contents in files.items():
+        if (folder / name).exists() and (folder / name).read_bytes() != contents:
+            raise ValueError(f"{folder} holds another {name}; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, contents in files.items():
+        if not (folder / name).exists():
+            (folder / name).write_bytes(contents)
+
+
 class Model:
     """A classifier from `fit` or `load`. It can be pickled.
 
@@ -119,16 +129,9 @@ class Model:
 
         Like a pickle, it holds the names of the classes, columns and categories, and no example.
         """
-        target, files = Path(folder), files_of(self.folder)
-        if target.resolve() == self.folder.resolve():
-            return
-        for name, contents in files.items():
-            if (target / name).exists() and (target / name).read_bytes() != contents:
-                raise ValueError(f"{target} holds another {name}; choose another folder")
-        target.mkdir(parents=True, exist_ok=True)
-        for name, contents in files.items():
-            if not (target / name).exists():
-                (target / name).write_bytes(contents)
+        files = files_of(self.folder)
+        if Path(folder).resolve() != self.folder.resolve():
+            write_new_files(Path(folder), files)
 
     def _store(self, examples: object, scratch: Path) -> Path:
         if is_frame(examples) and not self._columns and self._takes_images():

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from esper_sim._env import ActionMeaning, Actions, Hosts, Info, Observation, checked_seed
 from esper_sim._flags import Overrides, StrPath
+from esper_sim._network import Network
 
 
 class EsperVectorEnv(VectorEnv[Observation, Any, NDArray[Any]], EzPickle):
@@ -75,6 +76,10 @@ class EsperVectorEnv(VectorEnv[Observation, Any, NDArray[Any]], EzPickle):
     def action_masks(self) -> NDArray[np.bool_]:
         """`EsperEnv.action_masks` of each host, as rows."""
         return self._hosts.masks()
+
+    def network(self, index: int) -> Network:
+        """`EsperEnv.network` of one host."""
+        return Network(self._hosts.engine.network(range(self.num_envs)[index]))
 
     def close_extras(self, **_: object) -> None:
         self._hosts.close()

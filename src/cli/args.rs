@@ -89,6 +89,9 @@ pub(super) enum Command {
         /// Keep each group in one part, as --set data.group does
         #[arg(long, value_name = "GROUP")]
         group: Option<String>,
+        /// Then train the shape that it found from the start, and export the better of the two by validation
+        #[arg(long)]
+        retrain: bool,
     },
     /// Play a controller and store its episodes
     Record {

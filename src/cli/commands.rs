@@ -148,7 +148,12 @@ fn story_line(StoryLine { text, reason }: &StoryLine) -> String {
     }
 }
 
-pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) -> Result<()> {
+pub(super) fn grow(
+    common: &Common,
+    policy: Option<&PolicySource>,
+    retrains: bool,
+    stop: &Stop,
+) -> Result<()> {
     let (scene, options) = (common.scene_to_play(policy)?, common.options(stop)?.for_episodes(1));
     let scene = single_task(scene, common, &options)?;
     options.check(&scene)?;
@@ -157,11 +162,11 @@ pub(super) fn grow(common: &Common, policy: Option<&PolicySource>, stop: &Stop) 
         let Grown { summary, description, page } = crate::grow::grow(
             &scene,
             &options,
-            policy,
+            (policy, retrains),
             out,
             &|lines, is_new| {
                 lines.iter().for_each(|line| progress.say(story_line(line)));
-                progress.step(is_new, scene.epochs);
+                progress.step(is_new, scene.epochs * (1 + usize::from(retrains)));
             },
             &report_on,
         )?;

@@ -104,9 +104,12 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, launcher: &[PathBuf]
         Some(Command::Compare { common, compare: arguments }) => {
             compare(&common.over(earlier), &arguments, stop)
         }
-        Some(Command::Grow { common, policy, group }) => {
-            grow(&common.over(earlier).grouped_by(group.as_deref()), policy.map(PolicySource).as_ref(), stop)
-        }
+        Some(Command::Grow { common, policy, group, retrain }) => grow(
+            &common.over(earlier).grouped_by(group.as_deref()),
+            policy.map(PolicySource).as_ref(),
+            retrain,
+            stop,
+        ),
         Some(Command::Record { common, policy, episodes }) => {
             record(&common.over(earlier), policy.map(PolicySource).as_ref(), episodes as usize, stop)
         }

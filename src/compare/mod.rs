@@ -2,6 +2,7 @@
 
 mod comparison;
 mod control;
+mod curves;
 mod plans;
 mod publishing;
 mod replicates;
@@ -20,6 +21,7 @@ use esper_base::{Result, notes};
 pub use self::comparison::Comparison;
 pub(crate) use self::comparison::FILE as COMPARISON;
 pub use self::control::Control;
+pub(crate) use self::curves::MeanPoint;
 use self::plans::{Plan, random_plans, uniform_plans};
 use self::replicates::replicates;
 use self::results::{EpisodeResult, Played, PriorCost, training_cost};

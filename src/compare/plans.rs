@@ -51,33 +51,44 @@ fn vary<T: Copy + PartialEq>(choice: &mut T, all: &[T], stream: &mut Stream) {
     }
 }
 
-/// Up to `count` different plans that grow something, within the scene's caps.
+/// Adds to `plan` a random seed for most of the slots that are empty in `layout`, and makes those fossils there.
+fn plant_at_random(plan: &mut Plan, layout: &mut Layout, rules: &Rules, stream: &mut Stream) {
+    let catalog = layout.catalog.clone();
+    let mut slots: Vec<usize> =
+        (0..catalog.slots.len()).filter(|_| !stream.random_bool(EMPTY_SLOT)).collect();
+    slots.shuffle(stream);
+    slots.retain(|&slot| layout.seed(slot).is_none());
+    for &slot in slots.iter().take(rules.seeds_to_spare(layout)) {
+        let mut planting = Planting::new(&catalog.slots[slot], Blueprint::Noop);
+        vary(&mut planting.style, Style::ALL, stream);
+        vary(&mut planting.tempo, Tempo::ALL, stream);
+        vary(&mut planting.target, Target::ALL, stream);
+        let style = |blueprint: Blueprint| {
+            Some(planting.style).filter(|style| style.blend() == Blend::Add || !blueprint.reshapes())
+        };
+        let open = catalog.menu.offered.iter().filter_map(|&blueprint| {
+            let style = style(blueprint).unwrap_or_default();
+            let key = SeedKey::new(slot, blueprint, style.blend());
+            Some((key, rules.room_for(layout, key, None)?, style))
+        });
+        if let Some((key, units, style)) = open.choose(stream) {
+            layout.germinate(key, units);
+            (planting.blueprint, planting.style) = (key.blueprint, style);
+            plan.push(planting);
+        }
+    }
+    slots.into_iter().for_each(|slot| _ = layout.fossilize(slot));
+}
+
+/// Up to `count` different plans that grow something, within the scene's caps. Where slots can be used again, half of
+/// them do so.
 pub(super) fn random_plans(scene: &Scene, catalog: &Arc<Catalog>, count: usize) -> Vec<Plan> {
     let (stream, mut plans) = (&mut Key::of_run(scene.seed).stream(Purpose::Plans), Vec::new());
     let rules = Rules::new(scene, catalog);
-    for _ in 0..count * DRAWS_PER_PLAN {
-        let mut slots: Vec<usize> =
-            (0..catalog.slots.len()).filter(|_| !stream.random_bool(EMPTY_SLOT)).collect();
-        slots.shuffle(stream);
+    for draw in 0..count * DRAWS_PER_PLAN {
         let (mut layout, mut plan) = (Layout::new(catalog.clone()), Plan::new());
-        for slot in slots.into_iter().take(scene.max_seeds.unwrap_or(usize::MAX)) {
-            let mut planting = Planting::new(&catalog.slots[slot], Blueprint::Noop);
-            vary(&mut planting.style, Style::ALL, stream);
-            vary(&mut planting.tempo, Tempo::ALL, stream);
-            vary(&mut planting.target, Target::ALL, stream);
-            let style = |blueprint: Blueprint| {
-                Some(planting.style).filter(|style| style.blend() == Blend::Add || !blueprint.reshapes())
-            };
-            let open = catalog.menu.offered.iter().filter_map(|&blueprint| {
-                let style = style(blueprint).unwrap_or_default();
-                let key = SeedKey::new(slot, blueprint, style.blend());
-                Some((key, rules.room_for(&layout, key, None)?, style))
-            });
-            if let Some((key, units, style)) = open.choose(stream) {
-                layout.germinate(key, units);
-                (planting.blueprint, planting.style) = (key.blueprint, style);
-                plan.push(planting);
-            }
+        for _ in 0..=usize::from(scene.reuse_slots) * (draw % 2) {
+            plant_at_random(&mut plan, &mut layout, &rules, stream);
         }
         if !plan.is_empty() && !plans.contains(&plan) {
             plans.push(plan);

@@ -1,4 +1,4 @@
-//! A comparison's main table as files: CSV for scripts and spreadsheets, Markdown and LaTeX for papers.
+//! A comparison's tables as files: CSV for scripts and spreadsheets, Markdown and LaTeX for papers.
 
 use std::path::Path;
 
@@ -7,13 +7,15 @@ use esper_base::notes::{self, printable};
 
 use super::comparison::Comparison;
 use super::control::Control;
+use super::curves::MeanPoint;
 use super::results::ControllerResult;
 use crate::run::{is_as_written, is_foreign, write_listed};
 use crate::statistics::Interval;
 use crate::table::Table;
 
-const FORMATS: [(&str, fn(&Comparison) -> String); 3] = [
+const FORMATS: [(&str, fn(&Comparison) -> String); 4] = [
     ("compare.csv", Comparison::csv),
+    ("curves.csv", Comparison::curves),
     ("compare.md", Comparison::markdown),
     ("compare.tex", Comparison::latex),
 ];
@@ -106,6 +108,26 @@ impl Comparison {
         let header =
             ["controller", "detail", "episodes"].map(String::from).into_iter().chain(columns).collect();
         Table { header, rows: self.controllers.iter().map(row).collect(), notes: Vec::new() }.csv()
+    }
+
+    fn curves(&self) -> String {
+        let rows = self.controllers.iter().flat_map(|entry| {
+            entry.curve.iter().map(
+                |&MeanPoint { steps, training_multiply_adds, val_accuracy: own, .. }| {
+                    let figures = [steps, training_multiply_adds, own.mean, own.low, own.high];
+                    let names = [entry.name.to_string(), entry.detail.clone().unwrap_or_default()];
+                    names.into_iter().chain(figures.map(|figure| figure.to_string())).collect()
+                },
+            )
+        });
+        let header =
+            "controller detail steps training_multiply_adds val_accuracy val_accuracy_low val_accuracy_high";
+        Table {
+            header: header.split(' ').map(String::from).collect(),
+            rows: rows.collect(),
+            notes: Vec::new(),
+        }
+        .csv()
     }
 
     /// Narrow enough for a page. `text` escapes words, and `figure` sets an interval.

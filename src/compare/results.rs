@@ -6,7 +6,9 @@ use esper_network::Extent;
 use serde::{Deserialize, Serialize};
 
 use super::control::Control;
+use super::curves::{MeanPoint, mean_curve};
 use crate::lifecycle::Blend;
+use crate::sim::CurvePoint;
 use crate::statistics::Interval;
 
 /// A seed that an episode ended with in its network.
@@ -32,6 +34,9 @@ pub(crate) struct EpisodeResult {
     /// The host's shape, if that is not the one that it started with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shape: Option<Extent>,
+    /// Empty once it is part of its controller's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curve: Vec<CurvePoint>,
     /// `None` in a file from before costs were counted.
     #[serde(flatten)]
     pub cost: Option<Cost<usize, f64>>,
@@ -86,6 +91,8 @@ pub(crate) struct ControllerResult {
     pub(super) cost: Option<Cost<Interval, Interval>>,
     #[serde(default)]
     pub(super) spent_beforehand: Option<PriorCost>,
+    #[serde(default)]
+    pub curve: Vec<MeanPoint>,
     pub episodes: Vec<EpisodeResult>,
 }
 
@@ -141,7 +148,8 @@ impl ControllerResult {
             test_loss: loss_less(&|_| Some(0.0)),
             test_loss_over_static: loss_less(&|index| all[0].rows[index].test_loss),
             score_over: own.rivals(all).map(|other| (other.name, over(other))).collect(),
-            episodes: rows.clone(),
+            curve: mean_curve(rows, &all[0].rows),
+            episodes: rows.iter().map(|row| EpisodeResult { curve: Vec::new(), ..row.clone() }).collect(),
         }
     }
 

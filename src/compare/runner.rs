@@ -3,6 +3,7 @@
 use esper_base::Result;
 use esper_network::{Extent, Graph, SeedKey};
 
+use super::curves::thinned;
 use super::results::{Cost, EpisodeResult, FinalSeed};
 use crate::episode::Decider;
 use crate::episode::log::EpisodeLog;
@@ -95,6 +96,7 @@ fn result_of(mut simulation: Simulation, episode: usize, rent: Option<f32>) -> R
         added_parameters: outcome.added_parameters,
         seeds: seeds.collect(),
         shape: (shape != catalog.start()).then_some(shape),
+        curve: thinned(simulation.curve()),
         cost: Some(Cost {
             parameters: network.total(Graph::parameters),
             multiply_adds: network.total(Graph::multiply_adds),

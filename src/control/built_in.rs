@@ -1,5 +1,7 @@
 //! The controllers that a scene can name. Those that need no judgement are defined here too.
 
+use std::collections::BTreeSet;
+
 use esper_base::Result;
 use esper_base::random::Stream;
 use esper_network::Layout;
@@ -7,7 +9,10 @@ use rand::seq::IteratorRandom;
 
 use super::heuristic::Heuristic;
 use super::rescale::Rescale;
-use super::{Controller, Decision, Observations, Round, SharedLearner, Situation, Trainee, starting_policy};
+use super::{
+    Controller, Decision, Observations, Round, SharedLearner, Situation, Trainee, policy_spec,
+    starting_policy,
+};
 use crate::lifecycle::{Action, HEADS, HeadIndices, SeedStage};
 use crate::ppo::Learner;
 use crate::scene::{ControllerKind, Planting, Scene};
@@ -20,9 +25,10 @@ pub(crate) fn controller_for(scene: &Scene) -> Result<Box<dyn Controller>> {
         ControllerKind::Schedule(plantings) => Box::new(Schedule::new(plantings, scene)),
         ControllerKind::Heuristic => Box::new(Heuristic::new(scene)),
         &ControllerKind::Rescale { scale, .. } => Box::new(Rescale::new(scene, scale)),
-        ControllerKind::Ppo => {
-            Box::new(Trainee::new(SharedLearner::new(Learner::new(starting_policy(scene)?))))
-        }
+        ControllerKind::Ppo => Box::new(Trainee::new(SharedLearner::new(Learner::new(starting_policy(
+            scene,
+            policy_spec(scene),
+        )?)))),
     })
 }
 
@@ -58,7 +64,11 @@ impl Controller for Random {
 }
 
 /// Takes each listed seed as far as its target lets it go, without waiting.
-struct Schedule(Vec<Listed>);
+struct Schedule {
+    listed: Vec<Listed>,
+    /// Whether it acts in every slot that can move, and not only in one.
+    is_at_once: bool,
+}
 
 /// A [`Planting`] with its names looked up.
 struct Listed {
@@ -82,7 +92,10 @@ impl Schedule {
                 turn: plantings[..index].iter().filter(|earlier| earlier.slot == planting.slot).count(),
             })
         };
-        Self(plantings.iter().enumerate().filter_map(located).collect())
+        Self {
+            listed: plantings.iter().enumerate().filter_map(located).collect(),
+            is_at_once: scene.reuse_slots,
+        }
     }
 
     fn choose(&self, situation: Situation, layout: &Layout) -> Decision {
@@ -102,8 +115,12 @@ impl Schedule {
             };
             situation.masks.allows(action).then(|| (rank, Decision::new(action, reason)))
         };
-        let first = self.0.iter().filter_map(next_step).min_by_key(|(rank, _)| *rank);
-        first.map_or_else(|| Decision::new(Action::Wait, "no listed slot can move"), |(_, decision)| decision)
+        let mut steps = Vec::from_iter(self.listed.iter().filter_map(next_step));
+        steps.sort_by_key(|(rank, _)| *rank);
+        let mut slots = BTreeSet::new();
+        steps.retain(|(_, step)| (self.is_at_once || slots.is_empty()) && slots.insert(step.action.slot()));
+        let steps = steps.into_iter().map(|(_, step)| step);
+        steps.reduce(Decision::and).unwrap_or_else(|| Decision::new(Action::Wait, "no listed slot can move"))
     }
 }
 

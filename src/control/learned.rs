@@ -1,45 +1,42 @@
 //! The policy as a controller: learning in a run, or frozen and greedy after one.
 
-use crate::ppo::{Episode, Report};
-use crate::scene::Scene;
-use esper_base::Stop;
-use esper_base::random::{Key, Purpose};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use esper_base::{Error, Result};
+use esper_base::random::{Key, Purpose};
+use esper_base::{Error, Result, Stop};
 
-use super::{Controller, Decision, Observations, Reason, Round};
-use crate::lifecycle::{Action, HEADS, Op};
-use crate::ppo::{Actor, Draw, Inputs, Learner, Policy};
+use super::turn::Turn;
+use super::{Controller, Decision, Observations, Round};
+use crate::lifecycle::{HEADS, Op};
+use crate::ppo::{Actor, Draw, Episode, Inputs, Learner, Policy, Report};
+use crate::scene::Scene;
 
-fn query(actor: &mut Option<Actor>, policy: &Policy, observations: &Observations) -> Result<Vec<Draw>> {
-    let mask = |env: usize, head: usize, choices: &[u8]| {
+/// One action for each of the `turns`.
+fn query(actor: &mut Option<Actor>, policy: &Policy, turns: &[&mut Turn]) -> Result<Vec<Draw>> {
+    let mask = |row: usize, head: usize, choices: &[u8]| {
         let (head, op) = (HEADS[head], Op::ALL[usize::from(choices[0])]);
-        op.uses(head).then(|| observations.situation(env).masks.of_head(head, choices))
+        op.uses(head).then(|| turns[row].masks().of_head(head, choices))
     };
     let actor = actor
         .as_mut()
         .ok_or_else(|| Error::Failure("the policy was asked to decide before its round began".to_owned()))?;
-    let observed: Vec<_> =
-        (0..observations.situations().len()).map(|env| observations.observed(env)).collect();
-    let mut draws = actor.act(policy, &Inputs { observed: &observed, mask: &mask })?;
-    // A policy for any scene has more choices than this one.
-    for (probabilities, head) in draws.iter_mut().flat_map(|draw| draw.probabilities.iter_mut().zip(HEADS)) {
-        probabilities.truncate(head.size(observations.space()));
-    }
-    Ok(draws)
+    let (episodes, observed): (Vec<_>, Vec<_>) = turns.iter().map(|turn| (turn.env, turn.observed())).unzip();
+    actor.act(policy, &Inputs { episodes: &episodes, observed: &observed, mask: &mask })
 }
 
-fn decisions(draws: Vec<Draw>, observations: &Observations) -> Vec<Decision> {
-    draws
-        .into_iter()
-        .map(|draw| {
-            Decision::for_reason(
-                Action::from_choices(&draw.choices, observations.space()),
-                Reason::Policy(Box::new(draw)),
-            )
-        })
-        .collect()
+/// Asks the policy again and again for each environment, until it waits there or nothing else is open.
+fn decisions(
+    actor: &mut Option<Actor>,
+    policy: &Policy,
+    observations: &Observations,
+) -> Result<Vec<Decision>> {
+    let mut turns = Turn::all(observations);
+    let mut open: Vec<&mut Turn> = turns.iter_mut().collect();
+    while !open.is_empty() {
+        let mut draws = query(actor, policy, &open)?.into_iter();
+        open.retain_mut(|turn| draws.next().is_some_and(|draw| turn.take(draw, policy.spec.acts_once())));
+    }
+    Ok(turns.into_iter().filter_map(Turn::decision).collect())
 }
 
 /// A learner that belongs to no world. Each world that plays its policy has a handle on it.
@@ -91,7 +88,8 @@ impl Trainee {
 
     /// For each environment, Q of its final observation and of an op drawn there.
     pub fn bootstrap(&mut self, observations: &Observations) -> Result<Vec<f32>> {
-        Ok(query(&mut self.actor, &self.learner.read().policy, observations)?
+        let mut turns = Turn::all(observations);
+        Ok(query(&mut self.actor, &self.learner.read().policy, &Vec::from_iter(&mut turns))?
             .iter()
             .map(|draw| draw.estimate.value)
             .collect())
@@ -104,8 +102,7 @@ impl Controller for Trainee {
     }
 
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
-        query(&mut self.actor, &self.learner.read().policy, observations)
-            .map(|draws| decisions(draws, observations))
+        decisions(&mut self.actor, &self.learner.read().policy, observations)
     }
 }
 
@@ -127,6 +124,6 @@ impl Controller for Learned {
     }
 
     fn decide(&mut self, observations: &Observations) -> Result<Vec<Decision>> {
-        query(&mut self.actor, &self.policy, observations).map(|draws| decisions(draws, observations))
+        decisions(&mut self.actor, &self.policy, observations)
     }
 }

@@ -18,6 +18,7 @@ mod signals;
 mod situation;
 #[cfg(test)]
 mod tests;
+mod turn;
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -42,8 +43,9 @@ pub(crate) use self::rescale::forced;
 pub(crate) use self::reward::{ROLLBACK_PENALTY, RewardModel, Standing};
 pub use self::signals::{ActionFeedback, Signals};
 pub use self::situation::Situation;
+pub(crate) use self::turn::step_of;
 use crate::lifecycle::Action;
-use crate::ppo::Draw;
+use crate::ppo::{Draw, Step};
 pub(crate) use crate::scene::POLICY;
 
 /// Chooses what to do with every host after every epoch but the last.
@@ -91,6 +93,8 @@ pub struct Decision {
     /// Those that a widening or a narrowing adds or takes, if not its blueprint's share.
     pub(crate) units: Option<usize>,
     pub(crate) others: Vec<Self>,
+    /// What a policy saw and drew for it and for the others. Empty for a rule, which is recorded by its first action.
+    pub(crate) steps: Vec<Step>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -106,7 +110,7 @@ impl Decision {
     }
 
     fn for_reason(action: Action, reason: Reason) -> Self {
-        Self { action, reason, units: None, others: Vec::new() }
+        Self { action, reason, units: None, others: Vec::new(), steps: Vec::new() }
     }
 
     /// Takes `other` too, after this. A slot takes one action in an epoch, and each must fit the caps beside those before it.

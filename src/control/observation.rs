@@ -37,6 +37,9 @@ pub struct Observations {
     blueprints: Vec<i64>,
     /// By environment, what a `PerSlot` policy sees; empty for any other.
     descriptions: Vec<Description>,
+    /// What those were made by, and from.
+    describer: Option<Box<Describer>>,
+    probes: Vec<Probes>,
 }
 
 impl Observations {
@@ -55,6 +58,8 @@ impl Observations {
             features: vec![0.0; envs * observation_size(slots)],
             blueprints: vec![-1; envs * slots],
             descriptions: Vec::new(),
+            describer: None,
+            probes: Vec::new(),
         }
     }
 
@@ -94,21 +99,40 @@ impl Observations {
 
     /// What the scene's policy sees of one environment.
     pub(crate) fn observed(&self, env: usize) -> Observed<'_> {
-        self.descriptions
-            .get(env)
-            .map_or_else(|| self.row(env), |description| (&description.values, &description.tokens))
+        self.descriptions.get(env).map_or_else(|| self.row(env), Description::observed)
     }
 
-    /// Describes each environment, after [`Observations::encode`]. `measured` has their training losses and probes.
-    pub(crate) fn describe<'a>(
-        &mut self,
-        describer: &Describer,
-        measured: impl Iterator<Item = (f32, &'a Probes)>,
-    ) {
-        let describe = |(env, (loss, probes))| {
-            describer.describe(self.situation(env), self.layout(env), self.row(env).0, loss, probes)
-        };
-        self.descriptions = measured.enumerate().map(describe).collect();
+    /// With what a `PerSlot` policy sees.
+    pub(crate) fn described_by(self, describer: Option<Describer>) -> Self {
+        Self { describer: describer.map(Box::new), ..self }
+    }
+
+    pub(crate) fn are_described(&self) -> bool {
+        self.describer.is_some()
+    }
+
+    /// Describes each environment, after [`Observations::encode`], given its `probes`.
+    pub(crate) fn describe(&mut self, probes: Vec<Probes>) {
+        self.probes = probes;
+        let describe = |env| self.description(env, self.situation(env), self.layout(env), 0);
+        self.descriptions = (0..self.probes.len()).filter_map(describe).collect();
+    }
+
+    /// Of `env`, once the slots in `acted_on` have had their action in this epoch.
+    pub(super) fn description(
+        &self,
+        env: usize,
+        situation: Situation,
+        layout: &Layout,
+        acted_on: u64,
+    ) -> Option<Description> {
+        Some(self.describer.as_ref()?.describe(
+            situation,
+            layout,
+            self.row(env).0,
+            &self.probes[env],
+            acted_on,
+        ))
     }
 
     /// One environment's features and blueprint indices.

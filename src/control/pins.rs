@@ -24,11 +24,13 @@ fn a_released_policy_gives_its_logits_on_stored_observations() {
 
     let round = Round { key: Key { round: 3, ..Key::of_run(scene.seed) }, envs: episodes.len() };
     let (mut actor, mut heads_seen) = (Actor::new(round.streams(), false), std::collections::BTreeSet::new());
+    let envs = Vec::from_iter(0..episodes.len());
     for time in 0..scene.epochs - 1 {
         let steps: Vec<&Step> = episodes.iter().map(|episode| &episode.steps[time]).collect();
         let observed: Vec<_> = steps.iter().map(|step| step.observed()).collect();
         let mask = |env: usize, head: usize, _: &[u8]| Some(steps[env].masks[head]).filter(|&mask| mask != 0);
-        for draw in actor.act(&policy, &Inputs { observed: &observed, mask: &mask }).unwrap() {
+        for draw in actor.act(&policy, &Inputs { episodes: &envs, observed: &observed, mask: &mask }).unwrap()
+        {
             let event = released.next().unwrap();
             let number = |value: &Value| value.as_f64().unwrap() as f32;
             for (head, now) in HEADS.iter().zip(&draw.probabilities).filter(|(_, now)| !now.is_empty()) {

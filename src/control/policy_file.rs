@@ -1,6 +1,5 @@
 //! Policies on disk, and the one that is built in.
 
-use crate::ppo::store_architecture;
 use std::path::{Path, PathBuf};
 
 use esper_base::archive::{Archive, Format};
@@ -9,9 +8,9 @@ use esper_base::{Error, Result, notes, refuse};
 use esper_data::GENERAL;
 use serde::{Deserialize, Serialize};
 
-use super::policy_shape::{flat_spec, per_slot_spec, policy_spec};
+use super::policy_shape::{flat_spec, per_slot_spec};
 use crate::lifecycle::{ActionSpace, Head};
-use crate::ppo::{BodySpec, Policy, stored_kind};
+use crate::ppo::{BodySpec, Policy, Spec, store_architecture, stored_kind};
 use crate::scene::{Blueprint, POLICY, PolicyKind, Scene, names_general};
 
 const FORMAT: Format = Format { kind: "policy", migrations: &[spell_out] };
@@ -97,11 +96,11 @@ pub(crate) fn is_same_policy(then: &Path, now: &Path) -> bool {
     then == now || bytes(then).map_or(then.file_name() == now.file_name(), |then| Some(then) == bytes(now))
 }
 
-/// The policy that learning starts from: `ppo.init_policy`, or else random weights.
-pub(crate) fn starting_policy(scene: &Scene) -> Result<Policy> {
+/// The policy that learning starts from: `ppo.init_policy`, or else random weights for `spec`.
+pub(crate) fn starting_policy(scene: &Scene, spec: Spec) -> Result<Policy> {
     let Some(source) = &scene.ppo.init_policy else {
         let stream = Key::of_run(scene.seed).stream(Purpose::PolicyWeights);
-        return Ok(Policy::new(policy_spec(scene), scene.ppo.prior_strength(), stream));
+        return Ok(Policy::new(spec, scene.ppo.prior_strength(), stream));
     };
     let kind = policy_kind(source)?;
     if kind != scene.ppo.policy {

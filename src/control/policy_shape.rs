@@ -5,8 +5,13 @@ use crate::lifecycle::{ActionSpace, HEADS, Head, Op, Style, Target, Tempo};
 use crate::ppo::{BodySpec, FlatSizes, HeadSpec, PerSlotSizes, Spec};
 use crate::scene::{PolicyKind, Scene};
 
-pub(super) const PER_SLOT: PerSlotSizes =
-    PerSlotSizes { features: ROW_SIZES, embedding: 64, growing_op: Op::Germinate as usize };
+pub(super) const PER_SLOT: PerSlotSizes = PerSlotSizes {
+    rows: ROW_SIZES,
+    features: ROW_SIZES,
+    acts_once: false,
+    embedding: 64,
+    growing_op: Op::Germinate as usize,
+};
 
 /// Favours the shortest way to a fossil, and says nothing of what to grow, or where. Uniform play pays
 /// rent on seeds that it seldom blends, and so learns first of all to grow none.

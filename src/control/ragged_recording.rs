@@ -4,7 +4,7 @@ use esper_base::archive::Archive;
 
 use super::policy_shape::PER_SLOT;
 use crate::lifecycle::{ActionSpace, HEADS, Head, Op};
-use crate::ppo::{Episode, Estimate, Openings, Step};
+use crate::ppo::{Episode, Estimate, FIRST_ROWS, Observed, Openings, PerSlotSizes, Step};
 
 pub(super) fn pack(episodes: &[Episode], archive: &mut Archive) {
     let steps = || episodes.iter().flat_map(|episode| &episode.steps);
@@ -22,6 +22,32 @@ pub(super) fn pack(episodes: &[Episode], archive: &mut Archive) {
         archive.put(name, &[steps().count(), HEADS.len()], &values);
     }
     archive.put("rewards", &[steps().count()], &steps().map(|step| step.reward).collect::<Vec<_>>());
+    archive.put("continues", &[steps().count()], &steps().map(|step| step.continues).collect::<Vec<_>>());
+    archive.put_field("features", &PER_SLOT.rows);
+}
+
+/// The migration to format 2. In format 1 rows were shorter, and each step had an epoch to itself.
+pub(super) fn spell_out(archive: &mut Archive) -> Result<(), String> {
+    archive.put_field("first_checksum", &archive.checksum());
+    archive.put_field("features", &FIRST_ROWS);
+    if let Ok(shapes) = archive.tensor::<i64>("shapes", &[archive.field("episodes")?, 2]) {
+        let steps = shapes.iter().step_by(2).fold(0_usize, |all, &steps| all.saturating_add(steps as usize));
+        let rewards: Vec<f32> = archive.tensor("rewards", &[steps])?;
+        archive.put("continues", &[steps], &vec![false; rewards.len()]);
+    }
+    Ok(())
+}
+
+/// An observation whose rows had these `lengths`, with 0 for the values that rows have gained since.
+fn lengthened(observed: Observed, lengths: PerSlotSizes) -> Vec<f32> {
+    let mut values = Vec::new();
+    for (rows, length) in lengths.parts(observed).into_iter().zip(PER_SLOT.rows) {
+        for row in rows {
+            values.extend(row);
+            values.resize(values.len() + length - row.len(), 0.0);
+        }
+    }
+    values
 }
 
 pub(super) fn unpack(archive: &Archive, count: usize) -> Result<Vec<Episode>, String> {
@@ -35,6 +61,14 @@ pub(super) fn unpack(archive: &Archive, count: usize) -> Result<Vec<Episode>, St
     let shapes = shapes.as_chunks().0.iter().map(checked).collect::<Result<Vec<_>, _>>()?;
     let total: usize = shapes.iter().map(|(steps, _)| steps).sum();
     let rewards: Vec<f32> = archive.tensor("rewards", &[total])?;
+    let continues: Vec<bool> = archive.tensor("continues", &[total])?;
+    let stored = PerSlotSizes { rows: archive.field("features")?, ..PER_SLOT };
+    if stored.rows.iter().zip(PER_SLOT.rows).any(|(&then, now)| !(1..=now).contains(&then)) {
+        return Err(format!(
+            "its rows have {:?} values, where this release has {:?}",
+            stored.rows, PER_SLOT.rows
+        ));
+    }
     let [actions, masks] =
         ["actions", "masks"].map(|name| archive.tensor::<i64>(name, &[total, HEADS.len()]));
     let (actions, masks) = (actions?, masks?);
@@ -45,15 +79,16 @@ pub(super) fn unpack(archive: &Archive, count: usize) -> Result<Vec<Episode>, St
     let tokens: Vec<&[i64]> =
         slots_by_step.map(|slots| rest.split_off(..slots).unwrap_or_default()).collect();
     let observations: Vec<f32> =
-        archive.tensor("observations", &[tokens.iter().map(|tokens| PER_SLOT.observation(tokens)).sum()])?;
+        archive.tensor("observations", &[tokens.iter().map(|tokens| stored.observation(tokens)).sum()])?;
 
     let (mut rest, mut episodes, mut at) = (&observations[..], Vec::new(), 0);
     for (index, &(length, _)) in shapes.iter().enumerate() {
         let mut steps = Vec::new();
         for time in 0..length {
             let heads = at * HEADS.len()..(at + 1) * HEADS.len();
+            let observation = rest.split_off(..stored.observation(tokens[at])).unwrap_or_default();
             let step = Step {
-                observation: rest.split_off(..PER_SLOT.observation(tokens[at])).unwrap_or_default().to_vec(),
+                observation: lengthened((observation, tokens[at]), stored),
                 tokens: tokens[at].into(),
                 choices: actions[heads.clone()]
                     .iter()
@@ -62,6 +97,7 @@ pub(super) fn unpack(archive: &Archive, count: usize) -> Result<Vec<Episode>, St
                 masks: masks[heads].iter().map(|mask| mask.cast_unsigned()).collect(),
                 estimate: Estimate::default(),
                 reward: rewards[at],
+                continues: continues[at],
             };
             if let Some(fault) = fault(&step) {
                 return Err(format!("episode {}, step {}: {fault}", index + 1, time + 1));

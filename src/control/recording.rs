@@ -11,7 +11,7 @@ use crate::lifecycle::{ActionSpace, HEADS, Head, Op};
 use crate::ppo::{Episode, Estimate, Step};
 use crate::scene::Scene;
 
-const FORMAT: Format = Format { kind: "recording", migrations: &[] };
+const FORMAT: Format = Format { kind: "recording", migrations: &[ragged_recording::spell_out] };
 
 /// Episodes of one scene, whose controller or policy played them.
 #[derive(Debug, PartialEq)]
@@ -19,6 +19,8 @@ pub(crate) struct Recording {
     pub scene: Scene,
     pub episodes: Vec<Episode>,
     pub checksum: String,
+    /// For `PerSlot`, how many values of each row were recorded. Any others are 0.
+    pub features: Option<[usize; 3]>,
 }
 
 fn mask_name(head: Head) -> String {
@@ -74,11 +76,14 @@ impl Recording {
             .map_err(|cause| format!("its scene is wrong: {cause}"))?;
         let count: usize = archive.field("episodes")?;
         scene.check().map_err(|cause| format!("its scene is wrong: {cause}"))?;
+        // A stopped `pretrain` knows a file by the checksum that it had before its migration.
+        let checksum = archive.field("first_checksum").unwrap_or_else(|_| archive.checksum());
         if !scene.ppo.policy.is_flat() {
             return Ok(Self {
                 episodes: ragged_recording::unpack(archive, count)?,
                 scene,
-                checksum: archive.checksum(),
+                checksum,
+                features: Some(archive.field("features")?),
             });
         }
         let (slots, length, size) =
@@ -103,6 +108,7 @@ impl Recording {
                 masks: masks.iter().map(|masks| masks[at]).collect(),
                 estimate: Estimate::default(),
                 reward: rewards[at],
+                continues: false,
             };
             match fault(&step, space) {
                 Some(fault) => Err(format!("episode {}, step {}: {fault}", at / length + 1, at % length + 1)),
@@ -116,7 +122,8 @@ impl Recording {
         Ok(Self {
             episodes: (0..count).map(episode).collect::<Result<_, String>>()?,
             scene,
-            checksum: archive.checksum(),
+            checksum,
+            features: None,
         })
     }
 }

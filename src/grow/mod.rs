@@ -2,6 +2,7 @@
 
 pub(crate) mod calibration;
 mod divergence;
+mod retraining;
 pub(crate) mod training;
 
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use esper_base::{Result, notes, refuse};
 use esper_network::{Catalog, exchange};
 
+use self::retraining::{RETRAIN_PROGRESS, retrain};
 use self::training::{GROW_PROGRESS, NetworkTraining, Tested};
 use crate::control::is_same_policy;
 use crate::episode::{Decider, PolicySource};
@@ -39,11 +41,11 @@ pub(crate) struct Grown {
 }
 
 /// Grows one network on an unseen episode and exports it to `out`. `tell` hears each epoch's lines, and
-/// whether the epoch ran now.
+/// whether the epoch ran now. If it `retrains`, its shape is then trained from the start, and the better one exported.
 pub(crate) fn grow(
     scene: &Scene,
     options: &Options,
-    policy: Option<&PolicySource>,
+    (policy, retrains): (Option<&PolicySource>, bool),
     out: &Path,
     tell: &dyn Fn(Vec<StoryLine>, bool),
     report: Reporter,
@@ -75,7 +77,14 @@ pub(crate) fn grow(
         None => {
             // Without a summary, any other file there is not a growth's.
             if Summary::exists_in(out) {
-                outputs.extend([run::METRICS, run::EVENTS, run::TENSORBOARD, run::REPORT, GROW_PROGRESS]);
+                outputs.extend([
+                    run::METRICS,
+                    run::EVENTS,
+                    run::TENSORBOARD,
+                    run::REPORT,
+                    GROW_PROGRESS,
+                    RETRAIN_PROGRESS,
+                ]);
             }
             folder.set_aside(&outputs, &[run::SCENE, run::SUMMARY])?;
             NetworkTraining::begin(out, &fingerprint, decider.episode(&scene, &task, 1)?)?
@@ -84,12 +93,25 @@ pub(crate) fn grow(
     folder.begin(&scene, &summary)?;
     let trained = training
         .train(&mut summary, &mut |_| {}, &|events, is_new| tell(story(events, &task.catalog), is_new));
-    let result = trained
-        .and_then(|()| divergence::check(&mut training.simulation))
-        .and_then(|()| training.export(&mut summary));
+    let result = trained.and_then(|()| {
+        divergence::check(&mut training.simulation)?;
+        let shape = training.simulation.extents()?.remove(0);
+        if retrains && shape != task.catalog.start() {
+            let mut plain =
+                retrain((&scene, &task), &shape, (out, &fingerprint), &|is_new| tell(Vec::new(), is_new))?;
+            let [grown, retrained] =
+                [training.simulation.outcomes()?[0].accuracy, plain.outcomes()?[0].accuracy];
+            summary.add_retraining(retrained, plain.training_multiply_adds());
+            if retrained > grown {
+                training.simulation = plain;
+            }
+        }
+        training.export(&mut summary)
+    });
     summary.conclude(&result);
     let written = folder.write_summary(&summary);
     let Tested { mut description, test } = result.and_then(|tested| written.map(|()| tested))?;
+    description.extend(retrains.then(|| summary.retraining_verdict()));
     if let Some((_, quality)) = test {
         description.extend(summary.warnings.iter().map(|doubt| format!("warning: {doubt}")));
         let Interval { low, high, .. } = quality.accuracy;
@@ -99,7 +121,8 @@ pub(crate) fn grow(
         ));
     }
     let page = report(out)?;
-    progress::remove(&out.join(GROW_PROGRESS)).map(|()| Grown { summary, description, page })
+    [RETRAIN_PROGRESS, GROW_PROGRESS].iter().try_for_each(|name| progress::remove(&out.join(name)))?;
+    Ok(Grown { summary, description, page })
 }
 
 /// Refuses a folder that holds what another policy grew, or what grew on other data from another path.

@@ -14,3 +14,4 @@ pub use crate::control::observation_size;
 pub use crate::fit::{FitWatcher, fit};
 pub use crate::predict::predict;
 pub use crate::report::report_on;
+pub use crate::sim::Inspection;

@@ -147,6 +147,13 @@ impl Rules {
         masks
     }
 
+    /// What is left of them once the slots in `acted_on`, a bit for each, have had their action, and led to `layout`.
+    pub fn masks_after(&self, acted_on: u64, slots: &[SlotView], layout: &Layout, epoch: usize) -> Masks {
+        let mut masks = self.masks(slots, layout, epoch).without(acted_on);
+        masks.slots[Op::Germinate as usize] *= u64::from(self.seeds_to_spare(layout) > 0);
+        masks
+    }
+
     /// The units that the seed `key` would add or take, if it can grow and stays within the caps. They may be `wanted`.
     pub fn room_for(&self, layout: &Layout, key: SeedKey, wanted: Option<usize>) -> Option<usize> {
         let is_free = key.blueprint.narrows() || !self.caps.are_set();
@@ -155,8 +162,8 @@ impl Rules {
             .filter(|&units| is_free || self.caps.allow(layout.size_with(key, units)))
     }
 
-    pub fn has_a_seed_to_spare(&self, layout: &Layout) -> bool {
-        layout.seeds().count() < self.max_seeds
+    pub fn seeds_to_spare(&self, layout: &Layout) -> usize {
+        self.max_seeds.saturating_sub(layout.seeds().count())
     }
 
     fn exclude_what_has_no_room(&self, slots: &[SlotView], layout: &Layout, masks: &mut Masks) {
@@ -236,6 +243,15 @@ impl Masks {
 
     pub(crate) fn space(&self) -> ActionSpace {
         self.space
+    }
+
+    /// With nothing open in these `slots`, a bit for each.
+    pub(crate) fn without(self, slots: u64) -> Self {
+        Self { slots: self.slots.map(|open| open & !slots), ..self }
+    }
+
+    pub(crate) fn allows_only_waiting(&self) -> bool {
+        self.slots.iter().all(|&open| open == 0)
     }
 
     /// A bit for each value that `head` may take after the `choices` of the heads before it; 0 if the op

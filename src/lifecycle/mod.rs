@@ -24,3 +24,6 @@ pub use self::legality::{Masks, SeedView, SlotView};
 pub(crate) use self::ramp::Ramp;
 pub(crate) use self::stage::Cooldown;
 pub use self::stage::SeedStage;
+
+/// The epochs from a policy's germination to the next in the same slot, by the shortest way.
+pub(crate) const SEED_EPOCHS: usize = 7;

@@ -14,7 +14,8 @@ use super::record;
 use crate::control::{POLICY, Recording, policy_spec, save_policy, starting_policy};
 use crate::lifecycle::Op;
 use crate::ppo::{
-    Agreement, Episode, Learner, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement,
+    Agreement, BodySpec, Episode, Learner, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement,
+    store_architecture,
 };
 use crate::run::{Cadence, Folder, RECORDINGS, SCENE, Summary, progress, refuse_foreign, write_listed_json};
 use crate::scene::{ControllerKind, Scene};
@@ -22,7 +23,7 @@ use crate::task::check_replay;
 
 const FILE: &str = "pretrain.json";
 const FORMAT: u32 = 1;
-const PROGRESS: Format = Format { kind: "pretraining in progress", migrations: &[] };
+const PROGRESS: Format = Format { kind: "pretraining in progress", migrations: &[store_architecture] };
 
 /// Recordings, each with its file. There is at least one.
 pub(crate) struct Recordings(Vec<(PathBuf, Recording)>);
@@ -167,11 +168,18 @@ pub(crate) fn pretrain(
 ) -> Result<Pretraining> {
     let recordings = library.0.iter().map(|(file, _)| file.display().to_string()).collect();
     let checksums: String = library.0.iter().map(|(_, recording)| &recording.checksum[..]).collect();
+    let features = library.0.iter().filter_map(|(_, recording)| recording.features).min();
     let mut episodes = library.episodes_for(scene)?;
     if episodes.is_empty() {
         refuse!("the recordings hold no episode");
     }
-    let (mut learner, mut losses) = (Learner::new(starting_policy(scene)?), Vec::new());
+    // A new policy would know nothing of values that were not recorded, or of a second action in an epoch.
+    let mut spec = policy_spec(scene);
+    if let (BodySpec::PerSlot(sizes), Some(features)) = (&mut spec.body, features) {
+        sizes.features = features;
+        sizes.acts_once = !episodes.iter().flat_map(|episode| &episode.steps).any(|step| step.continues);
+    }
+    let (mut learner, mut losses) = (Learner::new(starting_policy(scene, spec)?), Vec::new());
     let inputs = [&checksums[..], &learner.policy.checksum(), &format!("{method:?} {updates}")];
     let saved = progress::file(out, "pretrain", &progress::fingerprint(scene, &inputs)?);
     refuse_taken(out, &saved)?;

@@ -8,10 +8,12 @@ use smallvec::smallvec;
 use super::player::Player;
 use super::{Estimate, Observed, PerHead, Policy};
 
-/// What every episode sees at one step.
+/// What some episodes see at one step.
 pub(crate) struct Inputs<'a> {
+    /// Each row's episode.
+    pub episodes: &'a [usize],
     pub observed: &'a [Observed<'a>],
-    /// Of (episode, head, the choices of the heads before it): a bit for each open choice, or `None` if the
+    /// Of (row, head, the choices of the heads before it): a bit for each open choice, or `None` if the
     /// op does not use the head.
     pub mask: &'a dyn Fn(usize, usize, &[u8]) -> Option<u64>,
 }
@@ -42,9 +44,9 @@ impl Actor {
 
     /// Draws the op, then each head that it uses from the mask that the choices so far leave, so every action is legal.
     pub fn act(&mut self, policy: &Policy, inputs: &Inputs) -> Result<Vec<Draw>> {
-        let (spec, episodes) = (&policy.spec, self.streams.len());
-        let player = self.player.get_or_insert_with(|| Player::new(policy, episodes));
-        let mut turn = player.step(inputs.observed);
+        let (spec, episodes) = (&policy.spec, inputs.episodes);
+        let player = self.player.get_or_insert_with(|| Player::new(policy, self.streams.len()));
+        let mut turn = player.step(episodes, inputs.observed);
         let heads = spec.heads.len();
         let estimate = Estimate { log_probs: smallvec![0.0; heads], ..Estimate::default() };
         let blank = Draw {
@@ -53,24 +55,22 @@ impl Actor {
             estimate,
             probabilities: vec![Vec::new(); heads],
         };
-        let mut draws = vec![blank; episodes];
+        let mut draws = vec![blank; episodes.len()];
         for (head, head_spec) in spec.heads.iter().enumerate() {
-            let mask =
-                |episode: usize| Some((episode, (inputs.mask)(episode, head, &draws[episode].choices)?));
-            let users: Vec<(usize, u64)> = (0..episodes).filter_map(mask).collect();
-            let rows: Vec<_> =
-                users.iter().map(|&(episode, _)| (episode, &draws[episode].choices[..])).collect();
+            let mask = |row: usize| Some((row, (inputs.mask)(row, head, &draws[row].choices)?));
+            let users: Vec<(usize, u64)> = (0..episodes.len()).filter_map(mask).collect();
+            let rows: Vec<_> = users.iter().map(|&(row, _)| (row, &draws[row].choices[..])).collect();
             let logits = turn.logits(head, &rows);
-            for (&(episode, mask), logits) in users.iter().zip(logits.chunks_exact(head_spec.choices)) {
+            for (&(row, mask), logits) in users.iter().zip(logits.chunks_exact(head_spec.choices)) {
                 let fault =
                     |cause: &str| Error::Failure(format!("the policy's {} head {cause}", head_spec.name));
                 let probabilities = masked_softmax(logits, mask).map_err(fault)?;
                 let choice = if self.greedy {
                     likeliest(&probabilities)
                 } else {
-                    sample(&probabilities, self.streams[episode].random())
+                    sample(&probabilities, self.streams[episodes[row]].random())
                 };
-                let draw = &mut draws[episode];
+                let draw = &mut draws[row];
                 (draw.choices[head], draw.masks[head]) = (choice as u8, mask);
                 draw.estimate.log_probs[head] = probabilities[choice].ln();
                 draw.probabilities[head] = probabilities;

@@ -29,7 +29,7 @@ pub(crate) use self::actor::{Actor, Draw, Inputs};
 pub(crate) use self::body::Observed;
 pub(crate) use self::diagnostics::{Anomaly, COLLAPSED_ENTROPY, Report, SANE_RATIOS};
 pub(crate) use self::offline::{Agreement, Losses, MINIBATCH_EPISODES, Method, OfflineTraining, agreement};
-pub(crate) use self::policy::{Policy, store_architecture, stored_kind};
+pub(crate) use self::policy::{FIRST_ROWS, Policy, store_architecture, stored_kind};
 pub(crate) use self::rollout::{Episode, Estimate, PerHead, Step};
 pub(crate) use self::spec::FlatSizes;
 pub(crate) use self::spec::{BodySpec, HeadSpec, Spec};

@@ -121,7 +121,8 @@ impl OfflineTraining<'_> {
         let (q, v) = values.output.split_at(rows);
         let backup = |row: usize| {
             let goes_on = replay.places.get(row + 1).is_some_and(|&(_, time)| time > 0);
-            replay.steps[row].reward + if goes_on { gamma * v[row + 1] } else { 0.0 }
+            replay.steps[row].reward
+                + if goes_on { replay.steps[row].discount(gamma) * v[row + 1] } else { 0.0 }
         };
         let backups: Vec<f32> = (0..rows).map(backup).collect();
         let (mut losses, mut gradients) = (Losses::default(), vec![0.0; 2 * rows]);

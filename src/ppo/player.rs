@@ -19,7 +19,7 @@ pub(super) struct Player {
 pub(super) struct Turn<'a> {
     player: &'a Player,
     reading: Box<dyn Reading + 'a>,
-    /// [episodes, width]
+    /// [rows, width]
     states: Vec<f32>,
 }
 
@@ -35,13 +35,21 @@ impl Player {
         }
     }
 
-    /// One step of every episode.
-    pub fn step(&mut self, observed: &[Observed]) -> Turn<'_> {
+    /// One step of each of some `episodes`, which are the turn's rows.
+    pub fn step(&mut self, episodes: &[usize], observed: &[Observed]) -> Turn<'_> {
         let network = &self.network;
         let reading = network.body.read(observed);
         let encoded = relu(network.encoder_norm.apply(&network.encoder.apply(reading.inputs())));
-        network.lstm.step(&encoded, &mut self.hidden, &mut self.cells);
-        Turn { player: self, reading, states: network.lstm_norm.apply(&self.hidden) }
+        let spans = || episodes.iter().map(|episode| episode * network.width..(episode + 1) * network.width);
+        let [mut hidden, mut cells] =
+            [&self.hidden, &self.cells].map(|all| Vec::from_iter(spans().map(|span| &all[span])).concat());
+        network.lstm.step(&encoded, &mut hidden, &mut cells);
+        for (all, own) in [(&mut self.hidden, &hidden), (&mut self.cells, &cells)] {
+            spans()
+                .zip(own.chunks_exact(network.width))
+                .for_each(|(span, row)| all[span].copy_from_slice(row));
+        }
+        Turn { player: self, reading, states: network.lstm_norm.apply(&hidden) }
     }
 }
 

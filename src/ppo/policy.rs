@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Observed;
 use super::normalizer::Normalizer;
 use super::parameters::{Entries, Entry, Packer};
-use super::spec::{BodySpec, FlatSizes, HeadSpec, Spec};
+use super::spec::{BodySpec, FlatSizes, HeadSpec, OP, PerSlotSizes, Spec};
 use crate::scene::PolicyKind;
 
 /// The sizes inside a policy, which it stores. Those of its inputs and choices are the scene's.
@@ -42,10 +42,16 @@ impl InnerSizes {
     }
 }
 
-/// The migration of policies and checkpoints to format 2. Format 1 left out the sizes of a `Flat` policy.
+/// The lengths of the host's row, a slot's and a candidate's in format 1.
+pub(crate) const FIRST_ROWS: [usize; 3] = [58, 73, 17];
+
+/// The migration of policies and checkpoints to format 2. Format 1 left out the sizes of a `Flat` policy, and all its
+/// `PerSlot` ones read the same rows, once in an epoch.
 pub(crate) fn store_architecture(archive: &mut Archive) -> Result<(), String> {
     let heads: &[&[usize]] = &[&[128], &[128], &[256, 128], &[128], &[128], &[128], &[128], &[128]];
     archive.put_missing_field("architecture", &Architecture::Flat(InnerSizes::new(4, 256, 128, heads)));
+    archive.put_field("features", &FIRST_ROWS);
+    archive.put_field("acts_once", &true);
     Ok(())
 }
 
@@ -115,7 +121,14 @@ impl Spec {
     fn with_stored_sizes(mut self, archive: &Archive) -> Result<Self, String> {
         let (embedding, stored) = match (&mut self.body, archive.field("architecture")?) {
             (BodySpec::Flat(sizes), Architecture::Flat(stored)) => (&mut sizes.embedding, stored),
-            (BodySpec::PerSlot(sizes), Architecture::PerSlot(stored)) => (&mut sizes.embedding, stored),
+            (BodySpec::PerSlot(sizes), Architecture::PerSlot(stored)) => {
+                (sizes.features, sizes.acts_once) = (archive.field("features")?, archive.field("acts_once")?);
+                if sizes.features.iter().zip(sizes.rows).any(|(&read, length)| !(1..=length).contains(&read))
+                {
+                    return Err(format!("it reads {:?} values of rows of {:?}", sizes.features, sizes.rows));
+                }
+                (&mut sizes.embedding, stored)
+            }
             _ => return Err(format!("this policy is not {:?}, as ppo.policy is", self.kind())),
         };
         let size = |size: NonZeroU16| usize::from(size.get());
@@ -140,6 +153,23 @@ impl Spec {
             BodySpec::Flat(_) => PolicyKind::Flat,
             BodySpec::PerSlot(_) => PolicyKind::PerSlot,
         }
+    }
+
+    /// Whether it takes at most one action in an epoch.
+    pub fn acts_once(&self) -> bool {
+        !matches!(self.body, BodySpec::PerSlot(sizes) if !sizes.acts_once)
+    }
+
+    /// That of `head`. Growth is unlikely for a policy that is asked again after each action. Every slot would else be
+    /// taken soon whatever it chose, and it would never see what leaving one alone is worth.
+    pub(super) fn prior(&self, head: usize) -> Vec<f32> {
+        const OF_GROWING_AGAIN: f32 = -0.3;
+        let mut prior = self.heads[head].prior.clone();
+        if let (OP, BodySpec::PerSlot(PerSlotSizes { acts_once: false, growing_op, .. })) = (head, self.body)
+        {
+            prior.get_mut(growing_op).into_iter().for_each(|logit| *logit = OF_GROWING_AGAIN);
+        }
+        prior
     }
 
     pub fn ops(&self) -> usize {
@@ -179,9 +209,12 @@ impl Policy {
     pub fn new(spec: Spec, strength: f64, mut stream: Stream) -> Self {
         let layout = spec.layout();
         let mut values: Vec<_> = layout.entries.0.iter().map(|entry| entry.draw(&mut stream)).collect();
-        for (head, layers) in spec.heads.iter().zip(&layout.heads) {
+        for (index, (head, layers)) in spec.heads.iter().zip(&layout.heads).enumerate() {
             let biases = &mut values[layers[head.hidden.len()] + 1];
-            biases.iter_mut().zip(&head.prior).for_each(|(bias, prior)| *bias += strength as f32 * prior);
+            biases
+                .iter_mut()
+                .zip(spec.prior(index))
+                .for_each(|(bias, prior)| *bias += strength as f32 * prior);
         }
         Self::assemble(spec.row_sizes().into_iter().map(Normalizer::new).collect(), spec, values.concat())
     }
@@ -201,14 +234,12 @@ impl Policy {
 
     /// Moves the normalisers towards these observations.
     pub(super) fn learn_scales<'a>(&mut self, observations: impl Iterator<Item = Observed<'a>>) {
-        let sizes = self.spec.row_sizes();
         for observed in observations {
-            let parts = match self.spec.body {
-                BodySpec::Flat(_) => [observed.0, &[], &[]],
-                BodySpec::PerSlot(sizes) => sizes.parts(observed),
-            };
-            for ((normalizer, rows), &size) in self.normalizers.iter_mut().zip(parts).zip(&sizes) {
-                normalizer.learn(rows.chunks_exact(size));
+            for (part, normalizer) in self.normalizers.iter_mut().enumerate() {
+                match self.spec.body {
+                    BodySpec::Flat(_) => normalizer.learn([observed.0].into_iter()),
+                    BodySpec::PerSlot(sizes) => normalizer.learn(sizes.read(observed, part)),
+                }
             }
         }
     }
@@ -216,6 +247,10 @@ impl Policy {
     pub fn save(&self, archive: &mut Archive) {
         self.save_numbers(archive);
         archive.put_field("architecture", &self.spec.architecture());
+        if let BodySpec::PerSlot(sizes) = self.spec.body {
+            archive.put_field("features", &sizes.features);
+            archive.put_field("acts_once", &sizes.acts_once);
+        }
     }
 
     fn save_numbers(&self, archive: &mut Archive) {
@@ -258,10 +293,9 @@ impl Policy {
     /// What progress files know it by.
     pub fn checksum(&self) -> String {
         let mut archive = Archive::default();
-        if self.spec.kind().is_flat() {
-            self.save_numbers(&mut archive)
-        } else {
-            self.save(&mut archive)
+        self.save_numbers(&mut archive);
+        if !self.spec.kind().is_flat() {
+            archive.put_field("architecture", &self.spec.architecture());
         }
         archive.checksum()
     }

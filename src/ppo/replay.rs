@@ -119,7 +119,7 @@ impl<'a> Replay<'a> {
         let acting: Vec<Acting> = rows.iter().map(|&row| (row, &self.steps[row].choices[..])).collect();
         let (spec, logits) =
             (&self.policy.spec.heads[head], self.reading.logits(head, &self.states, &acting));
-        let mut of_logits = vec![0.0; logits.len()];
+        let (mut of_logits, priors) = (vec![0.0; logits.len()], self.policy.spec.prior(head));
         let pairs = logits.chunks_exact(spec.choices).zip(of_logits.chunks_exact_mut(spec.choices));
         for (&row, (logits, of_logits)) in rows.iter().zip(pairs) {
             let (step, made) = (self.steps[row], usize::from(self.steps[row].choices[head]));
@@ -129,7 +129,7 @@ impl<'a> Replay<'a> {
                 .unwrap_or(made);
             let log_total = open().map(|choice| (logits[choice] - logits[likeliest]).exp()).sum::<f32>().ln();
             let log = |choice: usize| logits[choice] - logits[likeliest] - log_total;
-            let prior = |choice: usize| spec.prior.get(choice).copied().unwrap_or(0.0);
+            let prior = |choice: usize| priors.get(choice).copied().unwrap_or(0.0);
             let mean =
                 |of: &dyn Fn(usize) -> f32| open().map(|choice| log(choice).exp() * of(choice)).sum::<f32>();
             let (entropy, mean_prior, most) = (-mean(&log), mean(&prior), (open().count() as f32).ln());

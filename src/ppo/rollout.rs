@@ -30,11 +30,19 @@ pub(crate) struct Step {
     pub masks: PerHead<u64>,
     pub estimate: Estimate,
     pub reward: f32,
+    /// Whether the next step is in the same epoch. No time passes between them, and the last earns the reward.
+    #[serde(default)]
+    pub continues: bool,
 }
 
 impl Step {
     pub fn observed(&self) -> Observed<'_> {
         (&self.observation, &self.tokens)
+    }
+
+    /// What is left after it of something that decays to this share in each epoch.
+    pub(super) fn discount(&self, per_epoch: f32) -> f32 {
+        if self.continues { 1.0 } else { per_epoch }
     }
 
     /// Whether `head` had a real choice. Only then does the step carry weight for it.
@@ -48,6 +56,13 @@ pub(crate) struct Episode {
     pub steps: Vec<Step>,
     /// The value of what follows the last step: 0 unless the episode was cut short.
     pub bootstrap: f32,
+}
+
+impl Episode {
+    /// The steps of each epoch.
+    pub fn epochs(&self) -> impl Iterator<Item = &[Step]> {
+        self.steps.chunk_by(|step, _| step.continues)
+    }
 }
 
 /// What one step is learnt from.
@@ -106,22 +121,31 @@ fn unscaled_targets(peers: &[Episode], settings: &Ppo) -> Vec<Vec<StepTarget>> {
     };
     let mut targets: Vec<_> = peers.iter().map(of_episode).collect();
     if settings.peer_baseline {
-        subtract_peers(&mut targets);
+        subtract_peers(peers, &mut targets);
     }
     targets
 }
 
-/// Leaves each episode out of its own baseline, which keeps the gradient unbiased.
-fn subtract_peers(targets: &mut [Vec<StepTarget>]) {
-    for step in 0..targets.iter().map(Vec::len).max().unwrap_or(0) {
-        let mut peers: Vec<&mut StepTarget> =
-            targets.iter_mut().filter_map(|episode| episode.get_mut(step)).collect();
+/// Subtracts the advantage that the others had at the start of the same epoch. Leaving each episode out of its own
+/// baseline keeps the gradient unbiased.
+fn subtract_peers(episodes: &[Episode], targets: &mut [Vec<StepTarget>]) {
+    let mut by_epoch: Vec<Vec<&mut [StepTarget]>> = Vec::new();
+    for (episode, targets) in episodes.iter().zip(targets) {
+        let mut rest = &mut targets[..];
+        for (epoch, steps) in episode.epochs().enumerate() {
+            by_epoch.resize_with(by_epoch.len().max(epoch + 1), Vec::new);
+            by_epoch[epoch].extend(rest.split_off_mut(..steps.len()));
+        }
+    }
+    for peers in by_epoch {
         let (total, others) =
-            (peers.iter().map(|target| target.advantage).sum::<f32>(), (peers.len() - 1).max(1) as f32);
-        for target in &mut peers {
-            let luck = (total - target.advantage) / others;
-            target.advantage -= luck;
-            target.op_advantage -= luck;
+            (peers.iter().map(|own| own[0].advantage).sum::<f32>(), (peers.len() - 1).max(1) as f32);
+        for own in peers {
+            let luck = (total - own[0].advantage) / others;
+            for target in own {
+                target.advantage -= luck;
+                target.op_advantage -= luck;
+            }
         }
     }
 }
@@ -135,13 +159,14 @@ pub(super) fn raw_targets(
     let (gamma, lambda) = (settings.gamma as f32, settings.lambda as f32);
     let mut targets = vec![StepTarget::default(); episode.steps.len()];
     let mut ahead = episode.bootstrap;
-    for (time, (target, Step { estimate, .. })) in targets.iter_mut().zip(&episode.steps).enumerate().rev() {
-        let value = reward(time) + gamma * ahead;
+    for (time, (target, step)) in targets.iter_mut().zip(&episode.steps).enumerate().rev() {
+        let (estimate, value) = (&step.estimate, reward(time) + step.discount(gamma) * ahead);
         let baseline = match settings.op_baseline {
             OpBaseline::Expected => estimate.expected_value,
             OpBaseline::Sampled => estimate.value,
         };
         *target = StepTarget { value, op_advantage: value - baseline, advantage: value - estimate.value };
+        let lambda = time.checked_sub(1).map_or(lambda, |before| episode.steps[before].discount(lambda));
         ahead = (1.0 - lambda) * estimate.value + lambda * value;
     }
     targets

@@ -1,6 +1,7 @@
 //! A policy's sizes, and the layout of its observations.
 
 use std::f64::consts::SQRT_2;
+use std::slice::ChunksExact;
 
 use super::body::Observed;
 use super::parameters::Entries;
@@ -84,7 +85,11 @@ impl Openings {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct PerSlotSizes {
     /// The lengths of the host's row, a slot's and a candidate's.
+    pub rows: [usize; 3],
+    /// How many of the first values of each it reads. Rows only ever grow at their ends.
     pub features: [usize; 3],
+    /// Whether it is asked only once in an epoch, and not until it waits.
+    pub acts_once: bool,
     /// Of an encoded slot or candidate.
     pub embedding: usize,
     /// The op that takes a candidate.
@@ -115,13 +120,18 @@ impl PerSlotSizes {
     /// The length of an observation with these tokens.
     pub fn observation(self, tokens: &[i64]) -> usize {
         let candidates = tokens.iter().map(|&token| Openings::of_token(token).choices().count());
-        self.features[0] + self.features[1] * tokens.len() + self.features[2] * candidates.sum::<usize>()
+        self.rows[0] + self.rows[1] * tokens.len() + self.rows[2] * candidates.sum::<usize>()
     }
 
     /// The host's row, the slots' and the candidates'.
-    pub(super) fn parts<'a>(self, (observation, tokens): Observed<'a>) -> [&'a [f32]; 3] {
-        let (host, rest) = observation.split_at(self.features[0]);
-        let (slots, candidates) = rest.split_at(self.features[1] * tokens.len());
-        [host, slots, candidates]
+    pub fn parts<'a>(self, (observation, tokens): Observed<'a>) -> [ChunksExact<'a, f32>; 3] {
+        let (host, rest) = observation.split_at(self.rows[0]);
+        let (slots, candidates) = rest.split_at(self.rows[1] * tokens.len());
+        [0, 1, 2].map(|part| [host, slots, candidates][part].chunks_exact(self.rows[part]))
+    }
+
+    /// What it reads of each row in one of those parts.
+    pub(super) fn read<'a>(self, observed: Observed<'a>, part: usize) -> impl Iterator<Item = &'a [f32]> {
+        self.parts(observed)[part].clone().map(move |row| &row[..self.features[part]])
     }
 }

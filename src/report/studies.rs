@@ -5,11 +5,34 @@ use std::path::Path;
 
 use esper_base::Result;
 
-use super::charts::{self, Series};
+use super::charts::{self, Band, Figure, Series};
 use super::{RunRecord, Section, curves};
-use crate::compare::Comparison;
+use crate::compare::{Comparison, MeanPoint};
 use crate::run::Summary;
+use crate::statistics::Interval;
 use crate::sweep::Sweep;
+
+/// Each controller's accuracy against its steps, and against their cost. A comparison of an earlier release has none.
+fn learning_curves(comparison: &Comparison) -> Result<Vec<Figure>> {
+    let (unit, accuracy): (_, fn(&MeanPoint) -> Interval) = match comparison.tasks.is_empty() {
+        true => ("validation accuracy (%)", |point| point.val_accuracy),
+        false => ("points over static's last", |point| point.val_accuracy_over_static),
+    };
+    let axes: [(&str, fn(&MeanPoint) -> f64); 2] =
+        [("steps", |point| point.steps), ("training multiply-adds", |point| point.training_multiply_adds)];
+    let chart = |(name, across): (&str, fn(&MeanPoint) -> f64)| {
+        let series = comparison.controllers.iter().enumerate().map(|(index, entry)| {
+            let line = |end: fn(Interval) -> f64| {
+                Vec::from_iter(entry.curve.iter().map(|point| (across(point), end(accuracy(point)))))
+            };
+            let band = Band { name: "95% interval", edges: [line(|own| own.low), line(|own| own.high)] };
+            Series { bands: vec![band], ..Series::new(entry.label(), index, line(|own| own.mean)) }
+        });
+        charts::lines(&format!("Accuracy against {name}"), (name, unit), &Vec::from_iter(series), &[])
+    };
+    let has_curves = comparison.controllers.iter().any(|entry| !entry.curve.is_empty());
+    axes.into_iter().filter(|_| has_curves).map(chart).collect()
+}
 
 pub(super) fn comparison(folder: &Path, comparison: &Comparison) -> Result<Section> {
     let entries = || comparison.controllers.iter();
@@ -35,7 +58,7 @@ pub(super) fn comparison(folder: &Path, comparison: &Comparison) -> Result<Secti
         });
         Series::new(entry.label(), index, points.collect())
     });
-    let figures = vec![
+    let mut figures = vec![
         charts::crosses("Score against size, with 95% intervals", labels, &crosses)?,
         charts::rows("Score, with 95% intervals", labels.1, &scores, false)?,
         charts::scatter(
@@ -44,6 +67,7 @@ pub(super) fn comparison(folder: &Path, comparison: &Comparison) -> Result<Secti
             &clouds.collect::<Vec<_>>(),
         )?,
     ];
+    figures.extend(learning_curves(comparison)?);
     Ok(Section {
         tables: comparison.tables().into_iter().chain(comparison.by_task()).collect(),
         text: Some(comparison.verdict.join(" ")),

@@ -34,8 +34,8 @@ use self::progress::fingerprint;
 pub(crate) use self::summary::{RunKind, SUMMARY, Status, Summary};
 use self::within_round::{LONG_ROUND, Round, seems_long};
 use crate::control::{
-    Learned, POLICY, SharedLearner, Trainee, TrainingCost, controller_for, policy_kind, save_policy,
-    save_recording, starting_policy,
+    Learned, POLICY, SharedLearner, Trainee, TrainingCost, controller_for, policy_kind, policy_spec,
+    save_policy, save_recording, starting_policy,
 };
 use crate::ppo::{Episode, Learner, Policy};
 use crate::scene::{ControllerKind, Scene};
@@ -164,7 +164,9 @@ pub(crate) fn train(
     task.trainer.cohorts.size = cohort_to_resume(scene, &position.summary, &fresh);
     let summary = Summary { cohort: task.trainer.cohorts.size, ..fresh.carrying_on(position.summary) };
     let learner = match learner {
-        None if scene.controller == ControllerKind::Ppo => Some(Learner::new(starting_policy(&example)?)),
+        None if scene.controller == ControllerKind::Ppo => {
+            Some(Learner::new(starting_policy(&example, policy_spec(&example))?))
+        }
         restored => restored,
     };
     let learner = learner.map(SharedLearner::new);

@@ -66,6 +66,9 @@ pub(crate) struct Summary {
     /// Without one, that of each unchanged host so far.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub static_val_scores: Vec<f32>,
+    /// That of the grown shape when it was trained from the start. If it is above `val_accuracy`, that network was exported.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retrained_val_accuracy: Option<f32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test_accuracy: Option<f32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -126,6 +129,7 @@ impl Summary {
             val_score: None,
             val_score_over_static: None,
             static_val_scores: Vec::new(),
+            retrained_val_accuracy: None,
             test_accuracy: None,
             test_log_loss: None,
             test_auc: None,
@@ -213,6 +217,23 @@ impl Summary {
         for (name, seconds) in &metrics.time.systems {
             *self.systems.entry(name.clone()).or_default() += seconds;
         }
+    }
+
+    pub fn add_retraining(&mut self, val_accuracy: f32, multiply_adds: f64) {
+        self.retrained_val_accuracy = Some(val_accuracy);
+        self.training_multiply_adds = self.training_multiply_adds.map(|sum| sum + multiply_adds);
+    }
+
+    /// Which network a growth with `--retrain` has exported, and why.
+    pub fn retraining_verdict(&self) -> String {
+        let Some((retrained, grown)) = self.retrained_val_accuracy.zip(self.val_accuracy) else {
+            return "the shape did not change, so there was nothing to retrain".to_owned();
+        };
+        let exported = if retrained > grown { "retrained" } else { "grown" };
+        format!(
+            "validation accuracy is {grown:.1}% as it grew, and {retrained:.1}% retrained from the start; the export is \
+             the {exported} network"
+        )
     }
 
     /// What the host scores if nothing grows, once a run of one task has measured that.

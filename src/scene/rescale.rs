@@ -2,7 +2,7 @@
 
 use esper_base::{Result, refuse};
 
-use super::{ControllerKind, Scene};
+use super::{ControllerKind, Planting, Scene};
 
 /// The epochs from a germination to the next in the same slot, by the shortest way.
 pub(crate) const STEP_EPOCHS: usize = 6;
@@ -36,10 +36,12 @@ impl Scene {
         matches!(self.controller, ControllerKind::Rescale { .. })
     }
 
-    /// A recording has one action for each epoch.
+    /// A recording has one action of a rule for each epoch.
     pub(crate) fn check_recordable(&self) -> Result<()> {
-        if self.rescales() {
-            refuse!("controller: Rescale acts on several slots in an epoch, which a recording cannot hold");
+        let is_at_once =
+            |first: &Planting| self.reuse_slots && self.plantings().iter().any(|own| own.slot != first.slot);
+        if self.rescales() || self.plantings().first().is_some_and(is_at_once) {
+            refuse!("controller: this rule acts on several slots in an epoch, which a recording cannot hold");
         }
         Ok(())
     }
@@ -63,9 +65,9 @@ impl Scene {
     }
 
     pub(super) fn check_rescale(&self) -> Result<()> {
+        self.telemetry.record.then(|| self.check_recordable()).transpose()?;
         let ControllerKind::Rescale { scale, from, until, steps } = self.controller else { return Ok(()) };
         let from = from.unwrap_or(FROM);
-        self.telemetry.record.then(|| self.check_recordable()).transpose()?;
         match scale {
             None if !self.caps().are_set() => {
                 refuse!(

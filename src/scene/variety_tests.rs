@@ -133,24 +133,17 @@ fn values_that_do_not_go_together_are_drawn_again_and_one_that_never_runs_is_nam
 }
 
 #[test]
-fn unseen_shares_no_class_host_or_blueprint_of_its_own_with_general_and_is_mostly_healthy() {
-    let [general, unseen] = ["general", "unseen"].map(|name| Scene::built_in(name).unwrap());
-    let [met, new] =
-        [&general, &unseen].map(|scene| scene.survey(|variant| with_slots(variant.scene)).unwrap());
-    for (old, task) in met.iter().flat_map(|old| new.iter().map(move |task| (old, task))) {
+fn the_test_tasks_share_no_class_or_host_with_general_and_none_is_crippled_or_dear() {
+    let [met, new, trained] = ["general", "unseen", "unseen-trained"]
+        .map(|name| Scene::built_in(name).unwrap().survey(|variant| Ok(variant.scene)).unwrap());
+    for (old, task) in met.iter().flat_map(|old| new.iter().chain(&trained).map(move |task| (old, task))) {
         let classes_differ = old.data.classes.as_ref().zip(task.data.classes.as_ref());
         let classes_differ =
             classes_differ.is_some_and(|(old, new)| old.iter().all(|class| !new.contains(class)));
         assert!(old.data.source != task.data.source || classes_differ, "{:?}", task.data);
         assert_ne!(old.host, task.host);
-        assert!(
-            old.menu().custom.iter().all(|old| task.menu().custom.iter().all(|new| new.layers != old.layers))
-        );
+        assert!(!matches!(task.host, Host::Cnn { kernel: 1, .. }) && task.reward.rent <= 2.0);
     }
-    assert!(new.iter().any(|task| !task.menu().custom.is_empty()));
-    let crippled =
-        tasks(&unseen, 90).iter().filter(|task| matches!(task.host, Host::Cnn { kernel: 1, .. })).count();
-    assert!((1..30).contains(&crippled), "{crippled}");
 }
 
 #[test]

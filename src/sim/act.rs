@@ -93,7 +93,7 @@ fn apply(
             let key = SeedKey::new(slot, blueprint, style.blend());
             let Some(units) = rules
                 .room_for(layout, key, decision.units)
-                .filter(|_| waived || rules.has_a_seed_to_spare(layout))
+                .filter(|_| waived || rules.seeds_to_spare(layout) > 0)
             else {
                 return false;
             };

@@ -116,9 +116,9 @@ pub(crate) struct Chosen {
 /// An environment's steps on their way to the rollout buffer.
 #[derive(Component, Debug, Default)]
 pub(crate) struct Transitions {
-    /// Decided, and awaiting its reward.
-    pub pending: Option<Step>,
-    pub completed: Option<Step>,
+    /// Those of the last decision, which awaits its reward.
+    pub pending: Vec<Step>,
+    pub completed: Vec<Step>,
 }
 
 /// What a seed was built from.

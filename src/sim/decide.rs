@@ -5,9 +5,7 @@ use esper_base::{Error, Result};
 
 use super::components::{Chosen, Environment, Transitions};
 use super::resources::{ActiveController, Clock, Rollout, Settings, SuppliedActions};
-use crate::control::{Decision, Observations, Reason, Round};
-use crate::lifecycle::HEADS;
-use crate::ppo::{Estimate, Step};
+use crate::control::{Decision, Observations, Round, step_of};
 
 pub(super) fn begin_round(scene: Res<Settings>, clock: Res<Clock>, mut controller: ResMut<ActiveController>) {
     controller.0.begin(&Round { key: clock.key(0), envs: scene.envs });
@@ -32,23 +30,14 @@ pub(super) fn decide(
             decisions.len()
         )));
     }
-    for ((env, mut chosen, mut transitions), decision) in
+    for ((env, mut chosen, mut transitions), mut decision) in
         hosts.iter_mut().sort::<&Environment>().zip(decisions)
     {
-        let ((features, tokens), masks) =
-            (observations.observed(env.index), observations.situation(env.index).masks);
-        let choices = decision.action.choices(masks.space());
-        transitions.pending = Some(Step {
-            observation: features.to_vec(),
-            tokens: tokens.into(),
-            choices: choices.into(),
-            masks: HEADS.map(|head| masks.of_head(head, &choices)).into(),
-            estimate: match &decision.reason {
-                Reason::Policy(draw) => draw.estimate.clone(),
-                Reason::Rule(_) => Estimate::default(),
-            },
-            reward: 0.0,
-        });
+        transitions.pending.append(&mut decision.steps);
+        if transitions.pending.is_empty() {
+            let masks = observations.situation(env.index).masks;
+            transitions.pending.push(step_of(decision.action, observations.observed(env.index), masks));
+        }
         chosen.decision = Some(decision);
     }
     Ok(())

@@ -141,6 +141,7 @@ pub(super) struct Journal {
     pub rollbacks: usize,
     /// Of all the round's networks.
     pub training_multiply_adds: f64,
+    pub curve: Vec<super::CurvePoint>,
 }
 
 impl Journal {

@@ -1,9 +1,11 @@
 //! Training a copy of the part of a network that runs, and taking back what it has learnt.
 
+use std::ops::Deref;
+
 use esper_base::Result;
 use esper_network::{Alphas, Built, IndexMap, Module, Network, Role, Unit, Weights};
 
-use super::networks::Trainee;
+use super::networks::{Stored, Trainee};
 
 pub(super) struct Excerpt {
     pub network: Network<Weights>,
@@ -17,7 +19,7 @@ fn claims(units: [Unit; 3]) -> u64 {
 
 impl Excerpt {
     /// The network that runs at these `alphas`.
-    pub fn new(stored: &Trainee, alphas: &Alphas) -> Result<Self> {
+    pub fn new(stored: &Stored<impl Deref<Target = Weights>>, alphas: &Alphas) -> Result<Self> {
         let (layout, mut built) = (stored.layout, Vec::new());
         let network = stored.network(alphas, |module: Module, weights| {
             let [whole, running] = [layout.stored(module)?, layout.running(module, alphas)?];

@@ -89,7 +89,7 @@ fn train(trainer: &Trainer, excerpts: &mut [Excerpt], epoch: &Epoch) -> Result<V
 }
 
 /// Each host's gradient on batch number `batch` of the epoch. No weight changes.
-fn gradients(
+pub(super) fn gradients(
     trainer: &Trainer,
     excerpts: &mut [Excerpt],
     epoch: &Epoch,

@@ -3,11 +3,14 @@
 mod act;
 mod advance;
 mod components;
+mod curve;
 mod decide;
 mod edits;
 mod events;
 mod excerpt;
 mod govern;
+mod group_gradients;
+mod inspection;
 mod isolation;
 mod learn;
 mod networks;
@@ -37,8 +40,11 @@ use esper_kernels::Evaluation;
 use esper_network::{Extent, Network, Weights};
 
 pub use self::components::{BlueprintId, CounterfactualAge, Environment, GradientHealthPrev, Place};
+pub(crate) use self::curve::CurvePoint;
 use self::events::Journal;
 pub(crate) use self::events::{Event, Fates, Kind};
+#[cfg(feature = "internals")]
+pub use self::inspection::Inspection;
 pub use self::outcome::{Outcome, Transition};
 pub use self::resources::Clock;
 use self::resources::{ActiveController, ActiveTask, Fault, Inheritance, Rollout, Settings, SuppliedActions};
@@ -87,10 +93,8 @@ impl Simulation {
             has_twins: false,
         });
         world.insert_resource(RewardModel::new(&scene, task.prices));
-        world.insert_resource(Observations::new(&scene, task.catalog.clone()));
-        if !scene.ppo.policy.is_flat() {
-            world.insert_resource(Describer::new(&scene, &task));
-        }
+        let describer = (!scene.ppo.policy.is_flat()).then(|| Describer::new(&scene, &task));
+        world.insert_resource(Observations::new(&scene, task.catalog.clone()).described_by(describer));
         world.insert_resource(Settings(scene));
         world.insert_resource(ActiveTask(task));
         world.insert_resource(ActiveController(controller));
@@ -99,6 +103,7 @@ impl Simulation {
         world.init_resource::<SuppliedActions>();
         world.init_resource::<Journal>();
         world.init_resource::<transcript::Transcript>();
+        world.init_resource::<inspection::LastBatch>();
         world.init_resource::<Fault>();
         world.init_resource::<Stopwatch>();
         Self { world, schedules: schedule::epoch(), awaits_actions: false, additions: 0 }
@@ -316,6 +321,11 @@ impl Simulation {
     /// What training this round's networks has cost so far.
     pub(crate) fn training_multiply_adds(&self) -> f64 {
         self.world.resource::<Journal>().training_multiply_adds
+    }
+
+    /// The first environment's, in this round.
+    pub(crate) fn curve(&self) -> &[CurvePoint] {
+        &self.world.resource::<Journal>().curve
     }
 
     /// The figures of the update that ended this round.

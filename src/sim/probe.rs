@@ -6,11 +6,11 @@ use esper_data::Part;
 use esper_network::backend::Pass;
 use esper_network::{Role, Weights};
 
-use super::components::{Environment, TrainLoss};
+use super::components::Environment;
 use super::networks::{Networks, Stored, evaluate};
 use super::resources::ActiveTask;
 use super::transcript::Transcript;
-use crate::control::{Describer, Observations, Probes};
+use crate::control::{Observations, Probes};
 
 /// The alpha at which a seed in Training is tried, and the validation examples that it is tried on.
 const TRIAL_ALPHA: f32 = 0.1;
@@ -62,11 +62,6 @@ pub(super) fn probe_networks(
     Ok(())
 }
 
-pub(super) fn describe(
-    describer: Res<Describer>,
-    hosts: Query<(&Environment, &TrainLoss, &Probes)>,
-    mut observations: ResMut<Observations>,
-) {
-    observations
-        .describe(&describer, hosts.iter().sort::<&Environment>().map(|(_, loss, probes)| (loss.0, probes)));
+pub(super) fn describe(hosts: Query<(&Environment, &Probes)>, mut observations: ResMut<Observations>) {
+    observations.describe(hosts.iter().sort::<&Environment>().map(|(_, probes)| probes.clone()).collect());
 }

@@ -17,10 +17,11 @@ pub(super) fn fill_rollout(
 ) {
     for (env, mut transitions, monitor) in &mut hosts {
         let steps = &mut rollout.episodes[env.index].steps;
-        steps.extend(transitions.completed.take());
-        // Epoch t's decision is step t - 1, and the one before the first bad epoch pays.
+        steps.append(&mut transitions.completed);
+        // The decision before the first bad epoch pays.
         if let Verdict::Diverged { first_bad_epoch: epoch @ 2.., .. } = monitor.verdict {
-            steps[epoch - 2].reward -= ROLLBACK_PENALTY;
+            let paying = steps.iter_mut().filter(|step| !step.continues).nth(epoch - 2);
+            paying.into_iter().for_each(|step| step.reward -= ROLLBACK_PENALTY);
         }
     }
 }

@@ -8,7 +8,6 @@ use super::components::{Environment, Occupant, Seed, Shape, Slots, Transitions};
 use super::govern::{DivergenceMonitor, Verdict};
 use crate::control::{ROLLBACK_PENALTY, RewardModel, Signals, Standing};
 use crate::lifecycle::{SeedStage, SeedView};
-use crate::ppo::Step;
 
 /// Finds an environment's seeds through its slots.
 #[derive(SystemParam)]
@@ -33,10 +32,9 @@ pub(super) fn pay(
 ) {
     for (signals, shape, slots, mut standing, mut transitions) in &mut hosts {
         let now = reward_model.standing(signals, (shape.added, &holdings.of(slots, signals)));
-        transitions.completed = transitions
-            .pending
-            .take()
-            .map(|step| Step { reward: reward_model.reward(*standing, now), ..step });
+        let Transitions { pending, completed } = &mut *transitions;
+        pending.last_mut().into_iter().for_each(|step| step.reward = reward_model.reward(*standing, now));
+        completed.append(pending);
         *standing = now;
     }
 }
@@ -45,7 +43,7 @@ pub(super) fn pay(
 pub(super) fn latest_rewards(hosts: Query<(&Environment, &Transitions, &DivergenceMonitor)>) -> Vec<f32> {
     let reward = |(_, transitions, monitor): (_, &Transitions, &DivergenceMonitor)| {
         let is_penalised = matches!(monitor.verdict, Verdict::Diverged { first_bad_epoch: 2.., .. });
-        transitions.completed.as_ref().map_or(0.0, |step| step.reward)
+        transitions.completed.last().map_or(0.0, |step| step.reward)
             - f32::from(is_penalised) * ROLLBACK_PENALTY
     };
     hosts.iter().sort::<&Environment>().map(reward).collect()

@@ -9,9 +9,9 @@ use esper_base::Result;
 
 use super::resources::{Clock, Fault};
 use super::{
-    act, advance, decide, edits, govern, learn, observe, probe, record, reward, spawn, train, validate,
+    act, advance, curve, decide, edits, govern, learn, observe, probe, record, reward, spawn, train, validate,
 };
-use crate::control::Describer;
+use crate::control::Observations;
 
 /// The parts of an epoch, in the order that they run.
 #[derive(SystemSet, Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -82,9 +82,10 @@ pub(super) fn epoch() -> [Schedule; 2] {
         reward::pay.in_set(Reward),
         (
             observe::observe,
+            curve::extend_curve,
             (probe::probe_networks.pipe(note_fault), probe::describe.run_if(no_fault))
                 .chain()
-                .run_if(resource_exists::<Describer>),
+                .run_if(|observations: Res<Observations>| observations.are_described()),
         )
             .chain()
             .in_set(Observe),

@@ -18,6 +18,8 @@ use super::components::{
 };
 use super::events::Journal;
 use super::excerpt::Excerpt;
+use super::group_gradients::{self, probed_batches};
+use super::inspection::LastBatch;
 use super::isolation::{self, GRADMAX_DRAWS, RANKING_BATCHES};
 use super::networks::{Trainee, assemble, scale_host_rate};
 use super::resources::{ActiveTask, Clock, Feed, Inheritance, Settings};
@@ -34,7 +36,7 @@ const UNZOOMED_ONE_IN: usize = 12;
 pub(super) fn train_networks(
     (scene, clock, task, inheritance): (Res<Settings>, Res<Clock>, Res<ActiveTask>, Res<Inheritance>),
     (observations, mut feed, mut journal): (Res<Observations>, ResMut<Feed>, ResMut<Journal>),
-    mut transcript: ResMut<Transcript>,
+    (mut transcript, mut last_batch): (ResMut<Transcript>, ResMut<LastBatch>),
     mut hosts: Query<(&Environment, &mut Shape, &mut Parameters)>,
     mut seeds: Query<(SeedForm, Option<&mut Parameters>), Without<Environment>>,
     mut losses: Query<(&Environment, &mut TrainLoss, &mut Probes)>,
@@ -65,6 +67,7 @@ pub(super) fn train_networks(
         noise,
         keeps_gradient: networks.iter().any(is_traced),
     };
+    *last_batch = LastBatch::of(epoch, scene.training.batch_size);
     let ranking = |stored: &Trainee| {
         stored.reshaping(|seed| seed.role == Role::Isolated && seed.key.blueprint.narrows())
     };
@@ -72,14 +75,26 @@ pub(super) fn train_networks(
         ranking(stored) != 0
             || observations.rules.ceiling.as_ref().is_some_and(|own| own.is_due(stored.layout, clock.epoch))
     };
-    let forward =
-        networks.iter().map(|stored| multiply_adds(stored, batches, is_ranked(&stored))).sum::<f64>();
+    let probed = usize::from(observations.are_described()) * probed_batches(*clock, batches);
+    let measured = |stored: &Trainee| probed + usize::from(is_ranked(&stored)) * RANKING_BATCHES.min(batches);
+    let forward = networks.iter().map(|stored| multiply_adds(stored, batches, measured(stored))).sum::<f64>();
     journal.training_multiply_adds += PASSES_IN_A_STEP * scene.training.batch_size as f64 * forward;
 
-    let reports = transcript.recall_or(|| train(&task.trainer, &mut networks, &epoch, *clock))?;
+    let reports = transcript.recall_or(|| {
+        let mut reports = train(&task.trainer, &mut networks, &epoch, *clock)?;
+        if probed > 0 {
+            let found = group_gradients::measure(&task.trainer, &networks, (&epoch, probed), *clock)?;
+            reports.iter_mut().zip(found).for_each(|(report, groups)| report.groups = groups);
+        }
+        Ok(reports)
+    })?;
     for (env, mut loss, mut probes) in &mut losses {
-        loss.0 = reports[env.index].loss;
-        probes.gradient_norms.clone_from(&reports[env.index].host_norms);
+        let report = &reports[env.index];
+        (loss.0, probes.train_loss) = (report.loss, report.loss);
+        probes.gradient_norms.clone_from(&report.host_norms);
+        if !report.groups.is_empty() {
+            probes.groups.clone_from(&report.groups);
+        }
     }
     for (place, &SeedBlend { parameters, .. }, mut health, mut previous) in &mut healths {
         let (stored, report) = (&networks[place.env], &reports[place.env]);
@@ -127,12 +142,13 @@ fn is_traced(stored: &Trainee) -> bool {
 }
 
 /// Those of one example's forward pass, times the batches that a network takes in an epoch of so many, on copies too.
-fn multiply_adds(stored: &Trainee, batches: usize, is_ranked: bool) -> f64 {
+/// On `measured` more it only has its gradients taken.
+fn multiply_adds(stored: &Trainee, batches: usize, measured: usize) -> f64 {
     let catalog = &stored.layout.catalog;
     let at = |alphas: Vec<f32>, batches: usize| {
         (catalog.size(&stored.extent(&alphas)).multiply_adds as f64) * batches as f64
     };
-    let own = at(stored.alphas(0), batches + usize::from(is_ranked) * RANKING_BATCHES.min(batches));
+    let own = at(stored.alphas(0), batches + measured);
     match stored.growing_unseen() {
         0 => own,
         _ => {

@@ -7,6 +7,7 @@ use esper_network::Catalog;
 
 use super::Devices;
 use super::trainer::memory_at_work;
+use crate::lifecycle::SEED_EPOCHS;
 use crate::scene::{ControllerKind, Scene};
 
 /// Bytes a parameter: its value and two moments, and as many again in the snapshot.
@@ -23,23 +24,30 @@ pub(crate) enum Work {
     Episodes(usize),
 }
 
-fn step_bytes(scene: &Scene) -> f64 {
+/// A `PerSlot` policy takes one step to wait, and about five for each seed.
+fn steps_in_an_epoch(scene: &Scene) -> f64 {
+    let seeds = if scene.reuse_slots { scene.epochs.div_ceil(SEED_EPOCHS) } else { 1 } * scene.slots.len();
+    if scene.ppo.policy.is_flat() { 1.0 } else { 1.0 + (5.0 * seeds as f64 / scene.epochs as f64) }
+}
+
+/// Of the steps of one host.
+fn epoch_bytes(scene: &Scene) -> f64 {
     // A PerSlot policy's observation may have a row for each blueprint in each slot.
     let per_slot =
-        if scene.ppo.policy.is_flat() { 256.0 } else { 512.0 + 80.0 * scene.menu().offered.len() as f64 };
-    512.0 + per_slot * scene.slots.len() as f64
+        if scene.ppo.policy.is_flat() { 256.0 } else { 512.0 + 100.0 * scene.menu().offered.len() as f64 };
+    steps_in_an_epoch(scene) * (512.0 + per_slot * scene.slots.len() as f64)
 }
 
 /// Refuses more episodes than can be held, and copied to be stored.
 pub(crate) fn check_rollout(scene: &Scene, episodes: usize, budget: Budget) -> Result<()> {
-    let needed = 3.0 * episodes as f64 * scene.epochs as f64 * step_bytes(scene);
+    let needed = 3.0 * episodes as f64 * scene.epochs as f64 * epoch_bytes(scene);
     budget.check(&[("the recording (--episodes, epochs)", needed)]).map(drop)
 }
 
 /// Refuses a round of this many `envs` that cannot be held, should they all draw a task like `scene`.
 pub(super) fn check_round(scene: &Scene, envs: usize, budget: Budget) -> Result<()> {
     budget
-        .check(&[("the rollout (envs, epochs)", 2.0 * (envs * scene.epochs) as f64 * step_bytes(scene))])
+        .check(&[("the rollout (envs, epochs)", 2.0 * (envs * scene.epochs) as f64 * epoch_bytes(scene))])
         .map(drop)
 }
 
@@ -82,8 +90,11 @@ pub(super) fn check_fit(
     let parts = [
         ("weights (envs, host)", PARAMETER_BYTES * hosts * catalog.most_parameters),
         ("activations (training.batch_size, host, --threads)", activations),
-        ("the rollout (envs, epochs)", steps * step_bytes(scene)),
-        ("the update (envs, epochs, ppo.minibatches)", if learns { replayed * REPLAY_BYTES } else { 0.0 }),
+        ("the rollout (envs, epochs)", steps * epoch_bytes(scene)),
+        (
+            "the update (envs, epochs, ppo.minibatches)",
+            if learns { replayed * steps_in_an_epoch(scene) * REPLAY_BYTES } else { 0.0 },
+        ),
         ("the batch order (training.batches_per_epoch)", 8.0 * (simulations * picks) as f64),
         ("data (data.source)", data_bytes),
     ];

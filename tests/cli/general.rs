@@ -96,12 +96,14 @@ fn it_starts_a_run_and_gives_way_to_a_run_of_its_name() {
 #[test]
 fn its_scenes_say_how_to_get_their_data() {
     let dir = tempdir().unwrap();
-    let mut compare = esper(&dir, &["compare", "--scene=unseen", "--policy=general"]);
+    let mut compare = esper(&dir, &["compare", "--scene=general", "--policy=general"]);
+    // Else it may ask for CIFAR-10 first.
+    compare.arg(r#"--set=data=(source: Idx("$DATA/general/fashion-mnist"))"#);
     fails(compare.env("ESPER_DATA_DIR", dir.path()), 2, &["tools/make-general-data"]);
 }
 
 #[test]
-fn it_gives_its_pinned_probabilities() {
+fn that_of_the_last_release_gives_its_pinned_probabilities() {
     // Logarithms, of the open ops, slots and blueprints of each decision.
     const PINNED: [&[f64]; 5] = [
         &[-2.975, -0.052, -5.034, -3.107, -0.053, -20.522, -0.004, -5.47],
@@ -118,7 +120,8 @@ fn it_gives_its_pinned_probabilities() {
         "--set=training.batches_per_epoch=2",
         "--set=telemetry.events=Debug",
     ];
-    succeed(esper(&dir, &["grow", "--policy=general", "--out=grown"]).args(scene));
+    fs::copy("tests/fixtures/general-1.safetensors", dir.path().join("old.safetensors")).unwrap();
+    succeed(esper(&dir, &["grow", "--policy=old.safetensors", "--scene=quick", "--out=grown"]).args(scene));
     let events = lines(dir.path().join("grown/events.jsonl"));
     let decisions: Vec<_> = events.iter().filter(|event| event["kind"] == "policy").collect();
     for (epoch, pinned) in PINNED.into_iter().enumerate() {
@@ -128,8 +131,7 @@ fn it_gives_its_pinned_probabilities() {
         let now: Vec<f64> = chances.filter(|&chance| chance > 0.0).map(f64::ln).collect();
         assert!(
             now.len() == pinned.len() && now.iter().zip(pinned).all(|(now, then)| (now - then).abs() < 0.05),
-            "decision {epoch} gives {now:?}. What a stored PerSlot policy sees may not change; \
-             pin these only if `general` has new weights"
+            "decision {epoch} gives {now:?}. What a stored PerSlot policy sees may not change"
         );
     }
 }

@@ -126,7 +126,7 @@ fn a_comparison_is_plotted_by_size_and_written_as_three_tables_in_which_names_st
     assert_eq!(fs::read_to_string(out.join("compare.csv")).unwrap(), "made by a script");
     assert_eq!(
         names(out.join("earlier-1")),
-        [".esper-sim.json", "compare.json", "compare.md", "compare.tex", "report.html"]
+        [".esper-sim.json", "compare.json", "compare.md", "compare.tex", "curves.csv", "report.html"]
     );
 }
 

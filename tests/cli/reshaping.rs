@@ -73,3 +73,37 @@ fn a_policy_that_only_reshapes_is_not_said_to_grow_nothing() {
     let story = succeed(&mut esper(&dir, &["grow", "--policy=run"]));
     assert!(story.contains("was reshaped") && !story.contains("nothing"), "{story}");
 }
+
+#[test]
+fn retraining_exports_the_better_network() {
+    let dir = tempdir().unwrap();
+    let grow = |settings: &[&str], out: &str| {
+        let mut command =
+            esper(&dir, &["grow", "--scene=reshape", "--set=epochs=12", &format!("--out={out}")]);
+        command.args(settings);
+        command
+    };
+    // The first is widened too late to learn much. The second keeps most of what a larger network has learnt.
+    let late = ["--set=controller=Rescale(scale: 4, from: 0.5)", "--set=training.batches_per_epoch=16"];
+    let narrowed = ["--set=controller=Rescale(scale: 0.8, from: 0.5)", "--set=host.widths=[16, 32, 64]"];
+    for (name, settings, is_better) in [("late", late, true), ("narrowed", narrowed, false)] {
+        succeed(&mut grow(&settings, &format!("{name}-plain")));
+        let said = succeed(grow(&settings, name).arg("--retrain"));
+        let [plain, both] = [format!("{name}-plain"), name.to_owned()].map(|run| dir.path().join(run));
+        let [alone, summary] = [&plain, &both].map(|run| json(run.join("summary.json")));
+        assert_eq!(
+            summary["retrained_val_accuracy"].as_f64() > summary["val_accuracy"].as_f64(),
+            is_better,
+            "{said}"
+        );
+        assert!(
+            said.contains(if is_better { "is the retrained network" } else { "is the grown network" }),
+            "{said}"
+        );
+        let [first, second] = [&plain, &both].map(|run| fs::read(run.join("model.onnx")).unwrap());
+        assert!((first != second) == is_better && alone["parameters"] == summary["parameters"]);
+        assert!(summary["training_multiply_adds"].as_f64() > alone["training_multiply_adds"].as_f64());
+    }
+    let said = succeed(&mut grow(&["--set=controller=Static", "--retrain"], "static"));
+    assert!(said.contains("nothing to retrain"), "{said}");
+}

@@ -136,6 +136,14 @@ fn grow_outlives_twenty_kills_through_every_edit_from_above_a_cap() {
 }
 
 #[test]
+fn a_growth_and_its_retraining_outlive_twenty_kills() {
+    let dir = tempdir().unwrap();
+    let rule = "--set=controller=Rescale(scale: 3, from: 0.9)";
+    assert_outlives_kills(&dir, &["grow", "--retrain", rule, "--set=epochs=200", "--set=host.kernel=3"]);
+    assert!(json(dir.path().join("whole/summary.json"))["retrained_val_accuracy"].is_number());
+}
+
+#[test]
 fn grow_outlives_twenty_kills_through_rollbacks_and_changes_of_blend() {
     let dir = tempdir().unwrap();
     let settings = [

@@ -27,6 +27,32 @@ fn compare_pairs_every_controller_on_independent_episodes() {
             ["low", "mean", "high"].map(|key| entry["score_over_static"][key].as_f64().unwrap());
         assert!((mean - lead).abs() < 1e-9 && low <= mean && mean <= high, "{entry}");
     }
+    for entry in &controllers {
+        let (curve, mean) =
+            (entry["curve"].as_array().unwrap(), |values: Vec<f64>| values.iter().sum::<f64>() / 4.0);
+        let last = |key: &str| curve.last().unwrap().pointer(key).unwrap().as_f64().unwrap();
+        let rent = mean(column(entry, "test_accuracy")) - mean(column(entry, "score"));
+        assert!(
+            (last("/val_accuracy/mean") - rent - mean(column(entry, "val_score"))).abs() < 1e-3,
+            "{entry}"
+        );
+        assert!(
+            (last("/training_multiply_adds") / mean(column(entry, "training_multiply_adds")) - 1.0).abs()
+                < 1e-9
+        );
+        assert!(
+            entry["name"] == "matched"
+                || curve.iter().map(|point| &point["steps"]).eq([1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0])
+        );
+    }
+    let [curves, page] = ["curves.csv", "report.html"]
+        .map(|file| fs::read_to_string(dir.path().join("compared").join(file)).unwrap());
+    assert_eq!(curves.lines().filter(|line| line.starts_with(r#""learned","run","#)).count(), 8);
+    assert!(
+        ["against steps", "against training multiply-adds", "95% interval"]
+            .iter()
+            .all(|words| page.contains(words))
+    );
     let blueprints = |entry: &Value| {
         entry["episodes"]
             .as_array()

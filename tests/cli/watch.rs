@@ -284,3 +284,19 @@ fn on_a_terminal_progress_ends_at_the_whole() {
         assert_shows(&tmux.run(&["capture-pane", "-pJ", "-S-"]), &[&format!("{whole} in ")]);
     }
 }
+
+#[test]
+fn the_first_epoch_is_not_blamed_on_the_telemetry() {
+    let dir = tempdir().unwrap();
+    let slow = ["--set=training.batches_per_epoch=100000", "--threads=1"];
+    for (name, flags) in [("run", &[][..]), ("grown", &["grow", "--set=controller=Heuristic"])] {
+        let mut child =
+            esper(&dir, flags).args(slow).arg(format!("--out={name}")).stdout(Stdio::null()).spawn().unwrap();
+        wait_until("the run has begun", || dir.path().join(name).join("events.jsonl").exists());
+        let picture = still(&dir, name);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_shows(&picture, &["No epoch has ended yet. Training began"]);
+    }
+    succeed(&mut small(&dir, &["--set=telemetry.events=Anomalies", "--out=quiet"]));
+    assert_shows(&still(&dir, "quiet"), &["This needs telemetry.events"]);
+}

@@ -35,6 +35,10 @@ pub enum Purpose {
         epoch: usize,
         again: bool,
     },
+    /// Those that are only tried after an epoch, to measure their gradient.
+    TrialChannels {
+        epoch: usize,
+    },
 }
 
 /// Names one episode. Streams that belong to a whole round or run leave the rest at 0.
@@ -67,6 +71,7 @@ impl Key {
             Purpose::Tasks => (10, 0, 0),
             Purpose::Candidates => (11, 0, 0),
             Purpose::NewChannels { epoch, again } => (12, usize::from(again), epoch),
+            Purpose::TrialChannels { epoch } => (13, 0, epoch),
         };
         let mut bytes = [0; 32];
         bytes[..8].copy_from_slice(&self.seed.to_le_bytes());

@@ -120,6 +120,7 @@ impl<D: Device> Backend for CudaBackend<D> {
                 let mut norms = modules
                     .map(|(module, weights)| module.read(outcome.state, outcome.results, steps, weights));
                 *report = Trained {
+                    groups: Vec::new(),
                     loss: outcome.evaluation(0, targets).loss(),
                     host_norms: norms.next().unwrap_or_default(),
                     seed_norms: norms.collect(),

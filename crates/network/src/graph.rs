@@ -100,6 +100,11 @@ impl Graph {
         self.nodes.iter().map(|node| (&node.layer, &node.inputs[..]))
     }
 
+    /// With `value` as its output. It keeps all its tensors.
+    pub fn up_to(&self, value: ValueId) -> Self {
+        Self { nodes: self.nodes[..value].to_vec(), ..self.clone() }.with_steps()
+    }
+
     pub fn output(&self) -> ValueId {
         self.nodes.len()
     }

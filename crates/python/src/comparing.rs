@@ -11,19 +11,21 @@ use pyo3::prelude::*;
 use crate::Flags;
 use crate::environment::check_one_task;
 use crate::error::exception;
+use crate::network::Network;
 use crate::view::View;
 use crate::workers::Workers;
 
-/// Writes the comparison into `out`, and returns its tables. `act` turns a view into an action's parts.
+/// Writes the comparison into `out`, and returns its tables. `act` turns a view into an action's parts, and is
+/// also given the network if it `inspects`.
 #[pyfunction]
 pub(crate) fn compare(
     py: Python,
     flags: Vec<OsString>,
     out: PathBuf,
-    agent: (String, Py<PyAny>, bool),
+    agent: (String, Py<PyAny>, bool, bool),
     listener: Py<PyAny>,
 ) -> PyResult<Vec<String>> {
-    let (name, act, is_factored) = agent;
+    let (name, act, is_factored, inspects) = agent;
     let Flags::<CompareArgs> { own, common } = Flags::read(flags).map_err(exception)?;
     let (workers, act) =
         (Workers::new(common.threads().map_err(exception)?, listener).map_err(exception)?, Arc::new(act));
@@ -31,9 +33,13 @@ pub(crate) fn compare(
         let numbering = Numbering::new(simulation.scene(), is_factored);
         let mut view = View::after_reset(simulation, &numbering)?;
         while !view.has_ended {
-            let act = Arc::clone(&act);
-            let parts: Vec<i64> =
-                workers.caller.ask(move |py| act.call1(py, (view.into_python(py)?,))?.extract(py))?;
+            let (act, inspection) = (Arc::clone(&act), inspects.then(|| simulation.inspect(0)).transpose()?);
+            let (parts, inspection): (Vec<i64>, _) = workers.caller.ask(move |py| {
+                let network = inspection.map(|inspection| Network::new(py, inspection)).transpose()?;
+                let parts = act.call1(py, (view.into_python(py)?, &network))?.extract(py)?;
+                Ok((parts, network.map(|network| Network::close(&network, py)).transpose()?))
+            })?;
+            inspection.iter().try_for_each(|inspection| simulation.adopt(inspection))?;
             view = View::after_step(simulation, &numbering, &numbering.decode(&parts, 1)?)?;
         }
         Ok(())

@@ -1,15 +1,18 @@
 //! One simulation, which Python resets and steps.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::OsString;
+use std::mem::take;
 
 use esper_base::{Result, refuse};
 use esper_sim::Simulation;
-use esper_sim::internals::{Numbering, head_values, observation_size};
+use esper_sim::internals::{Inspection, Numbering, head_values, observation_size};
 use esper_sim::scene::{ControllerKind, EpisodeEnd, EventLevel, PolicyKind, Scene};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::error::exception;
+use crate::network::Network;
 use crate::view::View;
 use crate::workers::Workers;
 use crate::{Flags, NoOthers};
@@ -28,6 +31,8 @@ pub(crate) struct Engine {
     simulation: Simulation,
     numbering: Numbering,
     awaits_actions: bool,
+    /// By environment, those that were asked for since the last step. `None` before a reset, and after an error.
+    networks: Option<BTreeMap<usize, Py<Network>>>,
 }
 
 #[pymethods]
@@ -46,7 +51,7 @@ impl Engine {
             let simulation = Simulation::new(&scene, &common.options(&workers.stop)?)?;
             Ok((simulation, Numbering::new(&scene, is_factored)))
         })?;
-        Ok(Self { workers, simulation, numbering, awaits_actions: false })
+        Ok(Self { workers, simulation, numbering, awaits_actions: false, networks: None })
     }
 
     fn observation_size(&self) -> usize {
@@ -71,7 +76,7 @@ impl Engine {
 
     /// Starts what a run with this `seed` has as its `round`, from 1.
     fn reset(engine: &Bound<Self>, seed: u64, round: usize) -> PyResult<Py<PyAny>> {
-        alone(engine)?.play(engine.py(), |simulation, numbering| {
+        alone(engine)?.play(engine.py(), |simulation, numbering, _| {
             simulation.reseed(seed, round);
             View::after_reset(simulation, numbering)
         })
@@ -80,11 +85,30 @@ impl Engine {
     fn step(engine: &Bound<Self>, parts: Vec<i64>) -> PyResult<Py<PyAny>> {
         let (py, mut engine) = (engine.py(), alone(engine)?);
         if !engine.awaits_actions {
-            return Err(PyRuntimeError::new_err("no episode is under way; call reset first"));
+            return Err(no_episode());
         }
         let actions = engine.numbering.decode(&parts, engine.simulation.scene().envs).map_err(exception)?;
-        engine.play(py, |simulation, numbering| View::after_step(simulation, numbering, &actions))
+        engine.play(py, |simulation, numbering, inspections| {
+            inspections.iter().try_for_each(|inspection| simulation.adopt(inspection))?;
+            View::after_step(simulation, numbering, &actions)
+        })
     }
+
+    fn network(engine: &Bound<Self>, env: usize) -> PyResult<Py<Network>> {
+        let (py, mut engine) = (engine.py(), alone(engine)?);
+        let Self { simulation, networks, .. } = &mut *engine;
+        let network = match networks.as_mut().ok_or_else(no_episode)?.entry(env) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                place.insert(Network::new(py, simulation.inspect(env).map_err(exception)?)?)
+            }
+        };
+        Ok(network.clone_ref(py))
+    }
+}
+
+fn no_episode() -> PyErr {
+    PyRuntimeError::new_err("no episode is under way; call reset first")
 }
 
 fn alone<'py>(engine: &Bound<'py, Engine>) -> PyResult<PyRefMut<'py, Engine>> {
@@ -100,11 +124,14 @@ impl Engine {
     fn play(
         &mut self,
         py: Python,
-        work: impl FnOnce(&mut Simulation, &Numbering) -> Result<View> + Send,
+        work: impl FnOnce(&mut Simulation, &Numbering, &[Inspection]) -> Result<View> + Send,
     ) -> PyResult<Py<PyAny>> {
         self.awaits_actions = false;
-        let view = self.workers.run(py, || work(&mut self.simulation, &self.numbering))?;
-        self.awaits_actions = !view.has_ended;
+        let networks = take(&mut self.networks).unwrap_or_default();
+        let inspections =
+            networks.values().map(|own| Network::close(own, py)).collect::<PyResult<Vec<_>>>()?;
+        let view = self.workers.run(py, || work(&mut self.simulation, &self.numbering, &inspections))?;
+        (self.awaits_actions, self.networks) = (!view.has_ended, Some(BTreeMap::new()));
         view.into_python(py)
     }
 }

@@ -6,6 +6,7 @@ mod comparing;
 mod environment;
 mod error;
 mod fitting;
+mod network;
 mod view;
 mod workers;
 
@@ -51,6 +52,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("BLANKS", esper_data::BLANKS)?;
     module.add_class::<environment::Engine>()?;
+    module.add_class::<network::Network>()?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(comparing::compare, module)?)?;
     module.add_function(wrap_pyfunction!(fitting::describe, module)?)?;

@@ -21,12 +21,17 @@ pub(super) fn draw(run: &RunState, env: usize, cursor: &mut Cursor, area: Rect, 
         Layout::vertical([Length(5.max(area.height / 4)), Length(table), Fill(1)]).areas(area);
     let mut title = match run.has_one_network() {
         true => "Validation accuracy".to_owned(),
-        false => format!("Environment {env} in round {}: validation accuracy", run.logged.round),
+        false => format!("Environment {env} in round {}: validation accuracy", run.logged.round.max(1)),
     };
     title
         .extend(episode.accuracy.last().map(|(epoch, accuracy)| format!(" {accuracy:.1}% in epoch {epoch}")));
     title.extend(run.summary.test_accuracy.map(|accuracy| format!("; test accuracy {accuracy:.1}%")));
-    widgets::curve(&episode.accuracy, None, panel(title, top, buffer), buffer);
+    let top = panel(title, top, buffer);
+    if run.logged.episodes.is_empty() {
+        Paragraph::new(run.why_nothing_is_logged()).wrap(Wrap { trim: true }).render(top, buffer);
+    } else {
+        widgets::curve(&episode.accuracy, None, top, buffer);
+    }
     let task = run.logged.record.task_of(env).map_or(String::new(), |task| format!(" of {}", task.label()));
     // If there is no room for all, the empty ones make way.
     let (mut shown, room) =

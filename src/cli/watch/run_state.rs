@@ -7,10 +7,11 @@ use std::time::{Duration, SystemTime};
 
 use esper_base::Result;
 
+use super::widgets::duration;
 use crate::fit::{FIT_PROGRESS, FitStatus};
 use crate::run::reading::{EpisodeRecord, EventRecord, LogReader, RoundRecord};
 use crate::run::{EVENTS, METRICS, RunKind, SCENE, SUMMARY, Status, Summary, stored_scene};
-use crate::scene::Scene;
+use crate::scene::{EventLevel, Scene};
 
 /// Of the end of each log.
 const TAIL_BYTES: u64 = 12 << 20;
@@ -128,6 +129,27 @@ impl RunState {
     pub fn silence(&self) -> Duration {
         let Stamps { summary, metrics, events, fit, .. } = self.stamps;
         [summary, metrics, events, fit].into_iter().filter_map(age).min().unwrap_or_default()
+    }
+
+    /// Why the events tell of no environment.
+    pub fn why_nothing_is_logged(&self) -> String {
+        let (level, is_running) =
+            (self.scene.as_ref().map(|scene| scene.telemetry.events), self.summary.status == Status::Running);
+        let waiting_for = match level {
+            Some(EventLevel::Anomalies) => {
+                return "No environment is logged. This needs telemetry.events to be Decisions or higher, and Seeds \
+                        for alpha."
+                    .to_owned();
+            }
+            _ if self.rounds_done() > 0 => return "The log tells of no environment.".to_owned(),
+            _ if self.scene.as_ref().is_some_and(Scene::has_variety) => "No round has ended",
+            Some(EventLevel::Decisions) => "No environment has acted",
+            _ => "No epoch has ended",
+        };
+        match age(self.stamps.scene).filter(|_| is_running) {
+            Some(age) => format!("{waiting_for} yet. Training began {} ago.", duration(age.as_secs_f64())),
+            None => format!("{waiting_for}."),
+        }
     }
 
     /// The seconds that a fit has taken.

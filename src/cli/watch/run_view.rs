@@ -17,8 +17,6 @@ use crate::run::reading::{EpisodeRecord, HealthFigure, RoundRecord, health_figur
 const HEALTH_WIDTH: u16 = 48;
 /// The least width of a slot's cell, and the most that it can use.
 const CELL_WIDTHS: [u16; 2] = [21, 30];
-const NO_EVENTS: &str =
-    "Nothing is logged yet. This needs telemetry.events to be Decisions or higher, and Seeds for alpha.";
 
 #[derive(Debug, Default)]
 pub(super) struct GridCursor {
@@ -141,7 +139,7 @@ fn cell(episode: Option<&EpisodeRecord>, slot: usize, width: u16) -> Span<'stati
 fn draw_grid(run: &RunState, cursor: &mut GridCursor, area: Rect, buffer: &mut Buffer) {
     let (logged, tasks) = (&run.logged, &run.logged.record.tasks);
     if logged.episodes.is_empty() {
-        return Paragraph::new(NO_EVENTS)
+        return Paragraph::new(run.why_nothing_is_logged())
             .wrap(Wrap { trim: true })
             .render(panel("Environments", area, buffer), buffer);
     }

@@ -17,7 +17,7 @@ pub(super) fn saturating(size: f32, half: f32) -> f32 {
     size / (size + half)
 }
 
-fn mixes_channels(node: &Node) -> bool {
+pub(super) fn mixes_channels(node: &Node) -> bool {
     matches!(node.layer, Layer::Conv { groups: 1, .. })
 }
 

@@ -1,23 +1,26 @@
 //! What a `PerSlot` policy observes: a row for the host, one for each slot, and one for each candidate.
 //!
 //! The host's and the slots' rows start with the plain observation's values. A stored policy depends on
-//! the meaning and the order of every value here.
+//! the meaning and the order of every value here, so a row only ever grows at its end.
 
 mod anatomy;
+mod shape;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bevy_ecs::prelude::{Component, Resource};
+use bevy_ecs::prelude::Component;
 use esper_data::Part;
-use esper_network::{Catalog, Layout, SeedKey, Size};
+use esper_network::backend::probe::GroupGradients;
+use esper_network::{Catalog, Layout, SeedKey};
 use smallvec::SmallVec;
 
 use self::anatomy::{BlueprintAnatomy, KIND_FEATURES, PLACE_FEATURES, SlotAnatomy, log_ratio, saturating};
+use self::shape::{CHANGE_FEATURES, GROUP_FEATURES, SIZE_FEATURES, ShapeDescriber};
 use super::Situation;
 use super::situation::{HOST_FEATURES, SLOT_FEATURES};
 use crate::lifecycle::{Action, Blend, Op, SeedStage, Style, Target, Tempo};
-use crate::ppo::Openings;
+use crate::ppo::{Observed, Openings};
 use crate::scene::{Blueprint, Gates, Optimizer, Scene, Training};
 use crate::task::{Prices, Task};
 
@@ -28,16 +31,19 @@ const COST_FEATURES: usize = 6;
 const CANDIDATE_FEATURES: usize = KIND_FEATURES + COST_FEATURES;
 /// The lengths of the host's row, a slot's and a candidate's.
 pub(crate) const ROW_SIZES: [usize; 3] = [
-    HOST_FEATURES + TASK_FEATURES + PROGRESS_FEATURES,
-    SLOT_FEATURES + PLACE_FEATURES + STATE_FEATURES + CANDIDATE_FEATURES,
-    CANDIDATE_FEATURES,
+    HOST_FEATURES + TASK_FEATURES + PROGRESS_FEATURES + SIZE_FEATURES,
+    SLOT_FEATURES + PLACE_FEATURES + STATE_FEATURES + CANDIDATE_FEATURES + GROUP_FEATURES,
+    CANDIDATE_FEATURES + CHANGE_FEATURES,
 ];
 /// The steps of training that count as half way to endless.
 const TYPICAL_STEPS: f32 = 300.0;
 
-/// What has been measured inside one network, beyond its loss and accuracy.
+/// What has been measured inside one network, beyond its validation loss and accuracy.
 #[derive(Component, Debug, Clone, Default)]
 pub(crate) struct Probes {
+    pub train_loss: f32,
+    /// By group, as last measured.
+    pub groups: Vec<GroupGradients>,
     /// Of each of the host's tensors, on the epoch's last batch.
     pub gradient_norms: Vec<f32>,
     /// By slot, the share of its channels that are always 0.
@@ -53,8 +59,14 @@ pub(crate) struct Description {
     pub tokens: SmallVec<[i64; 4]>,
 }
 
+impl Description {
+    pub fn observed(&self) -> Observed<'_> {
+        (&self.values, &self.tokens)
+    }
+}
+
 /// What is known of a task before it starts.
-#[derive(Resource)]
+#[derive(Debug)]
 pub(crate) struct Describer {
     catalog: Arc<Catalog>,
     prices: Prices,
@@ -66,6 +78,7 @@ pub(crate) struct Describer {
     task: [f32; TASK_FEATURES],
     places: Vec<SlotAnatomy>,
     kinds: BTreeMap<(usize, Blueprint), BlueprintAnatomy>,
+    shape: ShapeDescriber,
 }
 
 /// Points of score, or anything else of either sign and any size, within 2 of 0.
@@ -113,22 +126,25 @@ impl Describer {
             task,
             places,
             kinds,
+            shape: ShapeDescriber::new(scene, catalog),
         }
     }
 
-    /// `plain` is the environment's row of the plain observation. Every value is finite and within [-2, 2].
+    /// `plain` is the environment's row of the plain observation, and `acted_on` has a bit for each slot that has had
+    /// its action in this epoch. Every value is finite and within [-2, 2].
     pub(super) fn describe(
         &self,
         situation: Situation,
         layout: &Layout,
         plain: &[f32],
-        train_loss: f32,
         probes: &Probes,
+        acted_on: u64,
     ) -> Description {
-        let added = situation.added_parameters;
+        let (added, shape) = (situation.added_parameters, self.shape.of(layout, &probes.groups));
         let (mut values, mut candidates, mut tokens) =
             (plain[..HOST_FEATURES].to_vec(), Vec::new(), SmallVec::new());
-        values.extend(self.task.iter().chain(&self.progress(situation, train_loss)));
+        values.extend(self.task.iter().chain(&self.progress(situation, probes.train_loss)));
+        values.extend(shape.host(self.epochs - situation.signals.epoch, acted_on));
         for (slot, (view, plain)) in
             situation.slots.iter().zip(plain[HOST_FEATURES..].chunks_exact(SLOT_FEATURES)).enumerate()
         {
@@ -144,6 +160,7 @@ impl Describer {
                 )),
                 None => values.extend([0.0; CANDIDATE_FEATURES]),
             }
+            values.extend(shape.slot(slot, view, acted_on));
             let is_open = |&&op: &&Op| op != Op::Wait && situation.masks.allows_op(op, slot);
             let mut openings = Openings {
                 ops: Op::ALL.iter().filter(is_open).map(|&op| 1 << op as u8).sum(),
@@ -152,9 +169,11 @@ impl Describer {
             for (index, &blueprint) in situation.masks.space().blueprints.iter().enumerate() {
                 let (style, tempo, target) = (Style::LinearAdd, Tempo::Fast, Target::Full);
                 if situation.masks.allows(Action::Germinate { slot, blueprint, style, tempo, target }) {
-                    let Size { parameters, .. } =
-                        layout.change_by(SeedKey::new(slot, blueprint, Blend::Add)).unwrap_or_default();
+                    let key = SeedKey::new(slot, blueprint, Blend::Add);
+                    let then = layout.size_with(key, layout.units_for(key, None).unwrap_or_default());
+                    let parameters = then.parameters.abs_diff(shape.size.parameters);
                     candidates.extend(self.candidate(slot, blueprint, parameters, added));
+                    candidates.extend(shape.change(blueprint, then));
                     openings.candidates |= 1 << index;
                 }
             }

@@ -108,9 +108,8 @@ impl Body for PerSlot {
     fn read<'a>(&'a self, observed: &[Observed]) -> Box<dyn Reading + 'a> {
         let PerSlotSizes { features, embedding, .. } = self.sizes;
         let [of_hosts, of_slots, of_candidates] = [0, 1, 2].map(|part| {
-            let rows: Vec<f32> =
-                observed.iter().flat_map(|&row| self.sizes.parts(row)[part]).copied().collect();
-            self.normalizers[part].apply(&rows, VARIANCE_FLOOR)
+            let rows: Vec<&[f32]> = observed.iter().flat_map(|&row| self.sizes.read(row, part)).collect();
+            self.normalizers[part].apply(&rows.concat(), VARIANCE_FLOOR)
         });
         let (mut rows, mut slots) = (Vec::new(), Vec::<Slot>::new());
         for (row, (_, tokens)) in observed.iter().enumerate() {

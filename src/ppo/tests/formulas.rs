@@ -122,8 +122,12 @@ fn adam_corrects_both_moments_and_clips() {
 fn the_expected_value_weighs_each_op_by_its_probability() {
     let policy = ragged().0.policy;
     let streams = (0..64).map(|env| Key { env, ..Key::default() }.stream(Purpose::Actions)).collect();
-    let inputs =
-        Inputs { observed: &[(&[0.5; 2][..], &[][..]); 64], mask: &|_, head, _| (head == 0).then_some(0b11) };
+    let episodes = Vec::from_iter(0..64);
+    let inputs = Inputs {
+        episodes: &episodes,
+        observed: &[(&[0.5; 2][..], &[][..]); 64],
+        mask: &|_, head, _| (head == 0).then_some(0b11),
+    };
     let draws = Actor::new(streams, false).act(&policy, &inputs).unwrap();
     let [first, second] =
         [0, 1].map(|op| draws.iter().find(|draw| draw.choices[0] == op).unwrap().estimate.value);
@@ -138,4 +142,31 @@ fn an_episode_is_no_part_of_its_own_baseline() {
     let [with, without] =
         [true, false].map(|peer_baseline| targets(alone, 1, &Ppo { peer_baseline, ..settings() }));
     assert_eq!(with, without);
+}
+
+#[test]
+fn no_time_passes_between_the_steps_of_one_epoch() {
+    let step = |reward, continues, value| {
+        let estimate = Estimate { value, expected_value: value, ..Estimate::default() };
+        Step { reward, continues, estimate, ..Step::default() }
+    };
+    let settings = Ppo { gamma: 0.5, lambda: 0.25, peer_baseline: false, ..settings() };
+    let steps =
+        vec![step(0.0, true, 7.0), step(1.0, false, 5.0), step(0.0, true, 8.0), step(4.0, false, 3.0)];
+    let found = targets(&[Episode { steps, bootstrap: 0.0 }], 1, &settings).concat();
+    // The first epoch's return mixes the second's with the value at that one's start.
+    let first = 1.0 + 0.5 * (0.25 * 4.0 + 0.75 * 8.0);
+    assert_eq!(Vec::from_iter(found.iter().map(|target| target.value)), [first, first, 4.0, 4.0]);
+}
+
+#[test]
+fn luck_that_peers_share_in_an_epoch_cancels_however_many_steps_each_took() {
+    let advantages = |luck: f32| {
+        let step = |reward, continues| Step { reward, continues, ..Step::default() };
+        let brief = vec![step(1.0 + luck, false), step(2.0, false)];
+        let long = vec![step(0.0, true), step(0.0, true), step(luck, false), step(5.0, false)];
+        let found = targets(&[brief, long].map(|steps| Episode { steps, bootstrap: 0.0 }), 2, &settings());
+        Vec::from_iter(found.concat().iter().map(|target| target.advantage))
+    };
+    assert_close(&advantages(9.0), &advantages(0.0), 1e-5, "advantages");
 }

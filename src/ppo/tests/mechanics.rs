@@ -203,8 +203,9 @@ fn a_wild_ratio_names_its_step_and_a_collapse_is_reported_once() {
 fn an_empty_mask_is_an_error() {
     let policy = learner(spec(1, &[2]), 1).policy;
     let mut actor = Actor::new(vec![Key::default().stream(Purpose::Actions)], false);
-    let error =
-        actor.act(&policy, &Inputs { observed: &[(&[0.0], &[])], mask: &|_, _, _| Some(0) }).unwrap_err();
+    let error = actor
+        .act(&policy, &Inputs { episodes: &[0], observed: &[(&[0.0], &[])], mask: &|_, _, _| Some(0) })
+        .unwrap_err();
     assert!(error.to_string().contains("no legal choice"));
 }
 

@@ -84,6 +84,7 @@ fn play<T: Task>(policy: &Policy, key: Key, count: usize, greedy: bool) -> Vec<E
             .act(
                 policy,
                 &Inputs {
+                    episodes: &Vec::from_iter(0..count),
                     observed: &observations.iter().map(|row| (&row[..], &[][..])).collect::<Vec<_>>(),
                     mask: &|_, head, choices| T::mask(head, usize::from(choices[0])),
                 },
@@ -102,6 +103,7 @@ fn play<T: Task>(policy: &Policy, key: Key, count: usize, greedy: bool) -> Vec<E
                         masks,
                         estimate,
                         reward,
+                        continues: false,
                     });
                     ended[env] = done.then(|| !tasks[env].truncated());
                 }

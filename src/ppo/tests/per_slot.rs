@@ -8,7 +8,8 @@ use rand::seq::SliceRandom;
 use super::*;
 use crate::ppo::player::Player;
 
-pub(super) const SIZES: PerSlotSizes = PerSlotSizes { features: [5, 3, 2], embedding: 11, growing_op: 1 };
+pub(super) const SIZES: PerSlotSizes =
+    PerSlotSizes { rows: [5, 3, 2], acts_once: false, features: [5, 3, 2], embedding: 11, growing_op: 1 };
 pub(super) const CHOICES: [usize; 4] = [3, 64, 32, 4];
 
 fn per_slot_spec() -> Spec {
@@ -99,7 +100,11 @@ fn act(actor: &mut Actor, policy: &Policy, hosts: &[Host]) -> Vec<Step> {
     let observed: Vec<_> = steps.iter().map(Step::observed).collect();
     let draws = actor.act(
         policy,
-        &Inputs { observed: &observed, mask: &|env, head, choices| hosts[env].mask(head, choices) },
+        &Inputs {
+            episodes: &Vec::from_iter(0..hosts.len()),
+            observed: &observed,
+            mask: &|env, head, choices| hosts[env].mask(head, choices),
+        },
     );
     let decided = |(step, Draw { choices, masks, estimate, .. }): (&Step, Draw)| Step {
         choices,
@@ -145,7 +150,8 @@ fn probabilities(
     let mut player = Player::new(policy, others.len() + 1);
     let of_step = |host: &Host| {
         let steps: Vec<Step> = others.iter().chain([host]).map(Host::step).collect();
-        let mut turn = player.step(&steps.iter().map(Step::observed).collect::<Vec<_>>());
+        let mut turn = player
+            .step(&Vec::from_iter(0..steps.len()), &steps.iter().map(Step::observed).collect::<Vec<_>>());
         let mut chances = |head: usize, choices: [u8; 3]| {
             let (mask, logits) =
                 (host.mask(head, &choices).unwrap(), turn.logits(head, &[(others.len(), &choices)]));

@@ -22,7 +22,8 @@ impl Reference {
         let (mut inputs, mut encoded) = (Vec::new(), Vec::new());
         for step in steps {
             let [mut hosts, slots, mut candidates] = [0, 1, 2].map(|part| {
-                let rows = policy.normalizers[part].apply(SIZES.parts(step.observed())[part], VARIANCE_FLOOR);
+                let rows = policy.normalizers[part]
+                    .apply(&Vec::from_iter(SIZES.read(step.observed(), part)).concat(), VARIANCE_FLOOR);
                 rows.chunks(SIZES.features[part]).map(Tensor::from_slice).collect::<Vec<_>>().into_iter()
             });
             let (host, mut of_slots, mut of_candidates) = (hosts.next().unwrap(), Vec::new(), Vec::new());
@@ -94,7 +95,7 @@ fn playing_step_by_step_matches_libtorch_on_whole_episodes() {
     for Episode { steps, .. } in episodes {
         let (mut player, mut played) = (Player::new(&policy, 1), vec![Vec::new(); 4]);
         for step in &steps {
-            let mut turn = player.step(&[step.observed()]);
+            let mut turn = player.step(&[0], &[step.observed()]);
             played
                 .iter_mut()
                 .enumerate()

@@ -28,7 +28,10 @@ fn playing_step_by_step_matches_libtorch_on_whole_episodes() {
         let (mut player, mut played) = (Player::new(&policy, episodes), vec![Vec::new(); 4]);
         let inputs = observations.chunks(episodes * 7).zip(tokens.chunks(episodes * 2));
         for ((observations, tokens), choices) in inputs.zip(choices.chunks(episodes)) {
-            let mut turn = player.step(&observations.chunks(7).zip(tokens.chunks(2)).collect::<Vec<_>>());
+            let mut turn = player.step(
+                &Vec::from_iter(0..episodes),
+                &observations.chunks(7).zip(tokens.chunks(2)).collect::<Vec<_>>(),
+            );
             for (head, played) in played[..3].iter_mut().enumerate() {
                 played.extend(
                     turn.logits(head, &choices.iter().map(|row| &row[..]).enumerate().collect::<Vec<_>>()),

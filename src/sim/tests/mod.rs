@@ -1,6 +1,7 @@
 //! The real schedule, on real data.
 
 mod governor;
+mod inspection;
 mod lifecycle;
 mod probes;
 mod reshaping;
@@ -8,6 +9,7 @@ mod reshaping;
 mod residence;
 mod runs;
 mod stepping;
+mod turns;
 
 use super::components::Parameters;
 use super::*;

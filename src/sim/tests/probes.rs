@@ -6,7 +6,7 @@ use esper_data::Part;
 use super::*;
 use crate::control::{Probes, ROW_SIZES};
 use crate::lifecycle::{Style, Target, Tempo};
-use crate::ppo::Openings;
+use crate::ppo::{FIRST_ROWS, Openings};
 use crate::task::tests::backends::{backends, without};
 use crate::testing::HOSTS;
 
@@ -78,6 +78,28 @@ fn a_seed_in_training_has_the_gradient_that_blending_it_a_little_would_show() {
 }
 
 #[test]
+fn a_group_whose_channels_are_read_by_nothing_is_seen_to_be_unevenly_used_on_either_back_end() {
+    for backend in backends() {
+        let settings = [PER_SLOT, backend, "host.kernel=3 & training.lr=1e-9 & training.batches_per_epoch=4"];
+        let mut simulation = simulation(&scene(&settings));
+        simulation.run_epochs(7);
+        let catalog = simulation.task().catalog.clone();
+        let (group, reader) = (catalog.group_at(1).unwrap(), &catalog.host.tensors[6]);
+        let before = simulation.probes().groups[group];
+        assert_eq!(reader.shape, [16, 8, 3, 3]);
+        let mut weights = simulation.weights(None);
+        weights.values[reader.range.clone()].chunks_mut(8 * 9).for_each(|filter| filter[..2 * 9].fill(0.0));
+        simulation.run_epochs(1);
+        let after = simulation.probes().groups[group];
+        assert!(
+            before.least_used[1] > 0.01 && after.least_used[1] < 1e-6 && after.least_used[0] > 0.0,
+            "{after:?}"
+        );
+        assert!(after.of_new > 0.0 && after.of_old > 0.0 && after.agreement.abs() <= 1.0, "{after:?}");
+    }
+}
+
+#[test]
 fn a_candidates_rent_is_what_growing_it_costs() {
     let mut simulation = simulation(&scene(&[PER_SLOT, "envs=1", "blueprints=[Widen]", "reward.rent=7"]));
     let (blueprint, style, tempo, target) = (Blueprint::Widen, Style::LinearAdd, Tempo::Fast, Target::Full);
@@ -90,7 +112,7 @@ fn a_candidates_rent_is_what_growing_it_costs() {
             tokens[..slot].iter().filter(|&&token| Openings::of_token(token).candidates != 0).count();
         let candidate =
             &observation[ROW_SIZES[0] + 3 * ROW_SIZES[1] + earlier * ROW_SIZES[2]..][..ROW_SIZES[2]];
-        foretold += (2.5 * candidate[ROW_SIZES[2] - 3]).sinh();
+        foretold += (2.5 * candidate[FIRST_ROWS[2] - 3]).sinh();
         simulation.step(&[Action::Germinate { slot, blueprint, style, tempo, target }]).unwrap();
     }
     let added = simulation.outcomes().unwrap()[0].added_parameters;

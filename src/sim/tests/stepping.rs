@@ -4,7 +4,7 @@ use esper_base::testing::{assert_close, refusal};
 use esper_network::Role;
 
 use super::*;
-use crate::control::{SharedLearner, Trainee, load_policy, save_policy, starting_policy};
+use crate::control::{SharedLearner, Trainee, load_policy, policy_spec, save_policy, starting_policy};
 use crate::lifecycle::Head;
 
 #[test]
@@ -42,7 +42,8 @@ fn stepping_with_a_controllers_actions_gives_its_round_and_its_rewards() {
 #[test]
 fn worlds_share_a_learner_which_learns_from_no_steered_round() {
     let scene = scene(&["controller=Ppo", "epochs=4"]);
-    let learner = SharedLearner::new(crate::ppo::Learner::new(starting_policy(&scene).unwrap()));
+    let learner =
+        SharedLearner::new(crate::ppo::Learner::new(starting_policy(&scene, policy_spec(&scene)).unwrap()));
     let [mut first, mut second] = [(); 2].map(|()| {
         Simulation::assemble(scene.clone(), testing::task(&scene), Box::new(Trainee::new(learner.clone())))
     });
@@ -63,14 +64,16 @@ fn a_policy_finds_its_blueprints_by_name_in_a_scene_that_lists_others() {
         scene(&[&format!("blueprints=[ConvLight, {offers}]")])
     };
     let (file, trained) = (tempfile::NamedTempFile::new().unwrap(), custom(&["a", "b"]));
-    save_policy(&starting_policy(&trained).unwrap(), &trained, None, file.path()).unwrap();
+    save_policy(&starting_policy(&trained, policy_spec(&trained)).unwrap(), &trained, None, file.path())
+        .unwrap();
     // The odds of each blueprint against ConvLight, while slot 0 holds the one of this index.
     let odds = |scene: &Scene, held: i64| {
         let (policy, count) = (load_policy(file.path(), scene).unwrap(), scene.menu().names().len());
         let mask = |_, head: usize, _: &[u8]| {
             Some(if head == Head::Blueprint as usize { (1 << count) - 1 } else { 2 })
         };
-        let inputs = crate::ppo::Inputs { observed: &[(&[0.5; 121], &[held, -1, 1])], mask: &mask };
+        let inputs =
+            crate::ppo::Inputs { episodes: &[0], observed: &[(&[0.5; 121], &[held, -1, 1])], mask: &mask };
         let streams = vec![esper_base::random::Key::default().stream(esper_base::random::Purpose::Actions)];
         let chances = &crate::ppo::Actor::new(streams, true).act(&policy, &inputs).unwrap()[0].probabilities
             [Head::Blueprint as usize];

@@ -140,6 +140,9 @@ pub struct Trained {
     /// The host's, on that batch, if the epoch keeps it.
     #[serde(skip)]
     pub gradient: Vec<f32>,
+    /// By group of the host, if those were probed after the epoch.
+    #[serde(default)]
+    pub groups: Vec<probe::GroupGradients>,
 }
 
 /// The slots whose seeds are switched off in a pass, as bits.

@@ -2,11 +2,27 @@
 
 use std::cell::RefCell;
 
+use serde::{Deserialize, Serialize};
+
 use super::counterfactual::{Stepwise, run_passes};
 use crate::{Graph, Step};
 
 /// The validation examples on which a channel must be 0 throughout to count as dead.
 pub const PROBED_EXAMPLES: usize = 32;
+
+/// What some batches' gradients say of one group of channels.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct GroupGradients {
+    /// The squared gradient of a gate on each unit, summed over them.
+    pub usage: f32,
+    /// The mean usage of the least used half of them, and of the least used quarter, against that of all.
+    pub least_used: [f32; 2],
+    /// The squared gradient of the weights that read one unit: an old one, and a new random one.
+    pub of_old: f32,
+    pub of_new: f32,
+    /// The mean cosine between two batches' gradients for the new ones. It is 0 if they are only noise.
+    pub agreement: f32,
+}
 
 struct Watched<'a, N: Stepwise, T> {
     network: &'a N,

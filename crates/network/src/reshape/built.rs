@@ -175,17 +175,22 @@ impl Layout {
         self.build(module, &|unit| unit.alpha(alphas))
     }
 
+    /// That of each of the host's groups, with the units that it `has`.
+    pub(super) fn group_axes(&self, has: impl Fn(&Unit) -> bool) -> Vec<Axis> {
+        let of_group = |(units, group): (&Vec<Unit>, &super::Group)| {
+            let seen = units.iter().filter(|unit| has(unit));
+            seen.flat_map(|&unit| vec![unit; group.head]).collect::<Vec<_>>().repeat(group.parts).into()
+        };
+        self.units.iter().zip(&self.catalog.template.groups).map(of_group).collect()
+    }
+
     fn build(&self, module: Module, alpha: &dyn Fn(Unit) -> f32) -> Result<Built> {
         let (catalog, mut present) = (&*self.catalog, vec![false; self.last_id as usize + 1]);
         for unit in self.all_units() {
             present[unit.id as usize] = alpha(unit) > 0.0;
         }
         present[0] = true;
-        let of_group = |(units, group): (&Vec<Unit>, &super::Group)| {
-            let seen = units.iter().filter(|unit| present[unit.id as usize]);
-            seen.flat_map(|&unit| vec![unit; group.head]).collect::<Vec<_>>().repeat(group.parts).into()
-        };
-        let host: Vec<Axis> = self.units.iter().zip(&catalog.template.groups).map(of_group).collect();
+        let host = self.group_axes(|unit| present[unit.id as usize]);
         let at_slot = |slot| axis(&catalog.template, catalog.slot_values[slot], &host);
         let (template, groups) = match module {
             Module::Host => (&catalog.template, host.clone()),
@@ -221,7 +226,7 @@ fn constant_axis(length: usize) -> Axis {
 }
 
 /// That of `value`, given that of each group.
-fn axis(template: &Template, value: ValueId, groups: &[Axis]) -> Axis {
+pub(super) fn axis(template: &Template, value: ValueId, groups: &[Axis]) -> Axis {
     match &template.runs[value][..] {
         [run] if run.repeat == 1 => groups[run.group].clone(),
         runs => {

@@ -43,10 +43,20 @@ fn mean(values: &[f32]) -> f32 {
 
 impl Layout {
     /// Takes `weights` from the shape `old` to `new`, which is this layout's, and starts all that is new.
-    pub fn follow(&self, [old, new]: [&Built; 2], weights: &mut Weights, stream: &mut Stream) -> Result<()> {
+    pub fn follow(&self, shapes: [&Built; 2], weights: &mut Weights, stream: &mut Stream) -> Result<()> {
+        self.follow_in(self.catalog.reshaping.channel_init, shapes, weights, stream)
+    }
+
+    /// Likewise, in this `style`.
+    pub fn follow_in(
+        &self,
+        style: ChannelInit,
+        [old, new]: [&Built; 2],
+        weights: &mut Weights,
+        stream: &mut Stream,
+    ) -> Result<()> {
         weights.fetch()?;
-        let (mut carried, style) =
-            (IndexMap::between(old, new).carry(weights)?, self.catalog.reshaping.channel_init);
+        let mut carried = IndexMap::between(old, new).carry(weights)?;
         for (before, matrix) in common_matrices(old, new) {
             let is_new = |unit: Unit| !old.has(unit);
             if !matrix.rows.iter().chain(&*matrix.columns).copied().any(is_new) {

@@ -1,6 +1,6 @@
 //! One network's shape, and the seeds that are changing it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,8 @@ struct Seed {
     key: SeedKey,
     /// Those that it adds or takes.
     units: usize,
+    /// Whether it was told which to take.
+    is_told: bool,
 }
 
 /// The channels of live seeds are in it from their germination, whatever their alpha.
@@ -98,6 +100,20 @@ impl Layout {
         self
     }
 
+    /// With at least so many more `channels` in each group that a slot can resize, all of them the host's.
+    pub fn with_more(mut self, channels: usize) -> Self {
+        let catalog = self.catalog.clone();
+        for group in BTreeSet::from_iter((0..catalog.slots.len()).filter_map(|slot| catalog.group_at(slot))) {
+            self.add_units(group, channels.div_ceil(catalog.template.groups[group].step()), None);
+        }
+        self
+    }
+
+    /// Those of `group`, in the order of its channels.
+    pub fn units_of(&self, group: usize) -> &[Unit] {
+        &self.units[group]
+    }
+
     fn new_unit(&mut self, slot: Option<usize>) -> Unit {
         (self.last_id, self.is_edited) = (self.last_id + 1, true);
         Unit { id: self.last_id, grown_by: slot.map(|slot| slot as u8), cut_by: None }
@@ -134,7 +150,7 @@ impl Layout {
 
     /// The channels that the seed in `slot` adds to the features there, or takes from them.
     pub fn change_in(&self, slot: usize) -> isize {
-        let Some((Seed { key, units }, group)) = self.seeds[slot].zip(self.catalog.group_at(slot)) else {
+        let Some((Seed { key, units, .. }, group)) = self.seeds[slot].zip(self.catalog.group_at(slot)) else {
             return 0;
         };
         let Catalog { template, .. } = &*self.catalog;
@@ -260,7 +276,7 @@ impl Layout {
     /// Puts in a seed, with the [`Layout::units_for`] it. Any branch in that slot gives way.
     pub fn germinate(&mut self, key: SeedKey, units: usize) {
         let SeedKey { slot, blueprint, .. } = key;
-        self.seeds[slot] = Some(Seed { key, units });
+        self.seeds[slot] = Some(Seed { key, units, is_told: false });
         match self.catalog.group_at(slot) {
             _ if blueprint == Blueprint::Deepen => {
                 let (scale, unit) = (self.scale_at(slot), self.new_unit(Some(slot)));
@@ -306,7 +322,8 @@ impl Layout {
 
     /// Has the narrowing seed in `slot` choose its units afresh.
     fn choose_the_least_used(&mut self, slot: usize) {
-        let Some((seed, group)) = self.seeds[slot].zip(self.catalog.group_at(slot)) else { return };
+        let seed = self.seeds[slot].filter(|seed| !seed.is_told);
+        let Some((seed, group)) = seed.zip(self.catalog.group_at(slot)) else { return };
         self.release(slot);
         let mut ranked: Vec<_> =
             self.settled(group).map(|(index, unit)| (self.usage_of(unit), index)).collect();
@@ -315,6 +332,14 @@ impl Layout {
             .iter()
             .for_each(|&(_, index)| self.units[group][index].cut_by = Some(slot as u8));
         self.is_edited = true;
+    }
+
+    /// Has the narrowing seed in `slot` take the units of `group` with these `ids`, and never choose again.
+    pub(super) fn fix_cut(&mut self, slot: usize, group: usize, ids: &[u32]) {
+        self.release(slot);
+        let taken = self.units[group].iter_mut().filter(|unit| ids.contains(&unit.id));
+        let units = taken.map(|unit| unit.cut_by = Some(slot as u8)).count();
+        self.seeds[slot] = self.seeds[slot].map(|seed| Seed { units, is_told: true, ..seed });
     }
 
     /// Makes the host's all that the seed in `slot` has a claim on.

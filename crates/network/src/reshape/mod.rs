@@ -12,6 +12,7 @@ mod groups;
 mod index_map;
 mod layout;
 mod template;
+mod ties;
 
 pub use self::built::{Built, Module, Unit};
 pub use self::channel_init::ChannelInit;
@@ -20,3 +21,4 @@ pub use self::groups::Group;
 pub use self::index_map::IndexMap;
 pub use self::layout::{Alphas, Extent, Layout};
 pub use self::template::{Size, Template};
+pub use self::ties::Ties;
