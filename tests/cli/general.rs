@@ -25,10 +25,8 @@ fn it_grows_on_any_host_with_no_run_folder() {
         succeed(&mut small(&dir, &[&["grow", "--policy=general", &format!("--out={index}")], host].concat()));
         let events = lines(dir.path().join(format!("{index}/events.jsonl")));
         let decisions: Vec<_> = events.iter().filter(|event| event["kind"] == "decision").collect();
-        assert!(
-            decisions.len() == 7
-                && decisions.iter().all(|event| event["reason"].as_str().unwrap().starts_with("p(op)"))
-        );
+        assert_eq!(decisions.chunk_by(|a, b| a["epoch"] == b["epoch"]).count(), 7);
+        assert!(decisions.iter().all(|event| event["reason"].as_str().unwrap().starts_with("p(op)")));
     }
 }
 
@@ -70,6 +68,26 @@ fn it_widens_the_narrow_layer_unless_the_rent_is_too_high() {
 }
 
 #[test]
+fn it_widens_several_groups_of_a_small_resnet_at_once_and_keeps_to_the_cap() {
+    let dir = tempdir().unwrap();
+    let scene = [
+        "host=ResNet(widths: [2, 3], blocks: 1)",
+        "slots=Everywhere",
+        "reuse_slots=true",
+        "reward.rent=0.5",
+        "max_parameters=2500",
+    ];
+    let mut grow = esper(&dir, &["grow", "--policy=general", "--scene=reshape", "--out=run"]);
+    succeed(grow.args(scene.map(|setting| format!("--set={setting}"))));
+    let (events, summary) =
+        (lines(dir.path().join("run/events.jsonl")), json(dir.path().join("run/summary.json")));
+    let sown: Vec<_> = events.iter().filter(|event| event["op"] == "Germinate").collect();
+    assert!(sown.len() > 1 && sown[0]["epoch"] == sown[1]["epoch"], "{sown:?}");
+    let [before, after] = ["host_parameters", "parameters"].map(|key| summary[key].as_u64().unwrap());
+    assert!((2 * before..=2_500).contains(&after), "{before} to {after}");
+}
+
+#[test]
 fn it_starts_a_run_and_gives_way_to_a_run_of_its_name() {
     let dir = tempdir().unwrap();
     succeed(&mut small(&dir, &["--init-policy=general", "--out=whole"]));
@@ -96,10 +114,13 @@ fn it_starts_a_run_and_gives_way_to_a_run_of_its_name() {
 #[test]
 fn its_scenes_say_how_to_get_their_data() {
     let dir = tempdir().unwrap();
-    let mut compare = esper(&dir, &["compare", "--scene=general", "--policy=general"]);
-    // Else it may ask for CIFAR-10 first.
-    compare.arg(r#"--set=data=(source: Idx("$DATA/general/fashion-mnist"))"#);
-    fails(compare.env("ESPER_DATA_DIR", dir.path()), 2, &["tools/make-general-data"]);
+    let digits = r#"--set=data=(source: Npz("$DATA/general/mnist.npz"))"#;
+    for (flag, words) in
+        [("--scene=unseen", "point --data-dir at a copy"), (digits, "tools/make-general-data")]
+    {
+        let mut compare = esper(&dir, &["compare", flag, "--policy=general"]);
+        fails(compare.env("ESPER_DATA_DIR", dir.path()), 2, &[words]);
+    }
 }
 
 #[test]
