@@ -62,13 +62,7 @@ pub(super) fn unpack(archive: &Archive, count: usize) -> Result<Vec<Episode>, St
     let total: usize = shapes.iter().map(|(steps, _)| steps).sum();
     let rewards: Vec<f32> = archive.tensor("rewards", &[total])?;
     let continues: Vec<bool> = archive.tensor("continues", &[total])?;
-    let stored = PerSlotSizes { rows: archive.field("features")?, ..PER_SLOT };
-    if stored.rows.iter().zip(PER_SLOT.rows).any(|(&then, now)| !(1..=now).contains(&then)) {
-        return Err(format!(
-            "its rows have {:?} values, where this release has {:?}",
-            stored.rows, PER_SLOT.rows
-        ));
-    }
+    let stored = PerSlotSizes { rows: PER_SLOT.checked(archive.field("features")?)?, ..PER_SLOT };
     let [actions, masks] =
         ["actions", "masks"].map(|name| archive.tensor::<i64>(name, &[total, HEADS.len()]));
     let (actions, masks) = (actions?, masks?);

@@ -99,10 +99,8 @@ pub(crate) fn grow(
         if retrains && shape != task.catalog.start() {
             let mut plain =
                 retrain((&scene, &task), &shape, (out, &fingerprint), &|is_new| tell(Vec::new(), is_new))?;
-            let [grown, retrained] =
-                [training.simulation.outcomes()?[0].accuracy, plain.outcomes()?[0].accuracy];
-            summary.add_retraining(retrained, plain.training_multiply_adds());
-            if retrained > grown {
+            summary.add_retraining(plain.outcomes()?[0].accuracy, plain.training_multiply_adds());
+            if summary.retraining_wins() {
                 training.simulation = plain;
             }
         }

@@ -25,5 +25,5 @@ pub(crate) use self::ramp::Ramp;
 pub(crate) use self::stage::Cooldown;
 pub use self::stage::SeedStage;
 
-/// The epochs from a policy's germination to the next in the same slot, by the shortest way.
-pub(crate) const SEED_EPOCHS: usize = 7;
+/// The epochs from a policy's germination to the next in the same slot. A rule's seed saves the one in Germinated.
+pub(crate) const SEED_EPOCHS: usize = crate::scene::STEP_EPOCHS + 1;

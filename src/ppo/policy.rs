@@ -122,11 +122,8 @@ impl Spec {
         let (embedding, stored) = match (&mut self.body, archive.field("architecture")?) {
             (BodySpec::Flat(sizes), Architecture::Flat(stored)) => (&mut sizes.embedding, stored),
             (BodySpec::PerSlot(sizes), Architecture::PerSlot(stored)) => {
-                (sizes.features, sizes.acts_once) = (archive.field("features")?, archive.field("acts_once")?);
-                if sizes.features.iter().zip(sizes.rows).any(|(&read, length)| !(1..=length).contains(&read))
-                {
-                    return Err(format!("it reads {:?} values of rows of {:?}", sizes.features, sizes.rows));
-                }
+                sizes.features = sizes.checked(archive.field("features")?)?;
+                sizes.acts_once = archive.field("acts_once")?;
                 (&mut sizes.embedding, stored)
             }
             _ => return Err(format!("this policy is not {:?}, as ppo.policy is", self.kind())),

@@ -117,6 +117,13 @@ impl PerSlotSizes {
         }
     }
 
+    /// The stored `lengths` of the start of each row, if its rows are that long.
+    pub fn checked(self, lengths: [usize; 3]) -> Result<[usize; 3], String> {
+        let fits = lengths.iter().zip(self.rows).all(|(length, most)| (1..=most).contains(length));
+        fits.then_some(lengths)
+            .ok_or(format!("its rows have {lengths:?} values, where this release has {:?}", self.rows))
+    }
+
     /// The length of an observation with these tokens.
     pub fn observation(self, tokens: &[i64]) -> usize {
         let candidates = tokens.iter().map(|&token| Openings::of_token(token).choices().count());

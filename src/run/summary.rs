@@ -224,12 +224,16 @@ impl Summary {
         self.training_multiply_adds = self.training_multiply_adds.map(|sum| sum + multiply_adds);
     }
 
+    pub fn retraining_wins(&self) -> bool {
+        self.retrained_val_accuracy > self.val_accuracy
+    }
+
     /// Which network a growth with `--retrain` has exported, and why.
     pub fn retraining_verdict(&self) -> String {
         let Some((retrained, grown)) = self.retrained_val_accuracy.zip(self.val_accuracy) else {
             return "the shape did not change, so there was nothing to retrain".to_owned();
         };
-        let exported = if retrained > grown { "retrained" } else { "grown" };
+        let exported = if self.retraining_wins() { "retrained" } else { "grown" };
         format!(
             "validation accuracy is {grown:.1}% as it grew, and {retrained:.1}% retrained from the start; the export is \
              the {exported} network"

@@ -10,7 +10,7 @@ use esper_network::backend::probe::GroupGradients;
 use esper_network::{ChannelInit, Layout, Module, Unit, Weights};
 
 use super::excerpt::Excerpt;
-use super::isolation::gradients;
+use super::isolation::{accumulate, add_usage, gradients};
 use super::networks::{Running, Stored, Trainee};
 use super::resources::Clock;
 use crate::lifecycle::SEED_EPOCHS;
@@ -36,11 +36,6 @@ struct Sums {
     gradient: Vec<f32>,
 }
 
-fn accumulate(sums: &mut Vec<f32>, values: impl ExactSizeIterator<Item = f32>) {
-    sums.resize(values.len(), 0.0);
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
-}
-
 /// The network that runs, in the layout `wider`.
 fn widened(stored: &Trainee, wider: &Layout, clock: Clock) -> Result<Excerpt> {
     let stream = &mut clock.weights_key(stored.env).stream(Purpose::TrialChannels { epoch: clock.epoch });
@@ -53,8 +48,7 @@ fn widened(stored: &Trainee, wider: &Layout, clock: Clock) -> Result<Excerpt> {
     let host = follow(Module::Host, stored.host)?;
     let seed = |seed: &Running<&mut Weights>| {
         let weights = seed.weights.as_ref().map(|weights| follow(Module::Branch(seed.key), weights));
-        let &Running { key, role, alpha, is_new, .. } = seed;
-        Ok(Running { key, role, alpha, is_new, weights: weights.transpose()? })
+        Ok(seed.with(weights.transpose()?))
     };
     let seeds = stored.seeds.iter().map(seed).collect::<Result<_>>()?;
     Excerpt::new(&Stored { env: stored.env, layout: wider, host, seeds }, &stored.alphas(0))
@@ -74,8 +68,7 @@ pub(super) fn measure(
     for batch in 0..batches {
         let gradients = gradients(trainer, &mut excerpts, epoch, batch)?;
         for ((sums, excerpt), gradient) in sums.iter_mut().zip(&excerpts).zip(gradients) {
-            let of_gates = excerpt.host().outgoing_products(&excerpt.network.host.values, &gradient);
-            accumulate(&mut sums.usage, of_gates.into_iter().map(|gradient| gradient * gradient));
+            add_usage(&mut sums.usage, excerpt, &gradient);
             accumulate(&mut sums.squares, excerpt.host().outgoing_products(&gradient, &gradient).into_iter());
             accumulate(&mut sums.gradient, gradient.into_iter());
         }

@@ -61,14 +61,8 @@ impl Simulation {
         }
         self.read::<Result<Inspection>, _>(move |networks: Networks, batch: Res<LastBatch>| {
             let Stored { layout, host, seeds, .. } = networks.blended().swap_remove(env);
-            let copy = |Running { key, role, alpha, is_new, weights }: Running<&Weights>| Running {
-                key,
-                role,
-                alpha,
-                is_new,
-                weights: weights.cloned().map(Box::new),
-            };
-            let (mut host, mut seeds) = (host.clone(), Vec::from_iter(seeds.into_iter().map(copy)));
+            let seeds = seeds.iter().map(|seed| seed.with(seed.weights.cloned().map(Box::new)));
+            let (mut host, mut seeds) = (host.clone(), Vec::from_iter(seeds));
             let branches = seeds.iter_mut().filter_map(|seed| seed.weights.as_deref_mut());
             branches.chain([&mut host]).try_for_each(Weights::fetch)?;
             let (scene, task, batch, layout) = (scene.clone(), task.clone(), batch.clone(), layout.clone());
@@ -108,10 +102,7 @@ impl Simulation {
 
 impl Inspection {
     fn stored(&self) -> Stored<'_, &Weights> {
-        let seeds = self.seeds.iter().map(|seed| {
-            let &Running { key, role, alpha, is_new, .. } = seed;
-            Running { key, role, alpha, is_new, weights: seed.weights.as_deref() }
-        });
+        let seeds = self.seeds.iter().map(|seed| seed.with(seed.weights.as_deref()));
         Stored { env: 0, layout: &self.layout, host: &self.host, seeds: seeds.collect() }
     }
 

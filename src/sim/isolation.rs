@@ -100,8 +100,18 @@ pub(super) fn gradients(
     Ok(reports.into_iter().map(|report| report.gradient).collect())
 }
 
-/// For each network and by id, how much its loss depends on each unit: the squared gradient of a gate on it, summed
-/// over batches.
+pub(super) fn accumulate(sums: &mut Vec<f32>, values: impl ExactSizeIterator<Item = f32>) {
+    sums.resize(values.len(), 0.0);
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+}
+
+/// Adds, by id, how much one batch's loss depends on each unit: the squared gradient of a gate on it.
+pub(super) fn add_usage(sums: &mut Vec<f32>, excerpt: &Excerpt, gradient: &[f32]) {
+    let of_gates = excerpt.host().outgoing_products(&excerpt.network.host.values, gradient);
+    accumulate(sums, of_gates.into_iter().map(|gradient| gradient * gradient));
+}
+
+/// That for each network, summed over batches.
 pub(super) fn usage(trainer: &Trainer, networks: &[&Trainee], epoch: &Epoch) -> Result<Vec<Vec<f32>>> {
     let mut excerpts =
         networks.iter().map(|stored| Excerpt::new(stored, &stored.alphas(0))).collect::<Result<Vec<_>>>()?;
@@ -109,9 +119,7 @@ pub(super) fn usage(trainer: &Trainer, networks: &[&Trainee], epoch: &Epoch) -> 
     for batch in 0..RANKING_BATCHES.min(epoch.picks.len() / trainer.batch_size) {
         let gradients = gradients(trainer, &mut excerpts, epoch, batch)?;
         for ((sums, excerpt), gradient) in usage.iter_mut().zip(&excerpts).zip(gradients) {
-            let of_gates = excerpt.host().outgoing_products(&excerpt.network.host.values, &gradient);
-            sums.resize(of_gates.len(), 0.0);
-            sums.iter_mut().zip(of_gates).for_each(|(sum, gradient)| *sum += gradient * gradient);
+            add_usage(sums, excerpt, &gradient);
         }
     }
     Ok(usage)

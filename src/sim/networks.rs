@@ -45,6 +45,11 @@ impl<W> Running<W> {
         })
     }
 
+    pub fn with<V>(&self, weights: Option<V>) -> Running<V> {
+        let Self { key, role, alpha, is_new, .. } = *self;
+        Running { key, role, alpha, is_new, weights }
+    }
+
     /// That of the graph which runs.
     pub fn running_key(&self) -> SeedKey {
         if self.role == Role::Isolated { SeedKey { blend: Blend::Add, ..self.key } } else { self.key }
