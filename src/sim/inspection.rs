@@ -159,9 +159,8 @@ impl Inspection {
 
     /// That batch's, an example after another.
     pub fn labels(&self) -> Vec<i64> {
-        let (data, length) = (&self.task.data, self.task.data.target_shape().len());
-        let of = |pick: &Pick| &data.part(Part::Train).labels[pick.index as usize * length..][..length];
-        self.picks().iter().flat_map(of).map(|&label| label.into()).collect()
+        let of = |pick: &Pick| self.task.data.targets(Part::Train, pick.index as usize);
+        self.picks().iter().flat_map(of).map(i64::from).collect()
     }
 
     /// The export of the network as it runs, without a calibration.

@@ -47,6 +47,15 @@ def test_weights_activations_and_gradients_are_pytorchs_on_the_export():
         np.testing.assert_allclose(theirs[name].grad, gradient, atol=1e-4)
 
 
+def test_the_labels_of_a_text_are_each_positions_next_byte():
+    text = {"data": f'(source: Text("{ROOT}/LICENSE"), validation: 21)', "host": "Transformer(dim: 8, context: 8)"}
+    env = esper_sim.EsperEnv("reshape", text | {"training.batch_size": 20})
+    env.reset(seed=0)
+    network = env.network()
+    assert (network.labels.shape, network.activations(-1).shape) == ((20, 8), (20, 256, 1, 8))
+    np.testing.assert_array_equal(network.labels[:, :-1], network.activations(0)[:, 0, 0, 1:])
+
+
 def test_an_agent_gives_new_channels_their_weights():
     env = sown("Widen", **{"training.lr": 1e-9})
     network = env.network()
