@@ -40,6 +40,8 @@ def fit(
     groups: ArrayLike | None = None,
     start: StrPath | Model = "auto",
     max_parameters: int = 100_000,
+    max_multiply_adds: int | None = None,
+    max_activations: int | None = None,
     minutes: float = 5,
     seed: int | None = None,
     overrides: Overrides | None = None,
@@ -50,7 +52,7 @@ def fit(
     """Finds and trains the best small classifier for some data, as `esper-sim fit` does.
 
     Args:
-        X: An array of rows or of images; a data frame; or the path of a table, an `.npz` or a folder of images.
+        X: An array of rows, series or images; a data frame; or the path of a table, an `.npz` or a folder of images.
             Some of it is held out to test on.
         y: Each example's class or, like `label`, the name of the column that holds it.
         label: The name of a table's or a data frame's column of classes.
@@ -60,6 +62,8 @@ def fit(
         start: The command's `--from`: "auto", "scratch", a pretrained network's name, an ONNX file, an earlier run,
             or the model that an earlier `fit` returned.
         max_parameters: The most that the network may have.
+        max_multiply_adds: The most that it may take on one example.
+        max_activations: The most values that it may hold at once, for one example.
         minutes: How long to take.
         seed: The root of every random stream. A fit goes by the clock, so it does not repeat exactly.
         overrides: A scene's `data.*` and `engine.*` fields, such as `{"data.flip": False}`.
@@ -79,6 +83,7 @@ def fit(
     if groups is not None and (isinstance(X, str | os.PathLike) or group is not None):
         raise ValueError("give group or groups, not both, and no groups with a path")
     settings = flags(overrides, group=group, max_parameters=max_parameters, minutes=minutes, seed=seed, threads=threads)
+    settings += flags(max_multiply_adds=max_multiply_adds, max_activations=max_activations)
     settings += flags(None, **{"from": start.folder if isinstance(start, Model) else start})
     with scratch_folder() as scratch:
         folder = scratch / "run" if out is None else Path(out)

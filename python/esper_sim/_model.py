@@ -93,7 +93,7 @@ class Model:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """Its `summary.json`, with `test_accuracy` in points, `test_log_loss`, `parameters` and `multiply_adds`."""
+        """Its `summary.json`, with `test_accuracy` in points, `parameters`, `multiply_adds` and `activations`."""
         if not (self.folder / SUMMARY).exists():
             raise ValueError(f"{self.folder} holds the model alone; its run has the summary")
         summary: dict[str, Any] = json.loads((self.folder / SUMMARY).read_bytes())

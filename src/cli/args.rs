@@ -50,7 +50,7 @@ pub(super) enum Command {
         #[command(flatten)]
         common: Common,
     },
-    /// Classify images or a table's rows with a fitted or grown network
+    /// Classify images, series or a table's rows with a fitted or grown network
     Predict(PredictArgs),
     /// Copy a fitted or grown network out of its run, without any example, picture or path
     Export {
@@ -60,6 +60,9 @@ pub(super) enum Command {
         /// The folder to write to
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
+        /// Fix the size of model.onnx's batch, as tools for small devices want
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=65_536))]
+        batch: Option<u32>,
     },
     /// Print the resolved scene; run nothing
     Check {
@@ -183,6 +186,12 @@ pub struct FitArgs {
     /// The most parameters that the network may have
     #[arg(long, value_name = "N", default_value_t = 100_000)]
     pub max_parameters: usize,
+    /// The most multiply-adds that it may take on one example
+    #[arg(long, value_name = "N")]
+    pub max_multiply_adds: Option<usize>,
+    /// The most values that it may hold at once, for one example
+    #[arg(long, value_name = "N")]
+    pub max_activations: Option<usize>,
     /// How long to take, reading the data included
     #[arg(long, value_name = "M", default_value_t = 5.0, allow_negative_numbers = true)]
     pub minutes: f64,

@@ -50,12 +50,10 @@ pub fn fit_request(common: &Common, arguments: &FitArgs, stop: &Stop) -> Result<
     let mut usual =
         crate::fit::scene_for(&arguments.data, arguments.label.as_deref(), &arguments.from, &options)?;
     usual.data.group = arguments.group.clone();
-    let request = Request::new(
-        common.scene_to_fit(usual)?,
-        &arguments.from,
-        arguments.max_parameters,
-        arguments.minutes,
-    )?;
+    let mut scene = common.scene_to_fit(usual)?;
+    (scene.max_multiply_adds, scene.max_activations) =
+        (arguments.max_multiply_adds, arguments.max_activations);
+    let request = Request::new(scene, &arguments.from, arguments.max_parameters, arguments.minutes)?;
     Ok((request, options))
 }
 
@@ -132,8 +130,8 @@ impl Printer<'_> {
     }
 }
 
-pub(super) fn export(run: &Path, out: &Path) -> Result<()> {
-    Exported::open(run)?.copy_to(out)?;
+pub(super) fn export(run: &Path, out: &Path, batch: Option<u32>) -> Result<()> {
+    Exported::open(run)?.copy_to(out, batch.map(|size| size as usize))?;
     say(format_args!(
         "the model is in {}; it holds the names of its classes, columns and categories, and no example",
         out.display()

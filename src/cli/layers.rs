@@ -12,7 +12,7 @@ fn seeds(catalog: &Catalog) -> Vec<(&'static str, Vec<Option<[isize; 2]>>)> {
     let layout = Layout::new(catalog.clone().into());
     let of_blueprint = |&blueprint: &Blueprint| {
         let in_slot = |slot| {
-            let Size { parameters, multiply_adds } =
+            let Size { parameters, multiply_adds, .. } =
                 layout.change_by(SeedKey::new(slot, blueprint, Blend::Add))?;
             Some(
                 [parameters, multiply_adds]
@@ -54,15 +54,17 @@ pub(super) fn as_json(catalog: &Catalog) -> Value {
         .into_iter()
         .map(|(name, own)| (name.to_owned(), own.into_iter().map(|own| own.map(sizes)).collect()));
     let group = |(group, layer, slots): (&Group, &str, Vec<&str>)| json!({"layer": layer, "channels": group.channels, "step": group.step(), "fixed": group.fixed, "slots": slots});
+    let Size { parameters, multiply_adds, activations } = catalog.exported(Size::of(&catalog.host));
     json!({
-           "format": 1,
-           "parameters": catalog.host.parameters(),
-           "multiply_adds": catalog.host.multiply_adds(),
-           "host": *catalog.host,
-    "groups": groups(catalog).map(group).collect::<Value>(),
-           "slots": catalog.slots,
-           "blueprints": Value::Object(blueprints.collect()),
-       })
+        "format": 1,
+        "parameters": parameters,
+        "multiply_adds": multiply_adds,
+        "activations": activations,
+        "host": *catalog.host,
+        "groups": groups(catalog).map(group).collect::<Value>(),
+        "slots": catalog.slots,
+        "blueprints": Value::Object(blueprints.collect()),
+    })
 }
 
 pub(super) fn as_text(catalog: &Catalog) -> String {
@@ -90,7 +92,7 @@ pub(super) fn as_text(catalog: &Catalog) -> String {
     printable(&text)
 }
 
-fn layers(Catalog { host, slots, .. }: &Catalog) -> Table {
+fn layers(catalog @ Catalog { host, slots, .. }: &Catalog) -> Table {
     let count = |count: usize| if count == 0 { String::new() } else { count.to_string() };
     let places = |value: usize| {
         let here = host.places.iter().filter(|place| place.after == value);
@@ -126,10 +128,10 @@ fn layers(Catalog { host, slots, .. }: &Catalog) -> Table {
         ]);
     }
     let header = ["#", "Layer", "Name", "Reads", "Output", "Parameters", "Multiply-adds", "Place for slots"];
+    let Size { parameters, multiply_adds, activations } = catalog.exported(Size::of(host));
     let total = format!(
-        "{} parameters and {} multiply-adds an example. Shapes are height x width x channels.",
-        host.parameters(),
-        host.multiply_adds()
+        "{parameters} parameters and {multiply_adds} multiply-adds an example, with at most {activations} activations at once. \
+        Shapes are height x width x channels."
     );
     Table { header: header.map(String::from).into(), rows, notes: vec![total] }
 }

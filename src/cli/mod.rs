@@ -99,7 +99,7 @@ fn dispatch(Cli { common: earlier, version, command }: Cli, launcher: &[PathBuf]
         None => train(&earlier, stop),
         Some(Command::Fit { fit: arguments, common }) => fit(&common.over(earlier), &arguments, stop),
         Some(Command::Predict(arguments)) => predict(&earlier, &arguments, stop),
-        Some(Command::Export { run, out }) => export(&run, &out),
+        Some(Command::Export { run, out, batch }) => export(&run, &out, batch),
         Some(Command::Check { common, json, layers }) => check(&common.over(earlier), json, layers, stop),
         Some(Command::Compare { common, compare: arguments }) => {
             compare(&common.over(earlier), &arguments, stop)

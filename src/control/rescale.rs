@@ -121,30 +121,63 @@ fn next_steps(slots: &[SlotView]) -> impl Iterator<Item = Decision> {
     })
 }
 
+/// What the loss of each unit that `group` could spare would cost, from the least.
+fn losses(layout: &Layout, group: usize) -> Vec<f64> {
+    // Units stand in for each other, so those that are left matter more as their group empties.
+    let units = layout.units_of(group).len() as f64;
+    let loss = |(gone, usage): (usize, f32)| f64::from(usage) * (units / (units - gone as f64)).powi(2);
+    layout.spare_usage(group).into_iter().enumerate().map(loss).collect()
+}
+
+fn without(mut extent: Extent, groups: impl IntoIterator<Item = usize>) -> Extent {
+    groups.into_iter().for_each(|group| extent.units[group] -= 1);
+    extent
+}
+
+/// Takes units from the `groups` that are alive wherever more than `cap` values are. The peak moves as they go, so
+/// they go one at a time.
+fn within_activations(layout: &Layout, groups: &[usize], cap: usize) -> Extent {
+    let excess = |extent: &Extent| -> usize {
+        layout.catalog.activations(extent).iter().map(|alive| alive.saturating_sub(cap)).sum()
+    };
+    let mut left = layout.extent();
+    let mut spare =
+        Vec::from_iter(groups.iter().map(|&group| (group, losses(layout, group).into_iter().peekable())));
+    loop {
+        let (over, mut prices) = (excess(&left), Vec::new());
+        spare.retain_mut(|(group, losses)| {
+            let Some(loss) = losses.peek() else { return false };
+            let saved = over - excess(&without(left.clone(), [*group]));
+            prices.extend((saved > 0).then(|| loss / saved as f64));
+            saved > 0
+        });
+        let Some(cheapest) = (0..prices.len()).min_by(|&a, &b| prices[a].total_cmp(&prices[b])) else {
+            return left;
+        };
+        spare[cheapest].1.next();
+        left.units[spare[cheapest].0] -= 1;
+    }
+}
+
 /// Takes the units that are used least for what they cost, until the network is within `caps`.
 fn narrow_by_use(layout: &Layout, slots: &[SlotView], caps: Caps) -> Vec<Decision> {
     let (catalog, open, now) = (&layout.catalog, open_groups(layout, slots), layout.extent());
-    let without = |groups: &mut dyn Iterator<Item = usize>| -> Extent {
-        let mut extent = now.clone();
-        groups.for_each(|group| extent.units[group] -= 1);
-        extent
-    };
+    let groups = Vec::from_iter(open.iter().map(|&(_, group)| group));
+    let start = caps.activations.map_or_else(|| now.clone(), |cap| within_activations(layout, &groups, cap));
     let mut spare: Vec<(f64, usize)> = Vec::new();
-    for &(_, group) in open.iter().filter(|&&(_, group)| now.units[group] > 1) {
-        let sizes =
-            caps.against(layout.size()).zip(caps.against(catalog.size(&without(&mut [group].into_iter()))));
+    for &group in groups.iter().filter(|&&group| start.units[group] > 1) {
+        let sizes = caps
+            .against(catalog.size(&start))
+            .zip(caps.against(catalog.size(&without(start.clone(), [group]))));
         let saved = sizes
             .filter(|((_, cap, own), _)| own > cap)
             .map(|((.., own), (.., less))| (own - less) as f64 / own as f64);
         let cost = saved.sum::<f64>().max(f64::MIN_POSITIVE);
-        // Units stand in for each other, so those that are left matter more as their group empties.
-        let units = now.units[group] as f64;
-        let loss = |gone: usize, usage: f32| f64::from(usage) * (units / (units - gone as f64)).powi(2);
-        let usages = layout.spare_usage(group).into_iter().enumerate();
-        spare.extend(usages.map(|(gone, usage)| (loss(gone, usage) / cost, group)));
+        let losses = losses(layout, group).into_iter().skip(now.units[group] - start.units[group]);
+        spare.extend(losses.map(|loss| (loss / cost, group)));
     }
     spare.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let after = |count: usize| without(&mut spare[..count].iter().map(|unit| unit.1));
+    let after = |count: usize| without(start.clone(), spare[..count].iter().map(|unit| unit.1));
     let count =
         Vec::from_iter(0..spare.len()).partition_point(|&count| !caps.allow(catalog.size(&after(count))));
     let (left, blueprint) = (after(count), catalog.menu.offered.iter().find(|blueprint| blueprint.narrows()));

@@ -29,6 +29,8 @@ pub(super) struct Recipe {
     pub flips: bool,
     #[serde(default = "one")]
     pub zoom: f64,
+    #[serde(default)]
+    pub jitter: f64,
     #[serde(default = "one")]
     pub host_lr_scale: f64,
     #[serde(default)]
@@ -53,6 +55,7 @@ impl Recipe {
             (self.label_smoothing > 0.0).then(|| format!("labels smoothed by {}", self.label_smoothing)),
             (shift > 0).then(|| format!("shifts of {shift}")),
             (zoom > 1.0).then(|| format!("zooms up to {zoom}")),
+            (self.jitter > 0.0).then(|| format!("jitter of {}", self.jitter)),
             flips.then(|| "flips".to_owned()),
         ];
         Vec::from_iter(words.into_iter().flatten()).join(", ")
@@ -109,7 +112,7 @@ impl Candidate {
             Design::Trained { host, narrows, teacher } => (host.clone(), *narrows, teacher.clone()),
         };
         let mut scene = base.clone().without_growth(host);
-        scene.data.augment_by(shift, flips, zoom);
+        scene.data.augment_by(shift, flips, zoom, self.recipe.jitter);
         (scene.epochs, scene.interim_validation) = (EPOCHS, Some(INTERIM_VALIDATION));
         scene.training = Training {
             batch_size,

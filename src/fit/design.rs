@@ -2,10 +2,10 @@
 
 use esper_data::Outline;
 use esper_network::backend::cost;
-use esper_network::{Entry, Graph, Width, written_host};
+use esper_network::{Entry, Graph, Size, Width, written_host};
 use serde::{Deserialize, Serialize};
 
-use crate::scene::{Host, Layers};
+use crate::scene::{Caps, Host, Layers};
 
 /// The widest layer, and the halvings that find the widths which fit.
 const MAX_WIDTH: f64 = 1024.0;
@@ -31,6 +31,8 @@ pub(super) enum Family {
         /// Hard-swish in place of ReLU, in each layer that does not pool.
         #[serde(default)]
         is_smooth: bool,
+        #[serde(default = "three")]
+        kernel: usize,
     },
     Dense {
         normalises: bool,
@@ -49,6 +51,10 @@ pub(super) struct HostDesign {
     pub dropout: f64,
 }
 
+fn three() -> usize {
+    3
+}
+
 fn conv(channels: usize, kernel: usize, stride: usize) -> Entry {
     Entry::Conv { channels: Width::Exactly(channels), kernel, stride, padding: None, groups: 1, bias: false }
 }
@@ -58,28 +64,35 @@ fn dropout(rate: f64) -> Option<Entry> {
 }
 
 impl HostDesign {
-    /// With its widths in these `proportions`, and as large as the parameters and the cost allow. `None` if
-    /// a single channel passes the cap.
+    /// With its widths in these `proportions`, and as large as the caps and the cost allow. `None` if a single
+    /// channel passes a cap.
     pub fn sized(
         mut self,
         proportions: &[f64],
         data: &Outline,
-        (cap, most_cost): (usize, f64),
+        (caps, most_cost): (Caps, f64),
     ) -> Option<Self> {
         let widest = proportions.iter().copied().fold(0.0, f64::max);
+        // A layer on many pixels stops at the cap on activations, and the others grow on.
+        self.widths = vec![1; proportions.len()];
+        let thinnest = self.graph(data)?;
+        let pixels = thinnest.batch_norms().map(|norm| norm.shape.pixels()).chain(std::iter::repeat(1));
+        let limits = pixels.map(|pixels| caps.activations.map_or(usize::MAX, |cap| cap / (2 * pixels)));
+        let layers = Vec::from_iter(proportions.iter().zip(limits));
         let mut set_widths = |logarithm: f64| {
-            let width = |share: &f64| (logarithm.exp() * share / widest).round().max(1.0) as usize;
-            self.widths = proportions.iter().map(width).collect();
-            self.graph(data)
+            let width = |&(share, limit): &(&f64, usize)| {
+                ((logarithm.exp() * share / widest).round() as usize).min(limit).max(1)
+            };
+            self.widths = layers.iter().map(width).collect();
+            self.graph(data).filter(|graph| caps.allow(Size::of(graph)))
         };
         let mut bounds = [0.0, MAX_WIDTH.ln()];
         for _ in 0..HALVINGS {
             let middle = bounds[0].midpoint(bounds[1]);
-            let fits = set_widths(middle)
-                .is_some_and(|graph| graph.parameters() <= cap && cost(&graph) <= most_cost);
+            let fits = set_widths(middle).is_some_and(|graph| cost(&graph) <= most_cost);
             bounds[usize::from(!fits)] = middle;
         }
-        set_widths(bounds[0]).is_some_and(|graph| graph.parameters() <= cap).then_some(self)
+        set_widths(bounds[0]).map(|_| self)
     }
 
     pub fn graph(&self, data: &Outline) -> Option<Graph> {
@@ -93,13 +106,13 @@ impl HostDesign {
     fn entries(&self) -> Vec<Entry> {
         let mut entries = Vec::new();
         match self.family {
-            Family::Convolutional { ref layers, flattens, is_smooth } => {
+            Family::Convolutional { ref layers, flattens, is_smooth, kernel } => {
                 for (&(mixing, pools), &width) in layers.iter().zip(&self.widths) {
                     entries.extend(match mixing {
-                        Mixing::Full => vec![conv(width, 3, 1)],
-                        Mixing::Strided => vec![conv(width, 3, 2)],
+                        Mixing::Full => vec![conv(width, kernel, 1)],
+                        Mixing::Strided => vec![conv(width, kernel, 2)],
                         Mixing::Separable => {
-                            vec![Entry::Depthwise { kernel: 3, stride: 1, bias: false }, conv(width, 1, 1)]
+                            vec![Entry::Depthwise { kernel, stride: 1, bias: false }, conv(width, 1, 1)]
                         }
                     });
                     entries.extend([
@@ -135,11 +148,12 @@ impl HostDesign {
         let share = |what: &str, rate: f64| (rate > 0.0).then(|| format!("{what} {rate}"));
         let mut words = Vec::new();
         match self.family {
-            Family::Convolutional { ref layers, flattens, is_smooth } => {
+            Family::Convolutional { ref layers, flattens, is_smooth, kernel } => {
                 for (&(mixing, pools), width) in layers.iter().zip(&self.widths) {
                     words.push(format!("{} {width}", ["conv", "strided", "separable"][mixing as usize]));
                     words.extend(pools.then(|| "pool".to_owned()));
                 }
+                words.extend((kernel != 3).then(|| format!("kernels of {kernel}")));
                 words.extend(is_smooth.then(|| "hard-swish".to_owned()));
                 words.push(if flattens { "flatten" } else { "mean" }.to_owned());
             }

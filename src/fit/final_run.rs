@@ -147,6 +147,7 @@ impl FinalRun {
             recipe: self.candidate.recipe.describe(),
             parameters: summary.parameters.unwrap_or_default(),
             multiply_adds: summary.multiply_adds.unwrap_or_default(),
+            activations: summary.activations,
             trials: 1,
             passes: examples as f64 / setup.runner.examples(Part::Train) as f64,
             val_accuracy: metrics.accuracy,

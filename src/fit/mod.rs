@@ -16,6 +16,7 @@ mod reading;
 mod record;
 mod request;
 mod sampling;
+mod stages;
 mod start;
 mod status;
 mod teaching;
@@ -157,7 +158,8 @@ pub fn fit(
         .exists()
         .then(|| read_json(&out.join(FIT_PROGRESS), record::FORMAT))
         .transpose()?;
-    stored.iter().try_for_each(|stored| request.refuse_other(&stored.request, out))?;
+    let request =
+        &stored.as_ref().map_or(Ok(request.clone()), |stored| request.carrying_on(&stored.request, out))?;
     let (scene, data) = match &stored {
         Some(stored) => {
             request.read(options, Chosen { host: Some(stored.host.clone()), size: Some(stored.size) })?
@@ -275,7 +277,7 @@ fn finished_already(
 ) -> Result<(FitRecord, PathBuf)> {
     let out = &folder.path;
     let record = FitRecord::read(out)?;
-    request.refuse_other(&record.request, out)?;
+    let request = request.carrying_on(&record.request, out)?;
     let mut scene = run::stored_scene(out)?;
     let host =
         scene.as_ref().map(|scene| scene.host.clone()).filter(Host::has_weights).or_else(|| Some(no_start()));

@@ -83,7 +83,7 @@ fn fresh_rival(request: &Request, setup: &RaceSetup, settings: TrialSettings) ->
     let TrialRunner { scene, data, options, tick, .. } = setup.runner;
     let compute_budget =
         ComputeBudget::nominal(setup.span, setup.threads, setup.runner.examples(Part::Train));
-    let small = data.scaled(fresh_side(compute_budget).min(data.shape.width / 3));
+    let small = data.scaled(fresh_side(compute_budget, request.caps()).min(data.shape.width / 3));
     let usual = CandidateSampler::new(request, &scene.data, &small, (setup.span, setup.threads))?
         .usual(settings.rate);
     let runner = TrialRunner::new(Scene { host: no_start(), ..scene.clone() }, small, options, *tick);

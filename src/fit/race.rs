@@ -22,7 +22,7 @@ use super::trial::{Trial, TrialRunner, TrialSettings};
 const SCREENING: (f64, f64) = (0.55, 5.0);
 /// One in this many goes on from the screening, and from a round.
 const KEPT: (usize, usize) = (5, 3);
-/// A candidate is judged on enough folds for this many examples, and at most on this many at first.
+/// A candidate is judged on enough folds for this many independent examples, and at most on this many at first.
 const FIRST_FOLDS: (usize, usize) = (150, 5);
 /// This share of the time left is kept from a tournament, for a winner that needs more than the leader.
 const LEAST_RESERVE: f64 = 0.25;
@@ -73,7 +73,7 @@ pub(super) struct RaceSetup<'a> {
 
 impl RaceSetup<'_> {
     fn first_repeats(&self) -> usize {
-        let wanted = FIRST_FOLDS.0.div_ceil(self.runner.examples(Part::Validation));
+        let wanted = FIRST_FOLDS.0.div_ceil(self.runner.data.validation_groups.max(1));
         wanted.min(FIRST_FOLDS.1).min(self.runner.folds())
     }
 

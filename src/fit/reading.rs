@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 use esper_base::notes::{self, some_of};
 use esper_base::{Error, Result, Shape, refuse};
 use esper_data::{Dataset, Form, Outline, Part, Reader, Survey, least_of_a_class};
-use esper_network::backend::cost;
 use esper_network::exchange::OnnxInput;
 
 use super::compute_budget::ComputeBudget;
 use super::request::Request;
 use super::start::{Images, usual_backbone};
-use crate::scene::{Data, Host, Resize, Scene, Source};
+use crate::scene::{Caps, Data, Host, Resize, Scene, Source};
 use crate::task::{HostSource, Models, Options};
 
 /// The seconds that reading may take however few are asked for, so that a refusal can say how many would do.
@@ -27,6 +26,11 @@ const STEPS: (usize, usize, usize) = (16, 256, 40);
 const SIDES: [usize; 5] = [16, 24, 32, 48, 64];
 /// The least cost of a network that can use a pixel.
 const COST_OF_A_PIXEL: f64 = 2_000.0;
+/// The least multiply-adds and activations of such a network, and the side below which no budget takes an image.
+const BUDGET_OF_A_PIXEL: [usize; 2] = [400, 12];
+const LEAST_SIDE: usize = 8;
+/// The activations that an export takes for each feature of a number.
+const ACTIVATIONS_OF_A_CURVE: usize = 110;
 /// Fewer examples than this get no larger a side, which leaves their time to wider networks.
 const FEWEST_EXAMPLES: usize = 25_000;
 
@@ -70,19 +74,20 @@ impl Request {
         settings.size = size.unwrap_or(settings.size);
         let images = |examples: usize, side: usize, classes: usize| {
             let compute_budget = ComputeBudget::nominal(self.seconds(), options.budget().threads, examples);
-            Images { side, classes, compute_budget }
+            Images { side, classes, compute_budget, caps: self.caps() }
         };
         let pretrains = OnceLock::new();
         let trained_side = |images: Images, is_usual_form: bool| {
-            let suits = || may_pretrain && is_usual_form && images.suit(usual_backbone(), self.cap());
+            let suits = || may_pretrain && is_usual_form && images.suit(usual_backbone());
             match *pretrains.get_or_init(|| suits() && self.has_usual_backbone(options)) {
-                true => Some(images.side_for_backbone(usual_backbone(), self.cap())),
+                true => Some(images.side_for_backbone(usual_backbone())),
                 false => self.side_of_start(&models.host, images),
             }
         };
         let side_for = |survey: &Survey| {
             let images = images(survey.images, survey.side.unwrap_or(usize::MAX / 16), survey.classes);
-            trained_side(images, true).unwrap_or_else(|| fresh_side(images.compute_budget).min(images.side))
+            trained_side(images, true)
+                .unwrap_or_else(|| fresh_side(images.compute_budget, images.caps).min(images.side))
         };
         let read = Reader { side_for: Some(&side_for), ..models.reader(options.reader(&settings)) }.read()?;
         let Outline { shape, form, examples, classes } = read.outline();
@@ -92,8 +97,12 @@ impl Request {
             Source::Table { .. } if form.is_image() => settings.size = Some(shape.width),
             _ => {}
         }
-        if !form.is_image() && !scene.host.has_weights() {
-            let steps = STEPS.0.min(STEPS.1.min(self.cap() / STEPS.2) / shape.channels);
+        if form == Form::Features && !scene.host.has_weights() {
+            let Caps { multiply_adds, activations, .. } = self.caps();
+            let weights = self.cap().min(multiply_adds.unwrap_or(usize::MAX));
+            let curves = activations
+                .map_or(usize::MAX, |cap| (cap / ACTIVATIONS_OF_A_CURVE).saturating_sub(shape.channels));
+            let steps = STEPS.0.min(STEPS.1.min(weights / STEPS.2).min(curves) / shape.channels);
             settings.steps = settings.steps.or((steps > 0).then_some(steps));
         }
         if examples < 3 {
@@ -104,7 +113,9 @@ impl Request {
             let side = match trained_side(images, form == Form::Pixels && [1, 3].contains(&shape.channels)) {
                 None if scene.host.has_weights() => None,
                 // Scaling by less than a third would blur them and save little.
-                None => Some(fresh_side(images.compute_budget)).filter(|side| 2 * own_side >= 3 * side),
+                None => Some(fresh_side(images.compute_budget, images.caps).min(own_side)).filter(|side| {
+                    2 * own_side >= 3 * side || shape.pixels().isqrt() > largest_side(images.caps)
+                }),
                 side => side,
             };
             settings.size = settings.size.or(side);
@@ -113,8 +124,9 @@ impl Request {
             scene.host = Host::Pretrained { name: usual_backbone().file.repository.into(), blocks: None };
         }
         settings.validation = settings.validation.or(Some((examples / 10).clamp(1, MAX_VALIDATION)));
-        let Data { shift, flip, zoom, .. } = settings;
-        settings.augment &= form.is_image() || shift.is_some() || flip.is_some() || zoom.is_some();
+        let Data { shift, flip, zoom, jitter, .. } = settings;
+        settings.augment &=
+            form != Form::Features || shift.is_some() || flip.is_some() || zoom.or(jitter).is_some();
         let data = read.split(&models.reader(options.reader(&settings)))?;
         note_choices(&settings, &data);
         Ok((Scene { data: settings, ..scene }, data))
@@ -124,14 +136,14 @@ impl Request {
     fn side_of_start(&self, host: &HostSource, images: Images) -> Option<usize> {
         match host {
             HostSource::Written(_) => None,
-            HostSource::Pretrained(host) => Some(images.side_for_backbone(host.backbone, self.cap())),
+            HostSource::Pretrained(host) => Some(images.side_for_backbone(host.backbone)),
             HostSource::Imported(file) => match file.input {
                 OnnxInput::Images { sides: [Some(height), Some(width)], .. } => {
                     (height == width).then_some(width)
                 }
                 OnnxInput::Images { channels, .. } => Some(images.side_for(|side| {
                     let draft = file.host(Shape { height: side, width: side, channels }, None, None);
-                    draft.and_then(|draft| draft.finish()).map_or(f64::MAX, |graph| cost(&graph))
+                    draft.and_then(|draft| draft.finish()).ok()
                 })),
                 _ => None,
             },
@@ -156,12 +168,19 @@ impl Request {
     }
 }
 
-/// The largest side that the time allows a fresh network.
-pub(super) fn fresh_side(compute_budget: ComputeBudget) -> usize {
+/// The largest side that `caps` leave a fresh network enough for.
+fn largest_side(caps: Caps) -> usize {
+    let pixels = [caps.multiply_adds, caps.activations].into_iter().zip(BUDGET_OF_A_PIXEL);
+    let pixels = pixels.filter_map(|(cap, each)| Some(cap? / each)).min().unwrap_or(usize::MAX);
+    (pixels.isqrt() / 4 * 4).max(LEAST_SIDE)
+}
+
+/// The largest side that the time and the `caps` allow a fresh network.
+pub(super) fn fresh_side(compute_budget: ComputeBudget, caps: Caps) -> usize {
     let examples = compute_budget.examples.max(FEWEST_EXAMPLES);
     let usual_cost = ComputeBudget { examples, ..compute_budget }.usual_cost();
     let is_affordable = |&side: &usize| (side * side) as f64 * COST_OF_A_PIXEL <= usual_cost;
-    SIDES.into_iter().rfind(is_affordable).unwrap_or(SIDES[0])
+    SIDES.into_iter().rfind(is_affordable).unwrap_or(SIDES[0]).min(largest_side(caps))
 }
 
 /// Adds to what the readers have said.

@@ -10,6 +10,7 @@ use esper_base::Result;
 use esper_base::json::read_json;
 use esper_base::notes::some_of;
 use esper_data::{Dataset, Origin, Outline, Part};
+use esper_network::Size;
 use serde::{Deserialize, Serialize};
 
 use super::candidate::Design;
@@ -49,6 +50,8 @@ pub(crate) struct CandidateRecord {
     pub recipe: String,
     pub parameters: usize,
     pub multiply_adds: usize,
+    #[serde(default)]
+    pub activations: Option<usize>,
     pub passed_heat: bool,
     pub trials: usize,
     /// The next three are means over its trials.
@@ -111,17 +114,17 @@ impl CandidateRecord {
     pub(super) fn of(entrant: &Entrant, data: &Outline) -> Self {
         let (candidate, trials) = (&entrant.candidate, entrant.trials.len());
         // A trial of 0.2.0 did not keep its size.
-        let [parameters, multiply_adds] = entrant.trials[0].size.unwrap_or_else(|| match &candidate.design {
-            Design::Fresh(design) => {
-                design.graph(data).map_or([0; 2], |own| [own.parameters(), own.multiply_adds()])
-            }
-            Design::Trained { .. } => [0; 2],
+        let size = entrant.trials[0].size.or_else(|| match &candidate.design {
+            Design::Fresh(design) => design.graph(data).as_ref().map(Size::of),
+            Design::Trained { .. } => None,
         });
+        let Size { parameters, multiply_adds, activations } = size.unwrap_or_default();
         Self {
             network: candidate.design.describe(),
             recipe: candidate.recipe.describe(),
             parameters,
             multiply_adds,
+            activations: Some(activations),
             passed_heat: entrant.has_passed_heat,
             trials,
             passes: entrant.mean(trials, |trial| trial.passes),
@@ -153,16 +156,12 @@ impl TestRecord {
             wrong.extend((answer != truth).then_some((index, truth, row)));
         }
         wrong.sort_by(|(_, a, first), (_, b, second)| first[*a].total_cmp(&second[*b]));
-        let is_image = data.form.is_image();
         let mistake = |&(index, truth, row): &(usize, usize, &[f32])| Mistake {
             origin: data.origins[index].clone(),
             truth: names[truth].clone(),
             class: names[likeliest(row)].clone(),
             probability: row[likeliest(row)],
-            png: is_image
-                .then(|| test_picture(data, index))
-                .flatten()
-                .map(|file| BASE64_STANDARD.encode(file)),
+            png: test_picture(data, index).map(|file| BASE64_STANDARD.encode(file)),
             cells: data.test_row(index).into_iter().take(SHOWN_COLUMNS).collect(),
         };
         Self {
@@ -240,6 +239,10 @@ impl FitRecord {
             format!("recall, the rarest class first: {}", some_of(classes.iter().map(recall))),
         ];
         lines.extend(self.test.quality.as_ref().map(Quality::of_probabilities));
+        let CandidateRecord { multiply_adds, activations, .. } = self.exported;
+        lines.extend(activations.map(|count| {
+            format!("an example takes {multiply_adds} multiply-adds, and at most {count} activations at once")
+        }));
         lines.extend(self.origin());
         lines.extend(self.test.doubts().into_iter().map(|doubt| format!("warning: {doubt}")));
         lines

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::start::{AUTO, SCRATCH, host_named};
 use crate::run::refuse_other_scene;
-use crate::scene::{Host, Resize, Scene, Source};
+use crate::scene::{Caps, Host, Resize, Scene, Source};
 use crate::task::Options;
 
 /// A year.
@@ -18,7 +18,7 @@ const BALANCE: f64 = 0.5;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Request {
-    /// Its data, seed, engine and cap count, and its host if that has weights. What it leaves open there is chosen.
+    /// Its data, seed, engine and caps count, and its host if that has weights. What it leaves open there is chosen.
     #[serde(deserialize_with = "Scene::stored")]
     pub(super) scene: Scene,
     pub(super) minutes: f64,
@@ -68,8 +68,12 @@ impl Request {
         self.scene.max_parameters.unwrap_or(usize::MAX)
     }
 
-    /// Refuses to carry on the fit in `folder`, which began with `earlier`, for any other request.
-    pub(super) fn refuse_other(&self, earlier: &Self, folder: &Path) -> Result<()> {
+    pub(super) fn caps(&self) -> Caps {
+        self.scene.caps()
+    }
+
+    /// As it carries on the fit in `folder`, which began with `earlier`. Any other request is refused.
+    pub(super) fn carrying_on(&self, earlier: &Self, folder: &Path) -> Result<Self> {
         if self.minutes != earlier.minutes {
             let (folder, minutes) = (folder.display(), earlier.minutes);
             refuse!(
@@ -85,6 +89,9 @@ impl Request {
         let mut then = earlier.scene.clone();
         // It is only a wish, until a table has shown whether it lists images.
         then.data.augment |= self.scene.data.augment && matches!(then.data.source, Source::Table { .. });
-        refuse_other_scene(folder, &then, &self.scene)
+        refuse_other_scene(folder, &then, &self.scene)?;
+        let mut request = self.clone();
+        request.scene.data.axes = then.data.axes;
+        Ok(request)
     }
 }

@@ -2,24 +2,28 @@
 
 use esper_base::random::{Key, Purpose, Stream};
 use esper_base::{Result, refuse};
-use esper_data::{Dataset, MAX_SHIFT, Outline, Part};
+use esper_data::{Dataset, Form, MAX_SHIFT, Outline, Part};
+use esper_network::Size;
 use esper_network::backend::cost;
 use rand::RngExt;
 
 use super::candidate::{Candidate, Design, Recipe};
 use super::compute_budget::ComputeBudget;
-use super::design::{Family, HostDesign, Mixing};
+use super::design::{Family, HostDesign};
 use super::request::Request;
+use super::stages;
 use super::start::Start;
-use crate::scene::{Data, Optimizer};
+use crate::scene::{Caps, Data, Optimizer};
 
-/// Convolutional networks pool until the longer side is at most this.
-const LAST_SIDE: usize = 8;
 /// Smaller images are taken for rows of features.
 const LEAST_SIDE: usize = 4;
 /// Below this pressure, the winner trains many times as long as the race can. Shallow networks and bold recipes
 /// lead early and end lower, so they are not drawn.
 const PLENTIFUL_BELOW: f64 = 30.0;
+/// A network for series gets at least so many parameters, if the cap allows.
+const SERIES_PARAMETERS: usize = 30_000;
+/// It takes at least about this many steps, however few its examples.
+const LEAST_STEPS: usize = 800;
 
 /// Each choice of a candidate. Without a stream, every list gives its first value.
 pub(super) struct Chooser(pub Option<Stream>);
@@ -29,7 +33,7 @@ impl Chooser {
         values[self.0.as_mut().map_or(0, |stream| stream.random_range(0..values.len()))]
     }
 
-    fn one_in(&mut self, times: u32) -> bool {
+    pub fn one_in(&mut self, times: u32) -> bool {
         self.0.as_mut().is_some_and(|stream| stream.random_ratio(1, times))
     }
 }
@@ -42,6 +46,9 @@ pub(super) struct CandidateSampler {
     /// What the user has said of augmentation.
     settings: Data,
     cap: usize,
+    caps: Caps,
+    /// Whether the usual network for these images would pass a cap on multiply-adds or activations.
+    is_on_a_budget: bool,
     seed: u64,
     compute_budget: ComputeBudget,
     /// The network that is fastest to train, among those of the fewest parameters.
@@ -68,31 +75,67 @@ impl CandidateSampler {
         if training_examples < 2 {
             refuse!("data.validation leaves {training_examples} example to train on; at least 2 are needed");
         }
-        let mut smallest = vec![dense(Vec::new()), dense(vec![1])];
-        if has_pixels(&data) {
-            let (family, proportions) = convolutional(&mut Chooser(None), &data, false);
-            smallest.insert(0, HostDesign { family, widths: vec![1; proportions.len()], dropout: 0.0 });
-        }
-        let parameters =
-            |design: &HostDesign| design.graph(&data).map_or(usize::MAX, |graph| graph.parameters());
-        let Some(least) = smallest.iter().find(|design| parameters(design) <= cap).cloned() else {
-            let least = smallest.iter().map(parameters).min().unwrap_or_default();
-            refuse!(
-                "--max-parameters is {cap}, too few for any network on this data; give at least --max-parameters {least}"
-            );
+        let (caps, side) = (request.caps(), data.shape.height.max(data.shape.width));
+        let compute_budget = ComputeBudget::nominal(seconds, threads, training_examples);
+        let is_on_a_budget = has_pixels(&data) && {
+            let (family, proportions) = stages::for_images(&mut Chooser(None), side, false);
+            let limits =
+                (Caps { parameters: caps.parameters, ..Caps::default() }, compute_budget.usual_cost());
+            let usual =
+                HostDesign { family, widths: Vec::new(), dropout: 0.0 }.sized(&proportions, &data, limits);
+            usual.and_then(|usual| usual.graph(&data)).is_some_and(|graph| !caps.allow(Size::of(&graph)))
         };
-        let (compute_budget, seed) =
-            (ComputeBudget::nominal(seconds, threads, training_examples), request.scene.seed);
-        Ok(Self {
+        let mut sampler = Self {
             start: None,
             data,
             training_examples,
             settings: settings.clone(),
             cap,
-            seed,
+            caps,
+            is_on_a_budget,
+            seed: request.scene.seed,
             compute_budget,
-            least,
-        })
+            least: dense(Vec::new()),
+        };
+        sampler.least = sampler.smallest()?;
+        Ok(sampler)
+    }
+
+    fn smallest(&self) -> Result<HostDesign> {
+        let thinnest = self.convolutional(&mut Chooser(None), false).map(|(family, proportions)| {
+            HostDesign { family, widths: vec![1; proportions.len()], dropout: 0.0 }
+        });
+        let sized = |design: HostDesign| Some((Size::of(&design.graph(&self.data)?), design));
+        let mut designs =
+            Vec::from_iter(thinnest.into_iter().chain([dense(Vec::new()), dense(vec![1])]).filter_map(sized));
+        if let Some(at) = designs.iter().position(|&(size, _)| self.caps.allow(size)) {
+            return Ok(designs.swap_remove(at).1);
+        }
+        // The caps that the nearest of them passes.
+        let passed = |size: Size| self.caps.against(size).filter(|(_, cap, needed)| needed > cap);
+        let distance = |size: Size| {
+            passed(size).map(|(_, cap, needed)| needed as f64 / cap.max(1) as f64).product::<f64>()
+        };
+        let nearest = designs.iter().map(|own| own.0).min_by(|&a, &b| distance(a).total_cmp(&distance(b)));
+        let (given, least): (Vec<_>, Vec<_>) = passed(nearest.unwrap_or_default())
+            .map(|(field, cap, needed)| (format!("--{}", field.replace('_', "-")), cap, needed))
+            .map(|(flag, cap, needed)| (format!("{flag} is {cap}"), format!("{flag} {needed}")))
+            .unzip();
+        refuse!(
+            "{}, too few for any network on this data; give at least {}",
+            given.join(" and "),
+            least.join(" ")
+        )
+    }
+
+    /// `None` for data that has nothing to convolve along.
+    fn convolutional(&self, chooser: &mut Chooser, is_deep: bool) -> Option<(Family, Vec<f64>)> {
+        let side = self.data.shape.height.max(self.data.shape.width);
+        match self.data.form {
+            Form::Series => Some(stages::for_series(chooser, side, self.cap)),
+            _ if self.is_on_a_budget => Some(stages::for_images_on_a_budget(chooser, side)),
+            _ => has_pixels(&self.data).then(|| stages::for_images(chooser, side, is_deep)),
+        }
     }
 
     pub fn nominal_rate(&self) -> f64 {
@@ -146,36 +189,42 @@ impl CandidateSampler {
         // Such data is soon learnt by heart, so smaller networks and dropout may do better.
         let pressure = self.pressure(compute_budget, most_cost, self.cap);
         let is_scarce = pressure > 100.0;
-        let (family, proportions, share, dropout) =
-            if has_pixels(&self.data) && !(is_scarce && chooser.one_in(8)) {
-                let (family, proportions) = convolutional(chooser, &self.data, pressure < PLENTIFUL_BELOW);
-                let (share, dropout) = if is_scarce {
-                    (chooser.pick(&[1.0, 1.0, 1.0, 0.5]), chooser.pick(&[0.2, 0.0, 0.4]))
-                } else {
-                    (1.0, 0.0)
-                };
-                (family, proportions, share, dropout)
+        let tries_dense = has_pixels(&self.data) && is_scarce && chooser.one_in(8);
+        let (family, proportions, share, dropout) = if !tries_dense
+            && let Some((family, proportions)) = self.convolutional(chooser, pressure < PLENTIFUL_BELOW)
+        {
+            let (share, dropout) = if self.data.form == Form::Series {
+                // Larger ones do no better on few series, and leave time for fewer folds.
+                (if is_scarce { chooser.pick(&[0.3, 0.3, 1.0]) } else { 1.0 }, 0.0)
+            } else if is_scarce && !self.is_on_a_budget {
+                (chooser.pick(&[1.0, 1.0, 1.0, 0.5]), chooser.pick(&[0.2, 0.0, 0.4]))
             } else {
-                let input_dropout = chooser.pick(&[0.0, 0.0, 0.0, 0.05, 0.1, 0.2, 0.3]);
-                let family = Family::Dense {
-                    normalises: chooser.pick(&[true, false]),
-                    is_smooth: chooser.pick(&[true, false]),
-                    input_dropout,
-                };
-                let depth = chooser.pick(&[2, 2, 2, 3, 3, 1, 1, 4, 0]);
-                (
-                    family,
-                    vec![1.0; depth],
-                    chooser.pick(&[0.3, 1.0, 1.0, 0.3, 0.1, 0.03, 0.01]),
-                    chooser.pick(&[0.1, 0.0, 0.0, 0.2, 0.4]),
-                )
+                (1.0, 0.0)
             };
+            (family, proportions, share, dropout)
+        } else {
+            let input_dropout = chooser.pick(&[0.0, 0.0, 0.0, 0.05, 0.1, 0.2, 0.3]);
+            let family = Family::Dense {
+                normalises: chooser.pick(&[true, false]),
+                is_smooth: chooser.pick(&[true, false]),
+                input_dropout,
+            };
+            let depth = chooser.pick(&[2, 2, 2, 3, 3, 1, 1, 4, 0]);
+            (
+                family,
+                vec![1.0; depth],
+                chooser.pick(&[0.3, 1.0, 1.0, 0.3, 0.1, 0.03, 0.01]),
+                chooser.pick(&[0.1, 0.0, 0.0, 0.2, 0.4]),
+            )
+        };
         let dropout = if proportions.is_empty() { 0.0 } else { dropout };
         let design = HostDesign { family, widths: Vec::new(), dropout };
         // A small cap is used in full.
         let cap = ((share * self.cap as f64) as usize)
             .max(self.cap.min(20 * (self.data.shape.channels + self.data.classes)));
-        let design = design.sized(&proportions, &self.data, (cap, most_cost));
+        let cap = if self.data.form == Form::Series { cap.max(self.cap.min(SERIES_PARAMETERS)) } else { cap };
+        let design =
+            design.sized(&proportions, &self.data, (Caps { parameters: Some(cap), ..self.caps }, most_cost));
         self.with_recipe(chooser, design.unwrap_or_else(|| self.least.clone()), compute_budget)
     }
 
@@ -202,7 +251,11 @@ impl CandidateSampler {
         };
         let batch_size = (usual_batch * if convolves { 1 } else { chooser.pick(&[1, 1, 2]) }).min(examples);
         let pressure = self.pressure(compute_budget, cost, parameters);
-        let (lr, weight_decay, passes) = if convolves && pressure < PLENTIFUL_BELOW {
+        let has_series = self.data.form == Form::Series;
+        let (lr, weight_decay, passes) = if has_series {
+            let least = (chooser.pick(&[1, 1, 2]) * LEAST_STEPS * batch_size) as f64 / examples as f64;
+            (chooser.pick(&[0.02, 0.02, 0.01]), 0.05, least.max(300.0))
+        } else if convolves && pressure < PLENTIFUL_BELOW {
             (chooser.pick(&[0.01, 0.02]), 0.05, 300.0)
         } else if convolves {
             (
@@ -227,8 +280,13 @@ impl CandidateSampler {
             PLENTIFUL_BELOW..100.0 => side / 14,
             _ => side / chooser.pick(&[8, 8, 14, usize::MAX]),
         };
-        let Data { augment, shift: given_shift, flip, zoom, .. } = self.settings;
-        let shift = given_shift.unwrap_or(if augment && convolves { shift.min(MAX_SHIFT) } else { 0 });
+        let (shift, jitter) = if has_series {
+            series_augmentation(chooser, self.data.shape.width)
+        } else {
+            (shift.min(MAX_SHIFT), 0.0)
+        };
+        let Data { augment, shift: given_shift, flip, zoom, jitter: given_jitter, .. } = self.settings;
+        let (shift, jitter) = if augment && convolves { (shift, jitter) } else { (0, 0.0) };
         Candidate {
             design: Design::Fresh(design),
             recipe: Recipe {
@@ -237,7 +295,8 @@ impl CandidateSampler {
                 lr,
                 weight_decay,
                 passes,
-                shift,
+                shift: given_shift.unwrap_or(shift),
+                jitter: given_jitter.unwrap_or(jitter),
                 flips: flip == Some(true),
                 zoom: zoom.unwrap_or(1.0),
                 host_lr_scale: 1.0,
@@ -247,38 +306,12 @@ impl CandidateSampler {
     }
 }
 
-fn has_pixels(data: &Outline) -> bool {
-    data.form.is_image() && data.shape.height.min(data.shape.width) >= LEAST_SIDE
+/// The shift and the jitter of series of so many `steps`.
+pub(super) fn series_augmentation(chooser: &mut Chooser, steps: usize) -> (usize, f64) {
+    let shift = steps / chooser.pick(&[12, 12, 8, 32, usize::MAX]);
+    (shift.min(i16::MAX as usize), chooser.pick(&[0.4, 0.4, 0.15, 0.7, 0.0]))
 }
 
-/// A network in stages, each at half the resolution of the last, and the proportions of its widths.
-fn convolutional(chooser: &mut Chooser, data: &Outline, is_deep: bool) -> (Family, Vec<f64>) {
-    let side = data.shape.height.max(data.shape.width);
-    let is_strided = if side > 40 { !chooser.one_in(4) } else { side > 20 && !is_deep && chooser.one_in(8) };
-    let halvings = (0..).take_while(|&halvings| side.div_ceil(1 << halvings) > LAST_SIDE).count();
-    let stages = (1 + halvings - usize::from(is_strided)).max(2);
-    let (ratio, flattens) =
-        (chooser.pick(&[1.4, 1.6, 1.3_f64]), !is_deep && chooser.pick(&[false, false, true]));
-    let separable_stages = chooser.pick(if is_deep { &[1, 2] } else { &[1, 2, 2, 1, 0] });
-    let separable_from = stages - separable_stages.min(stages - 1);
-    let (mut layers, mut proportions) = (Vec::new(), Vec::new());
-    for stage in 0..stages {
-        let depth = match stages - stage {
-            _ if stage == 0 => 1,
-            1 => chooser.pick(&[2, 2, 3]) + usize::from(stage >= separable_from) - usize::from(flattens),
-            2 if is_deep => 2,
-            2 => chooser.pick(&[2, 1]),
-            _ => 1,
-        };
-        for layer in 1..=depth {
-            let mixing = match stage {
-                0 if is_strided => Mixing::Strided,
-                _ if stage >= separable_from => Mixing::Separable,
-                _ => Mixing::Full,
-            };
-            layers.push((mixing, layer == depth && (stage + 1 < stages || flattens)));
-            proportions.push(ratio.powi(stage as i32) * if mixing == Mixing::Separable { 1.4 } else { 1.0 });
-        }
-    }
-    (Family::Convolutional { layers, flattens, is_smooth: true }, proportions)
+fn has_pixels(data: &Outline) -> bool {
+    data.form.is_image() && data.shape.height.min(data.shape.width) >= LEAST_SIDE
 }

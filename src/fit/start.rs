@@ -5,12 +5,12 @@ use std::path::Path;
 use esper_base::{Result, Shape, refuse};
 use esper_data::{Dataset, Form, Outline, Part, WEIGHTS_FILE};
 use esper_network::backend::cost;
-use esper_network::{BACKBONES, Backbone, Graph};
+use esper_network::{BACKBONES, Backbone, Graph, Size};
 
 use super::candidate::{Candidate, Design, Recipe};
 use super::compute_budget::ComputeBudget;
-use super::sampling::Chooser;
-use crate::scene::{Data, Host, Optimizer, Scene};
+use super::sampling::{Chooser, series_augmentation};
+use crate::scene::{Caps, Data, Host, Optimizer, Scene};
 use crate::task::{HostSource, Options, seen};
 
 pub(super) const AUTO: &str = "auto";
@@ -18,6 +18,8 @@ pub(super) const SCRATCH: &str = "scratch";
 
 /// The sides that a trained host may get its images at. Small ones are enlarged up to [`ENLARGED`].
 const SIDES: [usize; 6] = [64, 96, 128, 160, 192, 224];
+/// Those that only a cap on multiply-adds or activations brings it down to.
+const LESSER_SIDES: [usize; 2] = [32, 48];
 const ENLARGED: usize = 128;
 /// The passes that a side must leave time for, at the nominal rate.
 const LEAST_PASSES: f64 = 100.0;
@@ -25,6 +27,8 @@ const LEAST_PASSES: f64 = 100.0;
 const SUITED_SIDES: (usize, usize) = (32, 96);
 /// How many times the cap the blocks that are kept may have; the first is usual.
 const EXCESS: [f64; 4] = [2.0, 2.0, 1.3, 4.0];
+/// Likewise for activations, of which narrowing can take far fewer: the input's are among them.
+const EXCESS_ACTIVATIONS: f64 = 1.3;
 /// Rates, each with the share of it that the weights which came with the host get; the first is usual.
 const USUAL: [[f64; 2]; 5] = [[0.005, 0.1], [0.005, 0.05], [0.005, 0.2], [0.005, 0.5], [0.01, 1.0]];
 /// For a network of more than [`LARGE`] parameters.
@@ -76,10 +80,10 @@ pub(super) fn name_of(host: &Host) -> String {
     }
 }
 
-/// `scene`, made to hold its whole host, whatever the cap and however few the examples.
+/// `scene`, made to hold its whole host, whatever the caps and however few the examples.
 pub(super) fn uncapped(scene: &Scene) -> Scene {
-    let mut scene = scene.clone();
-    (scene.max_parameters, scene.training.batch_size) = (None, 2);
+    let mut scene = scene.clone().without_caps();
+    scene.training.batch_size = 2;
     scene
 }
 
@@ -94,45 +98,59 @@ pub(super) struct Images {
     pub side: usize,
     pub classes: usize,
     pub compute_budget: ComputeBudget,
+    pub caps: Caps,
 }
 
 impl Images {
-    /// The largest side that leaves enough time for a network of this `cost` at each.
-    pub fn side_for(self, cost: impl Fn(usize) -> f64) -> usize {
-        let is_useful = |side: usize| side <= ENLARGED || 10 * side <= 11 * self.side;
-        let fits =
-            |&side: &usize| is_useful(side) && self.compute_budget.passes_at(cost(side)) >= LEAST_PASSES;
-        SIDES.into_iter().rfind(fits).unwrap_or(SIDES[0])
+    /// The largest side at which a network, of this `graph` at each, leaves enough time and can be narrowed to the caps.
+    pub fn side_for(self, graph: impl Fn(usize) -> Option<Graph>) -> usize {
+        let caps = Caps { parameters: None, ..within_reach(self.caps, EXCESS[0]) };
+        let fits = |&side: &usize| {
+            let Some(graph) = graph(side) else { return false };
+            let is_useful = side <= ENLARGED || 10 * side <= 11 * self.side;
+            let has_time = side <= SIDES[0] || self.compute_budget.passes_at(cost(&graph)) >= LEAST_PASSES;
+            // From the usual sides down, a network loses depth and width before it loses more pixels.
+            let caps = Caps { multiply_adds: caps.multiply_adds.filter(|_| side > SIDES[0]), ..caps };
+            is_useful && has_time && caps.allow(Size::of(&graph))
+        };
+        LESSER_SIDES.into_iter().chain(SIDES).rfind(fits).unwrap_or(LESSER_SIDES[0])
     }
 
-    pub fn side_for_backbone(self, backbone: &Backbone, cap: usize) -> usize {
-        let blocks = depth(backbone, self.classes, cap, EXCESS[0]);
-        self.side_for(|side| {
-            graph_of(backbone, blocks, side, self.classes).map_or(f64::MAX, |graph| cost(&graph))
-        })
+    pub fn side_for_backbone(self, backbone: &Backbone) -> usize {
+        let caps = Caps { parameters: self.caps.parameters, ..Caps::default() };
+        let blocks = depth(backbone, (SIDES[0], self.classes), caps, EXCESS[0]);
+        self.side_for(|side| graph_of(backbone, blocks, (side, self.classes)))
     }
 
-    /// Whether `backbone` is worth a trial on them: they are large and few enough, and the `cap` holds two blocks.
-    pub fn suit(self, backbone: &Backbone, cap: usize) -> bool {
+    /// Whether `backbone` is worth a trial on them: they are large and few enough, and the caps hold two blocks.
+    pub fn suit(self, backbone: &Backbone) -> bool {
+        let unbounded = Self { caps: Caps { parameters: self.caps.parameters, ..Caps::default() }, ..self };
         self.side >= SUITED_SIDES.0
-            && parameters(backbone, Some(2), self.classes) <= cap
-            && self.side_for_backbone(backbone, cap) >= SUITED_SIDES.1
+            && is_within(backbone, Some(2), (SIDES[0], self.classes), within_reach(self.caps, 1.0))
+            && unbounded.side_for_backbone(backbone) >= SUITED_SIDES.1
     }
 }
 
-fn graph_of(backbone: &Backbone, blocks: Option<usize>, side: usize, classes: usize) -> Option<Graph> {
+/// What a network may start at, if it is to be narrowed to `caps`.
+fn within_reach(caps: Caps, excess: f64) -> Caps {
+    caps.times([excess, excess, EXCESS_ACTIVATIONS])
+}
+
+fn graph_of(backbone: &Backbone, blocks: Option<usize>, (side, classes): (usize, usize)) -> Option<Graph> {
     backbone.host(Shape { height: side, width: side, channels: 3 }, blocks, classes, None).ok()?.finish().ok()
 }
 
-fn parameters(backbone: &Backbone, blocks: Option<usize>, classes: usize) -> usize {
-    graph_of(backbone, blocks, SIDES[0], classes).map_or(usize::MAX, |graph| graph.parameters())
+/// `data` is its side and its classes.
+fn is_within(backbone: &Backbone, blocks: Option<usize>, data: (usize, usize), caps: Caps) -> bool {
+    graph_of(backbone, blocks, data).is_some_and(|graph| caps.allow(Size::of(&graph)))
 }
 
-/// The most blocks that pass the `cap` by no more than the factor `excess`; `None` if all of it fits.
-fn depth(backbone: &Backbone, classes: usize, cap: usize, excess: f64) -> Option<usize> {
-    let is_within =
-        |&blocks: &usize| parameters(backbone, Some(blocks), classes) as f64 <= excess * cap as f64;
-    (parameters(backbone, None, classes) > cap).then(|| (1..=backbone.blocks).rfind(is_within).unwrap_or(1))
+/// The most blocks that pass the `caps` by no more than the factor `excess`; `None` if all of it fits. Its activations
+/// are at their most in its first blocks, so they have no say.
+fn depth(backbone: &Backbone, data: (usize, usize), caps: Caps, excess: f64) -> Option<usize> {
+    let caps = Caps { activations: None, ..caps };
+    let is_near = |&blocks: &usize| is_within(backbone, Some(blocks), data, within_reach(caps, excess));
+    (!is_within(backbone, None, data, caps)).then(|| (1..=backbone.blocks).rfind(is_near).unwrap_or(1))
 }
 
 /// The candidates that start from one trained network.
@@ -154,17 +172,18 @@ impl Start {
         if !scene.host.has_weights() {
             return Ok(None);
         }
-        let (cap, classes) = (scene.max_parameters.unwrap_or(usize::MAX), data.classes.len());
+        let (cap, caps) = (scene.max_parameters.unwrap_or(usize::MAX), scene.caps());
+        let sizes = (data.shape.height.max(data.shape.width), data.classes.len());
         let source = HostSource::open(scene)?;
         let blocks = if let HostSource::Pretrained(own) = &source { Some(own.backbone.blocks) } else { None };
         let mut rates: &[_] = if cap > LARGE { &GENTLE } else { &USUAL };
         let designs = match (source, &scene.host) {
             (HostSource::Pretrained(source), Host::Pretrained { name, .. }) => {
                 Vec::from(EXCESS.map(|excess| {
-                    let blocks = depth(source.backbone, classes, cap, excess);
+                    let blocks = depth(source.backbone, sizes, caps, excess);
                     let (host, narrows) = (
                         Host::Pretrained { name: name.clone(), blocks },
-                        parameters(source.backbone, blocks, classes) > cap,
+                        !is_within(source.backbone, blocks, sizes, caps),
                     );
                     Design::Trained { host, narrows, teacher: None }
                 }))
@@ -177,7 +196,7 @@ impl Start {
                     ..=LARGE => &USUAL,
                     _ => &GENTLE,
                 };
-                let (narrows, teacher) = (whole.host.parameters() > cap, scene.training.teacher.clone());
+                let (narrows, teacher) = (!caps.allow(Size::of(&whole.host)), scene.training.teacher.clone());
                 vec![Design::Trained { host: host.clone(), narrows, teacher: teacher.filter(|_| narrows) }]
             }
         };
@@ -194,10 +213,14 @@ impl Start {
     pub fn candidate(&self, chooser: &mut Chooser) -> Candidate {
         let design = self.designs[chooser.pick(&Vec::from_iter(0..self.designs.len()))].clone();
         let [lr, host_lr_scale] = chooser.pick(self.rates);
-        let Data { augment, shift, flip, zoom, .. } = self.settings;
+        let Data { augment, shift, flip, zoom, jitter, .. } = self.settings;
         let (side, augments) =
             (self.data.shape.height.min(self.data.shape.width), augment && self.data.form != Form::Features);
         let zooms = augments && side >= SIDES[0];
+        let (usual_shift, usual_jitter) = match self.data.form {
+            Form::Series if augments => series_augmentation(chooser, self.data.shape.width),
+            _ => (if augments && !zooms { side / 14 } else { 0 }, 0.0),
+        };
         let is_whole = matches!(design, Design::Trained { narrows: false, .. });
         let recipe = Recipe {
             optimizer: Optimizer::Muon,
@@ -207,7 +230,8 @@ impl Start {
             label_smoothing: if is_whole && self.rates == GENTLE { SMOOTHING } else { 0.0 },
             weight_decay: 0.05,
             passes: chooser.pick(&[60.0, 30.0, 120.0, 300.0]),
-            shift: shift.unwrap_or(if augments && !zooms { side / 14 } else { 0 }),
+            shift: shift.unwrap_or(usual_shift),
+            jitter: jitter.unwrap_or(usual_jitter),
             flips: flip == Some(true),
             zoom: zoom.unwrap_or(if zooms { chooser.pick(&[2.0, 2.0, 1.4]) } else { 1.0 }),
         };

@@ -23,8 +23,7 @@ pub(super) fn teach(
     out: &Path,
 ) -> Result<()> {
     teacher.recipe.flips |= winner.allows_flips();
-    let mut scene = teacher.scene(&setup.runner.scene)?;
-    scene.max_parameters = None;
+    let scene = teacher.scene(&setup.runner.scene)?.without_caps();
     let (slice, rate) = (SHARE * setup.clock.left(), rate * speed_up(setup.threads));
     let settings = TrialSettings { repeat: 0, slice, rate, tests_flips: false };
     let (_, mut simulation) = setup.runner.play(scene.clone(), teacher.recipe.passes, settings)?;

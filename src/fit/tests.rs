@@ -5,6 +5,7 @@ use esper_base::Shape;
 use esper_base::random::{Key, Purpose};
 use esper_base::testing::refusal;
 use esper_data::{Dataset, Examples, Form, Part};
+use esper_network::Size;
 use rand::RngExt;
 
 use super::candidate::{Candidate, Design};
@@ -13,7 +14,7 @@ use super::entrant::Entrant;
 use super::trial::TrialSettings;
 use super::validation::Validator;
 use super::*;
-use crate::scene::Kernels;
+use crate::scene::{Caps, Kernels};
 use crate::task::Devices;
 use crate::testing;
 
@@ -93,6 +94,40 @@ fn no_candidate_passes_the_cap_and_a_refusal_names_the_least_that_would_do() {
             });
         }
     }
+}
+
+#[test]
+fn no_candidate_passes_a_budget_and_the_usual_one_spends_it() {
+    let shapes = [(28, 28, 1, Form::Pixels), (32, 32, 3, Form::Pixels), (1, 500, 6, Form::Series)];
+    for (height, width, channels, form) in shapes {
+        let shape = Shape { height, width, channels };
+        let data = dataset(shape, form, (7, 14), |_| vec![0; shape.len() * form.value_bytes()]);
+        for (multiply_adds, activations) in [(500_000, 16_000), (200_000, 7_000), (60_000, 100_000)] {
+            let mut request = request(100_000);
+            (request.scene.max_multiply_adds, request.scene.max_activations) =
+                (Some(multiply_adds), Some(activations));
+            let sampler = CandidateSampler::new(&request, &request.scene.data, &data, (300.0, 2)).unwrap();
+            let size =
+                |number| Size::of(&fresh(sampler.draw(number, 4e10, None)).graph(&data.outline()).unwrap());
+            assert!((0..20).all(|number| request.caps().allow(size(number))), "{shape}");
+            assert!(size(0).multiply_adds > multiply_adds * 3 / 4, "{shape}: {:?}", size(0));
+        }
+    }
+}
+
+#[test]
+fn a_budget_lowers_the_resolution_of_fresh_and_pretrained_networks() {
+    let compute_budget = compute_budget::ComputeBudget::nominal(600.0, 2, 500);
+    let sides = |multiply_adds, activations| {
+        let caps = Caps { parameters: Some(100_000), multiply_adds, activations };
+        let (images, backbone) =
+            (start::Images { side: 300, classes: 5, compute_budget, caps }, start::usual_backbone());
+        (reading::fresh_side(compute_budget, caps), images.side_for_backbone(backbone), images.suit(backbone))
+    };
+    assert_eq!(sides(None, None), (64, 224, true));
+    assert_eq!(sides(Some(5_000_000), None), (64, 96, true));
+    assert_eq!(sides(None, Some(30_000)), (48, 64, true));
+    assert_eq!(sides(Some(100_000), Some(8_000)), (12, 32, false));
 }
 
 #[test]
@@ -331,7 +366,8 @@ fn logits_that_are_not_finite_are_never_a_right_answer() {
 fn auto_tries_a_pretrained_network_only_on_few_images_that_are_large_enough() {
     let suits = |side, examples, minutes: f64, cap| {
         let compute_budget = compute_budget::ComputeBudget::nominal(60.0 * minutes, 2, examples);
-        start::Images { side, classes: 10, compute_budget }.suit(start::usual_backbone(), cap)
+        let caps = Caps { parameters: Some(cap), ..Caps::default() };
+        start::Images { side, classes: 10, compute_budget, caps }.suit(start::usual_backbone())
     };
     assert!(suits(300, 500, 3.0, 20_000) && suits(32, 1_000, 3.0, 100_000));
     // The manual's figure for the defaults.

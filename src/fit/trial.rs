@@ -6,7 +6,7 @@ use std::time::Instant;
 use esper_base::Result;
 use esper_data::{Dataset, Part};
 use esper_network::backend::cost;
-use esper_network::{Network, Weights};
+use esper_network::{Network, Size, Weights};
 use serde::{Deserialize, Serialize};
 
 use super::candidate::Candidate;
@@ -36,9 +36,9 @@ pub(super) struct Trial {
     /// The length of each epoch, in a candidate's first trial.
     pub batches: Vec<usize>,
     pub mirror: Option<MirrorTest>,
-    /// The parameters and multiply-adds that its network ended with.
+    /// That which its network ended with.
     #[serde(default)]
-    pub size: Option<[usize; 2]>,
+    pub size: Option<Size>,
 }
 
 /// What all trials share.
@@ -96,7 +96,7 @@ impl<'a> TrialRunner<'a> {
 
     /// Whether it is for the race to say if images are flipped.
     pub fn may_flip(&self) -> bool {
-        self.scene.data.augment && self.scene.data.flip.is_none()
+        self.scene.data.augment && self.scene.data.flip.is_none() && self.data.form.is_image()
     }
 
     pub fn examples(&self, part: Part) -> usize {
@@ -172,7 +172,7 @@ impl<'a> TrialRunner<'a> {
             metrics: self.validator.metrics(&plain, labels),
             batches: if settings.repeat == 0 { listed_epochs(&simulation).to_vec() } else { Vec::new() },
             mirror,
-            size: Some([network.graph.parameters(), network.graph.multiply_adds()]),
+            size: Some(task.catalog.exported(network.size())),
         };
         Ok((trial, simulation))
     }

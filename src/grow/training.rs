@@ -6,7 +6,7 @@ use std::time::Instant;
 use esper_base::{Error, Result, notes};
 use esper_data::{Form, Part};
 use esper_network::exchange::FILES;
-use esper_network::{Graph, Network, Weights};
+use esper_network::{Network, Size, Weights};
 
 use super::calibration::{balancing_offsets, calibrate};
 use crate::predict::predictions::probabilities;
@@ -110,8 +110,9 @@ pub(crate) fn export(
     out: &Path,
 ) -> Result<Tested> {
     let Task { data, trainer, .. } = task;
-    summary.parameters = Some(network.total(Graph::parameters));
-    summary.multiply_adds = Some(network.total(Graph::multiply_adds));
+    let Size { parameters, multiply_adds, activations } = task.catalog.exported(network.size());
+    (summary.parameters, summary.multiply_adds) = (Some(parameters), Some(multiply_adds));
+    summary.activations = Some(activations);
     let (mut calibration, mut test) = (None, None);
     if data.form != Form::Tokens {
         let logits = |part| trainer.logits_on(network.borrowed(), part);

@@ -30,6 +30,7 @@ impl Ceiling {
         Caps {
             parameters: self.caps.parameters.map(|cap| lowered(cap, self.start.parameters)),
             multiply_adds: self.caps.multiply_adds.map(|cap| lowered(cap, self.start.multiply_adds)),
+            activations: self.caps.activations.map(|cap| lowered(cap, self.start.activations)),
         }
     }
 

@@ -37,7 +37,8 @@ pub fn predict(
         return sink(&some).map(|_| unreadable);
     }
     let (classes, bytes) = (some.classes.len(), inputs.len() / origins.len());
-    let host = model.host(input_format.shape, None, None).map_err(|cause| Error::in_file(&onnx, cause))?;
+    let host =
+        model.host(input_format.shape, None, Some(false)).map_err(|cause| Error::in_file(&onnx, cause))?;
     let outline = input_format.dataset(inputs[..bytes].to_vec(), some.classes.clone()).outline();
     if host.shape(host.nodes().len()) != outline.logits() {
         return Err(Error::in_file(&onnx, "it does not belong with architecture.json"));

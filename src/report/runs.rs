@@ -15,7 +15,7 @@ const LISTED_CLASSES: usize = 100;
 
 impl RunRecord {
     /// Each with its name; `None` for those that this kind of run does not have.
-    fn facts(&self) -> [(&'static str, Option<String>); 15] {
+    fn facts(&self) -> [(&'static str, Option<String>); 16] {
         let (summary, last) = (&self.summary, self.rounds.last());
         let points = |value: Option<f64>| value.map(|value| format!("{value:.1}"));
         let of_training = |fact: String| self.is_training().then_some(fact);
@@ -31,6 +31,7 @@ impl RunRecord {
             ("Test AUC", summary.test_auc.map(|auc| format!("{auc:.3}"))),
             ("Parameters", count(summary.parameters)),
             ("Multiply-adds", count(summary.multiply_adds)),
+            ("Activations", count(summary.activations)),
             ("Policy", summary.policy.clone()),
             ("Seconds of training", points(Some(summary.seconds))),
             ("Env-steps per second", of_training(format!("{:.1}", summary.env_steps_per_s))),

@@ -85,6 +85,9 @@ pub(crate) struct Summary {
     /// In its forward pass on one example.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub multiply_adds: Option<usize>,
+    /// The most values that its export holds at once, for one example.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activations: Option<usize>,
     /// Of every network in the finished rounds; `None` if the run began before these were counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub training_multiply_adds: Option<f64>,
@@ -136,6 +139,7 @@ impl Summary {
             warnings: Vec::new(),
             parameters: None,
             multiply_adds: None,
+            activations: None,
             training_multiply_adds: Some(0.0),
             grows_nothing: None,
             observation_size: observation_size(slots),

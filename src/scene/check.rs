@@ -47,6 +47,7 @@ impl Scene {
     pub fn check(&self) -> Result<()> {
         let (training, ppo) = (&self.training, &self.ppo);
         let listed = training.batches_by_epoch.as_ref();
+        let may_hold_series = matches!(self.data.source, Source::Npz { .. });
         let counts = [
             ("format", Some(self.format as usize), 1..=FORMAT as usize),
             ("rounds", Some(self.rounds), 1..=MAX_COUNT),
@@ -55,13 +56,14 @@ impl Scene {
             ("the number of slots", Some(self.slots.len()), 0..=MAX_SLOTS),
             ("max_parameters", self.max_parameters, 1..=usize::MAX),
             ("max_multiply_adds", self.max_multiply_adds, 1..=usize::MAX),
+            ("max_activations", self.max_activations, 1..=usize::MAX),
             ("counterfactual_every", Some(self.counterfactual_every), 1..=MAX_EPOCHS),
             ("interim_validation", self.interim_validation, 1..=MAX_COUNT),
             ("ppo.lr_anneal_updates", ppo.lr_anneal_updates, 1..=MAX_COUNT),
             ("data.validation", self.data.validation, 1..=MAX_COUNT),
             ("data.size", self.data.size, 1..=1_024),
             ("the length of data.classes", self.data.classes.as_ref().map(Vec::len), 2..=MAX_COUNT),
-            ("data.shift", self.data.shift, 0..=MAX_SHIFT),
+            ("data.shift", self.data.shift, 0..=if may_hold_series { i16::MAX as usize } else { MAX_SHIFT }),
             // BatchNorm has no variance to learn from in a batch of one.
             ("training.batch_size", Some(training.batch_size), 2..=65_536),
             ("training.batches_per_epoch", training.batches_per_epoch, 1..=MAX_BATCHES),
@@ -113,6 +115,7 @@ impl Scene {
         let mut reals = vec![
             ("data.balance", self.data.balance.unwrap_or(1.0), TINY..=1.0),
             ("data.zoom", self.data.zoom.unwrap_or(1.0), 1.0..=8.0),
+            ("data.jitter", self.data.jitter.unwrap_or(0.0), 0.0..=0.99),
             ("training.host_lr_scale", training.host_lr_scale, 0.0..=100.0),
             ("training.label_smoothing", training.label_smoothing, 0.0..=0.9),
             ("training.lr", training.lr, TINY..=1e30),
@@ -166,9 +169,11 @@ impl Scene {
         if data.augment && !has_images {
             refuse!("data.augment must be false for Text; it shifts and flips images");
         }
-        if (data.shift.is_some() || data.flip.is_some() || data.zoom.is_some()) && !data.augment {
+        if (data.shift.is_some() || data.flip.is_some() || data.zoom.or(data.jitter).is_some())
+            && !data.augment
+        {
             refuse!(
-                "data.shift, data.flip and data.zoom need data.augment=true; set that, or leave them out"
+                "data.shift, data.flip, data.zoom and data.jitter need data.augment=true; set that, or leave them out"
             );
         }
         if (self.training.teacher.is_some() || self.training.label_smoothing > 0.0) && !has_images {
@@ -194,6 +199,9 @@ impl Scene {
         }
         if data.steps.is_some() && !has_columns {
             refuse!("data.steps is for the columns of a Table or an Npz; leave it out");
+        }
+        if data.axes.are_of_series() && !matches!(data.source, Source::Npz { .. }) {
+            refuse!("data.axes is {:?}, and only an Npz holds series; leave it out", data.axes);
         }
         within("data.steps", data.steps.unwrap_or(0), 0..=256)?;
         // A table may list images.

@@ -1,5 +1,5 @@
 //! Scenes of format 1, brought up to date. Format 2 has no `data.reader`, spells out every field, gives imported
-//! hosts their norms back, and offers the reshaping blueprints by default.
+//! hosts their norms back, offers the reshaping blueprints by default, and knows series.
 //!
 //! Progress files know their work by its scene as format 1 had it, so that form is also made here.
 
@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use super::menu::BRANCHES;
 use super::syntax::{Node, Value};
 use super::variety::{Listed, Written};
-use super::{Blueprint, ControllerKind, FORMAT, LrSchedule, Planting, Scene};
+use super::{Axes, Blueprint, ControllerKind, FORMAT, LrSchedule, Planting, Scene};
 
 const READER: &str = "reader";
 /// Format 1 let these be `None`, for their defaults.
@@ -23,7 +23,7 @@ const LEFT_OUT: &str = "/envs_per_task /max_parameters /interim_validation /blue
     /ppo/init_temperature /engine/deterministic /engine/tf32 /telemetry/every /data/resize /data/layout \
     /data/skip_unreadable /data/size /data/classes /data/shift /data/flip /data/stratify /data/balance /data/group \
     /data/steps /reuse_slots /channel_init /max_multiply_adds /training/identity_start /training/alternate_flips \
-    /data/zoom /training/host_lr_scale /training/teacher /training/label_smoothing";
+    /data/zoom /training/host_lr_scale /training/teacher /training/label_smoothing /max_activations /data/axes /data/jitter";
 
 /// Takes what format 2 lacks from a scene of format 1, as one that names no format may be.
 pub(super) fn upgrade_tree(scene: &mut Node) {
@@ -76,6 +76,7 @@ fn downgrade(scene: &mut Json, defaults: &Json) {
     scene["format"] = 1.into();
     LEFT_OUT.split_whitespace().for_each(|pointer| remove_if(scene, pointer, defaults.pointer(pointer)));
     remove_if(scene, "/host/Onnx/restore_norms", Some(&json!(false)));
+    remove_if(scene, "/data/axes", Some(&json!(Axes::Image)));
     let plain = json!(Planting::new("", Blueprint::Noop));
     for planting in
         scene.pointer_mut("/controller/Schedule").and_then(Json::as_array_mut).into_iter().flatten()
@@ -119,6 +120,7 @@ impl Scene {
     pub(super) fn upgrade(&mut self) {
         if self.format == 1 {
             self.host.restore_norms_or(Some(false));
+            self.data.read_arrays_as_images();
             self.keep_defaults_of(&Self::first_defaults());
             self.blueprints = self.blueprints.take().or(BRANCHES);
             self.variety.keys = with_first_defaults(&self.variety.keys);

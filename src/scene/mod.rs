@@ -28,8 +28,8 @@ mod variety_tests;
 use std::path::PathBuf;
 
 use esper_base::random::Key;
-use esper_data::Batches;
-pub use esper_data::{Data, FolderLayout, Resize, Source};
+pub use esper_data::{Axes, Data, FolderLayout, Resize, Source};
+use esper_data::{Batches, Dataset, Part};
 pub use esper_network::backend::Optimizer;
 use esper_network::backend::StepRule;
 pub use esper_network::{Blueprint, ChannelInit, Layers, Slot};
@@ -100,6 +100,8 @@ settings! {
         max_parameters: Option<usize> = None,
         /// The most multiply-adds that they may take on one example.
         max_multiply_adds: Option<usize> = None,
+        /// The most values that their export may hold at once, for one example.
+        max_activations: Option<usize> = None,
         /// Whether a seed must earn its next stage.
         gates: Gates = Gates::Permissive,
         /// Takes every Advance automatically, and masks the op.
@@ -414,12 +416,16 @@ pub enum ControllerKind {
 }
 
 impl Scene {
-    /// The batches of the round that `key` names. `labels` are those of the training part.
-    pub(crate) fn batches(&self, key: Key, labels: &[u32]) -> Batches {
-        let training = &self.training;
+    /// The batches of the round that `key` names.
+    pub(crate) fn batches(&self, key: Key, data: &Dataset) -> Batches {
+        let (training, labels) = (&self.training, &data.part(Part::Train).labels);
         let reads = training.batch_size * training.batches(1, labels.len()) * self.epochs;
-        let batches =
-            Batches::new(key, labels, &self.data, training.batches_by_epoch.is_none().then_some(reads));
+        let batches = Batches::new(
+            key,
+            (labels, data.form),
+            &self.data,
+            training.batches_by_epoch.is_none().then_some(reads),
+        );
         if training.alternates_flips() { batches.with_alternating_flips(labels.len()) } else { batches }
     }
 }

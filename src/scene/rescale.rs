@@ -71,7 +71,7 @@ impl Scene {
         match scale {
             None if !self.caps().are_set() => {
                 refuse!(
-                    "controller: Rescale needs a `scale`, or else max_parameters or max_multiply_adds to go to"
+                    "controller: Rescale needs a `scale`, or else max_parameters, max_multiply_adds or max_activations to go to"
                 )
             }
             Some(scale) if !SCALES.contains(&scale) => {

@@ -4,7 +4,7 @@ use super::menu::BRANCHES;
 use super::migration::with_first_defaults;
 use super::syntax::{Node, Value};
 use super::variety::{Listed, SCENES, is_within};
-use super::{LrSchedule, Scene};
+use super::{Axes, LrSchedule, Scene};
 
 /// The fields whose defaults were others in format 1.
 const CHANGED: [&str; 3] = ["training.lr_schedule", "blueprints", "ppo.entropy_anneal_updates"];
@@ -69,6 +69,9 @@ impl Scene {
         }
         if !annealing && stored.ppo.entropy_anneal_updates == Some(100) {
             self.ppo.entropy_anneal_updates = Some(100);
+        }
+        if stored.data.axes == Axes::Image {
+            self.data.read_arrays_as_images();
         }
         if with_first_defaults(&self.variety.keys) == stored.variety.keys {
             self.variety.keys.clone_from(&stored.variety.keys);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use bevy_ecs::prelude::*;
 use esper_base::Result;
 use esper_base::random::Purpose;
-use esper_data::Part;
 use esper_network::{Extent, Layout, Module, Weights};
 
 use super::components::{
@@ -35,9 +34,7 @@ pub(super) fn spawn_round(
     seed_commands
         .commands
         .insert_resource(Rollout { episodes: vec![Episode::default(); scene.envs], ..Rollout::default() });
-    seed_commands
-        .commands
-        .insert_resource(Feed(scene.batches(clock.key(0), &task.data.part(Part::Train).labels)));
+    seed_commands.commands.insert_resource(Feed(scene.batches(clock.key(0), &task.data)));
     let mut layout = Layout::new(task.catalog.clone()).with_extent(&inheritance.0);
     inheritance.0.branches.iter().for_each(|&key| layout.germinate(key, 0));
     let layout = Arc::new(layout);

@@ -65,7 +65,10 @@ fn nominal_host(scene: &Scene) -> Result<Draft> {
             &Outline::of_settings(&scene.data).unwrap_or(Outline { shape, form, classes: 2, examples: 0 }),
         )
     };
-    on(3).or_else(|cause| on(1).or(Err(Error::Input(format!("host: {cause}")))))
+    // A first layer in groups fits only some numbers of channels.
+    on(3).or_else(|cause| {
+        (1..=64).find_map(|channels| on(channels).ok()).ok_or(Error::Input(format!("host: {cause}")))
+    })
 }
 
 /// `scene` [`with_slots`], and with a rate that suits its host if it names none.
@@ -104,6 +107,11 @@ fn own_shape(file: &OnnxFile, scene: &Scene) -> Shape {
             let [height, width] = sides.map(|side| side.or(of_data).unwrap_or(NOMINAL_SIDE).min(1 << 16));
             Shape { height, width, channels: channels.min(1 << 16) }
         }
+        OnnxInput::Series { channels, steps } => Shape {
+            height: 1,
+            width: steps.unwrap_or(NOMINAL_SIDE).min(1 << 24),
+            channels: channels.min(1 << 16),
+        },
         OnnxInput::Features(features) => Shape::vector(features.min(1 << 24)),
         OnnxInput::Tokens(context) => Shape { height: 1, width: context, channels: 1 },
     }
@@ -132,10 +140,17 @@ pub(super) fn fitted_shape(file: &OnnxFile, data: &Outline) -> Result<Shape> {
         {
             Ok(shape)
         }
+        (OnnxInput::Series { channels, .. }, Form::Series) if shape.channels == channels => Ok(shape),
         (OnnxInput::Features(features), form) if form != Form::Tokens && features == shape.len() => Ok(shape),
         (OnnxInput::Tokens(_), Form::Tokens) => Ok(shape),
         (OnnxInput::Images { channels, .. }, form) => {
             refuse!("{path} reads images of {channels} channels, and data.source has {form:?} of {shape}")
+        }
+        (OnnxInput::Series { channels, .. }, form) => {
+            let held = form.describe(shape);
+            refuse!(
+                "{path} reads series of {channels} channels, and data.source has {held}; data.axes says how arrays are read"
+            )
         }
         (OnnxInput::Features(features), form) => {
             refuse!("{path} reads {features} features, and data.source has {form:?} of {shape}")
@@ -268,6 +283,9 @@ fn imported_for(
                 "it was exported for images of {height}x{width}, and these are {}x{}; data.size scales them",
                 shape.height, shape.width
             )
+        }
+        OnnxInput::Series { steps: Some(steps), .. } if steps != shape.width => {
+            format!("it was exported for series of {steps} steps, and these have {}", shape.width)
         }
         _ => String::new(),
     };

@@ -2,7 +2,7 @@
 
 use esper_base::Result;
 use esper_data::{Dataset, Encoding, Reader};
-use esper_network::exchange::OnnxFile;
+use esper_network::exchange::{OnnxFile, OnnxInput};
 
 use super::{HostSource, seen, teacher};
 use crate::scene::Scene;
@@ -27,7 +27,11 @@ impl Models {
             Some(file) => file.columns.as_deref().map_or(Encoding::Plain, Encoding::Stored),
             None => Encoding::Fitted,
         };
-        Reader { encoding, seen: &self.seen, ..usual }
+        let expects_images = match self.host.file().or(self.teacher.as_ref()) {
+            Some(file) => matches!(file.input, OnnxInput::Images { .. }),
+            None => matches!(self.host, HostSource::Pretrained(_)),
+        };
+        Reader { encoding, expects_images, seen: &self.seen, ..usual }
     }
 
     /// Gives `data` the channels and the scale that the host expects, and a checksum of both.

@@ -6,6 +6,7 @@ use esper_base::memory::Budget;
 use esper_base::{Result, Stop, notes, refuse};
 use esper_data::{Dataset, Encoding, Outline, Reader, Store};
 use esper_network::Catalog;
+use esper_network::exchange::encoding_activations;
 
 use super::choice::is_faster_on_cpu;
 use super::footprint::{Work, check_fit, check_round};
@@ -111,6 +112,7 @@ impl Options {
             settings,
             context: None,
             encoding: Encoding::Fitted,
+            expects_images: false,
             side_for: None,
             seen: &[],
             store,
@@ -132,7 +134,15 @@ impl Options {
 
     /// The scene's graphs for `data`.
     pub(crate) fn catalog(&self, scene: &Scene, data: &Dataset) -> Result<Catalog> {
-        self.fitted(scene, &HostSource::open(scene)?, &data.outline(), Some(&data.classes))
+        let mut catalog =
+            self.fitted(scene, &HostSource::open(scene)?, &data.outline(), Some(&data.classes))?;
+        catalog.encoding_activations = encoding_activations(&data.columns);
+        match (scene.max_activations, catalog.encoding_activations) {
+            (Some(cap), needed) if needed > cap => refuse!(
+                "max_activations is {cap}, and turning a row into features takes {needed}; raise it, or give fewer columns"
+            ),
+            _ => Ok(catalog),
+        }
     }
 
     pub(crate) fn task(&self, scene: &Scene) -> Result<Task> {

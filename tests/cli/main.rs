@@ -25,6 +25,7 @@ mod released_models;
 mod report;
 mod reshaping;
 mod resume;
+mod series;
 mod slurm;
 mod starts;
 mod stops;

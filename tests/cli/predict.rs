@@ -124,7 +124,7 @@ fn arrays_and_a_released_export_are_classified() {
         [r#"--set=data.source=Npz("images.npz")"#, "--set=data.validation=8", "--set=training.batch_size=8"];
     succeed(small(&dir, &["grow", "--set=controller=Static", "--out=run"]).args(settings));
     agrees_with_onnxruntime(&dir, "run", "images.npz");
-    fails(&mut esper(&dir, &["predict", "run", "rows.npz"]), 2, &["Features of 5", "Pixels of 6x7x3"]);
+    fails(&mut esper(&dir, &["predict", "run", "rows.npz"]), 2, &["rows of 5 features", "images of 7x6x3"]);
     let on_offsets =
         [r#"--set=data.source=Npz("offset.npz")"#, "--set=host=Mlp(widths: [8])", "--out=offset"];
     succeed(small(&dir, &["grow", "--set=controller=Static"]).args(settings).args(on_offsets));

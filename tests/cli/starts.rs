@@ -145,15 +145,23 @@ fn a_teacher_outweighs_wrong_labels_and_frozen_weights_stay_as_they_came() {
     );
 
     photos(dir.path().join("more"), &["blue", "green", "red"], 40..80, 8);
-    let [slow, frozen] = ["0.1", "0"].map(|scale| {
-        let settings =
-            [r#"--set=host=Onnx("teacher/model.onnx")"#, &format!("--set=training.host_lr_scale={scale}")];
-        succeed(&mut grow(&dir, "more", scale, &settings));
-        tensors(dir.path().join(scale).join("model.safetensors"))
+    let [slow, frozen, again] = [("0.1", 1), ("0", 1), ("0", 2)].map(|(scale, seed)| {
+        let (out, scale) = (format!("{scale}-{seed}"), format!("--set=training.host_lr_scale={scale}"));
+        let settings = [r#"--set=host=Onnx("teacher/model.onnx")"#, &scale, &format!("--seed={seed}")];
+        succeed(&mut grow(&dir, "more", &out, &settings));
+        tensors(dir.path().join(out).join("model.safetensors"))
     });
+    // An export notes its folded norms in four digits, and another seed shows that no bit has moved since.
     let given = tensors(dir.path().join("teacher/model.safetensors"));
-    let kept =
-        |own: &BTreeMap<_, _>| own.values().filter(|&own| given.values().any(|given| given == own)).count();
+    let floats =
+        |bytes: &[u8]| Vec::from_iter(bytes.as_chunks().0.iter().map(|&own| f32::from_le_bytes(own)));
+    let is_given = |own: &[u8]| {
+        let mut alike = given.values().filter(|given| given.len() == own.len());
+        alike.any(|given| esper_base::testing::first_mismatch(&floats(own), &floats(given), 2e-3).is_none())
+    };
+    let kept = |own: &BTreeMap<String, Vec<u8>>| {
+        own.iter().filter(|&(name, own)| again[name] == *own && is_given(own)).count()
+    };
     assert!(
         kept(&slow) < 3 && kept(&frozen) >= 6,
         "{} and {} of {}",

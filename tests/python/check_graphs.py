@@ -26,6 +26,7 @@ DISTURBANCES = 16
 MASK_MULTIPLIER = 0x045D9F3B
 
 Json = dict[str, Any]
+count = runpy.run_path(str(Path(__file__).parents[2] / "tools/onnx_count.py"))["count"]
 
 
 def examples(values: list[float], architecture: Json) -> Tensor:
@@ -33,7 +34,8 @@ def examples(values: list[float], architecture: Json) -> Tensor:
     if architecture["tokens"]:
         return torch.tensor(values).view(-1, width)
     images = torch.tensor(values).float().view(-1, height, width, channels).movedim(3, 1).contiguous()
-    return {"pixels": images / 255, "float_pixels": images, "features": images.flatten(1)}[architecture["form"]]
+    forms = {"pixels": images / 255, "float_pixels": images, "features": images.flatten(1), "series": images[:, :, 0]}
+    return forms[architecture["form"]]
 
 
 def dropped(x: Tensor, rate: float, key: int) -> Tensor:
@@ -147,6 +149,8 @@ def gap(values: object, exact: Tensor) -> float:
 def judge(folder: Path) -> Iterator[Json]:
     case = json.loads((folder / "expected.json").read_text())
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    counted = count(folder / "model.onnx")
+    assert counted.items() <= case["size"].items(), f"{folder.name}: {counted} against {case['size']}"
     loader, found = runpy.run_path(str(folder / "model.py"))["GrownNetwork"], case["found"]
     if "Isolated" not in case["roles"]:
         plain, session = loader().eval(), onnxruntime.InferenceSession(folder / "model.onnx")

@@ -93,6 +93,21 @@ def channels_last() -> nn.Module:
     return nn.Sequential(*first, nn.ReLU(), *last)
 
 
+def series() -> nn.Module:
+    gate = nn.Sequential(nn.AdaptiveAvgPool1d(1), nn.Conv1d(6, 6, 1), nn.Sigmoid())
+    first = nn.Conv1d(3, 6, 5, 2, 2), nn.BatchNorm1d(6), nn.ReLU(), nn.MaxPool1d(2, ceil_mode=True)
+    second = nn.Conv1d(6, 6, 4, padding="same", groups=6), Apply(lambda x, gate: torch.cat([x, gate(x) * x], 1), gate)
+    last = nn.AvgPool1d(3, 2, 1), nn.GroupNorm(2, 12), Apply(lambda x: x.mean(2)), nn.Linear(12, CLASSES)
+    return nn.Sequential(*first, *second, *last)
+
+
+def series_time_first() -> nn.Module:
+    """It convolves as Keras does, over an image of one row."""
+    first = Apply(lambda x: x.unsqueeze(1).permute(0, 3, 1, 2)), nn.Conv2d(3, 4, (1, 3)), nn.ReLU()
+    last = Apply(lambda x: x.squeeze(2).transpose(1, 2)), nn.Linear(4, 2), nn.Flatten(), nn.Linear(2 * 38, CLASSES)
+    return nn.Sequential(*first, *last)
+
+
 def mlp() -> nn.Module:
     first = nn.Linear(7, 12), nn.ReLU(), nn.BatchNorm1d(12), nn.Linear(12, 8), nn.LayerNorm(8), nn.GELU()
     return nn.Sequential(*first, nn.Linear(8, CLASSES))
@@ -105,8 +120,9 @@ def export(model: nn.Module, example: Tensor, path: Path, dynamo: bool, **option
 
 def write_taken(name: str, model: nn.Module, dynamo: bool, **options: object) -> None:
     folder = ROOT / "taken" / name
-    inputs = torch.randn(40, 7) if name.startswith("mlp") else torch.rand(40, 3, 11, 13)
-    given = inputs.movedim(1, 3).contiguous() if name.startswith("channels_last") else inputs
+    inputs = torch.rand(40, 3, 40) if name.startswith("series") else torch.rand(40, 3, 11, 13)
+    inputs = torch.randn(40, 7) if name.startswith("mlp") else inputs
+    given = inputs.movedim(1, -1).contiguous() if name.startswith(("channels_last", "series_time_first")) else inputs
     export(model, given[:1], folder / "model.onnx", dynamo, **options)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     logits = np.vstack([session.run(None, {"x": one.numpy()})[0] for one in given.split(1)])
@@ -159,7 +175,7 @@ def write_refused() -> None:
 
 warnings.simplefilter("ignore")
 torch.manual_seed(1)
-for make in (plain, residual, mobile, normed, mlp, unusual, channels_last, dense):
+for make in (plain, residual, mobile, normed, mlp, unusual, channels_last, dense, series, series_time_first):
     model = make()
     for tensor in model.state_dict().values():
         if tensor.is_floating_point() and tensor.dim() == 1:

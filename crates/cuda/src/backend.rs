@@ -228,7 +228,7 @@ impl<D: Device> Backend for CudaBackend<D> {
 
 impl<D: Device> CudaBackend<D> {
     fn evaluation_batch(&self) -> usize {
-        (EVALUATION_VALUES / self.workload.catalog.host.activations() / WARP * WARP)
+        (EVALUATION_VALUES / self.workload.catalog.host.saved_values() / WARP * WARP)
             .clamp(WARP, EVALUATION_BATCH)
     }
 

@@ -1,7 +1,6 @@
 //! A data set as the card keeps it, and the batches that are cut from it there.
 
-use esper_data::{Dataset, PAD, Part, Pick};
-use esper_kernels::Window;
+use esper_data::{Dataset, Form, Part, Pick};
 
 use crate::op::{Op, Place, WARP, word};
 
@@ -57,19 +56,25 @@ impl Batches<'_> {
             true => data.mean.iter().copied().zip(data.deviation.iter().copied()).collect(),
             false => data.standardisation(),
         };
-        let pick = |&Pick { index, top, left, flip, margins: [[above, below], [before, after]] }: &Pick| {
-            let [crop, margins] =
-                [[top, left, flip.into(), 0], [above, below, before, after]].map(u32::from_le_bytes);
-            [index, crop, margins].map(f32::from_bits)
-        };
-        let constants =
-            scaling.into_iter().flat_map(<[f32; 2]>::from).chain(self.picks.iter().flat_map(pick));
+        let pick =
+            |&Pick {
+                 index, shift: [down, across], flip, margins: [[above, below], [before, after]], ..
+             }: &Pick| {
+                let [low, high] = across.to_le_bytes();
+                let [crop, margins] = [[down as u8, flip.into(), low, high], [above, below, before, after]]
+                    .map(u32::from_le_bytes);
+                [index, crop, margins].map(f32::from_bits)
+            };
+        let is_jittered = self.picks.iter().any(|pick| pick.is_jittered());
+        let jitter = |&own: &Pick| data.jitter(own).filter(move |_| is_jittered).flatten();
+        let picks = self.picks.iter().flat_map(|own| pick(own).into_iter().chain(jitter(own)));
+        let constants = scaling.into_iter().flat_map(<[f32; 2]>::from).chain(picks);
         let places = [self.inputs(), self.labels(), Place::Constants(0)];
         Op {
             warps: self.blocks() * data.shape.len().div_ceil(4),
             output: data.target_shape(),
-            window: Window { before: [PAD; 2], ..Window::same(1) },
-            mode: has_floats.into(),
+            mode: usize::from(has_floats) + usize::from(data.form == Form::Series),
+            pieces: 3 + 2 * data.shape.channels * usize::from(is_jittered),
             count: data.part(self.part).len(),
             constants: constants.collect(),
             ..Op::over(self.blocks(), data.shape).call("gather", &places)

@@ -73,7 +73,7 @@ fn arrays_read_the_same_however_numpy_saved_them_or_are_refused_with_the_cause()
         let message = refusal(load(name, &[]));
         assert!(message.contains(expected), "{name}: {message}");
     }
-    assert!(refusal(load("rows", &["augment: true"])).contains("are for images"));
+    assert!(refusal(load("rows", &["augment: true"])).contains("is for images and series"));
 }
 
 #[test]
@@ -115,8 +115,57 @@ proptest! {
         archive.start_file("x.npy", zip::write::SimpleFileOptions::default()).unwrap();
         std::io::Write::write_all(&mut archive, &bytes).unwrap();
         archive.finish().unwrap();
-        if let Ok((shape, form, inputs)) = npz::read_inputs(file.path(), esper_base::memory::Budget::default()) {
+        if let Ok((axes::Reading { shape, form, .. }, inputs)) = npz::read_inputs(file.path(), Axes::Auto, esper_base::memory::Budget::default()) {
             prop_assert!(!inputs.is_empty() && inputs.len().is_multiple_of(shape.len() * form.raw_bytes()));
         }
+    }
+}
+
+#[test]
+fn series_are_read_in_either_order_and_windows_that_overlap_stay_in_one_part() {
+    let Some(mut save) = outside::python("save_series.py", "numpy") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    outside::succeed(save.arg(folder.path()));
+    let load = |name: &str, settings: &str| {
+        tests::load(&format!(
+            "source: Npz(path: {:?}), {settings}",
+            folder.path().join(format!("{name}.npz"))
+        ))
+    };
+    let [series, turned, wearers] =
+        ["time-first", "channels-first", "wearers"].map(|name| load(name, "").unwrap());
+    assert_eq!((series.form, series.shape), (Form::Series, Shape { height: 1, width: 48, channels: 3 }));
+    assert_eq!(
+        (series.axes, turned.axes, series.hash()),
+        (Axes::TimeFirst, Axes::ChannelsFirst, turned.hash())
+    );
+    let scaled =
+        Vec::from_iter(series.deviation.iter().zip([0.001, 50.0, 1.0]).map(|(own, unit)| own / unit));
+    assert_close(&scaled, &[0.77, 0.3, 0.3], 0.03, "each channel's own deviation");
+
+    // Four windows in a row are of one recording, and four recordings of one wearer.
+    for (data, size) in [(&series, 4), (&wearers, 16)] {
+        let rows = data.origins.iter().map(|origin| (origin.cells().1.parse::<usize>().unwrap() - 1) / size);
+        assert_eq!(std::collections::BTreeSet::from_iter(rows).len() * size, data.origins.len());
+        assert_eq!(data.validation_groups * size, data.part(Part::Validation).len());
+    }
+    // Of each recording's three training windows, only the last shares steps with its test window.
+    assert_eq!(load("split-in-time", "").unwrap().outline().examples, 120);
+    assert_eq!(load("two-recordings", "").unwrap().parts.iter().map(Examples::len).sum::<usize>(), 80);
+
+    let form = |name: &str, axes: &str| {
+        load(name, &format!("axes: {axes}")).map(|data| (data.form, data.shape.width))
+    };
+    assert_eq!(form("one-channel", "Auto").unwrap().0, Form::Features);
+    assert_eq!(form("one-channel", "TimeFirst").unwrap(), (Form::Series, 48));
+    assert_eq!(form("short", "ChannelsFirst").unwrap(), (Form::Series, 3));
+    assert_eq!(form("time-first", "Image").unwrap(), (Form::FloatPixels, 3));
+    for (settings, expected) in [
+        ("size: 8", "data.size is for images"),
+        ("augment: true, shift: 48", "from 0 to 47"),
+        ("axes: Image, augment: true, shift: 5", "from 0 to 4"),
+        ("axes: Image, augment: true, jitter: 0.1", "data.jitter is for series"),
+    ] {
+        assert!(refusal(load("time-first", settings)).contains(expected), "{settings}");
     }
 }

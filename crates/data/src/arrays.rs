@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use esper_base::{Error, Result, Shape, Stop};
+use esper_base::{Error, Result, Shape, Stop, notes};
 use image::RgbImage;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::split::{Division, Groups, Thumbnail, combined, hash_of_number};
 use crate::transposition::columns_of;
-use crate::{Column, Encoding, Examples, Form, Origin, Raw, Reader, float_moments};
+use crate::{Axes, Column, Encoding, Examples, Form, Origin, Raw, Reader, float_moments};
 
 /// Smaller images have too few pixels for a thumbnail to tell their copies.
 const LEAST_SIDE: usize = 6;
@@ -17,6 +17,7 @@ const LEAST_SIDE: usize = 6;
 pub(crate) struct Gathered {
     pub shape: Shape,
     pub form: Form,
+    pub axes: Axes,
     pub classes: Vec<String>,
     pub all: Examples,
     /// The hash of each example's group.
@@ -27,7 +28,7 @@ pub(crate) struct Gathered {
 
 impl Gathered {
     pub fn divide(self, path: &Path, reader: &Reader) -> Result<Raw> {
-        let Self { shape, form, first_tested, .. } = self;
+        let Self { shape, form, axes, first_tested, .. } = self;
         let mut groups = if shape.height.min(shape.width) >= LEAST_SIDE {
             reader.budget.check(&[(
                 "the arrays",
@@ -37,6 +38,17 @@ impl Gathered {
         } else {
             self.groups_of_rows(reader.stop)?
         };
+        let is_named = self.groups.iter().any(Option::is_some);
+        if form == Form::Series
+            && !is_named
+            && groups.join_overlaps((&self.all, shape), first_tested, reader.stop)?
+        {
+            notes::warn(format!(
+                "{}: its windows overlap, and some class has too few recordings to keep each in one part, so the figures \
+                will be too good; give an array `groups`, such as each window's minute",
+                path.display()
+            ));
+        }
         groups.name(self.groups);
         let division =
             Division::new(path, groups, (&self.all.labels, &self.classes), first_tested, reader.seen)?;
@@ -49,7 +61,7 @@ impl Gathered {
             }
             _ => Column::of_array(shape.channels),
         };
-        let raw = Raw { shape, form, classes: self.classes, columns, ..Raw::default() };
+        let raw = Raw { shape, form, axes, classes: self.classes, columns, ..Raw::default() };
         Ok(division.apply(self.all, |index| Origin::row(index - first_tested.unwrap_or(0)), raw))
     }
 

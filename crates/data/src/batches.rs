@@ -5,10 +5,8 @@ use rand::RngExt;
 use rand::seq::{SliceRandom, index};
 
 use crate::examples::by_class;
-use crate::{Data, MAX_SHIFT};
+use crate::{Data, Form, MAX_SHIFT};
 
-/// Augmentation pads each side with this many black pixels, then crops.
-pub const PAD: usize = MAX_SHIFT;
 /// Shuffling this many examples takes milliseconds. Of more, a short episode draws only those that it reads.
 const ALWAYS_SHUFFLED: usize = 1 << 20;
 
@@ -19,24 +17,31 @@ const MOST_STRETCH: f64 = 4.0 / 3.0;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Pick {
     pub index: u32,
-    /// The crop's corner in the padded image; [`PAD`] is no shift.
-    pub top: u8,
-    pub left: u8,
+    /// How far down and to the right each pixel is read from. Past its edge an image is black, and a series keeps
+    /// its last value.
+    pub shift: [i16; 2],
     pub flip: bool,
     /// The 256ths that are cut from the top and the bottom, and from the left and the right. What remains is
     /// stretched over the image before any shift or flip.
     pub margins: [[u8; 2]; 2],
+    /// The most 256ths by which a series' channels are [jittered](crate::Dataset::jitter), and a key that draws each one's.
+    pub jitter: (u8, u32),
 }
 
 impl Pick {
     #[inline]
     pub fn plain(index: usize) -> Self {
-        Self { index: index as u32, top: PAD as u8, left: PAD as u8, flip: false, margins: [[0; 2]; 2] }
+        Self { index: index as u32, shift: [0; 2], flip: false, margins: [[0; 2]; 2], jitter: (0, 0) }
     }
 
     #[inline]
     pub fn is_zoomed(self) -> bool {
         self.margins != [[0; 2]; 2]
+    }
+
+    #[inline]
+    pub fn is_jittered(self) -> bool {
+        self.jitter.0 > 0
     }
 
     #[inline]
@@ -51,17 +56,19 @@ pub struct Batches {
     stream: Stream,
     order: Vec<u32>,
     used: usize,
-    /// The most pixels that an image is shifted by, and whether it may be flipped.
-    augmentation: Option<(u8, bool)>,
+    /// The most pixels that an example is shifted by along each axis, and whether it may be flipped.
+    augmentation: Option<([i16; 2], bool)>,
     /// The most that it is enlarged by.
     zoom: f64,
+    /// As in [`Pick`].
+    jitter: u8,
     /// If flips alternate, whether each example was flipped when it was last drawn.
     flipped: Vec<Option<bool>>,
 }
 
 impl Batches {
     /// `labels` are those of the training part. The episode `reads` this many examples, if that is known.
-    pub fn new(key: Key, labels: &[u32], data: &Data, reads: Option<usize>) -> Self {
+    pub fn new(key: Key, (labels, form): (&[u32], Form), data: &Data, reads: Option<usize>) -> Self {
         let (mut stream, examples) = (key.stream(Purpose::Batches), labels.len());
         let order: Vec<u32> = match (data.balance, reads) {
             (Some(share), _) => balanced(labels, share),
@@ -70,9 +77,12 @@ impl Batches {
             }
             _ => (0..examples as u32).collect(),
         };
-        let augmentation = data.augment.then(|| (data.shift.unwrap_or(PAD) as u8, data.flip.unwrap_or(true)));
+        let (shift, is_image) = (data.shift.unwrap_or(MAX_SHIFT) as i16, form != Form::Series);
+        let augmentation =
+            data.augment.then(|| ([shift * i16::from(is_image), shift], data.flip.unwrap_or(is_image)));
         let zoom = data.zoom.unwrap_or(1.0);
-        Self { stream, used: order.len(), order, augmentation, zoom, flipped: Vec::new() }
+        let jitter = (256.0 * data.jitter.unwrap_or(0.0)).ceil() as u8;
+        Self { stream, used: order.len(), order, augmentation, zoom, jitter, flipped: Vec::new() }
     }
 
     /// Flips each of this many `examples` every other time, so that two passes show it both ways.
@@ -94,9 +104,7 @@ impl Batches {
         let mut pick = Pick::plain(self.order[self.used] as usize);
         self.used += 1;
         if let Some((shift, flips)) = self.augmentation {
-            let corners = PAD as u8 - shift..=PAD as u8 + shift;
-            pick.top = self.stream.random_range(corners.clone());
-            pick.left = self.stream.random_range(corners);
+            pick.shift = shift.map(|most| self.stream.random_range(-most..=most));
             pick.flip = flips && self.stream.random();
             if let Some(last) = self.flipped.get_mut(pick.index as usize) {
                 pick.flip = *last.insert(last.map_or(pick.flip, |last| !last));
@@ -104,6 +112,9 @@ impl Batches {
         }
         if self.zoom > 1.0 {
             pick.margins = self.margins();
+        }
+        if self.jitter > 0 {
+            pick.jitter = (self.jitter, self.stream.random());
         }
         pick
     }
@@ -139,7 +150,12 @@ mod tests {
 
     #[test]
     fn an_episode_on_a_large_corpus_orders_only_what_it_reads() {
-        let mut batches = Batches::new(Key::of_run(1), &vec![0; 6_000_000], &Data::default(), Some(12 * 16));
+        let mut batches = Batches::new(
+            Key::of_run(1),
+            (&vec![0; 6_000_000], Form::Pixels),
+            &Data::default(),
+            Some(12 * 16),
+        );
         let mut read: Vec<u32> = (0..12).flat_map(|_| batches.take(16)).map(|pick| pick.index).collect();
         assert_eq!((batches.order.len(), read.is_sorted()), (12 * 16, false));
         read.sort_unstable();
@@ -151,21 +167,30 @@ mod tests {
     fn shifts_and_flips_go_as_far_as_they_are_told() {
         let crops = |shift, flip| {
             let data = Data { augment: true, shift: Some(shift), flip, ..Data::default() };
-            let picks = Batches::new(Key::of_run(1), &[0; 9], &data, None).take(500);
-            let mut crops: Vec<_> = picks.iter().map(|pick| (pick.top, pick.left, pick.flip)).collect();
+            let picks = Batches::new(Key::of_run(1), (&[0; 9], Form::Pixels), &data, None).take(500);
+            let mut crops: Vec<_> = picks.iter().map(|pick| (pick.shift, pick.flip)).collect();
             crops.sort_unstable();
             crops.dedup();
             crops
         };
-        assert_eq!(crops(0, None), [(4, 4, false), (4, 4, true)]);
+        assert_eq!(crops(0, None), [([0, 0], false), ([0, 0], true)]);
         let unflipped = crops(1, Some(false));
-        assert_eq!((unflipped.len(), unflipped[0], unflipped[8]), (9, (3, 3, false), (5, 5, false)));
+        assert_eq!((unflipped.len(), unflipped[0], unflipped[8]), (9, ([-1, -1], false), ([1, 1], false)));
+    }
+
+    #[test]
+    fn a_series_is_shifted_in_time_alone_and_never_reversed_by_default() {
+        let data = Data { augment: true, shift: Some(20), ..Data::default() };
+        let picks = Batches::new(Key::of_run(1), (&[0; 9], Form::Series), &data, None).take(2_000);
+        let seen = std::collections::BTreeSet::from_iter(picks.iter().map(|pick| (pick.shift, pick.flip)));
+        assert!(seen.into_iter().eq((-20..=20).map(|steps| ([0, steps], false))));
     }
 
     #[test]
     fn alternating_flips_show_each_example_both_ways_in_two_passes() {
         let data = Data { augment: true, ..Data::default() };
-        let mut batches = Batches::new(Key::of_run(1), &[0; 50], &data, None).with_alternating_flips(50);
+        let mut batches =
+            Batches::new(Key::of_run(1), (&[0; 50], Form::Pixels), &data, None).with_alternating_flips(50);
         let [first, second] = [(); 2].map(|()| {
             let mut pass = batches.take(50);
             pass.sort_by_key(|pick| pick.index);
@@ -178,7 +203,7 @@ mod tests {
     #[test]
     fn zooms_go_as_far_as_they_are_told_and_reach_every_edge() {
         let data = Data { augment: true, zoom: Some(2.0), ..Data::default() };
-        let picks = Batches::new(Key::of_run(1), &[0; 9], &data, None).take(2_000);
+        let picks = Batches::new(Key::of_run(1), (&[0; 9], Form::Pixels), &data, None).take(2_000);
         let cuts = || picks.iter().flat_map(|pick| pick.margins);
         assert_eq!(cuts().map(|[before, after]| before + after).max(), Some(128));
         assert!((0..2).all(|side| cuts().any(|cut| cut[side] == 0 && cut[1 - side] > 100)));
@@ -187,8 +212,12 @@ mod tests {
     #[test]
     fn only_a_rare_class_is_repeated() {
         let labels = [&[0; 200][..], &[1; 95], &[2; 5]].concat();
-        let mut batches =
-            Batches::new(Key::of_run(1), &labels, &Data { balance: Some(0.5), ..Data::default() }, None);
+        let mut batches = Batches::new(
+            Key::of_run(1),
+            (&labels, Form::Pixels),
+            &Data { balance: Some(0.5), ..Data::default() },
+            None,
+        );
         let mut draws = vec![0; 300];
         batches.take(345).iter().for_each(|pick| draws[pick.index as usize] += 1);
         assert_eq!(draws, [&[1; 295][..], &[10; 5]].concat());

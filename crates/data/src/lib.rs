@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod array_tests;
 mod arrays;
+mod axes;
 mod batches;
 mod cifar;
 mod demo;
@@ -13,6 +14,7 @@ mod form;
 mod hub;
 mod idx;
 mod images;
+mod jitter;
 mod npz;
 mod pickle;
 mod reader;
@@ -37,7 +39,8 @@ use esper_base::{Result, Shape, notes, refuse};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::batches::{Batches, PAD, Pick, least_of_a_class};
+pub use self::axes::Axes;
+pub use self::batches::{Batches, Pick, least_of_a_class};
 use self::examples::fixed_order;
 pub use self::examples::{Examples, commonest};
 pub use self::form::Form;
@@ -61,6 +64,7 @@ const MAX_BYTES: usize = 16 << 30;
 struct Raw {
     shape: Shape,
     form: Form,
+    axes: Axes,
     classes: Vec<String>,
     train: Examples,
     test: Examples,
@@ -189,10 +193,14 @@ pub struct Dataset {
     pub shape: Shape,
     pub classes: Vec<String>,
     pub form: Form,
+    /// Those that its arrays had, if it came as arrays.
+    pub axes: Axes,
     /// Indexed by [`Part`].
     pub parts: [Examples; 3],
     /// The runs of the training part that could each be the validation part.
     pub folds: Vec<Range<usize>>,
+    /// The groups in the validation part, in which an example that is by itself is one.
+    pub validation_groups: usize,
     /// Of each test example.
     pub origins: Vec<Origin>,
     /// Each test example's group, whose examples are not independent; none if each is by itself.
@@ -204,6 +212,8 @@ pub struct Dataset {
     /// What standardises each channel: the training part's, unless the host expects others. Bytes count as 0 to 1.
     pub mean: Vec<f32>,
     pub deviation: Vec<f32>,
+    /// The training part's mean and deviation of each channel, whatever the host expects. Rows have none.
+    pub own_moments: Vec<(f32, f32)>,
     /// What was done to image files, which whoever deploys a network must do too.
     pub preparation: Option<Preparation>,
     /// The columns of a table or an array that the features were made from.
@@ -220,13 +230,10 @@ impl Dataset {
     pub fn describe(&self) -> String {
         let ([train, validation, test], shape) = (self.parts.each_ref().map(Examples::len), self.shape);
         let counts = format!("{train} training, {validation} validation and {test} test");
-        let examples = match self.form {
-            Form::Tokens => return format!("{counts} windows of {} bytes", shape.width),
-            Form::Features => format!("rows of {shape} features"),
-            Form::Pixels | Form::FloatPixels => {
-                format!("images of {}x{}x{}", shape.width, shape.height, shape.channels)
-            }
-        };
+        let examples = self.form.describe(shape);
+        if self.form == Form::Tokens {
+            return format!("{counts} {examples}");
+        }
         format!("{} classes ({}); {counts} {examples}", self.classes.len(), notes::some_of(&self.classes))
     }
 

@@ -6,21 +6,20 @@ use std::path::Path;
 
 use esper_base::memory::Budget;
 use esper_base::notes::{self, some_of};
-use esper_base::{Error, Result, Shape};
+use esper_base::{Error, Result};
 use npyz::{DType, NpyFile, Order, TypeChar};
 use zip::ZipArchive;
 
 use crate::arrays::Gathered;
+use crate::axes::Reading;
 use crate::split::hashed;
 use crate::table::is_quantity;
-use crate::{Examples, Form, MAX_BYTES, Raw, Reader};
+use crate::{Axes, Examples, Form, MAX_BYTES, Raw, Reader};
 
 /// What the inputs and the labels of each part may be called, in any letter case.
 const TRAINING: &[[&str; 2]] = &[["x_train", "y_train"], ["train_images", "train_labels"], ["x", "y"]];
 const VALIDATION: &[[&str; 2]] = &[["x_val", "y_val"], ["x_valid", "y_valid"], ["val_images", "val_labels"]];
 const TEST: &[[&str; 2]] = &[["x_test", "y_test"], ["test_images", "test_labels"]];
-/// An axis no longer than this may be an image's channels.
-const MAX_CHANNELS: usize = 4;
 
 /// NumPy's own limit.
 const MAX_HEADER_BYTES: usize = 10_000;
@@ -44,12 +43,12 @@ struct Arrays {
     room: f64,
     /// What the arrays of groups are called.
     groups: String,
+    axes: Axes,
 }
 
 /// One part of the data, before its labels become indices.
 struct Labelled {
-    shape: Shape,
-    form: Form,
+    reading: Reading,
     inputs: Vec<u8>,
     labels: Vec<Label>,
     /// The hash of each example's group.
@@ -66,7 +65,11 @@ impl Label {
 }
 
 pub(crate) fn read(path: &Path, reader: &Reader) -> Result<Raw> {
-    let mut arrays = Arrays::in_file(path, reader.budget)?;
+    let axes = match reader.settings.axes {
+        Axes::Auto if reader.expects_images => Axes::Image,
+        axes => axes,
+    };
+    let mut arrays = Arrays::in_file(path, axes, reader.budget)?;
     arrays.groups = reader.settings.group.clone().unwrap_or(arrays.groups);
     let gathered = arrays.gather().map_err(|cause| Error::in_file(path, cause))?;
     if reader.settings.group.is_some() && gathered.groups.iter().all(Option::is_none) {
@@ -84,8 +87,8 @@ pub(crate) fn read(path: &Path, reader: &Reader) -> Result<Raw> {
 }
 
 /// The archive's only array, or else its test inputs or `x`, without labels.
-pub(crate) fn read_inputs(path: &Path, budget: Budget) -> Result<(Shape, Form, Vec<u8>)> {
-    let mut arrays = Arrays::in_file(path, budget)?;
+pub(crate) fn read_inputs(path: &Path, axes: Axes, budget: Budget) -> Result<(Reading, Vec<u8>)> {
+    let mut arrays = Arrays::in_file(path, axes, budget)?;
     let named = TEST.iter().map(|[inputs, _]| *inputs).chain(["x"]).find_map(|name| arrays.find(name));
     let name = match (&arrays.unread[..], named) {
         ([only], _) => Ok(only.clone()),
@@ -94,7 +97,7 @@ pub(crate) fn read_inputs(path: &Path, budget: Budget) -> Result<(Shape, Form, V
             Err(format!("it needs one array, or x_test, test_images or x; it has {}", some_of(all)))
         }
     };
-    name.and_then(|name| arrays.open(&name, inputs)).map_err(|cause| Error::in_file(path, cause))
+    name.and_then(|name| arrays.inputs(&name)).map_err(|cause| Error::in_file(path, cause))
 }
 
 impl Labelled {
@@ -106,7 +109,7 @@ impl Labelled {
 }
 
 impl Arrays {
-    fn in_file(path: &Path, budget: Budget) -> Result<Self> {
+    fn in_file(path: &Path, axes: Axes, budget: Budget) -> Result<Self> {
         let file = File::open(path).map_err(|cause| Error::in_file(path, cause))?;
         let archive = ZipArchive::new(BufReader::new(file)).map_err(|cause| {
             Error::in_file(
@@ -121,6 +124,7 @@ impl Arrays {
             unread,
             room: (budget.check(&[])? / 3.0).min(MAX_BYTES as f64),
             groups: "groups".to_owned(),
+            axes,
         })
     }
 
@@ -137,18 +141,17 @@ impl Arrays {
         };
         let mut others: Vec<Labelled> =
             [self.part(VALIDATION)?, self.part(TEST)?].into_iter().flatten().collect();
+        let Reading { shape, form, axes, .. } = training.reading;
         if let Some(other) =
-            others.iter().find(|other| (other.shape, other.form) != (training.shape, training.form))
+            others.iter().map(|other| &other.reading).find(|other| (other.shape, other.form) != (shape, form))
         {
-            return Err(format!(
-                "its parts differ: {:?} of {} for training, and {:?} of {}",
-                training.form, training.shape, other.form, other.shape
-            ));
+            let [own, other] = [form.describe(shape), other.form.describe(other.shape)];
+            return Err(format!("its parts differ: {own} for training, and {other}"));
         }
         // As with folders, validation arrays join the training set, unless they are all there is to test on.
         let testing = others.pop();
         others.into_iter().for_each(|other| training.append(other));
-        let (shape, form, mut known) = (training.shape, training.form, training.labels.clone());
+        let mut known = training.labels.clone();
         known.sort_unstable();
         known.dedup();
         if form == Form::Features && matches!(known[0], Label::Number(_)) {
@@ -179,6 +182,7 @@ impl Arrays {
         Ok(Gathered {
             shape,
             form,
+            axes,
             classes: known.iter().map(Label::name).collect(),
             all,
             groups,
@@ -191,9 +195,9 @@ impl Arrays {
         let pair = |[inputs, labels]: &[&str; 2]| Some([self.find(inputs)?, self.find(labels)?]);
         let Some(files) = names.iter().find_map(pair) else { return Ok(None) };
         self.unread.retain(|file| !files.contains(file));
-        let (shape, form, inputs) = self.open(&files[0], inputs)?;
+        let (reading, inputs) = self.inputs(&files[0])?;
         let labels = self.open(&files[1], labels)?;
-        let examples = inputs.len() / (shape.len() * form.raw_bytes());
+        let examples = inputs.len() / (reading.shape.len() * reading.form.raw_bytes());
         let refuse_other = |file: &str, count: usize| match count == examples {
             true => Ok(()),
             false => Err(format!("{} has {examples} examples, but {file} has {count} labels", files[0])),
@@ -206,7 +210,7 @@ impl Arrays {
                 self.open(&file, self::labels)?.iter().map(|group| Some(hashed(&group.name()))).collect();
             refuse_other(&file, groups.len())?;
         }
-        Ok(Some(Labelled { shape, form, inputs, labels, groups }))
+        Ok(Some(Labelled { reading, inputs, labels, groups }))
     }
 
     /// The array of groups that is named as the one of `labels` is: `groups_test` beside `y_test`.
@@ -215,6 +219,11 @@ impl Arrays {
         let part = labels.trim_end_matches(".npy").trim_start_matches("y_").trim_end_matches("_labels");
         let names = [format!("{}_{part}", self.groups), format!("{part}_{}", self.groups)];
         names.iter().chain(is_training.then_some(&self.groups)).find_map(|name| self.find(name))
+    }
+
+    fn inputs(&mut self, name: &str) -> Result<(Reading, Vec<u8>), String> {
+        let axes = self.axes;
+        self.open(name, |array, sizes| inputs(array, sizes, axes))
     }
 
     /// Hands `decode` an array that fits in memory, with its sizes.
@@ -232,7 +241,11 @@ impl Arrays {
             let each = match element(&array)? {
                 (TypeChar::ByteStr | TypeChar::UnicodeStr, length) => 4.0 * length as f64,
                 _ if sizes.len() <= 2 => 8.0,
-                (TypeChar::Uint, 1) => 1.0,
+                (TypeChar::Uint, 1)
+                    if self.axes.reading(&sizes, true).is_ok_and(|own| own.form == Form::Pixels) =>
+                {
+                    1.0
+                }
                 _ => 4.0,
             };
             self.room -= values * each + EXAMPLE_BYTES * sizes.first().map_or(0.0, |&count| count as f64);
@@ -329,32 +342,22 @@ fn numbers<T: Copy>(
     Ok((0..values.len()).map(|index| values[stored_at(index)]).collect())
 }
 
-fn inputs(array: NpyFile<&mut dyn Read>, sizes: &[usize]) -> io::Result<(Shape, Form, Vec<u8>)> {
-    let (shape, order): (_, &[usize]) = match *sizes {
-        [_, features] => (Shape::vector(features), &[0, 1]),
-        [_, height, width] => (Shape { height, width, channels: 1 }, &[0, 1, 2]),
-        [_, height, width, channels @ ..=MAX_CHANNELS] => (Shape { height, width, channels }, &[0, 1, 2, 3]),
-        [_, channels @ ..=MAX_CHANNELS, height, width] => (Shape { height, width, channels }, &[0, 2, 3, 1]),
-        _ => {
-            return Err(io::Error::other(format!(
-                "its shape {sizes:?} is neither rows of features nor images of up to {MAX_CHANNELS} channels"
-            )));
-        }
-    };
-    if sizes.len() > 2 && element(&array)? == (TypeChar::Uint, 1) {
-        return Ok((shape, Form::Pixels, numbers(array, sizes, order, |value| value as u8)?));
+fn inputs(array: NpyFile<&mut dyn Read>, sizes: &[usize], axes: Axes) -> io::Result<(Reading, Vec<u8>)> {
+    let reading @ Reading { shape, form, order, .. } =
+        axes.reading(sizes, element(&array)? == (TypeChar::Uint, 1)).map_err(io::Error::other)?;
+    if form == Form::Pixels {
+        return Ok((reading, numbers(array, sizes, order, |value| value as u8)?));
     }
     let refuse = |(at, value): (usize, f64)| {
         let example = at / shape.len();
-        Err(io::Error::other(format!(
-            "example {example} holds {value}; fill it in, or give a Table, which takes blanks"
-        )))
+        let other = if form == Form::Features { ", or give a Table, which takes blanks" } else { "" };
+        Err(io::Error::other(format!("example {example} holds {value}; fill it in{other}")))
     };
     let is_wrong = |(_, value): &(usize, f64)| !(*value as f32).is_finite();
-    if sizes.len() == 2 {
+    if form == Form::Features {
         let values = numbers(array, sizes, order, f64::to_le_bytes)?;
         values.iter().copied().map(f64::from_le_bytes).enumerate().find(is_wrong).map_or(Ok(()), refuse)?;
-        return Ok((shape, Form::Features, values.into_flattened()));
+        return Ok((reading, values.into_flattened()));
     }
     let values = numbers(array, sizes, order, |value| (value as f32).to_le_bytes())?;
     values
@@ -363,7 +366,7 @@ fn inputs(array: NpyFile<&mut dyn Read>, sizes: &[usize]) -> io::Result<(Shape, 
         .enumerate()
         .find(is_wrong)
         .map_or(Ok(()), refuse)?;
-    Ok((shape, Form::FloatPixels, values.into_flattened()))
+    Ok((reading, values.into_flattened()))
 }
 
 /// Whole numbers, names, or one-hot rows.

@@ -24,6 +24,8 @@ pub struct Reader<'a> {
     /// The bytes of text in an example.
     pub context: Option<usize>,
     pub encoding: Encoding<'a>,
+    /// Whether the host came with weights for images, so that no array is taken for series unless the settings say so.
+    pub expects_images: bool,
     /// Chooses the side of image files, if `data.size` does not.
     pub side_for: Option<&'a (dyn Fn(&Survey) -> usize + Sync)>,
     /// The fingerprints, in order, of what a host or its teacher has learnt from. None of that is tested on.

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Axes;
+
 /// What a data source's path may start with, to lie in the data folder.
 pub const DATA_FOLDER: &str = "$DATA";
 /// The name of the built-in policy, and of the folder with the data that it was trained on.
@@ -20,7 +22,7 @@ pub struct Data {
     pub source: Source,
     /// Examples held out of the training set for validation; `None` is a tenth.
     pub validation: Option<usize>,
-    /// A random 4-pixel shift and a random flip of each training image.
+    /// A random shift and a random flip of each training image, or a shift in time of each series.
     pub augment: bool,
     /// How an `ImageFolder`'s images become square.
     pub resize: Resize,
@@ -32,12 +34,14 @@ pub struct Data {
     pub size: Option<usize>,
     /// The classes to keep, in the order of the network's outputs; `None` is all.
     pub classes: Option<Vec<String>>,
-    /// The most pixels that `augment` shifts an image by; `None` is 4.
+    /// The most pixels that `augment` shifts an image by, or steps for a series; `None` is 4.
     pub shift: Option<usize>,
-    /// Whether `augment` flips images; `None` is true.
+    /// Whether `augment` flips images, or reverses series; `None` is true for images alone.
     pub flip: Option<bool>,
-    /// The most that `augment` enlarges a random part of an image by; `None` is 1.
+    /// The most that `augment` enlarges a random part of an image or a series by; `None` is 1.
     pub zoom: Option<f64>,
+    /// The most that `augment` changes the gain of a series' channel by, and its offset, in deviations; `None` is 0.
+    pub jitter: Option<f64>,
     /// Gives each class the same share of validation as of training.
     pub stratify: bool,
     /// Repeats a rare class's training examples until it has this much of an even share.
@@ -46,6 +50,8 @@ pub struct Data {
     pub group: Option<String>,
     /// The most features that a column of numbers gets for the places where its classes change; `None` is 0.
     pub steps: Option<usize>,
+    /// Whether an `Npz`'s arrays are images or series, and where a series has its channels.
+    pub axes: Axes,
 }
 
 impl Default for Data {
@@ -62,10 +68,12 @@ impl Default for Data {
             shift: None,
             flip: None,
             zoom: None,
+            jitter: None,
             stratify: false,
             balance: None,
             group: None,
             steps: None,
+            axes: Axes::Auto,
         }
     }
 }
@@ -82,12 +90,22 @@ impl Data {
         changed.into_iter().find_map(|(name, changed)| changed.then_some(name))
     }
 
-    /// Shifts training images by up to `shift` pixels, flips them if `flip`, and enlarges them by up to `zoom`.
+    /// Shifts training images by up to `shift` pixels, flips them if `flip`, enlarges them by up to `zoom`, and gives
+    /// series this `jitter`.
     #[doc(hidden)]
-    pub fn augment_by(&mut self, shift: usize, flip: bool, zoom: f64) {
+    pub fn augment_by(&mut self, shift: usize, flip: bool, zoom: f64, jitter: f64) {
+        self.jitter = (jitter > 0.0).then_some(jitter);
         self.zoom = (zoom > 1.0).then_some(zoom);
-        self.augment = shift > 0 || flip || zoom > 1.0;
+        self.augment = shift > 0 || flip || zoom > 1.0 || jitter > 0.0;
         (self.shift, self.flip) = self.augment.then_some((shift, flip)).unzip();
+    }
+
+    /// Unless `axes` says otherwise.
+    #[doc(hidden)]
+    pub fn read_arrays_as_images(&mut self) {
+        if self.axes == Axes::Auto && matches!(self.source, Source::Npz { .. }) {
+            self.axes = Axes::Image;
+        }
     }
 
     #[doc(hidden)]
@@ -173,7 +191,7 @@ pub enum Source {
         #[serde(default)]
         day_first: Option<bool>,
     },
-    /// NumPy arrays of images or of features, under Keras's or MedMNIST's names.
+    /// NumPy arrays of images, series or features, under Keras's or MedMNIST's names.
     #[non_exhaustive]
     Npz {
         /// The `.npz` file.

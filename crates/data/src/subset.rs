@@ -10,15 +10,23 @@ use image::{ImageBuffer, Luma};
 use rayon::prelude::*;
 
 use crate::images::Preparation;
-use crate::{Data, Examples, Form, MAX_BYTES, Raw, Resize};
+use crate::{Data, Examples, Form, MAX_BYTES, MAX_SHIFT, Raw, Resize};
 
 pub(crate) fn apply_size(raw: &mut Raw, settings: &Data, budget: Budget) -> Result<()> {
-    if !raw.form.is_image() && (settings.augment || settings.size.is_some()) {
-        refuse!("data.augment and data.size are for images, and data.source holds rows of features");
-    } else if let Some(name) = settings.changed_folder_setting().filter(|_| !raw.form.is_image()) {
-        refuse!("data.{name} is for image files, and data.source holds rows of features");
-    } else if raw.form.is_image() && settings.steps.is_some() {
-        refuse!("data.steps is for columns of numbers, and data.source holds images");
+    let (form, held) = (raw.form, raw.form.describe(raw.shape));
+    let most_shift = if form == Form::Series { raw.shape.width - 1 } else { MAX_SHIFT };
+    if form == Form::Features && settings.augment {
+        refuse!("data.augment is for images and series, and data.source holds {held}");
+    } else if !form.is_image() && settings.size.is_some() {
+        refuse!("data.size is for images, and data.source holds {held}");
+    } else if let Some(name) = settings.changed_folder_setting().filter(|_| !form.is_image()) {
+        refuse!("data.{name} is for image files, and data.source holds {held}");
+    } else if form != Form::Features && settings.steps.is_some() {
+        refuse!("data.steps is for columns of numbers, and data.source holds {held}");
+    } else if form != Form::Series && settings.jitter.is_some() {
+        refuse!("data.jitter is for series, and data.source holds {held}");
+    } else if let Some(shift) = settings.shift.filter(|&shift| shift > most_shift) {
+        refuse!("data.shift is {shift}; for {held} it must be from 0 to {most_shift}");
     }
     match settings.size {
         Some(size) if raw.shape.sides() != [size; 2] => scale(raw, size, budget),

@@ -17,7 +17,17 @@ use crate::download::{Remote, fetch};
 pub(crate) fn with_reader<T>(settings: &Data, work: impl FnOnce(&Reader) -> T) -> T {
     let (store, stop) = (&Store { download: false, ..Store::default() }, &Stop::default());
     let (encoding, budget) = (Encoding::Fitted, Budget::default());
-    work(&Reader { settings, context: Some(8), encoding, side_for: None, seen: &[], store, budget, stop })
+    work(&Reader {
+        settings,
+        context: Some(8),
+        encoding,
+        expects_images: false,
+        side_for: None,
+        seen: &[],
+        store,
+        budget,
+        stop,
+    })
 }
 
 /// The data set that these `fields` of a scene's `data` describe.
@@ -68,14 +78,13 @@ fn the_parts_are_disjoint_and_training_sets_the_scale() {
 #[test]
 fn each_pass_is_shuffled_anew_and_has_every_example_and_crop() {
     let data = Data { augment: true, ..Data::default() };
-    let mut batches = Batches::new(Key::of_run(1), &[0; 1_600], &data, None);
+    let mut batches = Batches::new(Key::of_run(1), (&[0; 1_600], Form::Pixels), &data, None);
     let [first, second] = [(); 2].map(|()| batches.take(1_600));
     let mut seen: Vec<u32> = first.iter().map(|pick| pick.index).collect();
     assert!(!seen.is_sorted() && first != second);
     seen.sort_unstable();
     assert_eq!(seen, (0..1_600).collect::<Vec<_>>());
-    let crops: std::collections::BTreeSet<_> =
-        first.iter().map(|pick| (pick.top, pick.left, pick.flip)).collect();
+    let crops: std::collections::BTreeSet<_> = first.iter().map(|pick| (pick.shift, pick.flip)).collect();
     assert_eq!(crops.len(), 9 * 9 * 2);
 }
 

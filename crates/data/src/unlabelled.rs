@@ -6,14 +6,17 @@ use esper_base::memory::Budget;
 use esper_base::notes::some_of;
 use esper_base::{Error, Result, Shape, Stop, refuse};
 
+use crate::axes::Reading;
 use crate::files::has_extension;
 use crate::transposition::columns_of;
-use crate::{Column, Dataset, Examples, Form, Origin, Preparation, Raw, images, npz, subset, table};
+use crate::{Axes, Column, Dataset, Examples, Form, Origin, Preparation, Raw, images, npz, subset, table};
 
 /// What a trained network takes.
 pub struct InputFormat {
     pub shape: Shape,
     pub form: Form,
+    /// Those of the arrays that it learnt from.
+    pub axes: Axes,
     /// Of a table or of an array.
     pub columns: Vec<Column>,
     pub is_table: bool,
@@ -75,7 +78,7 @@ impl InputFormat {
     }
 
     fn arrays(&self, path: &Path, budget: Budget, stop: &Stop) -> Result<Vec<u8>> {
-        let (shape, form, inputs) = npz::read_inputs(path, budget)?;
+        let (Reading { shape, form, .. }, inputs) = npz::read_inputs(path, self.axes, budget)?;
         let labels = vec![0; inputs.len() / (shape.len() * form.raw_bytes())];
         let mut raw = Raw { shape, form, test: Examples { inputs, labels }, ..Raw::default() };
         if let Some(Preparation { size, .. }) = self.preparation
@@ -86,10 +89,13 @@ impl InputFormat {
         }
         let wanted = if self.form == Form::Features { Shape::vector(self.columns.len()) } else { self.shape };
         if (raw.shape, form) != (wanted, self.form) {
-            let cause = format!(
-                "it holds {form:?} of {shape}, and the network learnt from {:?} of {wanted}",
-                self.form
-            );
+            let order = match self.axes {
+                Axes::TimeFirst => ", as [count, time, channels]",
+                Axes::ChannelsFirst => ", as [count, channels, time]",
+                _ => "",
+            };
+            let [held, wanted] = [form.describe(shape), self.form.describe(wanted)];
+            let cause = format!("it holds {held}, and the network learnt from {wanted}{order}");
             return Err(Error::in_file(path, cause));
         }
         if form != Form::Features {

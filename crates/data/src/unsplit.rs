@@ -3,7 +3,7 @@
 use esper_base::{Result, notes, refuse};
 
 use crate::reader::Reader;
-use crate::split::{fingerprint, hold_out_validation};
+use crate::split::{HeldOut, fingerprint, hold_out_validation};
 use crate::{
     DATA_FOLDER, Dataset, Form, GENERAL, Origin, Outline, Raw, Source, cifar, demo, idx, images, npz, subset,
     table, text,
@@ -68,6 +68,7 @@ impl Unsplit {
         let Raw {
             shape,
             form,
+            axes,
             classes,
             mut train,
             test,
@@ -81,14 +82,17 @@ impl Unsplit {
         seen.sort_unstable();
         seen.dedup();
         let [groups, test_groups] = groups;
-        let (validation, folds) = hold_out_validation(&mut train, &groups, held_out, settings.stratify)?;
+        let HeldOut { examples: validation, groups: validation_groups, folds } =
+            hold_out_validation(&mut train, &groups, held_out, settings.stratify)?;
         let parts = [train, validation, test];
         let mut data = Dataset {
             shape,
             classes,
             form,
+            axes,
             parts,
             folds,
+            validation_groups,
             origins,
             test_groups,
             preparation,
@@ -99,7 +103,8 @@ impl Unsplit {
         if form == Form::Features {
             table::encode(&mut data, reader)?;
         } else {
-            (data.mean, data.deviation) = (0..shape.channels).map(|channel| data.moments(channel)).unzip();
+            data.own_moments = (0..shape.channels).map(|channel| data.moments(channel)).collect();
+            (data.mean, data.deviation) = data.own_moments.iter().copied().unzip();
         }
         if let Some(path) = settings.source.path() {
             notes::inform(format!("{}: {}", path.display(), data.describe()));

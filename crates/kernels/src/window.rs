@@ -28,6 +28,12 @@ impl Window {
         Self::square(kernel, 1, kernel / 2)
     }
 
+    /// For a single row: it keeps what it does along that.
+    pub fn along_row(self) -> Self {
+        let Self { kernel: [_, kernel], stride: [_, stride], before: [_, before], after: [_, after] } = self;
+        Self { kernel: [1, kernel], stride: [1, stride], before: [0, before], after: [0, after] }
+    }
+
     #[inline]
     pub fn area(self) -> usize {
         self.kernel[0] * self.kernel[1]
@@ -40,6 +46,14 @@ impl Window {
 
     pub fn unpadded(self) -> Self {
         Self { before: [0; 2], after: [0; 2], ..self }
+    }
+
+    /// Without the taps that meet nothing but padding along a side of 1.
+    pub fn trimmed(mut self, input: Shape, output: Shape) -> Self {
+        for axis in (0..2).filter(|&axis| [input, output].iter().all(|shape| shape.sides()[axis] == 1)) {
+            (self.kernel[axis], self.before[axis], self.after[axis]) = (1, 0, 0);
+        }
+        self
     }
 
     pub fn check(self) -> Result<(), String> {
@@ -87,10 +101,11 @@ impl Window {
         Ok(self)
     }
 
-    /// Whether it cuts `input` into squares of 2x2, and leaves no pixel out.
+    /// Whether it cuts `input` into squares of 2x2, or a single row into pairs, and leaves no pixel out.
     #[inline]
     pub fn halves(self, input: Shape) -> bool {
-        self == Self { after: input.sides().map(|side| side % 2), ..Self::square(2, 2, 0) }
+        let squares = Self { after: input.sides().map(|side| side % 2), ..Self::square(2, 2, 0) };
+        self == squares || input.height == 1 && self == squares.along_row()
     }
 
     /// The taps along `axis` that meet a pixel, for the output `at` of an input of this `length`, and the

@@ -1,15 +1,17 @@
 //! What each built-in blueprint and each blend computes.
 
+use esper_data::Form;
 use esper_kernels::Window;
 
+use crate::written::window_for;
 use crate::{Blend, Blueprint, Draft, HostKind, INPUT, Layer, NORM_EPSILON, SEED_HEADS, ValueId};
 
 type Result<T> = std::result::Result<T, String>;
 
 const GROUP_NORM: Layer = Layer::GroupNorm { groups: 1, epsilon: NORM_EPSILON };
 
-fn conv(channels: usize, kernel: usize) -> Layer {
-    Layer::Conv { channels, window: Window::same(kernel), groups: 1, bias: false }
+fn conv(channels: usize, window: Window) -> Layer {
+    Layer::Conv { channels, window, groups: 1, bias: false }
 }
 
 /// Turns a blueprint's `f` into `d`, where a seed turns the host's features `h` into `h + alpha d(h)`.
@@ -37,17 +39,25 @@ pub(crate) fn blended(draft: &mut Draft, f: ValueId, blend: Blend, kind: HostKin
 }
 
 /// Adds a built-in blueprint's `f(x)`.
-pub(crate) fn residual(draft: &mut Draft, blueprint: Blueprint, kind: HostKind) -> Result<ValueId> {
+pub(crate) fn residual(
+    draft: &mut Draft,
+    blueprint: Blueprint,
+    kind: HostKind,
+    form: Form,
+) -> Result<ValueId> {
     let (channels, context) = (draft.shape(INPUT).channels, draft.shape(INPUT).width);
+    let (window, point) = (window_for(form, Window::same(3)), Window::same(1));
     match blueprint {
-        Blueprint::ConvLight => conv_unit(draft, 1, INPUT, 3),
-        Blueprint::ConvSmall => conv_unit(draft, 1, INPUT, 1),
-        Blueprint::ConvHeavy => conv_unit(draft, 1, INPUT, 3).and_then(|y| conv_unit(draft, 2, y, 3)),
-        Blueprint::Depthwise => {
-            let depthwise = Layer::Conv { channels, window: Window::same(3), groups: channels, bias: false };
-            draft.named("depthwise", INPUT, depthwise).and_then(|y| conv_unit(draft, 1, y, 1))
+        Blueprint::ConvLight => conv_unit(draft, 1, INPUT, window),
+        Blueprint::ConvSmall => conv_unit(draft, 1, INPUT, point),
+        Blueprint::ConvHeavy => {
+            conv_unit(draft, 1, INPUT, window).and_then(|y| conv_unit(draft, 2, y, window))
         }
-        Blueprint::Bottleneck => bottleneck(draft, channels),
+        Blueprint::Depthwise => {
+            let depthwise = Layer::Conv { channels, window, groups: channels, bias: false };
+            draft.named("depthwise", INPUT, depthwise).and_then(|y| conv_unit(draft, 1, y, point))
+        }
+        Blueprint::Bottleneck => bottleneck(draft, channels, window),
         Blueprint::Attention if kind == HostKind::Transformer => attention(draft, context),
         Blueprint::Attention => squeeze_and_excite(draft, channels),
         Blueprint::FlexAttention => attention(draft, (context / 4).max(2)),
@@ -66,25 +76,25 @@ pub(crate) fn residual(draft: &mut Draft, blueprint: Blueprint, kind: HostKind) 
     }
 }
 
-fn conv_unit(draft: &mut Draft, number: usize, x: ValueId, kernel: usize) -> Result<ValueId> {
-    let y = draft.named(&format!("conv{number}"), x, conv(draft.shape(x).channels, kernel))?;
+fn conv_unit(draft: &mut Draft, number: usize, x: ValueId, window: Window) -> Result<ValueId> {
+    let y = draft.named(&format!("conv{number}"), x, conv(draft.shape(x).channels, window))?;
     let y = draft.named(&format!("norm{number}"), y, GROUP_NORM)?;
     draft.then(y, Layer::Relu)
 }
 
-fn bottleneck(draft: &mut Draft, channels: usize) -> Result<ValueId> {
+fn bottleneck(draft: &mut Draft, channels: usize, window: Window) -> Result<ValueId> {
     let inner = (channels / 4).max(8);
-    let y = draft.named("conv1", INPUT, conv(inner, 1))?;
+    let y = draft.named("conv1", INPUT, Layer::linear(inner, false))?;
     let y = draft.then(y, Layer::Relu)?;
-    let y = draft.named("conv2", y, conv(inner, 3))?;
+    let y = draft.named("conv2", y, conv(inner, window))?;
     let y = draft.then(y, Layer::Relu)?;
-    let y = draft.named("conv3", y, conv(channels, 1))?;
+    let y = draft.named("conv3", y, Layer::linear(channels, false))?;
     draft.named("norm", y, GROUP_NORM).inspect(|_| draft.start_last_at(&[0.0]))
 }
 
 fn squeeze_and_excite(draft: &mut Draft, channels: usize) -> Result<ValueId> {
     let y = draft.then(INPUT, Layer::Mean)?;
-    let y = draft.named("fc1", y, conv((channels / 4).max(1), 1))?;
+    let y = draft.named("fc1", y, Layer::linear((channels / 4).max(1), false))?;
     let y = draft.then(y, Layer::Relu)?;
     let y = draft.named("fc2", y, Layer::linear(channels, true))?;
     draft.start_last_at(&[0.0, 3.0]);
@@ -99,8 +109,8 @@ fn attention(draft: &mut Draft, window: usize) -> Result<ValueId> {
 }
 
 fn low_rank(draft: &mut Draft, channels: usize, rank: usize) -> Result<ValueId> {
-    let y = draft.named("down", INPUT, conv(rank, 1))?;
-    draft.named("up", y, conv(channels, 1)).inspect(|_| draft.start_last_at(&[0.0]))
+    let y = draft.named("down", INPUT, Layer::linear(rank, false))?;
+    draft.named("up", y, Layer::linear(channels, false)).inspect(|_| draft.start_last_at(&[0.0]))
 }
 
 fn mlp(draft: &mut Draft, channels: usize, factor: usize) -> Result<ValueId> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use esper_base::{Error, Result, Shape};
 use esper_data::Outline;
 
-use crate::reshape::block_for;
+use crate::reshape::{added, block_for};
 use crate::written::written_blueprint;
 use crate::{
     Blend, Blueprint, ChannelInit, Draft, Extent, Graph, Menu, Places, Size, Slot, Template, ValueId,
@@ -45,6 +45,8 @@ pub struct Catalog {
     pub template: Template,
     /// Whether the host came with weights, but not with those of its last layer.
     pub has_new_head: bool,
+    /// The most values that an export holds at once while it turns a table's row into features.
+    pub encoding_activations: usize,
     pub menu: Menu,
     /// In the order that slot indices refer to.
     pub slots: Vec<String>,
@@ -55,7 +57,7 @@ pub struct Catalog {
     residuals: BTreeMap<SeedKey, Template>,
     /// Bounds on any network's parameters, and on the values of its forward pass on one example.
     pub most_parameters: f64,
-    pub most_activations: f64,
+    pub most_saved_values: f64,
 }
 
 impl Catalog {
@@ -94,13 +96,14 @@ impl Catalog {
             host: template.graph.clone(),
             template,
             has_new_head: false,
+            encoding_activations: 0,
             menu,
             slots: slots.iter().map(|slot| slot.name.clone()).collect(),
             slot_values,
             reshaping: Reshaping::default(),
             residuals,
             most_parameters: 0.0,
-            most_activations: 0.0,
+            most_saved_values: 0.0,
         })
     }
 
@@ -132,7 +135,7 @@ impl Catalog {
                 .for_each(|(units, start)| *units = start.max(*units * 9 / 10));
         }
         let (mut parameters, mut activations) =
-            (self.size(&extent).parameters as f64, self.host.activations() as f64);
+            (self.size(&extent).parameters as f64, self.host.saved_values() as f64);
         for slot in slots {
             let (residuals, channels) = (
                 self.residuals.iter().filter(|(key, _)| key.slot == slot),
@@ -141,10 +144,10 @@ impl Catalog {
             let largest =
                 |measure: &dyn Fn(&Template) -> usize| residuals.clone().map(|(_, own)| measure(own)).max();
             parameters +=
-                largest(&|own| own.size(&own.residual_widths(channels, 1.0)).parameters).unwrap_or(0) as f64;
-            activations += largest(&|own| own.graph.activations()).unwrap_or(0) as f64;
+                largest(&|own| own.totals(&own.residual_widths(channels, 1.0))[0]).unwrap_or(0) as f64;
+            activations += largest(&|own| own.graph.saved_values()).unwrap_or(0) as f64;
         }
-        (self.most_parameters, self.most_activations) = (parameters, activations * growth(&extent));
+        (self.most_parameters, self.most_saved_values) = (parameters, activations * growth(&extent));
         Self { reshaping, ..self }
     }
 
@@ -210,15 +213,49 @@ impl Catalog {
             .channels(self.slot_values[slot], &|group| units[group] * self.template.groups[group].step())
     }
 
-    pub fn size(&self, Extent { units, blocks, branches }: &Extent) -> Size {
-        let blocks =
-            blocks.iter().map(|&(slot, scale)| (SeedKey::new(slot, Blueprint::Deepen, Blend::Add), scale));
-        let of_residual = |(key, scale): (SeedKey, f32)| {
+    /// The residuals in `extent` in the order that they run, each with its slot and the widths of its groups.
+    fn residuals_in(
+        &self,
+        extent: &Extent,
+    ) -> impl Iterator<Item = (usize, &Template, impl Fn(usize) -> usize)> {
+        let blocks = extent
+            .blocks
+            .iter()
+            .map(|&(slot, scale)| (SeedKey::new(slot, Blueprint::Deepen, Blend::Add), scale));
+        blocks.chain(extent.branches.iter().map(|&key| (key, 1.0))).map(|(key, scale)| {
             let residual = self.residual(key);
-            residual.size(&residual.residual_widths(self.channels_at(key.slot, units), scale))
-        };
-        let residuals = blocks.chain(branches.iter().map(|&key| (key, 1.0))).map(of_residual).sum();
-        self.template.size(&|group| units[group] * self.template.groups[group].step()) + residuals
+            (key.slot, residual, residual.residual_widths(self.channels_at(key.slot, &extent.units), scale))
+        })
+    }
+
+    fn widths(&self, extent: &Extent) -> impl Fn(usize) -> usize {
+        |group| extent.units[group] * self.template.groups[group].step()
+    }
+
+    /// The values that are alive at each operator of a network's export.
+    pub fn activations(&self, extent: &Extent) -> Vec<usize> {
+        let peaks: Vec<(usize, usize)> = self
+            .residuals_in(extent)
+            .map(|(slot, own, widths)| (slot, own.graph.branch_peak(&|value| own.shape(value, &widths))))
+            .collect();
+        let in_slot = |slot| peaks.iter().filter(|own| own.0 == slot).map(|own| own.1).collect();
+        let widths = self.widths(extent);
+        self.host.host_activations(&|value| self.template.shape(value, &widths), &in_slot)
+    }
+
+    /// The size of a network as its export has it, with what comes before its first layer.
+    pub fn exported(&self, size: Size) -> Size {
+        Size { activations: size.activations.max(self.encoding_activations), ..size }
+    }
+
+    pub fn size(&self, extent: &Extent) -> Size {
+        let residuals = self.residuals_in(extent).map(|(_, own, widths)| own.totals(&widths));
+        let [parameters, multiply_adds] = residuals.fold(self.template.totals(&self.widths(extent)), added);
+        Size {
+            parameters,
+            multiply_adds,
+            activations: self.activations(extent).into_iter().fold(0, usize::max),
+        }
     }
 }
 
@@ -232,7 +269,7 @@ fn branches(
     let mut bare = Draft::new(features);
     let f = match menu.custom.iter().find(|offer| offer.blueprint == blueprint) {
         Some(offer) => written_blueprint(&mut bare, &offer.layers, data)?,
-        None => built_in::residual(&mut bare, blueprint, menu.kind)?,
+        None => built_in::residual(&mut bare, blueprint, menu.kind, data.form)?,
     };
     let blended = |&blend: &Blend| {
         let mut draft = bare.clone();

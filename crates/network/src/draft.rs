@@ -6,6 +6,7 @@ use esper_base::Shape;
 use smallvec::SmallVec;
 
 use crate::graph::{SlotPosition, TensorSpec};
+use crate::operators::operators;
 use crate::{Graph, Init, Layer, Node, ValueId, fusion};
 
 pub const INPUT: ValueId = 0;
@@ -202,12 +203,14 @@ impl Graph {
             tensors: Vec::new(),
             steps: Vec::new(),
             cpu_steps: Vec::new(),
+            operators: Vec::new(),
         }
     }
 
     /// Once it has all its nodes.
     pub(crate) fn with_steps(self) -> Self {
-        Self { steps: fusion::steps(&self.nodes, false), cpu_steps: fusion::steps(&self.nodes, true), ..self }
+        let [steps, cpu_steps] = [false, true].map(|for_cpu| fusion::steps(&self.nodes, for_cpu));
+        Self { steps, cpu_steps, operators: operators(&self.nodes), ..self }
     }
 
     /// One of its nodes for another graph, in which its values are `renumbered`.

@@ -33,12 +33,20 @@ impl Step {
     }
 }
 
-/// Whether the first of `nodes` are the three that [`Draft::hard_swish`](crate::Draft::hard_swish) makes of `x`.
-fn is_hard_swish(x: ValueId, nodes: &[Node]) -> bool {
-    let [line, gate, product, ..] = nodes else { return false };
+/// Whether `nodes`, which follow the value `last`, start with the two of a [`Draft::hard_sigmoid`](crate::Draft::hard_sigmoid).
+pub(crate) fn is_hard_sigmoid(last: ValueId, nodes: &[Node]) -> bool {
+    let [line, gate, ..] = nodes else { return false };
     gate.layer == Layer::Clip { low: 0.0, high: 1.0 }
-        && (&line.layer, &product.layer) == (&Layer::rescale(1.0 / 6.0, 0.5), &Layer::Mul)
-        && [&line.inputs[..], &gate.inputs, &product.inputs] == [&[x][..], &[x + 1], &[x, x + 2]]
+        && line.layer == Layer::rescale(1.0 / 6.0, 0.5)
+        && gate.inputs[..] == [last + 1]
+}
+
+/// Likewise with the three of a [`Draft::hard_swish`](crate::Draft::hard_swish).
+pub(crate) fn is_hard_swish(last: ValueId, nodes: &[Node]) -> bool {
+    let [line, _, product, ..] = nodes else { return false };
+    is_hard_sigmoid(last, nodes)
+        && product.layer == Layer::Mul
+        && product.inputs[..] == [line.inputs[0], last + 2]
 }
 
 /// Only steps `for_cpu` take in shortcuts and hard-swishes.
@@ -64,6 +72,7 @@ pub(crate) fn steps(nodes: &[Node], for_cpu: bool) -> Vec<Step> {
         let hard_swish = for_cpu
             && is_batch_norm
             && is_hard_swish(output, &nodes[output..])
+            && nodes[output].inputs[0] == output
             && readers[output..output + 3] == [2, 1, 1];
         if for_cpu && is_batch_norm && follower(output) == Some(&Layer::Add) {
             inputs.extend(nodes[output].inputs.iter().copied().filter(|&input| input != output));

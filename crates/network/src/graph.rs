@@ -7,6 +7,7 @@ use esper_base::Shape;
 use serde::Serialize;
 use smallvec::SmallVec;
 
+use crate::operators::Operator;
 use crate::{Init, Layer, Step};
 
 /// 0 is a graph's input, and `n` the output of its `n`th node.
@@ -74,6 +75,9 @@ pub struct Graph {
     /// The same for our CPU kernels, which compute more together.
     #[serde(skip)]
     pub cpu_steps: Vec<Step>,
+    /// The same for its export.
+    #[serde(skip)]
+    pub(crate) operators: Vec<Operator>,
 }
 
 impl Graph {
@@ -132,13 +136,13 @@ impl Graph {
         self.nodes.iter().filter(|node| !node.statistics.is_empty())
     }
 
-    /// The values that one example's forward pass leaves behind.
-    pub fn activations(&self) -> usize {
+    /// The values that one example's forward pass leaves behind for the backward one.
+    pub fn saved_values(&self) -> usize {
         self.left_by(&self.steps)
     }
 
     /// Likewise on our CPU kernels.
-    pub fn cpu_activations(&self) -> usize {
+    pub fn cpu_saved_values(&self) -> usize {
         self.left_by(&self.cpu_steps)
     }
 

@@ -127,7 +127,7 @@ pub(crate) struct Definition {
     pub tensors: Vec<(&'static str, Vec<usize>, Init)>,
     /// The running means and variances that it keeps.
     pub statistics: usize,
-    /// In one example's forward pass. Only products of matrices count.
+    /// In one example's forward pass, as its export has them. Only products of matrices count.
     pub multiply_adds: usize,
 }
 
@@ -196,9 +196,10 @@ impl Layer {
                 let fan_in = x.channels / groups * window.area();
                 let mut tensors = vec![(".weight", weight, Init::FanIn(fan_in))];
                 tensors.extend(bias.then(|| (".bias", vec![channels], Init::FanIn(fan_in))));
+                let taps = window.trimmed(x, shape).area();
                 Definition {
                     tensors,
-                    multiply_adds: shape.pixels().saturating_mul(channels * fan_in),
+                    multiply_adds: shape.pixels().saturating_mul(channels * (x.channels / groups) * taps),
                     ..plain(shape)
                 }
             }
@@ -273,9 +274,8 @@ impl Layer {
                     format!("it needs a row of tokens, not {x}")
                 })?;
                 divides(3, "parts", x.channels).and(divides(heads, "heads", x.channels / 3))?;
-                let pairs: usize = (1..=x.width).map(|seen| seen.min(window)).sum();
                 Definition {
-                    multiply_adds: pairs.saturating_mul(2 * x.channels / 3),
+                    multiply_adds: (x.width * x.width).saturating_mul(2 * x.channels / 3),
                     ..plain(x.with_channels(x.channels / 3))
                 }
             }

@@ -18,6 +18,7 @@ mod layer;
 mod menu;
 mod network;
 mod on_device;
+mod operators;
 mod reshape;
 mod sketch;
 mod slots;

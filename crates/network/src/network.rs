@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Graph, Layer, Node, SeedKey, Weights};
+use crate::{Graph, Layer, Node, SeedKey, Size, Weights};
 
 /// How a seed takes part in training.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +61,20 @@ impl<W> Network<W> {
     /// `measure` of the host, plus that of each seed.
     pub fn total(&self, measure: impl Fn(&Graph) -> usize) -> usize {
         self.graphs().map(measure).sum()
+    }
+
+    /// With its branches.
+    pub fn size(&self) -> Size {
+        let in_slot = |slot| {
+            let here = self.seeds.iter().filter(|seed| seed.key.slot == slot);
+            here.map(|Graft { graph, .. }| graph.branch_peak(&|value| graph.shape(value))).collect()
+        };
+        let alive = self.graph.host_activations(&|value| self.graph.shape(value), &in_slot);
+        Size {
+            parameters: self.total(Graph::parameters),
+            multiply_adds: self.total(Graph::multiply_adds),
+            activations: alive.into_iter().fold(0, usize::max),
+        }
     }
 
     /// With other weights for the `host`, and for each of its `seeds`.

@@ -86,16 +86,17 @@ impl Writer<'_> {
         let (input, has_tokens) = (self.draft.shape(x), self.data.form == Form::Tokens);
         let conv =
             |channels, window, groups, bias| (Some("conv"), Layer::Conv { channels, window, groups, bias });
-        let epsilon = NORM_EPSILON;
+        let (epsilon, form) = (NORM_EPSILON, self.data.form);
+        let window = |kernel, stride, padding| window_for(form, Window::square(kernel, stride, padding));
         let (kind, layer) = match *entry {
             Entry::Conv { channels, kernel, stride, padding, groups, bias } => conv(
                 self.width(channels, x),
-                Window::square(kernel, stride, padding.unwrap_or(kernel / 2)),
+                window(kernel, stride, padding.unwrap_or(kernel / 2)),
                 groups,
                 bias,
             ),
             Entry::Depthwise { kernel, stride, bias } => {
-                conv(input.channels, Window::square(kernel, stride, kernel / 2), input.channels, bias)
+                conv(input.channels, window(kernel, stride, kernel / 2), input.channels, bias)
             }
             Entry::Linear(channels) => (Some("linear"), Layer::linear(self.width(channels, x), true)),
             Entry::BatchNorm => (Some("norm"), Layer::BatchNorm { epsilon }),
@@ -115,13 +116,13 @@ impl Writer<'_> {
             Entry::Sigmoid => (None, Layer::Sigmoid),
             Entry::Tanh => (None, Layer::Tanh),
             Entry::MaxPool { kernel, stride, padding, ceil } => {
-                let window = Window::square(kernel, stride.unwrap_or(kernel), padding);
+                let window = window(kernel, stride.unwrap_or(kernel), padding);
                 (None, Layer::MaxPool { window: if ceil { window.rounded_up(input)? } else { window } })
             }
             Entry::AvgPool { kernel, stride, padding } => (
                 None,
                 Layer::AvgPool {
-                    window: Window::square(kernel, stride.unwrap_or(kernel), padding),
+                    window: window(kernel, stride.unwrap_or(kernel), padding),
                     count_padding: true,
                 },
             ),
@@ -177,6 +178,11 @@ impl Writer<'_> {
         let name = kind.map(|kind| self.name(name, kind)).unwrap_or_default();
         self.draft.named(&name, x, layer)
     }
+}
+
+/// A `square` window, or for series its like along time.
+pub(crate) fn window_for(form: Form, square: Window) -> Window {
+    if form == Form::Series { square.along_row() } else { square }
 }
 
 fn mixes_pixels(layer: &Layer) -> bool {

@@ -314,6 +314,8 @@ fn rescale_acts_on_every_slot_at_once_by_the_shortest_way_and_reaches_its_scale(
         ("max_parameters", Graph::parameters, 600),
         ("max_multiply_adds", Graph::multiply_adds, 400_000),
         ("max_multiply_adds", Graph::multiply_adds, 50_000),
+        ("max_activations", Graph::peak_activations, 6_000),
+        ("max_activations", Graph::peak_activations, 800),
     ] {
         let size =
             play(&["controller=Rescale", &format!("{cap}={limit}")]).2.networks().unwrap()[0].total(measure);

@@ -144,7 +144,7 @@ fn every_scene_field_has_an_effect() {
         ppo.op_baseline=Sampled ppo.peer_baseline=false ppo.normalize_observations=false ppo.prior=0
         ppo.policy=PerSlot ppo.lr_anneal_updates=1 ppo.relative_returns=true slots=[(name:"a",block:1)]"#;
     let by_the_commands_tests = "format rounds envs_per_task ppo.init_policy ppo.init_temperature telemetry.record training.teacher training.host_lr_scale";
-    let by_the_readers = "data.source data.resize data.layout data.skip_unreadable data.group data.steps";
+    let by_the_readers = "data.source data.resize data.layout data.skip_unreadable data.group data.steps data.axes data.jitter";
     let on_a_gpu = "engine.deterministic engine.tf32";
     let mut covered: Vec<_> = [by_the_commands_tests, by_the_readers, on_a_gpu]
         .into_iter()
@@ -166,6 +166,7 @@ fn every_scene_field_has_an_effect() {
             &["data.augment=true", "data.classes=[\"Bag\",\"Coat\"]", "training.batches_per_epoch=8"],
             "training.alternate_flips=true",
         ),
+        (&[r#"controller=Schedule([(slot:"early",blueprint:Widen)])"#], "max_activations=1600"),
         (&["controller=Random"], "blueprints=[Norm]"),
         (
             &[r#"controller=Schedule([(slot:"mid",blueprint:Widen)])"#],

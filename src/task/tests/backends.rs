@@ -52,7 +52,7 @@ pub(crate) fn network(task: &Task, env: usize, seeds: &[(usize, Blueprint, Blend
 pub(crate) fn train(task: &Task, scene: &Scene, networks: &mut [Owned]) -> Vec<Trained> {
     let labels = &task.data.part(Part::Train).labels;
     let examples = scene.training.batch_size * scene.training.batches(1, labels.len());
-    train_on(task, scene, networks, &scene.batches(Key::of_run(7), labels).take(examples))
+    train_on(task, scene, networks, &scene.batches(Key::of_run(7), &task.data).take(examples))
 }
 
 const NOISE: u32 = 7;

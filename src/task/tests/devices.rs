@@ -57,7 +57,7 @@ fn a_node_of_eight_shares_its_hosts_evenly_within_the_memory_of_its_smallest_car
     let sizes = [16, 4].map(|smallest| cohort(4096, smallest));
     assert!(sizes[0] > 3 * sizes[1], "{sizes:?}");
     // Every worker may be evaluating 512 examples.
-    assert!((WORKERS_PER_GPU * sizes[1] * 512 * 4 * catalog.host.activations()) < 4 << 30);
+    assert!((WORKERS_PER_GPU * sizes[1] * 512 * 4 * catalog.host.saved_values()) < 4 << 30);
 
     let mut task = testing::task(&testing::scene(&[]));
     (task.trainer.devices, task.trainer.cohorts.size) = (Devices::imagined(8), sizes[1]);

@@ -171,6 +171,6 @@ fn multiply_adds_count_each_product_of_matrices() {
     let host = |settings: &[&str]| catalog(settings).unwrap().host.multiply_adds();
     let layers = "host=Layers([Conv(4, stride: 2), Conv(6, 1, groups: 2), Flatten, Linear(10)])";
     assert_eq!(host(&[layers]), 7 * 7 * 4 * 9 + 7 * 7 * 6 * 2 + 7 * 7 * 6 * 10);
-    // Each of 8 tokens attends to itself and those before it: 36 pairs, for scores and for values.
-    assert_eq!(host(&TEXT), 3 * (8 * 12 * 12 * 12 + 36 * 2 * 12) + 8 * 12 * 256);
+    // An export multiplies all 64 pairs of 8 tokens, the hidden ones too, for scores and for values.
+    assert_eq!(host(&TEXT), 3 * (8 * 12 * 12 * 12 + 64 * 2 * 12) + 8 * 12 * 256);
 }

@@ -2,7 +2,7 @@
 
 use esper_base::random::{Key, Purpose, Stream};
 use esper_base::testing::assert_close;
-use esper_network::{Extent, Graft, IndexMap, Layout, Module, Network, Role, SeedKey, Size, Weights};
+use esper_network::{Graft, IndexMap, Layout, Module, Network, Role, SeedKey, Weights};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -58,10 +58,12 @@ impl Edited {
         self.layout
             .follow([&old, &new], &mut self.weights, &mut stream(new.graph.parameters() as u64))
             .unwrap();
-        assert_eq!(
-            self.layout.catalog.size(&Extent { branches: Vec::new(), ..self.layout.extent() }),
-            Size::of(&new.graph)
-        );
+        let graft = |key| {
+            let graph = self.layout.stored(Module::Branch(key)).unwrap().graph;
+            Graft { key, bare: graph.clone(), graph, role: Role::Blended, alpha: 1.0, weights: () }
+        };
+        let seeds = self.layout.extent().branches.into_iter().map(graft).collect();
+        assert_eq!(self.layout.size(), Network { seeds, ..Network::alone(0, new.graph.clone(), ()) }.size());
     }
 
     /// Whether it could.

@@ -1,8 +1,9 @@
 //! What fine-tuning asks of a back end: zooms, a teacher's targets, a rate for each weight, and frozen layers.
 
+use esper_base::Shape;
 use esper_base::random::Key;
 use esper_base::testing::assert_close;
-use esper_data::{Part, Pick};
+use esper_data::{Dataset, Examples, Form, Part, Pick};
 use esper_network::backend::Epoch;
 use esper_network::{Network, Weights};
 
@@ -15,7 +16,7 @@ const HOST: &str = r#"slots=[] & host=Layers([Conv(4, bias: false), BatchNorm, R
     Conv(6, stride: 2, bias: false), BatchNorm, Relu, Mean, Linear("classes")])"#;
 
 fn picks(scene: &Scene, task: &Task) -> Vec<Pick> {
-    scene.batches(Key::of_run(7), &task.data.part(Part::Train).labels).take(2 * scene.training.batch_size)
+    scene.batches(Key::of_run(7), &task.data).take(2 * scene.training.batch_size)
 }
 
 /// Holds what `work` gives on each back end to what it gives on the first.
@@ -38,6 +39,53 @@ fn every_back_end_zooms_alike() {
         assert!(esper_base::testing::first_mismatch(&zoomed, &plain, 0.02).is_some());
         zoomed
     });
+}
+
+#[test]
+fn every_back_end_shifts_a_series_with_its_ends_held_and_jitters_each_channel() {
+    let (shape, at) = (Shape { height: 1, width: 20, channels: 2 }, |step: i16, channel: usize| {
+        [100.0, -3.0][channel] + f32::from(step.clamp(0, 19)).sqrt()
+    });
+    let data = |values: Vec<f32>| {
+        let examples = Examples::of_floats(values.iter().copied(), vec![0; values.len() / shape.len()]);
+        let (own_moments, classes) = (vec![(103.0, 1.0), (0.0, 2.0)], vec!["a".to_owned(), "b".to_owned()]);
+        let (mean, deviation) = own_moments.iter().copied().unzip();
+        let parts = [(); 3].map(|()| examples.clone());
+        Dataset {
+            shape,
+            form: Form::Series,
+            parts,
+            classes,
+            mean,
+            deviation,
+            own_moments,
+            ..Dataset::default()
+        }
+    };
+    let ramp =
+        data((0..20).flat_map(|step| [0, 1].map(|channel| at(step, channel))).collect::<Vec<_>>().repeat(4));
+    let picks = [-25, -7, 3, 19].map(|steps| Pick {
+        shift: [0, steps],
+        jitter: (100, steps as u32),
+        ..Pick::plain(0)
+    });
+    let changed = |pick: Pick| {
+        let lines = Vec::from_iter(ramp.jitter(pick));
+        (0..20).flat_map(move |step| {
+            [0, 1].map(|own| lines[own][0] * at(step + pick.shift[1], own) + lines[own][1])
+        })
+    };
+    let by_hand = data(picks.into_iter().flat_map(changed).collect());
+    for backend in backends() {
+        let host = r#"host=Layers([Conv(4), Tanh, Flatten, Linear("classes")])"#;
+        let scene = scene(&[backend, host, "slots=[] & training.batch_size=2 & data.validation=1"]);
+        let [found, expected] =
+            [(&ramp, picks), (&by_hand, [0, 1, 2, 3].map(Pick::plain))].map(|(data, picks)| {
+                let task = testing::task_on(&scene, data.clone(), crate::task::Devices::cpu());
+                task.trainer.backend.logits(network(&task, 0, &[]).borrowed(), Part::Train, &picks).unwrap()
+            });
+        assert_close(&found, &expected, 1e-4, backend);
+    }
 }
 
 #[test]

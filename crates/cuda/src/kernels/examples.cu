@@ -7,24 +7,26 @@ inline float unzoomed(int index, int length, unsigned margins) {
   return place < 0.f ? 0.f : place > length - 1 ? length - 1 : place;
 }
 
-// inputs, labels, constants: two numbers for each channel, then three for each pick.
-// The data is `count` targets, then the examples, channels last: floats if `mode` is set, or else bytes.
+// inputs, labels, constants: two numbers for each channel, then `pieces` for each pick. Any past its
+// third are the gain and the offset of each channel.
+// The data is `count` targets, then the examples, channels last: bytes in `mode` 0, floats in 1, and series of floats in 2.
 inline void gather_batch(const Task& task, int warp) {
   const Op& op = task.op;
   const int length = op.in.channels * op.in.pixels(), targets = op.out.pixels();
   const int first = 4 * digit(warp, divided_up(length, 4)), block = warp, examples = task.examples();
   const float* scaling = task.numbers(2);
   const unsigned* picks =
-      (const unsigned*)scaling + 2 * op.in.channels + 3LL * task.clock->batch * task.clock->batch_size;
-  const auto pick = [&](int lane) { return picks + 3 * ((32 * block + lane) % examples); };
+      (const unsigned*)scaling + 2 * op.in.channels + 1LL * op.pieces * task.clock->batch * task.clock->batch_size;
+  const auto pick = [&](int lane) { return picks + op.pieces * ((32 * block + lane) % examples); };
   const unsigned* stored = task.data + 1LL * op.count * targets;
   for (int at = first; at < min(first + 4, length); at++) {
     int rest = at;
     const int x = digit(rest, op.in.width), y = digit(rest, op.in.height), channel = rest;
     task.rows(0)[block * length + at] = by_lane([&](int lane) {
       const unsigned index = pick(lane)[0], crop = pick(lane)[1], margins = pick(lane)[2];
-      const int from_y = y + int(crop & 255) - op.top;
-      const int from_x = (crop >> 16 ? op.in.width - 1 - x : x) + int(crop >> 8 & 255) - op.left;
+      const int from_y = y + (signed char)(crop & 255);
+      const int shifted = (crop >> 8 & 1 ? op.in.width - 1 - x : x) + short(crop >> 16);
+      const int from_x = op.mode != 2 ? shifted : shifted < 0 ? 0 : min(shifted, op.in.width - 1);
       const bool inside = unsigned(from_y) < unsigned(op.in.height) && unsigned(from_x) < unsigned(op.in.width);
       const auto read = [&](int y, int x) {
         const long long from = 1LL * index * length + (y * op.in.width + x) * op.in.channels + channel;
@@ -38,6 +40,8 @@ inline void gather_batch(const Task& task, int warp) {
         value = column(left) + (across - left) * (column(min(left + 1, op.in.width - 1)) - column(left));
         value = op.mode ? value : rintf(value);
       }
+      const float* jitter = (const float*)pick(lane) + 3 + 2 * channel;
+      if (op.pieces > 3) value = fmaf(value, jitter[0], jitter[1]);
       const float a = scaling[2 * channel], b = scaling[2 * channel + 1];
       return op.mode ? (value - a) / b : fmaf(value, a, b);
     });

@@ -6,6 +6,7 @@
 mod alignment;
 mod groups;
 mod neighbours;
+mod overlaps;
 mod pictures;
 mod rows;
 #[cfg(test)]
@@ -21,7 +22,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) use self::groups::Groups;
 pub(crate) use self::thumbnail::Thumbnail;
-pub(crate) use self::validation::hold_out_validation;
+pub(crate) use self::validation::{HeldOut, hold_out_validation};
 use crate::{Examples, Origin, Raw};
 
 /// A group whose key is below this is tested on: a tenth of them.

@@ -10,14 +10,21 @@ use crate::Examples;
 /// A fold that is larger than the validation part must leave this many examples, for the largest batch.
 const LEAST_TRAINING: usize = 256;
 
-/// Moves about `wanted` examples out of `pool`, whose `groups` lie side by side or are not given. Also returns
-/// the runs of the rest that could take their place.
+pub struct HeldOut {
+    pub examples: Examples,
+    /// How many groups those are.
+    pub groups: usize,
+    /// The runs of the rest that could take their place.
+    pub folds: Vec<Range<usize>>,
+}
+
+/// Moves about `wanted` examples out of `pool`, whose `groups` lie side by side or are not given.
 pub fn hold_out_validation(
     pool: &mut Examples,
     groups: &[u32],
     wanted: usize,
     stratifies: bool,
-) -> Result<(Examples, Vec<Range<usize>>)> {
+) -> Result<HeldOut> {
     let is_start = |&at: &usize| at == 0 || at >= groups.len() || groups[at - 1] != groups[at];
     let starts: Vec<usize> = (0..=pool.len()).filter(is_start).collect();
     let mut runs: Vec<Range<usize>> = starts.windows(2).map(|pair| pair[0]..pair[1]).collect();
@@ -43,7 +50,11 @@ pub fn hold_out_validation(
     let folds = bounds.windows(2).map(|pair| pair[0] - held..pair[1] - held);
     let folds = folds.filter(|fold| fold.len() <= held || all - fold.len() >= LEAST_TRAINING).collect();
     let rest = pool.split_off(held);
-    Ok((std::mem::replace(pool, rest), folds))
+    Ok(HeldOut {
+        examples: std::mem::replace(pool, rest),
+        groups: ends.partition_point(|&end| end <= held),
+        folds,
+    })
 }
 
 /// Spreads each class's groups evenly, so that any stretch has its share. A group counts for its first class.

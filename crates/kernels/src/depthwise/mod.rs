@@ -1,6 +1,7 @@
 //! Convolutions of each channel by itself. Weights are [channels, rows, columns].
 
 mod any_window;
+mod single_row;
 #[cfg(test)]
 mod tests;
 mod tiled;
@@ -36,6 +37,9 @@ pub fn forward<S: Simd>(
     window: Window,
     shape: Shape,
 ) -> Activations {
+    if single_row::suits(window, x.shape) {
+        return single_row::forward(on.unit, x, weights, window, shape);
+    }
     by_window!(
         window,
         |tiled| tiled.forward(on.unit, x, weights, shape),
@@ -52,6 +56,9 @@ pub fn backward<S: Simd>(
     window: Window,
     gradient: &mut [f32],
 ) -> Activations {
+    if single_row::suits(window, x.shape) {
+        return single_row::backward(on.unit, (x, dy), weights, window, gradient);
+    }
     by_window!(
         window,
         |tiled| tiled.backward(on.unit, x, dy, weights, gradient),
@@ -60,6 +67,12 @@ pub fn backward<S: Simd>(
 }
 
 pub fn products(geometry @ Geometry { input, output, window }: Geometry) -> Products {
+    if single_row::suits(window, input) {
+        let tiled = |length: usize| length.next_multiple_of(single_row::TILE);
+        let taps = window.area();
+        return [tiled(output.width) * taps, tiled(input.width) * taps, output.width * tiled(taps)]
+            .map(|taps| taps * input.channels);
+    }
     let covered = |rows: usize, shape: Shape| rows * shape.width.next_multiple_of(TILE) * window.area();
     let backward = |rows: usize| covered(rows, input) / (window.stride[0] * window.stride[1]);
     let tiled = [

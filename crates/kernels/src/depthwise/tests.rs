@@ -10,10 +10,16 @@ use crate::conv::tests::{Case, by_example};
 fn tiles_give_what_single_taps_do_and_the_same_bits_on_any_unit_and_threads() {
     let windows =
         [(3, 1), (3, 2), (5, 1), (5, 2)].map(|(kernel, stride)| Window::square(kernel, stride, kernel / 2));
-    for (window, sizes) in windows
+    let on_images = windows
         .into_iter()
-        .flat_map(|window| [[1, 1, 3], [7, 10, 5], [16, 13, 40]].map(|sizes| (window, sizes)))
-    {
+        .flat_map(|window| [[1, 1, 3], [7, 10, 5], [16, 13, 40]].map(|sizes| (window, sizes)));
+    let on_rows = [(1, 1, 0), (3, 1, 1), (4, 3, 0), (9, 1, 4), (11, 2, 10)].into_iter().flat_map(
+        |(kernel, stride, padding)| {
+            [[1, 4, 3], [1, 61, 5], [1, 256, 24]]
+                .map(|sizes| (Window::square(kernel, stride, padding).along_row(), sizes))
+        },
+    );
+    for (window, sizes) in on_images.chain(on_rows) {
         let Case { x, dy, weights, .. } = Case::new(sizes, sizes[2], window, 35);
         let weights = &weights[..sizes[2] * window.area()];
         let run = |unit: Option<_>| {

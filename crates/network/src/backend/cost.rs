@@ -13,11 +13,11 @@ const WORK_OF_A_VALUE: usize = 120;
 
 /// What training `graph` on an example takes on a CPU, in multiply-adds of its forward pass.
 pub fn cost(graph: &Graph) -> f64 {
-    (graph.multiply_adds() + COST_OF_A_VALUE * graph.cpu_activations()) as f64
+    (graph.multiply_adds() + COST_OF_A_VALUE * graph.cpu_saved_values()) as f64
 }
 
 /// Whether `threads` would train a batch of all these `hosts` before a GPU had launched it.
 pub fn too_small_for_a_gpu(host: &Graph, batch: usize, hosts: usize, threads: usize) -> bool {
-    let work = (host.multiply_adds() + WORK_OF_A_VALUE * host.activations()) as f64;
+    let work = (host.multiply_adds() + WORK_OF_A_VALUE * host.saved_values()) as f64;
     (hosts * batch) as f64 * work / (hosts.min(threads) as f64) < LAYER_WORK * host.steps.len() as f64
 }

@@ -124,7 +124,7 @@ impl Cohorts {
 
 /// Bytes that training one fully grown network holds at once: a batch's values and their gradients.
 pub fn working_bytes(catalog: &Catalog, batch: usize) -> f64 {
-    let values = catalog.most_activations + catalog.host.input.len() as f64;
+    let values = catalog.most_saved_values + catalog.host.input.len() as f64;
     8.0 * values * batch as f64 + 16.0 * catalog.most_parameters
 }
 

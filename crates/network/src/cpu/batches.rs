@@ -1,7 +1,7 @@
 //! Examples laid out as lanes.
 
 use esper_base::Shape;
-use esper_data::{Dataset, PAD, Part, Pick};
+use esper_data::{Dataset, Form, Part, Pick};
 use esper_kernels::vector::{self, LANES, Lanes, Vector};
 use esper_kernels::{Activations, loss};
 use fearless_simd::i32x16;
@@ -68,6 +68,11 @@ fn fill_block<S: Simd>(
     let (crops, step) = cropped(data, part, picks);
 
     let (lines, mut channel, mut places) = (data.standardisation(), 0, inputs.iter_mut());
+    let mut jitter =
+        vec![[Lanes::ZERO; 2]; if picks.iter().any(|pick| pick.is_jittered()) { channels } else { 0 }];
+    for (lane, &pick) in picks.iter().enumerate() {
+        jitter.iter_mut().zip(data.jitter(pick)).for_each(|([a, b], line)| [a.0[lane], b.0[lane]] = line);
+    }
     // A spare lane gets the mean, since 0 may be far from every real value.
     let occupied = Lanes(std::array::from_fn(|lane| f32::from(lane < picks.len()))).get(cpu);
     for run in 0..step / (WORD_BYTES * LANES) {
@@ -81,7 +86,11 @@ fn fill_block<S: Simd>(
         for word in square {
             for (byte, input) in (0..if has_floats { 1 } else { WORD_BYTES }).zip(&mut places) {
                 input.set(if has_floats {
-                    (word.get(cpu) - data.mean[channel]) * occupied / data.deviation[channel]
+                    let value = match jitter.get(channel) {
+                        Some([a, b]) => word.get(cpu).mul_add(a.get(cpu), b.get(cpu)),
+                        None => word.get(cpu),
+                    };
+                    (value - data.mean[channel]) * occupied / data.deviation[channel]
                 } else {
                     let bytes = (word.get(cpu).bitcast::<i32x16<S>>() >> (8 * byte as u32)) & 255;
                     bytes.to_float::<Vector<S>>().mul_add(lines[channel].0, lines[channel].1)
@@ -115,20 +124,28 @@ fn cropped(data: &Dataset, part: Part, picks: &[Pick]) -> (Vec<u8>, usize) {
     for (pick, crop) in picks.iter().zip(crops.chunks_exact_mut(step)) {
         let zoomed = pick.is_zoomed().then(|| data.zoomed(part, *pick));
         let image = zoomed.as_deref().unwrap_or(examples.input(pick.index as usize));
-        if [pick.top, pick.left] == [PAD as u8; 2] {
+        if pick.shift == [0; 2] {
             crop[..image.len()].copy_from_slice(image);
             continue;
         }
-        let (pixel, [top, left]) = (image.len() / (height * width), [pick.top, pick.left].map(usize::from));
+        let (pixel, [down, across]) = (image.len() / (height * width), pick.shift.map(isize::from));
         // Along an axis, the part of the crop that the image covers.
-        let covered = |corner: usize, length: usize| {
-            PAD.saturating_sub(corner)..(length + PAD).saturating_sub(corner).min(length)
+        let covered = |shift: isize, length: usize| {
+            0_usize.saturating_sub_signed(shift).min(length)..length.saturating_sub_signed(shift).min(length)
         };
-        let columns = covered(left, width);
-        for y in covered(top, height).filter(|_| !columns.is_empty()) {
-            let from = ((y + top - PAD) * width + columns.start + left - PAD) * pixel;
+        let columns = covered(across, width);
+        for y in covered(down, height).filter(|_| !columns.is_empty()) {
+            let from =
+                (y.wrapping_add_signed(down) * width + columns.start.wrapping_add_signed(across)) * pixel;
             crop[(y * width + columns.start) * pixel..][..columns.len() * pixel]
                 .copy_from_slice(&image[from..][..columns.len() * pixel]);
+        }
+        if data.form == Form::Series {
+            for (steps, edge) in [(0..columns.start, 0), (columns.end..width, width - 1)] {
+                steps.for_each(|at| {
+                    crop[at * pixel..][..pixel].copy_from_slice(&image[edge * pixel..][..pixel])
+                });
+            }
         }
     }
     (crops, step)

@@ -173,12 +173,12 @@ impl<S: Simd> CpuBackend<S> {
     /// Whether one is worth two threads.
     fn has_large_hosts(&self) -> bool {
         let Workload { catalog, batch_size, .. } = &self.workload;
-        *batch_size > LANES && size_of::<f32>() * catalog.host.cpu_activations() * batch_size > LARGE_BYTES
+        *batch_size > LANES && size_of::<f32>() * catalog.host.cpu_saved_values() * batch_size > LARGE_BYTES
     }
 
     /// One block stays in the cache best, but a tiny host's layers take less time than calling them does.
     fn evaluation_batch(&self) -> usize {
-        let block_bytes = size_of::<f32>() * LANES * self.workload.catalog.host.cpu_activations();
+        let block_bytes = size_of::<f32>() * LANES * self.workload.catalog.host.cpu_saved_values();
         LANES * (EVALUATED_BYTES / block_bytes).clamp(1, 4)
     }
 

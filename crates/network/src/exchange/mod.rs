@@ -12,7 +12,7 @@ use esper_base::{Error, Result};
 use esper_data::{Column, Dataset};
 use serde::Serialize;
 
-pub use self::onnx::{OnnxFile, OnnxInput, RESTORED_NORM};
+pub use self::onnx::{OnnxFile, OnnxInput, RESTORED_NORM, encoding_activations};
 pub use self::reopening::Exported;
 use crate::{Catalog, Graft, Graph, Network, Node, Weights};
 

@@ -5,6 +5,7 @@
     logits = network(images)            # float32 [batch, channels, height, width] in [0, 1], or uint8
     names = [network.classes[index] for index in logits.argmax(1)]
 
+A network for series takes float32 [batch, channels, time], in the units that it learnt from.
 A transformer takes int64 bytes, [batch, length] up to its context, and gives [batch, length, 256].
 A table's network takes `network.encode(rows)`, where each row maps column names to cells.
 
@@ -194,7 +195,7 @@ class GrownNetwork(nn.Module):
         if columns:
             pairs = zip((x if x.dtype == torch.float64 else x.to(dtype)).split(1, 1), columns, strict=True)
             x = torch.cat([feature.to(dtype) for cells, column in pairs for feature in _features(cells, column)], 1)
-        x = x.to(dtype)
+        x = x.to(dtype).unsqueeze(2) if self.plan["form"] == "series" else x.to(dtype)
         mean, deviation = (x.new_tensor(self.plan[key]).view(-1, 1, 1) for key in ("mean", "deviation"))
         return ((x[:, :, None, None] if self.plan["form"] == "features" else x) - mean) / deviation
 

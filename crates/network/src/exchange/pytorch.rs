@@ -38,6 +38,9 @@ pub(super) fn architecture(export: &Export) -> Value {
     spellings()
         .into_iter()
         .for_each(|(key, words)| plan[key] = if columns.is_empty() { Value::Null } else { words });
+    if data.form == Form::Series {
+        plan["axes"] = json!(data.axes);
+    }
     if let Some(pretrained) = &data.pretrained {
         plan["pretrained"] = json!(pretrained);
     }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use esper_base::json::read_json;
 use esper_base::{Error, Result, Shape, refuse, write_atomically};
-use esper_data::{Column, Form, InputFormat, Preparation};
+use esper_data::{Axes, Column, Form, InputFormat, Preparation};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::onnx::with_batch;
 use super::{FILES, FORMAT, LOADER, migration};
 
 /// The types of the labels, which the Python package keeps beside a model.
@@ -20,6 +21,8 @@ struct Architecture {
     input: Shape,
     classes: Vec<String>,
     form: Form,
+    /// Only series have them.
+    axes: Option<Axes>,
     columns: Vec<Column>,
     features: Vec<Column>,
     preparation: Option<Preparation>,
@@ -46,7 +49,7 @@ impl Exported {
         if plan["format"] == 1 {
             plan = migration::architecture(plan, folder);
         }
-        let Architecture { input: shape, classes, form, columns, features, preparation } =
+        let Architecture { input: shape, classes, form, axes, columns, features, preparation } =
             Architecture::deserialize(&plan).map_err(|cause| {
                 Error::in_file(&path, format!("damaged, or not written by esper-sim ({cause})"))
             })?;
@@ -65,7 +68,14 @@ impl Exported {
         Ok(Self {
             onnx,
             classes,
-            input_format: InputFormat { shape, form, columns, is_table, preparation },
+            input_format: InputFormat {
+                shape,
+                form,
+                axes: axes.unwrap_or(Axes::Image),
+                columns,
+                is_table,
+                preparation,
+            },
             plan,
         })
     }
@@ -90,9 +100,12 @@ impl Exported {
         Ok(files)
     }
 
-    /// Writes its [`Exported::files`] into `out`, where none may replace another.
-    pub fn copy_to(&self, out: &Path) -> Result<()> {
-        let files = self.files()?;
+    /// Writes its [`Exported::files`] into `out`, where none may replace another. The ONNX file may be for one size of `batch`.
+    pub fn copy_to(&self, out: &Path, batch: Option<usize>) -> Result<()> {
+        let mut files = self.files()?;
+        for ((_, graph), size) in files.iter_mut().filter(|(name, _)| self.onnx.ends_with(name)).zip(batch) {
+            *graph = with_batch(graph, size).ok_or_else(|| Error::in_file(&self.onnx, "it is damaged"))?;
+        }
         let is_taken = |name: &str| out.join(name).symlink_metadata().is_ok();
         let differs = |(name, bytes): &&(&str, Vec<u8>)| {
             is_taken(name) && fs::read(out.join(name)).ok().as_ref() != Some(bytes)

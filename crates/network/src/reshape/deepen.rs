@@ -12,7 +12,9 @@ pub(crate) fn block_for(host: &Template, at: ValueId) -> Option<Template> {
     let mut draft = earlier().find_map(|sum| copy_of_branch(graph, sum, at)).or_else(|| {
         let writers = earlier().map(|value| (value, &graph.nodes[value - 1]));
         let writers = writers.filter_map(|(value, node)| match node.layer {
-            Layer::Conv { window, groups: 1, bias, .. } => Some((window.kernel[0], value, bias)),
+            Layer::Conv { window, groups: 1, bias, .. } => {
+                Some((window.kernel[usize::from(graph.input.height == 1)], value, bias))
+            }
             _ => None,
         });
         two_layers(graph, at, writers.max().unwrap_or((1, INPUT, true)))
@@ -49,6 +51,7 @@ fn copy_of_branch(graph: &Graph, sum: ValueId, at: ValueId) -> Option<Draft> {
 fn two_layers(graph: &Graph, at: ValueId, (kernel, model, bias): (usize, ValueId, bool)) -> Option<Draft> {
     let shape = graph.shape(at);
     let window = Window::same(if shape.pixels() > 1 { kernel | 1 } else { 1 });
+    let window = if graph.input.height == 1 { window.along_row() } else { window };
     let conv = Layer::Conv { channels: shape.channels, window, groups: 1, bias };
     let norm = graph.node(model + 1).map(|node| &node.layer).filter(|layer| layer.is_norm());
     let activation = graph

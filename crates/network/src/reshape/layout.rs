@@ -265,6 +265,7 @@ impl Layout {
         Some(Size {
             parameters: now.parameters.abs_diff(then.parameters),
             multiply_adds: now.multiply_adds.abs_diff(then.multiply_adds),
+            activations: now.activations.abs_diff(then.activations),
         })
     }
 

@@ -20,5 +20,6 @@ pub(crate) use self::deepen::block_for;
 pub use self::groups::Group;
 pub use self::index_map::IndexMap;
 pub use self::layout::{Alphas, Extent, Layout};
+pub(crate) use self::template::added;
 pub use self::template::{Size, Template};
 pub use self::ties::Ties;

@@ -1,46 +1,36 @@
 //! A graph at its starting widths, and what it would be at others.
 
-use std::iter::Sum;
-use std::ops::Add;
 use std::sync::Arc;
 
 use esper_base::Shape;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::groups::{Group, Runs, Tracing};
 use crate::{Graph, INPUT, Layer, Node, ValueId};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
     pub parameters: usize,
     /// In one example's forward pass.
     pub multiply_adds: usize,
+    /// The most values that its export holds at once, for one example.
+    pub activations: usize,
 }
 
 impl Size {
-    /// Of a network too large to be built.
-    const VAST: Self = Self { parameters: usize::MAX, multiply_adds: usize::MAX };
-
+    /// Of a host.
     pub fn of(graph: &Graph) -> Self {
-        Self { parameters: graph.parameters(), multiply_adds: graph.multiply_adds() }
+        let activations = graph.peak_activations();
+        Self { parameters: graph.parameters(), multiply_adds: graph.multiply_adds(), activations }
     }
 }
 
-impl Add for Size {
-    type Output = Self;
+/// Parameters and multiply-adds. Those of a network that is too large to be built are at their most.
+pub(crate) type Totals = [usize; 2];
 
-    fn add(self, other: Self) -> Self {
-        Self {
-            parameters: self.parameters.saturating_add(other.parameters),
-            multiply_adds: self.multiply_adds.saturating_add(other.multiply_adds),
-        }
-    }
-}
-
-impl Sum for Size {
-    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
-        sizes.fold(Self::default(), Self::add)
-    }
+pub(crate) fn added(first: Totals, second: Totals) -> Totals {
+    [0, 1].map(|at| first[at].saturating_add(second[at]))
 }
 
 /// Group 0 is that of its input.
@@ -118,24 +108,25 @@ impl Template {
         }
     }
 
+    /// That of `value`, if each group has these `widths`.
+    pub(crate) fn shape(&self, value: ValueId, widths: &dyn Fn(usize) -> usize) -> Shape {
+        self.graph.shape(value).with_channels(self.channels(value, widths))
+    }
+
     /// If each group has these `widths`.
-    pub(crate) fn size(&self, widths: &dyn Fn(usize) -> usize) -> Size {
+    pub(crate) fn totals(&self, widths: &dyn Fn(usize) -> usize) -> Totals {
         if self.groups.iter().enumerate().all(|(index, group)| widths(index) == group.channels) {
-            return Size::of(&self.graph);
+            return [self.graph.parameters(), self.graph.multiply_adds()];
         }
-        let shape = |value| self.graph.shape(value).with_channels(self.channels(value, widths));
         let of_node = |(value, node): (ValueId, &Node)| {
-            let inputs: SmallVec<[Shape; 2]> = node.inputs.iter().copied().map(shape).collect();
-            let layer = self.resized(node, inputs[0].channels, shape(value).channels);
-            layer.define(&inputs).map_or(Size::VAST, |definition| Size {
-                parameters: definition
-                    .tensors
-                    .iter()
-                    .map(|(_, shape, _)| shape.iter().product::<usize>())
-                    .sum(),
-                multiply_adds: definition.multiply_adds,
+            let inputs: SmallVec<[Shape; 2]> =
+                node.inputs.iter().map(|&input| self.shape(input, widths)).collect();
+            let layer = self.resized(node, inputs[0].channels, self.channels(value, widths));
+            layer.define(&inputs).map_or([usize::MAX; 2], |definition| {
+                let lengths = definition.tensors.iter().map(|(_, shape, _)| shape.iter().product::<usize>());
+                [lengths.sum(), definition.multiply_adds]
             })
         };
-        (1..).zip(&self.graph.nodes).map(of_node).sum()
+        (1..).zip(&self.graph.nodes).map(of_node).fold([0; 2], added)
     }
 }

@@ -232,7 +232,7 @@ impl TorchBackend {
             (resident.part(part), evaluation_chunk(resident.device), Vec::new());
         for picks in picks.chunks(chunk) {
             self.workload.stop.check()?;
-            let order = Order::new(picks, picks.len(), self.workload.data.shape.width, resident.device)?;
+            let order = Order::new(picks, picks.len(), &self.workload.data, resident.device)?;
             let (inputs, _) = examples.batch(&order, 0)?;
             run_passes(&cohort, &Features::Split(inputs), &[0], &mut |_, logits| {
                 values.extend(runtime::read_back(&logits.split()?)?);
@@ -247,7 +247,7 @@ impl TorchBackend {
         let (&Epoch { picks, targets, rule, noise, keeps_gradient }, device) = (epoch, resident.device);
         let (examples, batches) = (resident.part(Part::Train), picks.len() / self.workload.batch_size);
         let mut cohort = Cohort::gather(jobs, device, Some((noise, batches)))?;
-        let order = Order::new(picks, self.workload.batch_size, self.workload.data.shape.width, device)?;
+        let order = Order::new(picks, self.workload.batch_size, &self.workload.data, device)?;
         let mut optimizer = StackOptimizer::new(&cohort.stack, jobs, rule)?;
         let mut loss_sums = Tensor::f_zeros([jobs.len() as i64], (Kind::Float, device))?;
         // [batches, batch, 1, classes]

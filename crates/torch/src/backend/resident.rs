@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use esper_data::{Dataset, PAD, Part, Pick};
+use esper_data::{Dataset, Form, MAX_SHIFT, Part, Pick};
 use tch::{Device, Kind, Tensor};
 
 use crate::error::Result;
@@ -75,19 +75,21 @@ pub(super) struct Order {
     /// [batches, batch, 4]: the example, the crop's top row, its first column, and the step between columns.
     picks: Tensor,
     augmented: bool,
+    /// The black pixels that go around each example. A series has none, and keeps its last value past each end.
+    padding: i64,
     /// [batches, batch, 2, 3]: the affine maps of the zooms, if there are any.
     zooms: Option<Tensor>,
+    /// [batches, batch, 1, 1, channels, 2]: each channel's gain and offset, if series are jittered.
+    jitter: Option<Tensor>,
 }
 
 impl Order {
-    pub fn new(picks: &[Pick], batch: usize, width: usize, device: Device) -> Result<Self> {
+    pub fn new(picks: &[Pick], batch: usize, data: &Dataset, device: Device) -> Result<Self> {
+        let padding = if data.form == Form::Series { 0 } else { MAX_SHIFT as i64 };
         let row = |pick: &Pick| {
-            let (first, step) = if pick.flip {
-                (i64::from(pick.left) + width as i64 - 1, -1)
-            } else {
-                (i64::from(pick.left), 1)
-            };
-            [i64::from(pick.index), i64::from(pick.top), first, step]
+            let [top, left] = pick.shift.map(|shift| padding + i64::from(shift));
+            let (first, step) = if pick.flip { (left + data.shape.width as i64 - 1, -1) } else { (left, 1) };
+            [i64::from(pick.index), top, first, step]
         };
         let rows: Vec<i64> = picks.iter().flat_map(row).collect();
         let map = |pick: &Pick| {
@@ -101,10 +103,16 @@ impl Order {
             .iter()
             .any(|pick| pick.is_zoomed())
             .then(|| upload(&Vec::from_iter(picks.iter().flat_map(map)), &[-1, batch as i64, 2, 3], device));
+        let jitter = picks.iter().any(|pick| pick.is_jittered()).then(|| {
+            let lines = Vec::from_iter(picks.iter().flat_map(|&pick| data.jitter(pick)).flatten());
+            upload(&lines, &[-1, batch as i64, 1, 1, data.shape.channels as i64, 2], device)
+        });
         Ok(Self {
+            jitter: jitter.transpose()?,
             zooms: zooms.transpose()?,
             picks: upload(&rows, &[-1, batch as i64, 4], device)?,
             augmented: !picks.iter().all(|pick| pick.is_plain()),
+            padding,
         })
     }
 }
@@ -146,6 +154,10 @@ impl Examples {
         if let Some(zooms) = &order.zooms {
             images = zoomed(&images, &zooms.f_get(batch as i64)?)?;
         }
+        if let Some(jitter) = &order.jitter {
+            let lines = jitter.f_get(batch as i64)?;
+            images = lines.f_select(-1, 1)?.f_addcmul(&images, &lines.f_select(-1, 0)?)?;
+        }
         if order.augmented {
             let (count, height, width, _) = images.size4()?;
             let range = |length: i64, shape: [i64; 3]| {
@@ -154,7 +166,8 @@ impl Examples {
             let column = |index: i64| picks.f_select(1, index)?.f_reshape([-1, 1, 1]);
             let rows = column(1)?.f_add(&range(height, [1, -1, 1])?)?;
             let columns = column(2)?.f_addcmul(&column(3)?, &range(width, [1, 1, -1])?)?;
-            let pad = PAD as i64;
+            let pad = order.padding;
+            let columns = if pad == 0 { columns.f_clamp(0, width - 1)? } else { columns };
             images = images.f_constant_pad_nd([0, 0, pad, pad, pad, pad])?.f_index(&[
                 Some(range(count, [-1, 1, 1])?),
                 Some(rows),

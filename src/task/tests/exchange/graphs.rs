@@ -9,7 +9,8 @@ use esper_base::testing::assert_close;
 use esper_data::{Form, Pick};
 use esper_kernels::Window;
 use esper_network::backend::{Pass, passes_for};
-use esper_network::{Draft, INPUT, Layer, Places, written_host};
+use esper_network::exchange::encoding_activations;
+use esper_network::{Draft, INPUT, Layer, Places, Size, written_host};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde::Deserialize;
@@ -167,6 +168,7 @@ fn write_cases((draft, data): &(Draft, Dataset), reshapes: bool, number: usize, 
             "statistics": statistics,
             "masks": masks,
             "found": found,
+            "size": Size { activations: network.size().activations.max(encoding_activations(&data.columns)), ..network.size() },
         });
         write_json(&out.join("expected.json"), &case).unwrap();
     }
@@ -316,4 +318,12 @@ fn random_edits_of_random_graphs_agree_on_every_back_end_and_in_both_exports() {
         true,
         random_graphs(100..124).map(|number| (number, random::graph(&mut stream(number)))),
     );
+}
+
+#[test]
+#[cfg_attr(not(feature = "libtorch"), ignore = "it needs libtorch")]
+fn random_graphs_on_series_agree_on_every_back_end_and_in_both_exports() {
+    let graph = |number: usize| (number, random::graph_of(Form::Series, &mut stream(number)));
+    assert_all_agree_if(false, random_graphs(200..214).map(graph));
+    assert_all_agree_if(true, random_graphs(220..226).map(graph));
 }

@@ -43,7 +43,7 @@ fn what_both_of_pytorchs_exporters_write_gives_its_own_logits_or_is_refused_by_n
     let folder = tempfile::tempdir().unwrap();
     outside::succeed(export.arg(folder.path()));
     let taken: Vec<_> = fs::read_dir(folder.path().join("taken")).unwrap().flatten().collect();
-    assert_eq!(taken.len(), 17);
+    assert_eq!(taken.len(), 21);
     taken.iter().for_each(|entry| assert_gives_its_logits(&entry.path()));
 
     let task = |model: &str, settings: &[&str]| {
@@ -65,6 +65,7 @@ fn what_both_of_pytorchs_exporters_write_gives_its_own_logits_or_is_refused_by_n
         ("unknown", &["the Conv node", "its attribute `shift`"]),
         ("half", &["it must be floats"]),
         ("../taken/plain-script/model", &["exported for images of 11x13, and these are 14x14; data.size"]),
+        ("../taken/series-script/model", &["reads series of 3 channels", "data.axes"]),
         ("../taken/mlp-script/model", &["reads 7 features"]),
     ] {
         let message = refusal(task(&format!("refused/{model}.onnx"), &[]));

@@ -1,3 +1,4 @@
+mod folding;
 mod graphs;
 mod imports;
 mod random;

@@ -190,10 +190,26 @@ pub fn graph(stream: &mut Stream) -> (Draft, Dataset) {
         *[Form::Pixels, Form::Pixels, Form::FloatPixels, Form::FloatPixels, Form::Features, Form::Tokens]
             .choose(stream)
             .unwrap();
+    graph_of(form, stream)
+}
+
+fn along_time(mut layer: Layer) -> Layer {
+    match &mut layer {
+        Layer::Conv { window, .. } | Layer::MaxPool { window } | Layer::AvgPool { window, .. } => {
+            *window = window.along_row()
+        }
+        Layer::Pad { before, after } => (before[0], after[0]) = (0, 0),
+        _ => {}
+    }
+    layer
+}
+
+pub fn graph_of(form: Form, stream: &mut Stream) -> (Draft, Dataset) {
     let [height, width, channels] = [1..12, 2..12, 1..5].map(|range| stream.random_range(range));
     let shape = match form {
         Form::Features => Shape::vector(width),
         Form::Tokens => Shape { height: 1, width, channels: 1 },
+        Form::Series => Shape { height: 1, width: height * width, channels },
         Form::Pixels | Form::FloatPixels => Shape { height, width, channels },
     };
     let (data, mut draft, mut x) = (dataset(form, shape, stream), Draft::new(shape), INPUT);
@@ -217,6 +233,7 @@ pub fn graph(stream: &mut Stream) -> (Draft, Dataset) {
         let (start, mut longer, mut y) = (x, draft.clone(), x);
         for kind in kinds.into_iter().filter(|&kind| kind != 21 || form == Form::Tokens) {
             let layer = layer(kind, longer.shape(y), stream);
+            let layer = if form == Form::Series { along_time(layer) } else { layer };
             y = add(&mut longer, y, layer, stream).unwrap_or(y);
         }
         // What has shrunk to a single pixel or channel can scale what it came from.

@@ -8,6 +8,7 @@ use esper_base::Shape;
 use super::Result;
 use super::constants::Constant;
 use super::features::{Features, Order};
+use super::layout::SERIES_AXES;
 use super::proto::Node;
 use super::read::{Reader, Value};
 use crate::{DraftNode, Init, Layer, ValueId};
@@ -80,10 +81,11 @@ impl Reader<'_> {
                 let value = |at: usize| {
                     let (row, column, channel) =
                         (at / channels / width, at / channels % width, at % channels);
-                    let place = if order == Order::ChannelsLast {
-                        [row, column, channel]
-                    } else {
-                        [channel, row, column]
+                    let place: &[usize] = match (order, own.len()) {
+                        (Order::ChannelsLast, SERIES_AXES) => &[column, channel],
+                        (Order::ChannelsLast, _) => &[row, column, channel],
+                        (_, SERIES_AXES) => &[channel, column],
+                        _ => &[channel, row, column],
                     };
                     constant.values
                         [place.iter().zip(&own[1..]).fold(0, |index, (at, size)| index * size + at % size)]
@@ -130,7 +132,9 @@ impl Reader<'_> {
     fn join(&mut self, op: &str, x: &Features, other: &Features) -> Result<Features> {
         let is_swapped = self.shape(x).len() < self.shape(other).len();
         let (whole, part) = if is_swapped { (other, x) } else { (x, other) };
-        let are_images = |order| self.is_image(x, order) && self.is_image(other, order);
+        let are_images = |order| {
+            x.sizes.len() == other.sizes.len() && self.is_image(x, order) && self.is_image(other, order)
+        };
         let are_alike = x.sizes == other.sizes
             && self.shape(x) == self.shape(other)
             && (self.is_in(x, other.order) && self.is_in(other, x.order));

@@ -4,7 +4,8 @@ use std::f64::consts::TAU;
 
 use esper_data::{Column, Feature};
 
-use super::proto::{self, Attribute, DOUBLE, FLOAT, INT64};
+use super::proto::{Attribute, DOUBLE, FLOAT, INT64};
+use super::write::Writer;
 
 /// The type of the input.
 pub(super) fn element(columns: &[Column]) -> i32 {
@@ -13,7 +14,7 @@ pub(super) fn element(columns: &[Column]) -> i32 {
 
 /// Adds to a graph whose numbers are of one `element`.
 struct Encoder<'a> {
-    graph: &'a mut proto::Graph,
+    graph: &'a mut Writer,
     element: i32,
 }
 
@@ -104,9 +105,50 @@ impl Encoder<'_> {
     }
 }
 
-impl proto::Graph {
-    /// Returns the name of the features that `input`'s `columns` become.
-    pub(super) fn encoded(&mut self, input: &str, columns: &[Column]) -> String {
+/// The features of `columns`, a kind at a time. Each has its place among all, and the column that it reads.
+fn by_kind(columns: &[Column]) -> Vec<Vec<(usize, usize, Feature<'_>)>> {
+    let all = (0..)
+        .zip(columns)
+        .flat_map(|(source, column)| column.features().map(move |feature| (source, feature)));
+    let mut kinds = vec![Vec::new(); 5];
+    for (place, (source, feature)) in all.enumerate() {
+        let kind = match feature {
+            Feature::Itself => 0,
+            Feature::Curve(_) => 1,
+            Feature::Wave { .. } => 2,
+            Feature::Is(_) => 3,
+            Feature::Blank => 4,
+        };
+        kinds[kind].push((place, source, feature));
+    }
+    kinds.retain(|features| !features.is_empty());
+    kinds
+}
+
+/// The most values that an export holds at once while it turns a row of these `columns` into features.
+pub fn encoding_activations(columns: &[Column]) -> usize {
+    let (kinds, row) = (by_kind(columns), columns.len());
+    let flags_blanks = kinds.last().is_some_and(|last| matches!(last[0].2, Feature::Blank));
+    // The filled cells live until the last kind that reads them, and the flags until theirs.
+    let rows_held = |next: usize| {
+        usize::from(next + usize::from(flags_blanks) < kinds.len())
+            + usize::from(flags_blanks && next < kinds.len())
+    };
+    let (mut most, mut done) = (3 * row, 0);
+    for (index, features) in kinds.iter().enumerate() {
+        let pieces =
+            features.iter().map(|own| if let Feature::Curve(curve) = own.2 { curve.len() - 1 } else { 1 });
+        let gathering = rows_held(index) * row + features.len();
+        let computing = rows_held(index + 1) * row + 2 * features.len() * pieces.fold(1, usize::max);
+        most = most.max(done + gathering.max(computing));
+        done += features.len();
+    }
+    most.max(2 * done)
+}
+
+impl Writer {
+    /// Its last operator then gives the features that `input`'s `columns` become.
+    pub fn encode_columns(&mut self, input: &str, columns: &[Column]) {
         let mut encoder = Encoder { graph: self, element: element(columns) };
         let fills = encoder.numbers(&[columns.len()], columns.iter().map(|column| column.fill));
         // Infinity less itself is NaN too.
@@ -115,21 +157,10 @@ impl proto::Graph {
         let blanks = encoder.graph.op("IsNaN", &[&zeros], vec![]);
         let filled = encoder.graph.op("Where", &[&blanks, &fills, input], vec![]);
 
-        let all = (0..)
-            .zip(columns)
-            .flat_map(|(source, column)| column.features().map(move |feature| (source, feature)));
-        let mut all: Vec<(usize, (usize, Feature))> = all.enumerate().collect();
-        let kind = |feature: Feature| match feature {
-            Feature::Itself => 0,
-            Feature::Curve(_) => 1,
-            Feature::Wave { .. } => 2,
-            Feature::Is(_) => 3,
-            Feature::Blank => 4,
-        };
-        all.sort_by_key(|&(_, (_, feature))| kind(feature));
-        let mut blocks = Vec::new();
-        for block in all.chunk_by(|a, b| kind(a.1.1) == kind(b.1.1)) {
-            let (sources, features): (Vec<usize>, Vec<Feature>) = block.iter().map(|&(_, own)| own).unzip();
+        let (kinds, mut blocks) = (by_kind(columns), Vec::new());
+        for block in &kinds {
+            let (sources, features): (Vec<usize>, Vec<Feature>) =
+                block.iter().map(|own| (own.1, own.2)).unzip();
             let x = encoder
                 .gather(if matches!(features[0], Feature::Blank) { &blanks } else { &filled }, &sources);
             blocks.push(encoder.block(&x, &features));
@@ -139,8 +170,8 @@ impl proto::Graph {
             &Vec::from_iter(blocks.iter().map(String::as_str)),
             vec![Attribute::count("axis", 1)],
         );
-        let mut places = vec![0; all.len()];
-        all.iter().enumerate().for_each(|(place, &(feature, _))| places[feature] = place);
-        encoder.gather(&joined, &places)
+        let mut places = vec![0; Column::width(columns)];
+        kinds.iter().flatten().enumerate().for_each(|(place, own)| places[own.0] = place);
+        encoder.gather(&joined, &places);
     }
 }

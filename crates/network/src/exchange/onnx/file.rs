@@ -14,9 +14,10 @@ use sha2::{Digest, Sha256};
 
 use super::constants::{self, Constant};
 use super::features::Order;
+use super::folding::Note;
 use super::proto::{self, DOUBLE, FLOAT, INT64};
 use super::schema::{self, FIRST_OPSET};
-use super::{FEATURES, PRODUCER};
+use super::{FEATURES, FOLDED, PRODUCER};
 use crate::exchange::migration;
 
 /// The most that protobuf allows. Weights in other files may have as much again.
@@ -32,6 +33,10 @@ pub enum OnnxInput {
     Images {
         channels: usize,
         sides: [Option<usize>; 2],
+    },
+    Series {
+        channels: usize,
+        steps: Option<usize>,
     },
     Features(usize),
     /// This many bytes of text.
@@ -56,7 +61,9 @@ pub struct OnnxFile {
     pub(super) opset: i64,
     /// The size of the input's batch, if that is fixed.
     pub(super) batch: Option<usize>,
-    /// Where an input of images has their channels, unless it `has_grey_planes` with no axis for those.
+    /// Those of our own export, by the output of each convolution.
+    pub(super) notes: HashMap<String, Note>,
+    /// Where an input of images or series has its channels, unless it `has_grey_planes` with no axis for those.
     pub(super) order: Order,
     pub(super) has_grey_planes: bool,
     pub is_ours: bool,
@@ -142,7 +149,8 @@ impl OnnxFile {
         if !columns.iter().flatten().all(Column::is_sound) {
             return Err("the columns in its metadata are damaged".to_owned());
         }
-        let (sizes, order) = (port.sizes(), order_of(port, &graph.nodes));
+        let (sizes, of_series) = (port.sizes(), order_of_series(port, &graph.nodes, &constants, is_ours));
+        let order = of_series.unwrap_or_else(|| order_of(port, &graph.nodes));
         let input = match (port.element(), &sizes[..], &columns) {
             (.., Some(columns)) => OnnxInput::Features(Column::width(columns)),
             (FLOAT | DOUBLE, &[_, height, width, Some(channels)], _) if order == Order::ChannelsLast => {
@@ -151,14 +159,20 @@ impl OnnxFile {
             (FLOAT | DOUBLE, &[_, Some(channels), height, width], _) if order == Order::ChannelsFirst => {
                 OnnxInput::Images { channels, sides: [height, width] }
             }
-            (FLOAT | DOUBLE, &[_, height, width], _) => {
+            (FLOAT | DOUBLE, &[_, steps, Some(channels)], _) if of_series == Some(Order::ChannelsLast) => {
+                OnnxInput::Series { channels, steps }
+            }
+            (FLOAT | DOUBLE, &[_, Some(channels), steps], _) if of_series == Some(Order::ChannelsFirst) => {
+                OnnxInput::Series { channels, steps }
+            }
+            (FLOAT | DOUBLE, &[_, height, width], _) if of_series.is_none() => {
                 OnnxInput::Images { channels: 1, sides: [height, width] }
             }
             (FLOAT | DOUBLE, &[_, Some(features)], _) => OnnxInput::Features(features),
             (INT64, &[_, Some(context @ 2..=8_192)], _) if is_ours => OnnxInput::Tokens(context),
             (element, sizes, _) => {
                 return Err(format!(
-                    "its input has ONNX's type {element} and {} axes; it must be floats of [batch, features], or a batch of images with a fixed number of channels",
+                    "its input has ONNX's type {element} and {} axes; it must be floats of [batch, features], or a batch of images or series with a fixed number of channels",
                     sizes.len()
                 ));
             }
@@ -175,10 +189,32 @@ impl OnnxFile {
             opset,
             batch: sizes.first().copied().flatten(),
             order,
+            notes: metadata(&model, FOLDED).filter(|_| is_ours).unwrap_or_default(),
             has_grey_planes: sizes.len() == 3,
             is_ours,
             nodes: model.graph.nodes,
         })
+    }
+}
+
+/// Where the input `port` has its channels, if it has three axes and its first convolution takes it for series.
+fn order_of_series(
+    port: &proto::Port,
+    nodes: &[proto::Node],
+    constants: &HashMap<String, Result<Constant, String>>,
+    is_ours: bool,
+) -> Option<Order> {
+    let ([_, first, last], conv) =
+        (<[_; 3]>::try_from(port.sizes()).ok()?, nodes.iter().position(|node| node.op == "Conv")?);
+    let weight = &constants.get(nodes[conv].input(1))?.as_ref().ok()?.shape;
+    let channels = Some(weight.get(1)?.saturating_mul(nodes[conv].int("group", 1) as usize));
+    let is_turned = nodes[..conv].iter().any(|node| node.op == "Transpose");
+    let is_last = !is_ours && last == channels && (is_turned || first != channels);
+    match weight[..] {
+        [_, _, _] => Some(if is_last { Order::ChannelsLast } else { Order::ChannelsFirst }),
+        // Keras convolves a series as an image of one row.
+        [_, _, 1, _] if is_last => Some(Order::ChannelsLast),
+        _ => None,
     }
 }
 

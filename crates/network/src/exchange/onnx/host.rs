@@ -24,19 +24,28 @@ impl OnnxFile {
         let last_conv = nodes.iter().rfind(|(_, node)| matches!(node.layer, Layer::Conv { .. }));
         let &(head, _) = last_conv.ok_or("it has no convolution or linear layer")?;
         let ends = block_ends(&nodes, head);
-        // We fold none.
+        // Our own exports say which norms they have folded.
         let folded = folded_norms::find(&read, &nodes, head, restore_norms.or(self.is_ours.then_some(false)));
         let is_binary = classes.is_none() && read.shape(logits).len() == 1;
 
         let (mut draft, mut counts) = (Draft::new(shape), BTreeMap::new());
         let mut renumbered = BTreeMap::from([(INPUT, INPUT)]);
-        for (value, node) in nodes {
-            let mut node = node.clone();
-            node.inputs.iter_mut().for_each(|input| *input = renumbered[input]);
+        let mut named = |mut node: DraftNode| {
             if let Some(kind) = kind_of_name(&node.layer) {
                 node.name =
                     format!("{kind}{}", counts.entry(kind).and_modify(|count| *count += 1).or_insert(1));
             }
+            node
+        };
+        for (value, node) in nodes {
+            let (note, mut node) = (self.notes.get(&node.name), node.clone());
+            let channels = read.shape(node.inputs[0]).channels;
+            note.inspect(|note| note.undo_gains(&mut node, channels));
+            let own_norm = note
+                .and_then(|note| note.norm.as_ref())
+                .filter(|_| value < head && restore_norms != Some(false));
+            node.inputs.iter_mut().for_each(|input| *input = renumbered[input]);
+            node = named(node);
             if let Some(classes) = classes.filter(|_| value >= head) {
                 let starts = std::mem::take(&mut node.starts);
                 node.statistics = None;
@@ -54,8 +63,12 @@ impl OnnxFile {
                 add_first_class(&mut node);
             }
             let (next, number) = (draft.nodes().len() + 1, folded.range(..=value).count());
-            let norm =
-                folded.contains(&value).then(|| folded_norms::unfold(&mut node, next, number)).flatten();
+            let norm = match own_norm {
+                Some(own) => own.unfold(&mut node, next).map(&mut named),
+                None => {
+                    folded.contains(&value).then(|| folded_norms::unfold(&mut node, next, number)).flatten()
+                }
+            };
             let added = draft.add(node)?;
             let added = norm.map_or(Ok(added), |norm| draft.add(norm))?;
             renumbered

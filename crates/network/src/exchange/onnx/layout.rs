@@ -6,17 +6,23 @@ use super::constants::Constant;
 use super::features::{Features, Order};
 use super::proto::Node;
 use super::read::Reader;
-use super::{Result, sizes};
+use super::{OnnxInput, Result, sizes};
 use crate::{Layer, ValueId};
 
 const MIXES_EXAMPLES: &str =
     "it moves the axis of the batch, or puts features into it; each example must stay by itself";
 
-pub(super) fn image_sizes(Shape { height, width, channels }: Shape, order: Order) -> Vec<usize> {
+/// Those of a batch of series, which have no height.
+pub(super) const SERIES_AXES: usize = 3;
+
+/// Those of a batch of one, with this many `axes`.
+fn image_sizes(shape: Shape, order: Order, axes: usize) -> Vec<usize> {
+    let sides = shape.sides();
+    let sides = &sides[usize::from(axes == SERIES_AXES && shape.height == 1)..];
     if order == Order::ChannelsLast {
-        vec![1, height, width, channels]
+        [&[1], sides, &[shape.channels]].concat()
     } else {
-        vec![1, channels, height, width]
+        [&[1, shape.channels], sides].concat()
     }
 }
 
@@ -27,7 +33,12 @@ impl Reader<'_> {
 
     /// The value `id` as an image.
     pub fn image(&self, id: ValueId, order: Order) -> Features {
-        let sizes = image_sizes(self.draft.shape(id), order);
+        self.laid_out(id, order, 4)
+    }
+
+    /// As an image or a series, whichever has this many `axes`.
+    pub fn laid_out(&self, id: ValueId, order: Order, axes: usize) -> Features {
+        let sizes = image_sizes(self.draft.shape(id), order, axes);
         Features { id, sizes, order, is_shared: false, is_normalised: false }
     }
 
@@ -38,8 +49,10 @@ impl Reader<'_> {
             || !matches!(x.order, Order::FlattenedLast(_)) && (shape.pixels() == 1 || shape.channels == 1)
     }
 
+    /// In a file for series, a series counts too.
     pub fn is_image(&self, x: &Features, order: Order) -> bool {
-        self.is_in(x, order) && x.sizes == image_sizes(self.shape(x), order)
+        let axes = if matches!(self.file.input, OnnxInput::Series { .. }) { x.sizes.len() } else { 4 };
+        self.is_in(x, order) && x.sizes == image_sizes(self.shape(x), order, axes)
     }
 
     /// Whether `axis` of `x` counts its channels, and nothing else.
@@ -60,7 +73,10 @@ impl Reader<'_> {
     /// `x` with other `sizes`. A vector of an image's values becomes a layer.
     pub fn viewed(&mut self, x: Features, sizes: Vec<usize>) -> Result<Features> {
         let shape = self.shape(&x);
-        let is_vector = matches!(sizes[..], [_] | [1, _] | [1, _, 1, 1]);
+        // Others' exporters turn a series of one channel by such a reshape.
+        let is_ours = self.file.is_ours && matches!(self.file.input, OnnxInput::Series { .. });
+        let is_vector =
+            matches!(sizes[..], [_] | [1, _] | [1, _, 1, 1]) || is_ours && matches!(sizes[..], [1, _, 1]);
         if !is_vector || shape.pixels() == 1 || sizes == x.sizes {
             return Ok(Features { sizes, ..x });
         }
@@ -131,7 +147,7 @@ impl Reader<'_> {
             // With one channel a value is in both orders, so the axis tells.
             let order = if axis == 1 { Order::ChannelsFirst } else { Order::ChannelsLast };
             let is_vector = self.shape(&next).pixels() == 1 && !matches!(next.order, Order::FlattenedLast(_));
-            let is_image = (axis == 1 || axis == 3) && self.is_image(&next, order);
+            let is_image = (axis == 1 || axis + 1 == next.sizes.len()) && self.is_image(&next, order);
             let mut sizes = next.sizes.clone();
             sizes.get_mut(axis).into_iter().for_each(|size| *size = joined.sizes[axis]);
             if axis == 0
@@ -165,10 +181,10 @@ impl Reader<'_> {
         let sizes: Vec<usize> = moves.iter().map(|&axis| x.sizes[axis]).collect();
         match moves[..] {
             [first, ..] if first > 0 => Err(MIXES_EXAMPLES.to_owned()),
-            [0, 2, 3, 1] if self.is_image(&x, Order::ChannelsFirst) => {
+            [0, 2, 3, 1] | [0, 2, 1] if self.is_image(&x, Order::ChannelsFirst) => {
                 Ok(Features { sizes, order: Order::ChannelsLast, ..x })
             }
-            [0, 3, 1, 2] if self.is_image(&x, Order::ChannelsLast) => {
+            [0, 3, 1, 2] | [0, 2, 1] if self.is_image(&x, Order::ChannelsLast) => {
                 Ok(Features { sizes, order: Order::ChannelsFirst, ..x })
             }
             _ if moves.iter().filter(|&&axis| x.sizes[axis] > 1).is_sorted() => self.viewed(x, sizes),

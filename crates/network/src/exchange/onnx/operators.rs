@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::constants::Constant;
 use super::features::{Features, Order};
+use super::layout::SERIES_AXES;
 use super::proto::{DOUBLE, FLOAT, Node};
 use super::read::{Reader, Value};
-use super::{Result, folded_norms, schema, sizes};
+use super::{EQUALIZER, Result, folded_norms, schema, sizes};
 use crate::{DraftNode, Init, Layer, NORM_EPSILON, ValueId};
 
 const IN_TRAINING: &str = "it is in `training_mode`; call model.eval() before the export";
@@ -29,7 +30,9 @@ fn is_row(constant: &Constant, length: usize) -> bool {
 impl Reader<'_> {
     pub(super) fn operator(&mut self, node: &Node) -> Result<Value> {
         let op = &node.op[..];
-        if ["Add", "Sub", "Mul", "Div"].contains(&op) {
+        if self.file.is_ours && node.name.starts_with(EQUALIZER) {
+            return self.value(node.input(0));
+        } else if ["Add", "Sub", "Mul", "Div"].contains(&op) {
             return self.arithmetic(node);
         }
         let x = self.features(node.input(0))?;
@@ -154,7 +157,12 @@ impl Reader<'_> {
     ) -> Result<ValueId> {
         let starts =
             tensors.into_iter().flatten().map(|tensor| self.weight(tensor)).collect::<Result<_>>()?;
-        self.draft.add(DraftNode { starts, ..DraftNode::new(folded_norms::mark(node), layer, &[x]) })
+        let name = if self.file.notes.contains_key(node.output()) {
+            node.output()
+        } else {
+            folded_norms::mark(node)
+        };
+        self.draft.add(DraftNode { starts, ..DraftNode::new(name, layer, &[x]) })
     }
 
     fn batch_norm(&mut self, node: &Node, x: &Features) -> Result<Features> {
@@ -226,13 +234,15 @@ impl Reader<'_> {
     }
 
     fn mean(&mut self, node: &Node, x: &Features) -> Result<Features> {
-        let order = match self.reduced_axes(node, x)?[..] {
-            [2, 3] if self.is_image(x, Order::ChannelsFirst) => Order::ChannelsFirst,
-            [1, 2] if self.is_image(x, Order::ChannelsLast) => Order::ChannelsLast,
-            _ => return Err("its `axes` must be the height and the width".to_owned()),
+        let order = match (&self.reduced_axes(node, x)?[..], x.sizes.len()) {
+            ([2, 3], _) | ([2], SERIES_AXES) if self.is_image(x, Order::ChannelsFirst) => {
+                Order::ChannelsFirst
+            }
+            ([1, 2], 4) | ([1], SERIES_AXES) if self.is_image(x, Order::ChannelsLast) => Order::ChannelsLast,
+            _ => return Err("its `axes` must be the height and the width, or time".to_owned()),
         };
         let id = self.draft.then(x.id, Layer::Mean)?;
-        let (mean, vector) = (self.image(id, order), vec![1, self.shape(x).channels]);
+        let (mean, vector) = (self.laid_out(id, order, x.sizes.len()), vec![1, self.shape(x).channels]);
         Ok(if node.flag("keepdims", true) { mean } else { Features { sizes: vector, ..mean } })
     }
 }

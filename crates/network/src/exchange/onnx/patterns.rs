@@ -18,7 +18,8 @@ impl<'a> Reader<'a> {
                     .or_else(|| self.attention(node))
                     .or_else(|| self.faded_norm(node))?;
                 let added = self.draft.add(DraftNode { starts, ..DraftNode::new("", layer, &[x]) });
-                Some(added.map(|id| self.image(id, Order::ChannelsFirst)))
+                let axes = self.constant(node.input(1)).ok()?.values.len();
+                Some(added.map(|id| self.laid_out(id, Order::ChannelsFirst, axes)))
             }
             _ => None,
         }

@@ -293,6 +293,11 @@ impl Port {
             .collect()
     }
 
+    pub fn fix_batch(&mut self, size: usize) {
+        let first = self.kind.tensor.shape.axes.first_mut();
+        first.into_iter().for_each(|axis| *axis = Axis { size: Some(size as i64), symbol: None });
+    }
+
     /// A batch, of any size, of examples with these `sizes`.
     pub fn batch(name: &str, element: i32, sizes: &[usize]) -> Self {
         let fixed = sizes.iter().map(|&size| Axis { size: Some(size as i64), symbol: None });

@@ -10,6 +10,7 @@ use esper_base::notes::{self, excerpt};
 
 use super::constants::{self, Constant};
 use super::features::{Features, Order};
+use super::layout::SERIES_AXES;
 use super::proto::Node;
 use super::{OnnxFile, OnnxInput, Result, schema};
 use crate::{Draft, INPUT, Init, Layer, ValueId};
@@ -92,6 +93,7 @@ impl<'a> Reader<'a> {
                 ..self.image(INPUT, self.file.order)
             }),
             OnnxInput::Images { .. } => Ok(self.image(INPUT, self.file.order)),
+            OnnxInput::Series { .. } => Ok(self.laid_out(INPUT, self.file.order, SERIES_AXES)),
             OnnxInput::Features(_) => {
                 self.viewed(self.image(INPUT, Order::ChannelsFirst), vec![1, shape.len()])
             }
