@@ -111,7 +111,9 @@ impl Race {
     fn begin_tournament(&mut self, setup: &RaceSetup) -> bool {
         let (clock, leader) = (setup.clock, &self.entrants[self.leader]);
         let trial = &leader.trials[0];
-        let wanted = if leader.is_hungry() || self.proof == 0 {
+        let wanted = if setup.sampler.has_many_series() {
+            setup.span
+        } else if leader.is_hungry() || self.proof == 0 {
             trial.training_seconds * MAX_PASSES / trial.passes / speed_up(setup.threads)
         } else {
             trial.seconds

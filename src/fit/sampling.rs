@@ -24,6 +24,10 @@ const PLENTIFUL_BELOW: f64 = 30.0;
 const SERIES_PARAMETERS: usize = 30_000;
 /// It takes at least about this many steps, however few its examples.
 const LEAST_STEPS: usize = 800;
+/// From this many series on, longer training and smoothed labels gain more than a race does.
+const MANY_SERIES: usize = 2_000;
+/// Groups of this many series are taken for wearers, whose sensors differ. A short race would choose too little jitter.
+const SERIES_OF_A_WEARER: usize = 50;
 
 /// Each choice of a candidate. Without a stream, every list gives its first value.
 pub(super) struct Chooser(pub Option<Stream>);
@@ -49,6 +53,7 @@ pub(super) struct CandidateSampler {
     caps: Caps,
     /// Whether the usual network for these images would pass a cap on multiply-adds or activations.
     is_on_a_budget: bool,
+    has_large_groups: bool,
     seed: u64,
     compute_budget: ComputeBudget,
     /// The network that is fastest to train, among those of the fewest parameters.
@@ -71,6 +76,8 @@ impl CandidateSampler {
         data: &Dataset,
         (seconds, threads): (f64, usize),
     ) -> Result<Self> {
+        let has_large_groups =
+            data.part(Part::Validation).len() >= SERIES_OF_A_WEARER * data.validation_groups;
         let (training_examples, data, cap) = (data.part(Part::Train).len(), data.outline(), request.cap());
         if training_examples < 2 {
             refuse!("data.validation leaves {training_examples} example to train on; at least 2 are needed");
@@ -93,6 +100,7 @@ impl CandidateSampler {
             cap,
             caps,
             is_on_a_budget,
+            has_large_groups,
             seed: request.scene.seed,
             compute_budget,
             least: dense(Vec::new()),
@@ -155,6 +163,10 @@ impl CandidateSampler {
         has_pixels(&self.data)
             && self.start.is_none()
             && self.pressure(compute_budget, compute_budget.usual_cost(), self.cap) < PLENTIFUL_BELOW
+    }
+
+    pub fn has_many_series(&self) -> bool {
+        self.data.form == Form::Series && self.training_examples >= MANY_SERIES
     }
 
     /// What is best on most data. `rate` is the cost that a thread trains through in a second.
@@ -285,6 +297,7 @@ impl CandidateSampler {
         } else {
             (shift.min(MAX_SHIFT), 0.0)
         };
+        let jitter = if self.has_many_series() && self.has_large_groups { jitter.max(0.5) } else { jitter };
         let Data { augment, shift: given_shift, flip, zoom, jitter: given_jitter, .. } = self.settings;
         let (shift, jitter) = if augment && convolves { (shift, jitter) } else { (0, 0.0) };
         Candidate {
@@ -300,7 +313,7 @@ impl CandidateSampler {
                 flips: flip == Some(true),
                 zoom: zoom.unwrap_or(1.0),
                 host_lr_scale: 1.0,
-                label_smoothing: 0.0,
+                label_smoothing: if self.has_many_series() { 0.1 } else { 0.0 },
             },
         }
     }

@@ -31,7 +31,7 @@ fn a_fit_convolves_along_time_within_its_budgets_and_can_be_shrunk_further() {
     assert!(fs::read_to_string(dir.path().join("run/report.html")).unwrap().contains("Activations"));
 
     let answers = predicted(&dir, &["run", "time-first.npz"]);
-    let is_right = |(row, answer): &(usize, &Value)| answer["class"] == (row / 4 % 2).to_string();
+    let is_right = |(row, answer): &(usize, &Value)| answer["class"] == ["0", "1"][row / 4 % 2];
     assert!(answers.iter().enumerate().filter(is_right).count() > 220);
     fails(&mut esper(&dir, &["predict", "run", "channels-first.npz"]), 2, &["as [count, time, channels]"]);
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use esper_base::{Error, Result, Shape, Stop, notes};
+use esper_base::{Error, Result, Shape, Stop};
 use image::RgbImage;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
@@ -38,16 +38,8 @@ impl Gathered {
         } else {
             self.groups_of_rows(reader.stop)?
         };
-        let is_named = self.groups.iter().any(Option::is_some);
-        if form == Form::Series
-            && !is_named
-            && groups.join_overlaps((&self.all, shape), first_tested, reader.stop)?
-        {
-            notes::warn(format!(
-                "{}: its windows overlap, and some class has too few recordings to keep each in one part, so the figures \
-                will be too good; give an array `groups`, such as each window's minute",
-                path.display()
-            ));
+        if form == Form::Series && self.groups.iter().all(Option::is_none) {
+            groups.join_overlaps(path, (&self.all, shape), first_tested, reader.stop)?;
         }
         groups.name(self.groups);
         let division =

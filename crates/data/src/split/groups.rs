@@ -22,7 +22,7 @@ pub struct Groups {
     /// What tells each example from all others, in other data sets too.
     pub(super) fingerprints: Vec<u64>,
     /// The examples that joined another as its copy.
-    copies: usize,
+    pub(super) copies: usize,
 }
 
 impl Groups {

@@ -1,8 +1,9 @@
 //! Windows that were cut from one recording, and share some of its steps.
 
 use std::collections::HashMap;
+use std::path::Path;
 
-use esper_base::{Result, Shape, Stop};
+use esper_base::{Result, Shape, Stop, notes};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -51,13 +52,14 @@ fn overlapping(
 
 impl Groups {
     /// Joins the windows of a class that follow on from each other, and those that overlap the user's own test set,
-    /// which begins at `first_tested`. Returns whether some stay apart, as they are most of what their class has.
+    /// which begins at `first_tested`. It warns if some stay apart, as they are most of what their class has.
     pub fn join_overlaps(
         &mut self,
+        source: &Path,
         (all, shape): (&Examples, Shape),
         first_tested: Option<usize>,
         stop: &Stop,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let is_tested = |index: usize| first_tested.is_some_and(|first| index >= first);
         let (across, mut beside): (Vec<_>, Vec<_>) = overlapping(all, shape.channels, &is_tested, stop)?
             .into_iter()
@@ -68,9 +70,22 @@ impl Groups {
         beside.retain(|&[first, second]| {
             all.labels[first] == all.labels[second] && !is_left_out[first] && !is_left_out[second]
         });
+        let copies = self.copies;
         self.join_copies(across);
         self.join_near_copies(&beside, &all.labels);
-        let roots = self.roots();
-        Ok(beside.iter().any(|&[first, second]| roots[first] != roots[second]))
+        let (joined, roots, source) =
+            (std::mem::replace(&mut self.copies, copies) - copies, self.roots(), source.display());
+        if beside.iter().any(|&[first, second]| roots[first] != roots[second]) {
+            notes::warn(format!(
+                "{source}: its windows overlap, and some class has too few recordings to keep each in one part, so the \
+                figures will be too good; give an array `groups`, such as each window's minute"
+            ));
+        } else if joined > 0 {
+            notes::inform(format!(
+                "{source}: {joined} of {} windows overlap another, and stay in the same part as that",
+                all.len()
+            ));
+        }
+        Ok(())
     }
 }

@@ -124,6 +124,9 @@ fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gr
     let row_length = padded_shape.width * channels;
     let mut padded = (left + right > 0).then(|| Activations::scratch(padded_shape, 1).zeroed());
     let band = (256 / (width * channels.max(outputs))).max(1);
+    // A series is one long row, so its bands are spans of that.
+    let span = if height == 1 && window.area() > 1 { (384 / (channels + outputs)).max(8) } else { width };
+    let corners = |top: usize| (0..width).step_by(span).map(move |left| (top, left));
     let output_rows = output.height;
     for (mut input, dy) in x.chunks_exact(shape.len()).zip(dy.chunks_exact(output.len())) {
         if let Some(padded) = &mut padded {
@@ -134,7 +137,8 @@ fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gr
             }
             input = padded;
         }
-        for top in (0..output_rows).step_by(band) {
+        for (top, column) in (0..output_rows).step_by(band).flat_map(corners) {
+            let span = span.min(width - column);
             for (tap_row, sums) in sums.chunks_exact_mut(run * outputs).take(kernel[0]).enumerate() {
                 // The first output row whose tap is at or past this row of the input.
                 let reaching = |row: usize| (row + above).saturating_sub(tap_row).div_ceil(down);
@@ -142,8 +146,10 @@ fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gr
                 if rows.is_empty() {
                     continue;
                 }
-                let input = &input[(rows.start * down + tap_row - above) * row_length..];
-                let dy = &dy[rows.start * width * outputs..rows.end * width * outputs];
+                let input =
+                    &input[(rows.start * down + tap_row - above) * row_length + column * across * channels..];
+                let dy = &dy[(rows.start * width + column) * outputs
+                    ..((rows.end - 1) * width + column + span) * outputs];
                 let (row_step, pixel_step) = (down * row_length, across * channels);
                 for (first, tile) in tiles(outputs, &[4, 2, 1]) {
                     for (start, length) in tiles(run, &[3, 2, 1]) {
@@ -152,7 +158,7 @@ fn sum_blocks<S: Simd>(cpu: S, geometry: Geometry, x: &[Lanes], dy: &[Lanes], gr
                             dy,
                             row_step,
                             pixel_step,
-                            width,
+                            width: span,
                             outputs,
                             first,
                         };

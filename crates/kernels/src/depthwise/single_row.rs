@@ -1,5 +1,4 @@
 //! Any window on a single row, such as a series. Each channel is copied into a padded line, which stays in the cache.
-#![expect(clippy::needless_range_loop, reason = "the indices name registers")]
 
 use esper_base::Shape;
 

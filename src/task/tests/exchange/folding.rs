@@ -67,3 +67,19 @@ fn our_own_export_is_imported_with_the_norms_and_the_weights_that_it_had() {
     }
     assert_eq!(whole.parameters(), network.graph.parameters());
 }
+
+#[test]
+fn an_export_whose_nodes_another_program_has_renamed_gives_the_same_logits() {
+    let (folder, (scene, task, network)) = (tempfile::tempdir().unwrap(), uneven());
+    write_export(&scene, &task, &network, folder.path());
+    let file = folder.path().join("model.onnx");
+    let mut bytes = std::fs::read(&file).unwrap();
+    // The first convolution's output and its reader's input, but not its note.
+    for _ in 0..2 {
+        let at = bytes.windows(7).position(|name| name == b"\x06conv_2").unwrap();
+        bytes[at + 1] = b'C';
+    }
+    std::fs::write(&file, bytes).unwrap();
+    let logits = imported_logits(&file, (*task.data).clone(), "engine.kernels=Auto").unwrap();
+    assert_close(&logits, &task.trainer.logits(network.borrowed()), 1e-4, "logits");
+}

@@ -189,7 +189,9 @@ impl OnnxFile {
             opset,
             batch: sizes.first().copied().flatten(),
             order,
-            notes: metadata(&model, FOLDED).filter(|_| is_ours).unwrap_or_default(),
+            notes: metadata(&model, FOLDED)
+                .filter(|notes| is_ours && are_whole(notes, &graph.nodes))
+                .unwrap_or_default(),
             has_grey_planes: sizes.len() == 3,
             is_ours,
             nodes: model.graph.nodes,
@@ -242,6 +244,11 @@ fn order_of(port: &proto::Port, nodes: &[proto::Node]) -> Order {
         }
     }
     Order::ChannelsFirst
+}
+
+/// Whether each of `notes` still has its convolution. Another program may have rewritten the graph, and they hold only together.
+fn are_whole(notes: &HashMap<String, Note>, nodes: &[proto::Node]) -> bool {
+    nodes.iter().filter(|node| node.op == "Conv" && notes.contains_key(node.output())).count() == notes.len()
 }
 
 fn metadata<T: DeserializeOwned>(model: &proto::Model, key: &str) -> Option<T> {

@@ -30,7 +30,7 @@ fn is_row(constant: &Constant, length: usize) -> bool {
 impl Reader<'_> {
     pub(super) fn operator(&mut self, node: &Node) -> Result<Value> {
         let op = &node.op[..];
-        if self.file.is_ours && node.name.starts_with(EQUALIZER) {
+        if !self.file.notes.is_empty() && node.name.starts_with(EQUALIZER) {
             return self.value(node.input(0));
         } else if ["Add", "Sub", "Mul", "Div"].contains(&op) {
             return self.arithmetic(node);
