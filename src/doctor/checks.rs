@@ -18,35 +18,65 @@ const BFLOAT16_GAP: f32 = 5e-2;
 /// Rounding grows as training goes on, so these runs end once seeds of many kinds have blended.
 const SHORT: &str =
     "rounds: 1, envs: 8, epochs: 6, controller: Random, auto_advance: true, engine: (tf32: false)";
-/// Odd widths put tensors at odd addresses, which some of cuDNN's kernels cannot read.
-const IMAGES: &str = "data: (source: Demo, validation: 64, augment: true), host: Cnn(widths: [5, 8, 14], kernel: 3), \
-    blueprints: [ConvLight, ConvHeavy, Attention, Depthwise, Bottleneck, Norm, Widen, WidenSmall], \
-    training: (batch_size: 32, batches_per_epoch: 2, lr: 0.02)";
-const TEXT: &str = r#"data: (source: Text("text"), validation: 16), host: Transformer(dim: 16, layers: 3, heads: 2, context: 8),
-    training: (batch_size: 16, batches_per_epoch: 2, optimizer: Muon, lr: 0.001)"#;
+/// Each kind of work, with its settings. Odd widths put tensors at odd addresses, which some of cuDNN's kernels cannot read.
+const KINDS: [(&str, &str); 4] = [
+    (
+        "images",
+        "data: (source: Demo, validation: 64, augment: true), host: Cnn(widths: [5, 8, 14], kernel: 3), \
+        blueprints: [ConvLight, ConvHeavy, Attention, Depthwise, Bottleneck, Norm, Widen, WidenSmall], \
+        training: (batch_size: 32, batches_per_epoch: 2, lr: 0.02)",
+    ),
+    (
+        "text",
+        r#"data: (source: Text("text"), validation: 16), host: Transformer(dim: 16, layers: 3, heads: 2, context: 8),
+        training: (batch_size: 16, batches_per_epoch: 2, optimizer: Muon, lr: 0.001)"#,
+    ),
+    (
+        "reshaping",
+        "data: (source: Demo, validation: 64), host: ResNet(widths: [5, 7], blocks: 1), slots: Everywhere, \
+        blueprints: [Widen, WidenSmall, Narrow, NarrowSmall, Deepen], reuse_slots: true, \
+        training: (batch_size: 32, batches_per_epoch: 2, optimizer: Muon, lr: 0.002)",
+    ),
+    // The layers of a pretrained MobileNet, of which the first are frozen.
+    (
+        "fine-tuning",
+        r#"data: (source: Demo, validation: 64, augment: true, zoom: 2), blueprints: [Widen, Deepen, Depthwise],
+        host: Layers([Conv(5, stride: 2), BatchNorm, HardSwish, Residual([Conv(14, 1), Relu6, Depthwise(5), BatchNorm,
+            Slot("inner"), Gated([Mean, Linear(3), Relu, Linear(14), Sigmoid]), Conv(5, 1)]), Slot("outer"),
+            Mean, Dropout(0.1), Linear("classes")]),
+        training: (batch_size: 32, batches_per_epoch: 2, optimizer: Muon, lr: 0.002, host_lr_scale: 0, label_smoothing: 0.1)"#,
+    ),
+];
 const TIMED: &str = "(envs: 32, epochs: 2, controller: Static, data: (source: Demo, validation: 256), \
     host: Cnn(widths: [16, 32, 64], kernel: 3), training: (batch_size: 128, batches_per_epoch: 8))";
 
+/// One of the [`KINDS`].
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Host {
-    Images,
-    Text,
+pub(super) struct Kind(usize);
+
+impl Kind {
+    pub const IMAGES: Self = Self(0);
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..KINDS.len()).map(Self)
+    }
+
+    /// Whether it ranks channels, of which coarse rounding would choose others.
+    pub fn narrows(self) -> bool {
+        KINDS[self.0].1.contains("Narrow")
+    }
 }
 
-impl Host {
-    pub const ALL: [Self; 2] = [Self::Images, Self::Text];
-}
-
-impl fmt::Display for Host {
+impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["images", "text"][*self as usize])
+        f.write_str(KINDS[self.0].0)
     }
 }
 
 pub(super) struct Checks {
     options: Options,
     folder: TempDir,
-    /// By host: its scene, and the losses that our CPU kernels give it.
+    /// By kind: its scene, and the losses that our CPU kernels give it.
     references: Vec<(Scene, Vec<f32>)>,
 }
 
@@ -70,7 +100,7 @@ impl Checks {
         let text = folder.path().join("text");
         fs::write(&text, include_str!("../../LICENSE")).map_err(|cause| Error::writing(&text, cause))?;
         let mut checks = Self { options: options.clone(), folder, references: Vec::new() };
-        for settings in [IMAGES, TEXT] {
+        for (_, settings) in KINDS {
             let mut scene = Scene::parse(&format!("({SHORT}, {settings})"), "doctor")?;
             if let Source::Text { path, .. } = &mut scene.data.source {
                 path.clone_from(&text);
@@ -95,14 +125,14 @@ impl Checks {
         Ok(losses)
     }
 
-    pub fn agreement(&self, host: Host, devices: &Devices, kernels: Kernels) -> Result<String> {
-        let (mut scene, expected) = self.references[host as usize].clone();
+    pub fn agreement(&self, kind: Kind, devices: &Devices, kernels: Kernels) -> Result<String> {
+        let (mut scene, expected) = self.references[kind.0].clone();
         scene.engine.kernels = kernels;
         compared(&self.losses(&scene, devices)?, &expected, FLOAT32_GAP)
     }
 
-    pub fn amp(&self, host: Host, device: &Devices) -> Result<String> {
-        let (mut scene, expected) = self.references[host as usize].clone();
+    pub fn amp(&self, kind: Kind, device: &Devices) -> Result<String> {
+        let (mut scene, expected) = self.references[kind.0].clone();
         scene.engine.amp = true;
         if !device.is_cpu() {
             scene.engine.kernels = Kernels::Libtorch;
@@ -112,7 +142,7 @@ impl Checks {
 
     /// Whether a run that stops after a round and is resumed logs what one that does not stop logs.
     pub fn resume(&self, device: &Devices, kernels: Kernels) -> Result<String> {
-        let mut scene = self.references[Host::Images as usize].0.clone();
+        let mut scene = self.references[Kind::IMAGES.0].0.clone();
         (scene.engine.kernels, scene.engine.tf32, scene.envs) = (kernels, true, 4);
         let mut events_after = |stops: &[usize]| {
             let out = self.folder.path().join(format!("{device}-{kernels:?}-{}", stops.len()));

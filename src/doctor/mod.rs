@@ -10,7 +10,7 @@ use std::fmt;
 use esper_base::{Error, Result};
 use rayon::prelude::*;
 
-use self::checks::{Checks, Host};
+use self::checks::{Checks, Kind};
 use crate::scene::Kernels;
 use crate::task::{Devices, HAS_LIBTORCH, Options};
 
@@ -41,13 +41,13 @@ fn results_on(examination: &Checks, device: &Devices) -> Vec<Finding> {
         |check: String, result| findings.push(Finding { device: device.to_string(), check, result });
     for (kernels, name) in BOTH_KERNELS.into_iter().take(1 + usize::from(HAS_LIBTORCH)) {
         // On the CPU, our kernels are the reference.
-        for host in Host::ALL.into_iter().filter(|_| !device.is_cpu() || kernels == Kernels::Libtorch) {
-            note(format!("{host} in {name}"), examination.agreement(host, device, kernels));
+        for kind in Kind::all().filter(|_| !device.is_cpu() || kernels == Kernels::Libtorch) {
+            note(format!("{kind} in {name}"), examination.agreement(kind, device, kernels));
         }
         note(format!("a resume in {name}"), examination.resume(device, kernels));
     }
-    for host in Host::ALL.into_iter().filter(|_| checks::has_amp(device)) {
-        note(format!("{host} under --amp"), examination.amp(host, device));
+    for kind in Kind::all().filter(|kind| !kind.narrows() && checks::has_amp(device)) {
+        note(format!("{kind} under --amp"), examination.amp(kind, device));
     }
     findings
 }
@@ -84,7 +84,7 @@ pub(crate) fn doctor(options: &Options, say: &dyn Fn(&dyn fmt::Display)) -> Resu
     let on_gpus: Vec<_> = gpus.par_iter().flat_map_iter(|gpu| results_on(&examination, gpu)).collect();
     on_gpus.into_iter().try_for_each(&mut report)?;
     for (kernels, name) in BOTH_KERNELS.into_iter().filter(|_| gpus.len() > 1) {
-        report(finding(all, format!("images in {name}"), examination.agreement(Host::Images, all, kernels)))?;
+        report(finding(all, format!("images in {name}"), examination.agreement(Kind::IMAGES, all, kernels)))?;
     }
     let on_cpu = examination.speed(&cpu)?;
     report(finding(&cpu, "speed".to_owned(), Ok(format!("{on_cpu:.0} env-steps/s"))))?;

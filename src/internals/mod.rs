@@ -4,7 +4,7 @@ mod actions;
 mod products;
 
 #[cfg(feature = "libtorch")]
-pub use esper_torch::count_operations;
+pub use esper_torch::Counts;
 
 pub use self::actions::{Numbering, head_values};
 pub use self::products::{Products, peak_rate, products};

@@ -12,6 +12,8 @@ fn the_doctor_describes_the_machine_and_checks_its_cpu() {
         "GPUs: 0",
         "ok      cpu: images in libtorch: losses differ",
         "ok      cpu: text in libtorch",
+        "ok      cpu: reshaping in libtorch",
+        "ok      cpu: fine-tuning in libtorch",
         "ok      cpu: a resume in our kernels: the same, bit for bit",
         "ok      cpu: text under --amp",
         "ok      cpu: speed",

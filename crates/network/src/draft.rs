@@ -271,6 +271,7 @@ impl Graph {
             parameters: first_parameter..self.parameters(),
             statistics: first_statistic..first_statistic + definition.statistics,
             given_statistics,
+            origin: crate::Origin::of(self.nodes.len()),
         });
         Ok(self.nodes.len())
     }

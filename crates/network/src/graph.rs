@@ -8,7 +8,7 @@ use serde::Serialize;
 use smallvec::SmallVec;
 
 use crate::operators::Operator;
-use crate::{Init, Layer, Step};
+use crate::{Init, Layer, Origin, Step};
 
 /// 0 is a graph's input, and `n` the output of its `n`th node.
 pub type ValueId = usize;
@@ -44,6 +44,8 @@ pub struct Node {
     /// What those start as, if not 0 and 1.
     #[serde(skip)]
     pub given_statistics: Option<Arc<[f32]>>,
+    #[serde(skip)]
+    pub origin: Origin,
 }
 
 fn length<S: serde::Serializer>(range: &Range<usize>, serializer: S) -> Result<S::Ok, S::Error> {

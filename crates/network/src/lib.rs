@@ -37,7 +37,8 @@ pub use self::menu::{Menu, Offer};
 pub use self::network::{Graft, Network, Role};
 pub use self::on_device::{Array, DeviceMemory, OnDevice, Piece};
 pub use self::reshape::{
-    Alphas, Built, ChannelInit, Extent, Group, IndexMap, Layout, Module, Size, Template, Ties, Unit,
+    Alphas, Built, ChannelInit, Envelope, Extent, Group, IndexMap, Layout, Module, Origin, Own, Portion,
+    Size, Template, Ties, Unit,
 };
 pub use self::sketch::SketchRow;
 pub use self::slots::{Places, Slot};

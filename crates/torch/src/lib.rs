@@ -9,9 +9,9 @@ pub use backend::{
     Settings, TorchBackend, cohort_on_gpus, gpus_that_trained, kept_bytes, resident_bytes, thread_bytes,
 };
 pub use error::{TorchError, catch_scalar_errors};
-pub use ffi::shim::count_operations;
 pub use runtime::{
-    Libtorch, WORKERS_PER_GPU, enter_cpu, explain_unusable, gpu_count, load_nvrtc, read_back, unusable_gpu,
+    Counts, Libtorch, WORKERS_PER_GPU, enter_cpu, explain_unusable, gpu_count, load_nvrtc, read_back,
+    unusable_gpu,
 };
 /// For tests that hold other code to libtorch's results.
 pub use tch;

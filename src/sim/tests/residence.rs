@@ -52,3 +52,14 @@ fn leaving_them_there_changes_no_bit_through_gates_edits_freezing_and_rollbacks(
         assert!(signs.iter().all(|sign| left.contains(sign)), "{settings:?} does not meet all of {signs:?}");
     }
 }
+
+#[test]
+fn sixty_four_hosts_that_reshape_at_random_share_their_operations() {
+    let mut scene = Scene::load("scenes/bench/reshaping.ron").unwrap();
+    (scene.engine.cohort, scene.engine.kernels) = (Some(scene.envs), crate::scene::Kernels::Libtorch);
+    let mut simulation = simulation(&crate::task::with_slots(scene.clone()).unwrap());
+    let counts = esper_torch::Counts::of(|| drop(simulation.run_round().unwrap()));
+    let sizes = simulation.networks().unwrap().into_iter().map(|network| network.graph.parameters());
+    assert!(scene.envs == 64 && std::collections::BTreeSet::from_iter(sizes).len() > 20);
+    assert!((1..6_000).contains(&(counts.operations / scene.epochs as u64)), "{counts:?}");
+}

@@ -9,6 +9,8 @@ mod devices;
 mod exchange;
 mod networks;
 mod optimizer;
+#[cfg(feature = "libtorch")]
+mod padding;
 mod pytorch;
 pub(crate) mod reshaping;
 mod threads;

@@ -12,7 +12,7 @@ use crate::scene::Blueprint::{self, Deepen, Narrow, Widen};
 use crate::task::Task;
 use crate::testing::{self, TEXT, scene};
 
-const EVERYWHERE: &str = "slots=Everywhere & blueprints=None & reuse_slots=true";
+pub(super) const EVERYWHERE: &str = "slots=Everywhere & blueprints=None & reuse_slots=true";
 const MOBILE: &str = r#"host=Layers([Conv(4, stride: 2), BatchNorm, HardSwish, Residual([Conv(12, 1), Relu6, Depthwise(3), BatchNorm,
     Gated([Mean, Linear(3), Relu, Linear(12), Sigmoid]), Conv(4, 1)]), MaxPool(4), Flatten, Linear("classes")])"#;
 const GROUPED: &str = r#"host=Layers([Conv(8), GroupNorm(2), Relu, Conv(12, groups: 4), LayerNorm, Concat([[], [Conv(2, 1), Gelu]]),
@@ -31,7 +31,7 @@ fn task(settings: &[&str]) -> Task {
     testing::task(&scene(&[settings, &[EVERYWHERE]].concat()))
 }
 
-fn stream(seed: u64) -> Stream {
+pub(super) fn stream(seed: u64) -> Stream {
     Key::of_run(seed).stream(Purpose::Tests)
 }
 

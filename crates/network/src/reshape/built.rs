@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use esper_base::{Error, Result, Shape};
 
-use super::{Alphas, Layout, Template};
+use super::{Alphas, Layout, Origin, Template};
 use crate::{DraftNode, Graph, INPUT, Init, Layer, Node, SeedKey, ValueId};
 
 /// The least that a group can gain or lose, with the slots whose seeds have a claim on it.
@@ -201,21 +201,22 @@ impl Layout {
         };
         let input = template.graph.input.with_channels(groups[0].len());
         let mut builder = Builder { graph: Graph::empty(input), matrices: Vec::new(), alpha };
-        let mut deepen = |builder: &mut Builder, slot: usize, mut x: ValueId| {
+        let mut deepen = |builder: &mut Builder, slot: usize, at: Origin, mut x: ValueId| {
             let blocks =
                 (1..).zip(&self.blocks).filter(|(_, block)| block.slot == slot && alpha(block.unit) > 0.0);
-            for (number, block) in blocks {
+            for (turn, (number, block)) in blocks.enumerate() {
                 let template =
                     catalog.residual(SeedKey::new(slot, crate::Blueprint::Deepen, crate::Blend::Add));
                 let groups = residual_axes(template, at_slot(slot), block.scale);
                 let scope = (&format!("inserted{number}.")[..], block.unit);
-                let y = builder.append(template, &groups, x, scope, &mut |_, _, x| Ok(x))?;
-                let y = builder.scaled(y, &[block.unit])?;
-                x = builder.graph.push(DraftNode::new("", Layer::Add, &[y, x]))?;
+                let origin = &|node| at.in_block(turn, node);
+                let y = builder.append(template, &groups, x, scope, origin, &mut |_, _, _, x| Ok(x))?;
+                let y = builder.scaled(y, &[block.unit], at.after_block(turn))?;
+                x = builder.push(DraftNode::new("", Layer::Add, &[y, x]), at.after_block(turn))?;
             }
             Ok(x)
         };
-        let built = builder.append(template, &groups, INPUT, ("", Unit::CONSTANT), &mut deepen);
+        let built = builder.append(template, &groups, INPUT, ("", Unit::CONSTANT), &Origin::of, &mut deepen);
         built.map_err(|cause| Error::Failure(format!("the reshaped network: {cause}")))?;
         Ok(Built { graph: builder.graph.with_steps().into(), matrices: builder.matrices, present })
     }
@@ -259,9 +260,15 @@ impl Builder<'_> {
         alphas().any(|alpha| alpha < 1.0).then(|| alphas().collect())
     }
 
-    fn scaled(&mut self, x: ValueId, units: &[Unit]) -> Added {
+    fn push(&mut self, node: DraftNode, origin: Origin) -> Added {
+        self.graph.push(node).inspect(|value| self.graph.nodes[value - 1].origin = origin)
+    }
+
+    /// For the node of this `origin` to read.
+    fn scaled(&mut self, x: ValueId, units: &[Unit], origin: Origin) -> Added {
         let Some(scale) = self.fading(units) else { return Ok(x) };
-        self.graph.push(DraftNode::new("", Layer::Rescale { offset: vec![0.0; scale.len()], scale }, &[x]))
+        let layer = Layer::Rescale { offset: vec![0.0; scale.len()], scale };
+        self.push(DraftNode::new("", layer, &[x]), origin.fade())
     }
 
     /// Adds the nodes of `template` on `input`, with these axes for its `groups`. `before_slot` may add more.
@@ -271,13 +278,14 @@ impl Builder<'_> {
         groups: &[Axis],
         input: ValueId,
         (prefix, block): (&str, Unit),
-        before_slot: &mut dyn FnMut(&mut Self, usize, ValueId) -> Added,
+        origin: &dyn Fn(usize) -> Origin,
+        before_slot: &mut dyn FnMut(&mut Self, usize, Origin, ValueId) -> Added,
     ) -> Added {
         let mut values = vec![input];
         for (value, node) in (1..).zip(&template.graph.nodes) {
             let [read, written] = [node.inputs[0], value].map(|value| axis(template, value, groups));
             let reads = matches!(node.layer, Layer::Conv { .. }) && !template.graph.is_depthwise(node);
-            let mut new = template.graph.redrafted(node, &values);
+            let (mut new, origin) = (template.graph.redrafted(node, &values), origin(value - 1));
             new.layer = template.resized(node, read.len(), written.len());
             new.name.insert_str(0, if node.tensors.is_empty() { "" } else { prefix });
             if [read.len(), written.len()]
@@ -286,17 +294,19 @@ impl Builder<'_> {
                 new.forget_numbers();
             }
             match (&node.layer, self.fading(&read)) {
-                (&Layer::Slot { index }, _) => new.inputs[0] = before_slot(self, index, new.inputs[0])?,
+                (&Layer::Slot { index }, _) => {
+                    new.inputs[0] = before_slot(self, index, origin, new.inputs[0])?
+                }
                 (&Layer::GroupNorm { groups, epsilon }, Some(alphas)) => {
                     new.layer = Layer::FadedNorm { groups: Some(groups), epsilon, alphas };
                 }
                 (&Layer::LayerNorm { epsilon }, Some(alphas)) => {
                     new.layer = Layer::FadedNorm { groups: None, epsilon, alphas };
                 }
-                _ if reads => new.inputs[0] = self.scaled(new.inputs[0], &read)?,
+                _ if reads => new.inputs[0] = self.scaled(new.inputs[0], &read, origin)?,
                 _ => {}
             }
-            values.push(self.graph.push(new)?);
+            values.push(self.push(new, origin)?);
             self.trace_numbers([read, written], reads, block);
         }
         Ok(values[values.len() - 1])

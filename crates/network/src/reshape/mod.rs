@@ -7,6 +7,7 @@
 mod built;
 mod channel_init;
 mod deepen;
+mod envelope;
 mod format_1;
 mod groups;
 mod index_map;
@@ -17,6 +18,7 @@ mod ties;
 pub use self::built::{Built, Module, Unit};
 pub use self::channel_init::ChannelInit;
 pub(crate) use self::deepen::block_for;
+pub use self::envelope::{Envelope, Origin, Own, Portion};
 pub use self::groups::Group;
 pub use self::index_map::IndexMap;
 pub use self::layout::{Alphas, Extent, Layout};

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use esper_network::{Array, DeviceMemory, Weights};
 use tch::{Device, Tensor};
@@ -15,11 +15,17 @@ use crate::runtime::{self, Arithmetic};
 /// go, so any stream may read it, and any thread may free it.
 #[derive(Debug)]
 pub(super) struct Kept {
-    pub numbers: Mutex<Tensor>,
-    pub arithmetic: Arithmetic,
+    numbers: Mutex<Tensor>,
+    arithmetic: Arithmetic,
+    /// The same in main memory, once any network has asked for its own. Then all do, as a rule.
+    copy: OnceLock<Vec<f32>>,
 }
 
 impl Kept {
+    pub fn new(numbers: Tensor, arithmetic: Arithmetic) -> Self {
+        Self { numbers: Mutex::new(numbers), arithmetic, copy: OnceLock::new() }
+    }
+
     fn numbers(&self) -> Tensor {
         self.numbers.lock().unwrap_or_else(PoisonError::into_inner).shallow_clone()
     }
@@ -27,11 +33,17 @@ impl Kept {
 
 impl DeviceMemory for Kept {
     fn read(&self, ranges: &[Range<usize>]) -> esper_base::Result<Vec<f32>> {
-        let numbers = self.numbers();
-        runtime::work_on(numbers.device(), self.arithmetic, move || {
-            let indices: Vec<i64> = ranges.iter().cloned().flatten().map(|index| index as i64).collect();
-            Ok(runtime::read_back(&numbers.f_index_select(0, &upload(&indices, &[-1], numbers.device())?)?)?)
-        })
+        let copy = match self.copy.get() {
+            Some(copy) => copy,
+            None => {
+                let numbers = self.numbers();
+                let copy = runtime::work_on(numbers.device(), self.arithmetic, move || {
+                    Ok(runtime::read_back(&numbers)?)
+                })?;
+                self.copy.get_or_init(|| copy)
+            }
+        };
+        Ok(ranges.iter().flat_map(|range| &copy[range.clone()]).copied().collect())
     }
 }
 

@@ -5,7 +5,7 @@ use esper_kernels::{Window, dropout};
 use esper_network::{Layer, Step};
 use tch::{Kind, TchError, Tensor};
 
-use super::features::{Features, converted};
+use super::features::{Features, NETWORKS, converted};
 use super::module::{Module, Training};
 
 type Result<T> = std::result::Result<T, TchError>;
@@ -43,8 +43,8 @@ impl Module {
         training: Option<Training>,
     ) -> Result<Features> {
         let (node, networks, tensors) =
-            (&self.graph.nodes[step.node], self.networks, &self.tensors[&step.node]);
-        let (input, channels) = (self.graph.shape(node.inputs[0]), node.shape.channels as i64);
+            (&self.graph().nodes[step.node], self.networks(), &self.tensors[&step.node]);
+        let (input, channels) = (self.graph().shape(node.inputs[0]), node.shape.channels as i64);
         let image = |tensor: Tensor| Ok(Features::Image { tensor, channels });
         let rectified = |tensor: Tensor| image(if step.relu { tensor.f_relu()? } else { tensor });
         let split = |tensor: Result<Tensor>| tensor.map(Features::Split);
@@ -90,19 +90,25 @@ impl Module {
                 split(by_network(1)?.f_addcmul(&y, &by_network(0)?))
             }
             Layer::FadedNorm { groups, epsilon, .. } => {
-                // [batch, height, width, networks, groups, channels]
-                let x =
-                    converted(&x.split()?, Kind::Float)?.f_unflatten(4, [groups.unwrap_or(1) as i64, -1])?;
-                let axes: &[i64] = if groups.is_some() { &[1, 2, 5] } else { &[5] };
-                let mean = |x: &Tensor, shares: &Tensor| x.f_mul(shares)?.f_sum_dim_intlist(axes, true, None);
+                let x = converted(&x.for_each(networks)?.split()?, Kind::Float)?;
+                let mean = |x: &Tensor, shares: &Tensor| {
+                    let sum = |x: Tensor, axis: i64| x.f_sum_dim_intlist(axis, axis == -2, None);
+                    let by_channel = match groups {
+                        Some(_) => x.f_sum_dim_intlist([1_i64, 2].as_slice(), true, None)?,
+                        None => x.shallow_clone(),
+                    };
+                    let by_group = sum(by_channel.f_unsqueeze(-1)?.f_mul(shares)?, -2)?;
+                    sum(by_group.f_mul(&tensors[4])?, -1)
+                };
                 let centred = x.f_sub(&mean(&x, &tensors[2])?)?;
                 let gain =
                     mean(&centred.f_square()?, &tensors[3])?.f_add_scalar(f64::from(epsilon))?.f_rsqrt()?;
                 let by_network = |index: usize| tensors[index].f_view([networks, channels]);
-                split(by_network(1)?.f_addcmul(&centred.f_mul(&gain)?.f_flatten(4, 5)?, &by_network(0)?))
+                split(by_network(1)?.f_addcmul(&centred.f_mul(&gain)?, &by_network(0)?))
             }
             Layer::Concat => {
-                split(Tensor::f_cat(&[x.for_each(networks)?.split()?, other.for_each(networks)?.split()?], 4))
+                let parts = [x.for_each(networks)?.split()?, other.for_each(networks)?.split()?];
+                split(reordered(Tensor::f_cat(&parts, 4)?, tensors.first()))
             }
             Layer::Relu => x.map(Tensor::f_relu),
             Layer::LeakyRelu { slope } => {
@@ -138,6 +144,9 @@ impl Module {
             Layer::Add => x.zip(other, Tensor::f_add),
             Layer::Sub => x.zip(other, Tensor::f_sub),
             Layer::Mul => x.zip(other, Tensor::f_mul),
+            Layer::Rescale { .. } if self.envelope.fades_block(step.node) => {
+                image(x.for_each(networks)?.image()?.f_mul(&tensors[0])?)
+            }
             Layer::Rescale { ref scale, ref offset } => match (&scale[..], &offset[..]) {
                 ([1.0], &[offset]) => x.map(|x| x.f_add_scalar(f64::from(offset))),
                 (&[scale], &[offset]) => {
@@ -148,7 +157,7 @@ impl Module {
             Layer::TanhScale => split(x.split()?.f_mul(&tensors[0].f_tanh()?.f_view([-1, 1])?)),
             Layer::Dropout { rate } => match training {
                 Some(Training { batch, .. }) => {
-                    split(dropped(&x.split()?, input, rate, &tensors[0].f_get(batch as i64)?))
+                    split(dropped(&x.split()?, rate, &tensors[0].f_get(batch as i64)?, &tensors[1]))
                 }
                 None => x.share(),
             },
@@ -159,7 +168,9 @@ impl Module {
                 let shape = [-1, 1, node.shape.width as i64, networks, channels];
                 split(rows(0)?.f_contiguous()?.f_index_select(0, &tokens)?.f_view(shape)?.f_add(&rows(1)?))
             }
-            Layer::Attend { heads, window } => split(attend(&x.split()?, heads as i64, window as i64)),
+            Layer::Attend { heads, window } => {
+                split(attend(&reordered(x.split()?, tensors.first())?, heads as i64, window as i64))
+            }
             Layer::Slot { .. } => x.share(),
         }
     }
@@ -173,7 +184,7 @@ impl Module {
         groups: i64,
     ) -> Result<Features> {
         let (weight, bias, networks, channels) =
-            (&tensors[0], tensors.get(1), self.networks, output.channels as i64);
+            (&tensors[0], tensors.get(1), self.networks(), output.channels as i64);
         // On the CPU libtorch can corrupt the heap when a 1x1 kernel strides over few channels.
         if window.kernel == [1, 1] && window.stride != [1, 1] {
             let [down, across] = pair(window.stride);
@@ -218,15 +229,22 @@ impl Module {
     }
 }
 
-/// `x` times the mask of each network's key, which [`dropout::mix`] gives in 32 of these 64 bits.
-fn dropped(x: &Tensor, shape: Shape, rate: f32, keys: &Tensor) -> Result<Tensor> {
-    let indices = Tensor::f_arange(x.size()[0] * shape.len() as i64, (Kind::Int64, x.device()))?;
-    let indices = indices.f_view([-1, shape.height as i64, shape.width as i64, 1, shape.channels as i64])?;
+/// `x` with its networks' channels in this `order`, if there is one.
+fn reordered(x: Tensor, order: Option<&Tensor>) -> Result<Tensor> {
+    let Some(order) = order else { return Ok(x) };
+    x.f_flatten(NETWORKS, -1)?.f_index_select(NETWORKS, order)?.f_view_as(&x)
+}
+
+/// `x` times the mask of each channel's key, which [`dropout::mix`] gives in 32 of these 64 bits. Networks have
+/// these `widths`.
+fn dropped(x: &Tensor, rate: f32, keys: &Tensor, widths: &Tensor) -> Result<Tensor> {
+    let (batch, height, width, ..) = x.size5()?;
+    let pixels = Tensor::f_arange(batch * height * width, (Kind::Int64, x.device()))?;
+    let indices = keys.f_addcmul(&pixels.f_view([batch, height, width, 1, 1])?, widths)?;
     let low_bits = |value: Tensor| value.f_bitwise_and(i64::from(u32::MAX));
     let folded = |value: Tensor| value.f_bitwise_xor_tensor(&value.f_bitwise_right_shift_tensor_scalar(16)?);
     let round = |value: Tensor| low_bits(folded(value)?.f_mul_scalar(i64::from(dropout::MULTIPLIER))?);
-    let kept =
-        folded(round(round(low_bits(indices.f_add(keys)?)?)?)?)?.f_ge(i64::from(dropout::threshold(rate)))?;
+    let kept = folded(round(round(low_bits(indices)?)?)?)?.f_ge(i64::from(dropout::threshold(rate)))?;
     x.f_mul(&kept)?.f_mul_scalar(f64::from((1.0 - rate).recip()))
 }
 

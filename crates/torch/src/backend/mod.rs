@@ -1,20 +1,23 @@
-//! The libtorch back end, in which a cohort's networks of one shape are stacked into one wide network.
+//! The libtorch back end, in which a cohort's networks are padded to one shape, and stacked into one wide network.
 //!
 //! The number of operations then depends on how many different blueprints each slot holds, and not on how
 //! many hosts. Training and evaluation each gather once, and read their figures back once, at their end.
 
 mod cohort;
+mod constants;
 mod features;
 mod kept;
 mod layers;
 mod module;
 mod muon;
 mod optimizer;
+mod padded;
 mod resident;
 mod seeds;
+mod sharing;
 mod stack;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
@@ -26,7 +29,7 @@ use esper_network::backend::counterfactual::run_passes;
 use esper_network::backend::{
     Backend, Cohorts, Epoch, EvaluationJob, Pass, ProbeJob, TrainingJob, Workload, probe, working_bytes,
 };
-use esper_network::{Catalog, Network, Weights};
+use esper_network::{Catalog, Layer, Network, Weights};
 use tch::{Device, Kind, Tensor};
 
 use self::cohort::Cohort;
@@ -47,6 +50,11 @@ const MOST_ON_A_GPU: f64 = 64.0;
 /// The fewest examples in a chunk of evaluation. A GPU wants few launches; a CPU, its cache.
 fn evaluation_chunk(device: Device) -> usize {
     if device == Device::Cpu { CPU_EVALUATION_CHUNK } else { 512 }
+}
+
+/// About the multiply-adds of a forward pass that take as long as launching a layer.
+fn launch_cost(device: Device) -> f64 {
+    if device == Device::Cpu { 5e5 } else { 5e7 }
 }
 
 /// The size of cohort that gives `workers` even shares of `envs`, with at most `most` hosts in each.
@@ -80,28 +88,6 @@ pub fn thread_bytes(catalog: &Catalog, batch: usize, cohort: Option<usize>, envs
 /// libtorch has a copy of the data, with a 32-bit target for each token.
 pub fn resident_bytes(data: &Outline) -> f64 {
     data.bytes() * if data.form == Form::Tokens { 9.0 } else { 1.0 }
-}
-
-/// Calls `work` on each set of `jobs` whose hosts have one graph, and leaves the jobs in their order.
-fn by_graph<W, T>(
-    jobs: &mut [(Network<W>, T)],
-    work: impl Fn(&mut [(Network<W>, T)]) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let (mut swaps, mut end, mut result) = (Vec::new(), 0, Ok(()));
-    while end < jobs.len() && result.is_ok() {
-        let start = end;
-        for index in start..jobs.len() {
-            let [own, first] = [index, start].map(|at| &jobs[at].0);
-            if own.graph.is_like(&first.graph) && own.frozen_nodes == first.frozen_nodes {
-                jobs.swap(end, index);
-                swaps.push((end, index));
-                end += 1;
-            }
-        }
-        result = work(&mut jobs[start..end]);
-    }
-    swaps.into_iter().rev().for_each(|(a, b)| jobs.swap(a, b));
-    result
 }
 
 static TRAINED_ON: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
@@ -214,8 +200,12 @@ impl TorchBackend {
     ) -> Result<(), Error> {
         cohorts.for_each(jobs, |cohort| {
             let resident = &self.residents[cohorts.device_of(cohort[0].0.env, self.residents.len())];
-            by_graph(cohort, |alike| {
-                runtime::work_on(resident.device, self.arithmetic, || work(resident, alike))
+            let limits = sharing::Limits {
+                launch: launch_cost(resident.device) / self.workload.batch_size as f64,
+                saved_values: self.workload.catalog.most_saved_values,
+            };
+            sharing::for_each_set(cohort, limits, |set| {
+                runtime::work_on(resident.device, self.arithmetic, || work(resident, set))
             })
         })
     }
@@ -289,14 +279,25 @@ impl TorchBackend {
         let (cohort, networks) = (Cohort::gather(jobs, resident.device, None)?, jobs.len());
         let (inputs, _) = resident.part(Part::Validation).run(0, examples)?;
         let by_slot = probe::at_slots(&cohort, &Features::Split(inputs), &|features| {
-            let largest = features.for_each(networks as i64)?.split()?.f_abs()?.f_amax([0, 1, 2], false)?;
-            Ok(largest.f_eq(0.0)?.f_mean_dim(1, false, Kind::Float)?)
+            Ok(features.for_each(networks as i64)?.split()?.f_abs()?.f_amax([0, 1, 2], false)?)
         })?;
-        if !by_slot.is_empty() {
-            let shares = runtime::read_back(&Tensor::f_stack(&by_slot, 1)?)?;
-            jobs.iter_mut()
-                .zip(shares.chunks(by_slot.len()))
-                .for_each(|((_, own), shares)| *own = shares.to_vec());
+        if by_slot.is_empty() {
+            return Ok(());
+        }
+        let largest = runtime::read_back(&Tensor::f_cat(&by_slot, 1)?.f_to_kind(Kind::Float)?)?;
+        for ((network, shares), mut largest) in jobs.iter_mut().zip(largest.chunks(largest.len() / networks))
+        {
+            let widths = network.graph.nodes.iter().filter_map(|node| match node.layer {
+                Layer::Slot { index } => Some((index, node.shape.channels)),
+                _ => None,
+            });
+            for (channels, wide) in BTreeMap::from_iter(widths).into_values().zip(&by_slot) {
+                shares.push(
+                    largest[..channels].iter().filter(|&&value| value == 0.0).count() as f32
+                        / channels as f32,
+                );
+                largest = &largest[wide.size()[1] as usize..];
+            }
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The optimiser's step on all of a cohort's hosts and seeds at once.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use esper_kernels::optimizer::CLIP_EPSILON;
 use esper_network::backend::optimizer::{ADAM_BETA2, ADAM_EPSILON};
@@ -183,7 +183,7 @@ impl StackOptimizer {
                 };
                 let mut change = momentum.f_div(&correction(beta)?)?.f_div_(&spread)?;
                 if let Some(matrices) = &self.matrices {
-                    matrices.orthogonalize(&clipped.f_lerp(&momentum, beta)?, &mut change)?;
+                    change = matrices.orthogonalized(clipped.f_lerp(&momentum, beta)?, change)?;
                 }
                 change
             }
@@ -193,7 +193,7 @@ impl StackOptimizer {
             values.f_copy_(&before.f_lerp_tensor(&values, rates)?)?;
         }
         (self.steps, self.gradient) = (self.steps + 1, gradient);
-        Ok(())
+        stack.values.publish()
     }
 
     /// Gives each report its host's last gradient.
@@ -217,10 +217,10 @@ impl StackOptimizer {
         arithmetic: Arithmetic,
         jobs: &mut [TrainingJob],
     ) -> Result<()> {
-        let Stack { values, statistics, .. } = stack;
+        let (Stack { values, statistics, .. }, updated) = (stack, stack.statistics.updated()?);
         let mut arrays = vec![
             (Array::Values, values, &values.tensor),
-            (Array::Statistics, statistics, &statistics.tensor),
+            (Array::Statistics, statistics, &updated),
             (Array::Momentum, values, &self.momentum),
         ];
         arrays.extend(self.adam.iter().map(|(variance, _)| (Array::Variance, values, variance)));
@@ -246,8 +246,7 @@ impl StackOptimizer {
                 start += range.len() + padding;
             }
         }
-        let (memory, segments) =
-            (Arc::new(Kept { numbers: Mutex::new(numbers), arithmetic }), &values.segments);
+        let (memory, segments) = (Arc::new(Kept::new(numbers, arithmetic)), &values.segments);
         for own in in_owner_order(segments).chunk_by(|&a, &b| segments[a].owner == segments[b].owner) {
             let &Segment { owner, ref range, .. } = &segments[own[own.len() - 1]];
             let (is_frozen, (weights, own_norms)) = (is_frozen(owner, jobs), of_owner(owner, jobs));

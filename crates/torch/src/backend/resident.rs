@@ -67,6 +67,7 @@ impl Resident {
 }
 
 pub(super) fn upload<T: tch::kind::Element>(values: &[T], shape: &[i64], device: Device) -> Result<Tensor> {
+    crate::runtime::count_copy();
     Ok(Tensor::f_from_slice(values)?.f_view(shape)?.f_to(device)?)
 }
 

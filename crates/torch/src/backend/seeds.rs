@@ -5,26 +5,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use esper_network::{Graph, INPUT, Role, SeedKey};
+use esper_network::{Envelope, Graph, INPUT, Portion, Role, SeedKey};
 use tch::{Device, Tensor};
 
 use super::features::{Features, NETWORKS, converted};
 use super::module::{Member, Module, Training};
 use super::resident::upload;
-use super::stack::{Owner, Stack};
 use crate::error::Result;
 
 #[derive(Clone)]
 pub(super) struct Seed {
-    pub owner: Owner,
+    pub member: Member,
     pub key: SeedKey,
     pub graph: Arc<Graph>,
     /// That of its blueprint alone.
     pub bare: Arc<Graph>,
     pub role: Role,
     pub alpha: f32,
-    /// Its key for dropout in this epoch.
-    pub noise: u32,
 }
 
 /// Some of the networks in a cohort's features, in some order; `None` is all of them as they are.
@@ -75,7 +72,7 @@ impl Selection {
             .map(|(seed, &isolated)| if isolated { 1.0 } else { seed.alpha })
             .collect();
         Ok(Self {
-            rows: Rows::new(seeds.iter().map(|seed| seed.owner.row), networks, device)?,
+            rows: Rows::new(seeds.iter().map(|seed| seed.member.owner.row), networks, device)?,
             isolated: isolated.contains(&true).then(|| upload(&isolated, &[-1, 1], device)).transpose()?,
             are_all_isolated: !isolated.contains(&false),
             weights: upload(&weights, &[-1, 1], device)?,
@@ -113,25 +110,30 @@ pub(super) struct Seeds {
 }
 
 impl Seeds {
-    /// Lays them out in `stack`. They are among this many `networks`, which will be trained on this many `batches`.
-    pub fn new(stack: &mut Stack, mut seeds: Vec<Seed>, networks: usize, batches: usize) -> Result<Self> {
-        let device = stack.values.tensor.device();
-        let mut module = |seeds: &[Seed], layers: &dyn Fn(&Seed) -> (&Arc<Graph>, usize)| {
-            let member = |seed: &Seed| {
-                let (graph, first_node) = layers(seed);
-                Member { owner: seed.owner, graph: graph.clone(), first_node, noise: seed.noise }
+    /// They are among this many `networks`, whose features there may be `padded` to so many channels.
+    pub fn new(mut seeds: Vec<Seed>, networks: usize, padded: Option<usize>, device: Device) -> Result<Self> {
+        let module = |seeds: &[Seed], portion: &dyn Fn(&Seed) -> Portion| -> Result<Module> {
+            let portions = seeds.iter().map(portion).collect();
+            let envelope = match padded {
+                Some(_) => Envelope::padded(portions, padded)?,
+                None => Envelope::of_alike(portions),
             };
-            Module::new(stack, &seeds.iter().map(member).collect::<Vec<_>>(), batches)
+            Ok(Module::new(envelope, seeds.iter().map(|seed| seed.member).collect()))
         };
         seeds.sort_by_key(|seed| seed.key.blueprint);
         let bodies = seeds.chunk_by(|a, b| a.key.blueprint == b.key.blueprint);
-        let bodies = bodies.map(|own| module(own, &|seed| (&seed.bare, 0))).collect::<Result<_>>()?;
+        let bodies = bodies
+            .map(|own| module(own, &|seed| Portion { graph: seed.bare.clone(), first_node: 0 }))
+            .collect::<Result<_>>()?;
         let mut order: Vec<usize> = (0..seeds.len()).collect();
         order.sort_by_key(|&index| seeds[index].key.blend);
         let picked =
             |indices: &[usize]| indices.iter().map(|&index| seeds[index].clone()).collect::<Vec<_>>();
         let tail = |own: &[usize]| {
-            let module = module(&picked(own), &|seed| (&seed.graph, seed.bare.nodes.len()))?;
+            let module = module(&picked(own), &|seed| Portion {
+                graph: seed.graph.clone(),
+                first_node: seed.bare.nodes.len(),
+            })?;
             Ok(Tail { module, rows: Rows::new(own.iter().copied(), seeds.len(), device)? })
         };
         let tails = order
@@ -143,26 +145,30 @@ impl Seeds {
         Ok(Self { bodies, tails, inputs: inputs?, outputs: outputs? })
     }
 
+    pub fn modules(&mut self) -> impl Iterator<Item = &mut Module> {
+        self.bodies.iter_mut().chain(self.tails.iter_mut().map(|tail| &mut tail.module))
+    }
+
     /// `features` has a copy for each network.
     pub fn blend(&self, features: &Features, training: Option<Training>) -> Result<Features> {
         let features = features.split()?;
         let channels = features.size()[4];
         let input = self.inputs.read(&Features::Split(features.shallow_clone()))?;
-        let lengths: Vec<i64> = self.bodies.iter().map(|body| body.networks * channels).collect();
+        let lengths: Vec<i64> = self.bodies.iter().map(|body| body.networks() * channels).collect();
         let mut outputs = Vec::new();
         for (body, tensor) in self.bodies.iter().zip(input.image()?.f_split_with_sizes(lengths, 1)?) {
             let mut values = BTreeMap::from([(INPUT, Features::Image { tensor, channels })]);
             body.forward(&mut values, training)?;
-            outputs.push(values[&body.graph.output()].image()?);
+            outputs.push(values[&body.graph().output()].image()?);
         }
         let output = Features::Split(Features::Image { tensor: joined(outputs, 1)?, channels }.split()?);
         let blended = |Tail { module, rows }: &Tail| {
-            let mut values = BTreeMap::from([(module.first_node, rows.of(&output)?)]);
-            if module.first_node < module.graph.output() {
+            let mut values = BTreeMap::from([(module.first_node(), rows.of(&output)?)]);
+            if module.first_node() < module.graph().output() {
                 values.insert(INPUT, rows.of(&input)?);
                 module.forward(&mut values, training)?;
             }
-            Ok(values[&module.graph.output()].split()?)
+            Ok(values[&module.graph().output()].split()?)
         };
         let deltas = joined(self.tails.iter().map(blended).collect::<Result<_>>()?, NETWORKS)?
             .f_mul(&self.outputs.weights)?;

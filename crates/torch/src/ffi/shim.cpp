@@ -7,14 +7,15 @@
 #include <c10/core/AutogradState.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include <atomic>
 #include <cstring>
 #include <map>
+#include <set>
 #include <string>
+#include <string_view>
 
 namespace {
 
-std::atomic<uint64_t> operations{0};
+thread_local uint64_t operations = 0, waits = 0;
 thread_local int depth = 0;
 
 bool is_operator(const at::RecordFunction& call) {
@@ -22,7 +23,13 @@ bool is_operator(const at::RecordFunction& call) {
 }
 
 std::unique_ptr<at::ObserverContext> on_enter(const at::RecordFunction& call) {
-  if (is_operator(call) && depth++ == 0) operations++;
+  // What these give, or how large it is, depends on a tensor's values.
+  static const std::set<std::string_view> waiting{
+      "aten::item", "aten::is_nonzero", "aten::equal", "aten::nonzero", "aten::masked_select", "aten::_unique"};
+  if (is_operator(call) && depth++ == 0) {
+    operations++;
+    waits += waiting.count(call.name());
+  }
   return nullptr;
 }
 
@@ -73,10 +80,10 @@ void esper_set_arithmetic(bool deterministic, bool tf32) noexcept {
   context.setAllowTF32CuDNN(tf32);
 }
 
-// The operators called, not counting those that they call, since the first call of this.
-uint64_t esper_count_operations() noexcept {
+// The operators called on this thread, not counting those that they call, since the first call of this on any.
+uint64_t esper_count_operations(bool only_waits) noexcept {
   static const auto handle = at::addGlobalCallback(at::RecordFunctionCallback(on_enter, on_leave));
   (void)handle;
-  return operations;
+  return only_waits ? waits : operations;
 }
 }

@@ -5,14 +5,14 @@ use std::mem::MaybeUninit;
 use std::path::PathBuf;
 
 // SAFETY: the signatures match shim.cpp, whose functions are `noexcept`. Those marked `safe` take
-// and return plain values, and touch only thread-local or atomic state, or flags that `workers` sets
+// and return plain values, and touch only thread-local state, or flags that `workers` sets
 // while no GPU work reads them.
 unsafe extern "C" {
     safe fn esper_use_stream(gpu: c_int) -> *const c_char;
     pub safe fn esper_backward_on_this_thread();
     pub safe fn esper_set_autocast(enabled: bool);
     pub safe fn esper_set_arithmetic(deterministic: bool, tf32: bool);
-    safe fn esper_count_operations() -> u64;
+    pub safe fn esper_count_operations(only_waits: bool) -> u64;
 }
 
 /// The packed version and the file of the libtorch in this process, unless it is too old to say.
@@ -39,9 +39,4 @@ pub fn use_stream(gpu: usize) -> Result<(), String> {
     }
     // SAFETY: the pointer is to a thread-local string, which lasts until this thread's next call.
     Err(unsafe { CStr::from_ptr(error) }.to_string_lossy().into_owned())
-}
-
-/// The libtorch operators called on any thread since the first call of this function.
-pub fn count_operations() -> u64 {
-    esper_count_operations()
 }

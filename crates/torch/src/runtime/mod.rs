@@ -1,11 +1,14 @@
 //! The bridge to libtorch: the state that a thread needs for it, its GPUs, and its errors.
 
+mod counts;
 mod drivers;
 mod version;
 mod workers;
 
 use tch::{Cuda, Device, TchError, Tensor};
 
+pub use self::counts::Counts;
+pub(crate) use self::counts::count_copy;
 pub use self::drivers::{explain_unusable, unusable_gpu};
 pub use self::version::Libtorch;
 pub use self::workers::{Arithmetic, WORKERS_PER_GPU, work_on};
@@ -56,6 +59,7 @@ pub fn autocast<T>(enabled: bool, work: impl FnOnce() -> T) -> T {
 
 /// Copies a float32 tensor of any shape, on any device, into a vector.
 pub fn read_back(tensor: &Tensor) -> Result<Vec<f32>, TchError> {
+    count_copy();
     let mut values = vec![0.0; tensor.numel()];
     tensor.f_copy_data(&mut values, tensor.numel())?;
     Ok(values)
