@@ -5,15 +5,17 @@ use std::net::TcpListener;
 use super::sweeps::wait_until;
 use super::*;
 
-/// A one-node Slurm on loopback, without authentication, for the length of a test. Its two partitions
-/// have CPUs of their own, and its GPU exists only on paper.
+/// A one-node Slurm on loopback, without authentication, for the length of a test. Its GPU exists only on paper.
 struct Cluster {
     folder: TempDir,
     daemons: Vec<Child>,
 }
 
 impl Cluster {
-    fn start() -> Self {
+    /// With these further settings, one to a line. `None` if this machine cannot run one.
+    fn start(partitions: &str) -> Option<Self> {
+        let check = "test $(id -u) = 0 && command -v slurmctld && command -v slurmd && command -v sbatch";
+        outside::works(Command::new("sh").args(["-c", check]), "Slurm, and root to start it").then_some(())?;
         let mut cluster = Self { folder: tempdir().unwrap(), daemons: Vec::new() };
         let (dir, host) = (cluster.folder.path().display(), succeed(Command::new("hostname").arg("-s")));
         let [controller, node] = [(); 2]
@@ -29,9 +31,7 @@ impl Cluster {
             host = host.trim()
         );
         let nodes = format!(
-            "NodeName=n1 NodeHostname={} NodeAddr=127.0.0.1 CPUs=3 Gres=gpu:1\n\
-             PartitionName=local Nodes=n1 MaxCPUsPerNode=2 Default=YES State=UP\n\
-             PartitionName=side Nodes=n1 MaxCPUsPerNode=1 State=UP\n",
+            "NodeName=n1 NodeHostname={} NodeAddr=127.0.0.1 CPUs=3 Gres=gpu:1\n{partitions}\n",
             host.trim()
         );
         fs::write(cluster.folder.path().join("slurm.conf"), settings.replace(' ', "\n") + "\n" + &nodes)
@@ -46,7 +46,7 @@ impl Cluster {
         wait_until("the node is idle", || {
             cluster.command("sinfo -h -p local -o %t").output().unwrap().stdout == b"idle\n"
         });
-        cluster
+        Some(cluster)
     }
 
     fn reach<'a>(&self, command: &'a mut Command) -> &'a mut Command {
@@ -89,9 +89,7 @@ fn submitted(command: &mut Command) -> Vec<String> {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        for partition in ["local", "side"] {
-            let _ = self.command(&format!("scancel --partition={partition}")).output();
-        }
+        let _ = self.command("scancel --user=root").output();
         for daemon in &mut self.daemons {
             let _ = daemon.kill().and_then(|()| daemon.wait());
         }
@@ -100,16 +98,8 @@ impl Drop for Cluster {
 
 #[test]
 fn sweeps_keep_their_promises_on_slurm() {
-    if !outside::works(
-        Command::new("sh").args([
-            "-c",
-            "test $(id -u) = 0 && command -v slurmctld && command -v slurmd && command -v sbatch",
-        ]),
-        "Slurm, and root to start it",
-    ) {
-        return;
-    }
-    let cluster = Cluster::start();
+    let apart = "PartitionName=local Nodes=n1 MaxCPUsPerNode=2 Default=YES\nPartitionName=side Nodes=n1 MaxCPUsPerNode=1";
+    let Some(cluster) = Cluster::start(apart) else { return };
     // Both threads mostly wait for Slurm.
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -121,6 +111,42 @@ fn sweeps_keep_their_promises_on_slurm() {
         });
         a_warned_task_is_requeued_but_not_a_cancelled_one_and_gets_the_local_results(&cluster);
     });
+}
+
+#[test]
+fn a_preempted_task_is_requeued_and_loses_nothing_unless_it_is_cancelled() {
+    let tiers = "PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE\n\
+        PartitionName=local Nodes=n1 Default=YES\nPartitionName=ending Nodes=n1 PreemptMode=CANCEL\n\
+        PartitionName=patient Nodes=n1 PreemptMode=CANCEL GraceTime=600\nPartitionName=urgent Nodes=n1 PriorityTier=2";
+    let Some(cluster) = Cluster::start(tiers) else { return };
+    for partition in ["local", "ending", "patient"] {
+        let dir = tempdir().unwrap();
+        let slurm = ["--slurm", "--partition", partition, "--time=30", "--cpus-per-task=3", "--threads=1"];
+        let mut sweep = small(&dir, &["sweep", "--out=there", "--set=rounds=1000000"]);
+        let job = &submitted(cluster.reach(sweep.args(slurm)))[0];
+        let (run, log) =
+            (dir.path().join("there/seed=42"), dir.path().join(format!("there/logs/{job}_0.log")));
+        let has_resumed = || fs::read_to_string(&log).unwrap().contains("resuming after round");
+        let shown = || succeed(&mut cluster.command(&format!("scontrol show job {job}")));
+        wait_until("the task is midway", || !names(run.join("checkpoints")).is_empty());
+        succeed(
+            &mut cluster
+                .command("sbatch --partition=urgent --cpus-per-task=3 --output=/dev/null --wrap=true"),
+        );
+        match partition {
+            "patient" => wait_until("the grace time has begun", || shown().contains("PreemptTime=2")),
+            _ => wait_until("the task is back", has_resumed),
+        }
+        succeed(&mut cluster.command(&format!("scancel {job}")));
+        cluster.drain(partition);
+        assert!(shown().contains("JobState=CANCELLED") && has_resumed() == (partition != "patient"));
+        let rounds =
+            format!("--set=rounds={}", json(run.join("summary.json"))["rounds_done"].as_u64().unwrap() + 1);
+        for out in ["--out=there", "--out=here"] {
+            succeed(&mut small(&dir, &["sweep", out, &rounds]));
+        }
+        assert_same_run(run, dir.path().join("here/seed=42"));
+    }
 }
 
 fn a_warned_task_is_requeued_but_not_a_cancelled_one_and_gets_the_local_results(cluster: &Cluster) {

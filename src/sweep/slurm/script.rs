@@ -10,7 +10,7 @@ use super::{JOBS, Submission, SweepRun, text};
 use crate::run::refuse_foreign;
 use crate::task::require_libtorch;
 
-/// Runs the task, and requeues it if Slurm warned of the time limit and it is getting somewhere.
+/// Runs the task, and requeues it if it was preempted, or if Slurm warned of the time limit and it is getting somewhere.
 const BODY: &str = include_str!("task.sh");
 
 /// One word for bash, whatever `text` holds.

@@ -8,22 +8,34 @@ rounds_done() {
   fi
 }
 
-# Slurm warns of the time limit with USR1. A cancel sends TERM.
-warned= cancelled= run=
+# Only this task's log tells of a cancel in the grace time that follows a preemption.
+is_preempted() {
+  [[ $(SLURM_TIME_FORMAT=standard scontrol show job "$id") =~ PreemptTime=[0-9] ]] &&
+    ! { [[ -f /dev/stderr ]] && grep -aq "JOB $SLURM_JOB_ID ON .* CANCELLED AT [^ ]* \*\*\*" /dev/stderr; }
+}
+
+# Slurm warns of the time limit with USR1. A cancel sends TERM, and a preemption either.
+warned= ended= run=
 trap 'warned=1; [[ $run ]] && kill -USR1 "$run"' USR1
-trap 'cancelled=1; [[ $run ]] && kill -TERM "$run"' TERM
+trap 'ended=1; [[ $run ]] && kill -TERM "$run"' TERM
 rounds_before=$(rounds_done)
 "${program[@]}" --scene <(printf %s "$scene") "${common[@]}" "${task[@]}" "--out=$out" &
 run=$!
 [[ $warned ]] && kill -USR1 "$run"
-[[ $cancelled ]] && kill -TERM "$run"
+[[ $ended ]] && kill -TERM "$run"
 # A trapped signal ends `wait` early.
 while kill -0 "$run" 2>/dev/null; do wait "$run"; done
 wait "$run"
 status=$?
-[[ $warned && ! $cancelled && $status -gt 128 ]] || exit "$status"
+[[ ($warned || $ended) && $status -gt 128 ]] || exit "$status"
 
 id=${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID}
+# Where Slurm has requeued the task already, it shows no preemption.
+if is_preempted; then
+  scontrol requeue "$id"
+  exit "$status"
+fi
+[[ ! $ended ]] || exit "$status"
 # Exists if this task's last start finished no round.
 stalled=$jobs/$id.stalled
 if (($(rounds_done) > rounds_before)); then
