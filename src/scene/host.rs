@@ -21,7 +21,7 @@ pub enum Host {
         #[serde(default = "default_widths")]
         widths: Vec<usize>,
         /// The side of each convolution; odd.
-        #[serde(default = "size::<1>")]
+        #[serde(default = "size::<3>")]
         kernel: usize,
     },
     /// A pre-norm causal decoder over bytes, with learned positions.
@@ -99,7 +99,7 @@ fn default_widths() -> Vec<usize> {
 
 impl Default for Host {
     fn default() -> Self {
-        Self::cnn(default_widths(), 1)
+        Self::cnn(default_widths(), 3)
     }
 }
 

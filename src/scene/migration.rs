@@ -1,17 +1,18 @@
 //! Scenes of format 1, brought up to date. Format 2 has no `data.reader`, spells out every field, gives imported
-//! hosts their norms back, offers the reshaping blueprints by default, and knows series.
+//! hosts their norms back, offers the reshaping blueprints and a kernel of 3 by default, and knows series.
 //!
 //! Progress files know their work by its scene as format 1 had it, so that form is also made here.
 
 use std::path::Path;
 
 use esper_base::Result;
+use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::menu::BRANCHES;
 use super::syntax::{Node, Value};
 use super::variety::{Listed, Written};
-use super::{Axes, Blueprint, ControllerKind, FORMAT, LrSchedule, Planting, Scene};
+use super::{Axes, Blueprint, ControllerKind, FORMAT, Host, LrSchedule, Planting, Scene};
 
 const READER: &str = "reader";
 /// Format 1 let these be `None`, for their defaults.
@@ -47,6 +48,11 @@ pub(super) fn upgrade_tree(scene: &mut Node) {
     }
 }
 
+/// Whether a `host` gives its kernel, by name or as its second field.
+pub(super) fn names_kernel(host: &Node) -> bool {
+    host.at("kernel").is_some() || host.variant().unwrap_or(host).fields().len() > 1
+}
+
 /// A variety's lists, in which each value spells out the defaults that format 1 had.
 pub(super) fn with_first_defaults(keys: &[(String, Vec<Written>)]) -> Vec<(String, Vec<Written>)> {
     let spelt_out = |key: &str, value: &Written| match (key, value.text_for(key)) {
@@ -55,6 +61,16 @@ pub(super) fn with_first_defaults(keys: &[(String, Vec<Written>)]) -> Vec<(Strin
             true => text.replacen('{', r#"{"lr_schedule": "Constant", "#, 1),
             false => text.replacen('(', "(lr_schedule: Constant, ", 1),
         }),
+        ("host", text) => match Node::parse(&text)
+            .ok()
+            .filter(|host| !names_kernel(host))
+            .map(|host| Host::deserialize(&host))
+        {
+            Some(Ok(Host::Cnn { widths, .. })) => {
+                Written::new(&format!("Cnn(widths: {widths:?}, kernel: 1)"))
+            }
+            _ => value.clone(),
+        },
         _ => value.clone(),
     };
     keys.iter()
@@ -111,7 +127,7 @@ impl ControllerKind {
 impl Scene {
     /// The scene that format 1 made of `()`.
     pub(crate) fn first_defaults() -> Self {
-        let mut scene = Self { blueprints: BRANCHES, ..Self::default() };
+        let mut scene = Self { host: Host::cnn([4, 8, 16], 1), blueprints: BRANCHES, ..Self::default() };
         (scene.training.lr_schedule, scene.ppo.entropy_anneal_updates) = (LrSchedule::Constant, Some(100));
         scene
     }

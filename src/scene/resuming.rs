@@ -1,13 +1,14 @@
 //! How a run's scene is stored, so that it keeps its settings.
 
 use super::menu::BRANCHES;
-use super::migration::with_first_defaults;
+use super::migration::{names_kernel, with_first_defaults};
 use super::syntax::{Node, Value};
 use super::variety::{Listed, SCENES, is_within};
-use super::{Axes, LrSchedule, Scene};
+use super::{Axes, Host, LrSchedule, Scene};
 
+const KERNEL: &str = "host.kernel";
 /// The fields whose defaults were others in format 1.
-const CHANGED: [&str; 3] = ["training.lr_schedule", "blueprints", "ppo.entropy_anneal_updates"];
+const CHANGED: [&str; 4] = [KERNEL, "training.lr_schedule", "blueprints", "ppo.entropy_anneal_updates"];
 
 /// Which of those the user wrote. Scenes that differ only in this are equal.
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,7 +42,12 @@ impl Scene {
             .iter()
             .zip(&mut self.written.0)
             .filter(|(field, _)| key.is_none_or(|key| is_within(field, key)));
-        fields.for_each(|(field, is_written)| *is_written = tree.at(field).is_some());
+        fields.for_each(|(field, is_written)| {
+            *is_written = match *field {
+                KERNEL => tree.at("host").is_some_and(names_kernel),
+                _ => tree.at(field).is_some(),
+            }
+        });
         if let Some(Node { value: Value::List(trees), .. }) =
             tree.get("variety").and_then(|own| own.get(SCENES)).filter(|_| key.is_none())
         {
@@ -56,7 +62,12 @@ impl Scene {
 
     /// Goes back to each earlier default that `stored` has, unless the user wrote the field.
     pub(super) fn keep_defaults_of(&mut self, stored: &Self) {
-        let [schedule, blueprints, annealing] = self.written.0;
+        let [has_kernel, schedule, blueprints, annealing] = self.written.0;
+        if let (false, Host::Cnn { kernel, .. }, Host::Cnn { kernel: 1, .. }) =
+            (has_kernel, &mut self.host, &stored.host)
+        {
+            *kernel = 1;
+        }
         self.keep_recipe_of(stored);
         if !schedule
             && stored.training.lr_schedule == LrSchedule::Constant

@@ -135,7 +135,7 @@ fn a_name_that_is_nowhere_near_gets_the_choices_and_no_guess() {
 
 #[test]
 fn a_scene_of_format_1_opens_without_its_reader() {
-    let first = "blueprints: Branches, training: (lr_schedule: Constant), ppo: (entropy_anneal_updates: 100)";
+    let first = "host: Cnn(kernel: 1), blueprints: Branches, training: (lr_schedule: Constant), ppo: (entropy_anneal_updates: 100)";
     let expected =
         load(format!(r#"(data: (source: Idx("/a"), validation: 9), {first})"#).as_bytes()).unwrap();
     let mut tree = expected.to_format_1().unwrap();
@@ -358,4 +358,25 @@ fn a_stored_scene_keeps_its_imported_host_and_its_rate_as_they_were() {
         written.set(key, value).unwrap();
         assert_eq!(written.lacks_rate(), lacks_rate, "{key}={value}");
     }
+}
+
+#[test]
+fn a_cnn_has_kernels_of_three_unless_it_or_its_run_is_of_format_1() {
+    let parse = |text: &str| Scene::parse(text, "test").unwrap();
+    let [old, new] = [1, 3].map(|kernel| Host::cnn([5], kernel));
+    assert_eq!(parse("()").host, Host::cnn([4, 8, 16], 3));
+    assert_eq!(parse("(format: 1)").host, Host::cnn([4, 8, 16], 1));
+    let stored = parse("(format: 1, host: Cnn(widths: [5]))");
+    assert_eq!((&stored.host, &parse("(host: Cnn(widths: [5]))").host), (&old, &new));
+    for (host, expected) in
+        [("Cnn([5])", &old), ("Cnn([5], 3)", &new), (r#"{"Cnn": {"widths": [5], "kernel": 3}}"#, &new)]
+    {
+        assert_eq!(&parse(&format!("(host: {host})")).carrying_on(&stored).host, expected, "{host}");
+    }
+    let varied =
+        parse(r#"(format: 1, variety: {"host": [Cnn(widths: [5]), Cnn([6], 5), Mlp()]})"#).to_ron().unwrap();
+    assert!(
+        ["Cnn(widths: [5], kernel: 1)", "Cnn([6], 5)", "Mlp()"].iter().all(|host| varied.contains(host)),
+        "{varied}"
+    );
 }

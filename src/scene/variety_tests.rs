@@ -113,7 +113,7 @@ fn values_that_do_not_go_together_are_drawn_again_and_one_that_never_runs_is_nam
         (r#""reward.rnet": [1]"#, "did you mean `rent`"),
         (r#""reward.rent": [1, -1]"#, "no task with reward.rent=-1 can run: reward.rent is -1"),
         (r#""epochs": [3, many]"#, "epochs=many"),
-        (r#""max_parameters": [5000, 10]"#, "can narrow it to 29 at best"),
+        (r#""max_parameters": [5000, 10]"#, "can narrow it to 53 at best"),
         (r#""scenes": [(), (epochs: 1)]"#, "no task with scene 2 can run"),
         (r#""scene": ["quick"]"#, "did you mean `scenes`"),
         (r#""epochs": []"#, "epochs has no value"),
