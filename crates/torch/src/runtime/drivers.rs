@@ -4,7 +4,7 @@ use esper_cuda::{Card, nvrtc};
 
 use super::{gpu_count, load_nvrtc};
 
-const OLDER_BUILD: &str = "install the cu126 build of PyTorch 2.11, as docs/clusters.md says";
+const OLDER_BUILD: &str = "install the cu126 build of PyTorch 2.11, as docs/install.md says";
 
 /// Why this process cannot use a card that the driver shows it, with the remedy.
 pub fn unusable_gpu() -> Option<String> {
