@@ -215,7 +215,7 @@ pub(super) struct PredictArgs {
 
 #[derive(Debug, Args)]
 pub struct CompareArgs {
-    /// `general`, a trained run or its policy file; repeatable. The first gives the default scene
+    /// `general`, a trained run, its policy file, or a sweep of runs; repeatable. The first gives the default scene
     #[arg(long, value_name = "RUN")]
     pub policy: Vec<PathBuf>,
     /// Episodes for each controller; with a variety, each has a task of its own

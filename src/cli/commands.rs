@@ -20,7 +20,7 @@ use crate::report::report_on;
 use crate::run::{self, Ending};
 use crate::scene::Scene;
 use crate::statistics::Interval;
-use crate::sweep::{SbatchOptions, Submission, Sweep};
+use crate::sweep::{SWEEP, SbatchOptions, Submission, Sweep};
 use crate::task::{Options, one_task};
 
 const GROWS_NOTHING: &str = "this run ended growing nothing. `esper-sim compare` shows whether any plan beats \
@@ -105,9 +105,14 @@ pub fn compare_request<'a>(
     arguments: &CompareArgs,
     stop: &Stop,
 ) -> Result<(Scene, Options, CompareRequest<'a>)> {
+    let of_path = |path: &PathBuf| match path.join(SWEEP).is_file() {
+        true => Ok(Sweep::read(path)?.runs.iter().map(|run| path.join(&run.folder)).collect()),
+        false => Ok(vec![path.clone()]),
+    };
+    let policies: Vec<Vec<_>> = arguments.policy.iter().map(of_path).collect::<Result<_>>()?;
     let request = CompareRequest {
         agent: None,
-        policies: arguments.policy.iter().cloned().map(PolicySource).collect(),
+        policies: policies.concat().into_iter().map(PolicySource).collect(),
         episodes: arguments.episodes as usize,
         skip: arguments.skip.clone(),
         plans: arguments.search as usize,

@@ -133,7 +133,7 @@ impl Printer<'_> {
 pub(super) fn export(run: &Path, out: &Path, batch: Option<u32>) -> Result<()> {
     Exported::open(run)?.copy_to(out, batch.map(|size| size as usize))?;
     say(format_args!(
-        "the model is in {}; it holds the names of its classes, columns and categories, and no example",
+        "the model is in {}; it holds the names of its classes and of any columns and categories, but no example",
         out.display()
     ));
     Ok(())

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub enum Control {
     #[value(skip)]
     Static,
+    #[value(skip)]
+    Uncut,
     Random,
     Heuristic,
     Schedule,
@@ -38,8 +40,13 @@ impl Control {
     }
 
     /// What a verdict calls it, and its turn there. Without a turn, it is named last, and only if growth lost to it.
-    pub(super) fn in_a_verdict(self) -> (&'static str, Option<usize>) {
+    /// The host `shrinks` if it starts above a cap.
+    pub(super) fn in_a_verdict(self, shrinks: bool) -> (&'static str, Option<usize>) {
         match self {
+            Self::Uncut => ("the uncut network", Some(0)),
+            Self::Static if shrinks => ("the cap's own cuts (static)", Some(1)),
+            Self::Widened if shrinks => ("an evenly narrow one from scratch (widened)", Some(2)),
+            Self::Matched if shrinks => ("that one at the same training cost (matched)", Some(3)),
             Self::Static => ("the unchanged network", Some(1)),
             Self::Widened => ("a wider one of the same size (widened)", Some(2)),
             Self::Matched => ("a wider one at the same training cost (matched)", Some(3)),

@@ -148,7 +148,8 @@ pub fn compare(
         notes::inform(format!("{name} is left out, since an imported host cannot be scaled"));
     }
     let followers = growers * (usize::from(wanted(Control::Scratch)) + scaled.len());
-    let others = contenders + followers + usize::from(trials > 0);
+    let shrinks = !scene.has_variety() && !scene.caps().allow(task.catalog.size(&task.catalog.start()));
+    let others = contenders + followers + usize::from(trials > 0) + usize::from(shrinks);
     let total = request.episodes * (rules.len() + schedules + others) + trials;
     let progress = &|is_new| progress(is_new, total);
     let runner = EpisodeRunner { episode_tasks, episodes: request.episodes, log, progress };
@@ -168,6 +169,10 @@ pub fn compare(
     for (name, kind) in rules {
         let decider = Decider::Rule(kind);
         played.push(Played { name, detail: None, rows: runner.play(&decider)?, beforehand: None });
+        if name == Control::Static && shrinks {
+            let rows = runner.play_uncut(options)?;
+            played.push(Played { name: Control::Uncut, detail: None, rows, beforehand: None });
+        }
         if name == Control::Scene && contenders == 0 {
             add_grower(decider.identity(), &mut played)?;
         }

@@ -164,21 +164,58 @@ impl Comparison {
         }
     }
 
-    fn markdown(&self) -> String {
-        format!("{MARKDOWN_CREDIT}\n\n{}\n", self.for_a_page(markdown_text, |figure| figure))
+    /// A row for each control. Policies that were trained alike share a column.
+    fn leads_for_a_page(&self, text: fn(&str) -> String, figure: fn(String) -> String) -> Option<Table> {
+        let is_pooled = |label: &str| {
+            let mut pooled = self.over_policies.iter().flat_map(|set| &set.policies);
+            pooled.any(|path| label == format!("{} ({path})", Control::Learned))
+        };
+        let mut judged = self.judged();
+        judged.retain(|(label, _)| !is_pooled(label));
+        let row = |rival: &Control| {
+            let leads =
+                judged.iter().map(|(_, leads)| leads.get(rival).map(|lead| figure(format!("{lead:+}"))));
+            [text(&rival.to_string())].into_iter().chain(leads.map(Option::unwrap_or_default)).collect()
+        };
+        Some(Table {
+            rows: judged.first()?.1.keys().map(row).collect(),
+            header: ["Lead over"]
+                .into_iter()
+                .chain(judged.iter().map(|(label, _)| &label[..]))
+                .map(text)
+                .collect(),
+            notes: vec![text("Paired differences in score, on the same episodes, with 95% intervals.")],
+        })
     }
 
-    /// It needs no package. The first column wraps, as a plan's name can be long.
-    fn latex(&self) -> String {
-        let Table { header, rows, notes } =
-            self.for_a_page(latex_text, |figure| format!("${}$", figure.replace(" [", "\\ [")));
-        let line = |cells: &Vec<String>| format!("    \\raggedright {} \\\\\n", cells.join(" & "));
-        format!(
-            "{LATEX_CREDIT}\n\\begin{{table}}\n  \\centering\\footnotesize\\setlength{{\\tabcolsep}}{{3pt}}\n  \\caption{{{}}}\n  \
-             \\begin{{tabular}}{{p{{0.2\\linewidth}}rrrr}}\n    \\hline\n{}    \\hline\n{}    \\hline\n  \\end{{tabular}}\n\\end{{table}}\n",
-            notes.join(" "),
-            line(&header),
-            rows.iter().map(line).collect::<String>(),
-        )
+    fn for_pages(
+        &self,
+        text: fn(&str) -> String,
+        figure: fn(String) -> String,
+    ) -> impl Iterator<Item = Table> {
+        [self.for_a_page(text, figure)].into_iter().chain(self.leads_for_a_page(text, figure))
     }
+
+    fn markdown(&self) -> String {
+        let tables = self.for_pages(markdown_text, |figure| figure).map(|table| format!("\n{table}\n"));
+        format!("{MARKDOWN_CREDIT}\n{}", String::from_iter(tables))
+    }
+
+    fn latex(&self) -> String {
+        let tables = self.for_pages(latex_text, |figure| format!("${}$", figure.replace(" [", "\\ [")));
+        format!("{LATEX_CREDIT}\n{}", String::from_iter(tables.map(latex_table)))
+    }
+}
+
+/// It needs no package. The first column wraps, as a plan's name can be long.
+fn latex_table(Table { header, rows, notes }: Table) -> String {
+    let line = |cells: &Vec<String>| format!("    \\raggedright {} \\\\\n", cells.join(" & "));
+    format!(
+        "\\begin{{table}}\n  \\centering\\footnotesize\\setlength{{\\tabcolsep}}{{3pt}}\n  \\caption{{{}}}\n  \
+         \\begin{{tabular}}{{p{{0.2\\linewidth}}{}}}\n    \\hline\n{}    \\hline\n{}    \\hline\n  \\end{{tabular}}\n\\end{{table}}\n",
+        notes.join(" "),
+        "r".repeat(header.len() - 1),
+        line(&header),
+        rows.iter().map(line).collect::<String>(),
+    )
 }

@@ -11,6 +11,7 @@ use crate::episode::tasks::EpisodeTasks;
 use crate::lifecycle::SeedView;
 use crate::scene::ControllerKind;
 use crate::sim::Simulation;
+use crate::task::Options;
 
 pub(super) const STATIC: Decider = Decider::Rule(ControllerKind::Static);
 
@@ -57,6 +58,16 @@ impl EpisodeRunner<'_> {
             simulation.inherit(Extent { branches, ..row.shape.clone().unwrap_or_default() });
             // Inherited seeds are fossils, which would pay less than the network that they copy did.
             played(simulation, episode, Some((row.test_accuracy - row.score) as f32))
+        })
+    }
+
+    /// Trains the one task's host as it starts, which is above a cap.
+    pub fn play_uncut(&self, options: &Options) -> Result<Vec<EpisodeResult>> {
+        let (scene, task) = self.episode_tasks.of(1)?;
+        let scene = scene.clone().without_caps().without_growth(scene.host.clone());
+        let task = task.with_catalog(&scene, options.catalog(&scene, &task.data)?)?;
+        self.play_each("uncut", self.episodes, |episode| {
+            played(STATIC.episode(&scene, &task, episode)?, episode, None)
         })
     }
 

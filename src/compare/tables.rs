@@ -51,7 +51,7 @@ impl Comparison {
         let of_sets = if self.over_policies.is_empty() {
             ""
         } else {
-            " Those of several policies cover their differences too."
+            " For several policies, the half-widths over policies and over episodes are added in squares."
         };
         let intervals =
             |unit: &str| format!("Intervals are 95% {method} over {unit}, paired for differences.{of_sets}");
@@ -113,15 +113,19 @@ impl Comparison {
         })
     }
 
-    fn leads(&self) -> Option<Table> {
+    /// The leads of each controller that is judged, and then of each set of policies.
+    pub(super) fn judged(&self) -> Vec<(String, &BTreeMap<Control, Interval>)> {
         let is_judged = |entry: &&ControllerResult| {
             entry.is_contender()
                 || entry.name == Control::Scene
                     && !self.controllers.iter().any(ControllerResult::is_contender)
         };
         let each = self.controllers.iter().filter(is_judged).map(|entry| (entry.label(), &entry.score_over));
-        let judged: Vec<_> =
-            each.chain(self.over_policies.iter().map(|set| (set.label(), &set.score_over))).collect();
+        each.chain(self.over_policies.iter().map(|set| (set.label(), &set.score_over))).collect()
+    }
+
+    fn leads(&self) -> Option<Table> {
+        let judged = self.judged();
         let (_, first) = judged.first()?;
         let rivals: Vec<Control> = first.keys().copied().collect();
         let row = |(label, leads): &(String, &BTreeMap<Control, Interval>)| {

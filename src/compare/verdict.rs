@@ -18,10 +18,19 @@ fn outcome(lead: &Interval, rival: &str) -> String {
     }
 }
 
+fn shrinks(leads: &BTreeMap<Control, Interval>) -> bool {
+    leads.contains_key(&Control::Uncut)
+}
+
+/// What a controller did, and how that came out.
+fn finding(leads: &BTreeMap<Control, Interval>) -> String {
+    format!("{} {}", if shrinks(leads) { "reshaping" } else { "growth" }, outcomes(leads, false))
+}
+
 /// How the `leads` came out, as a list. Every loss is in it, and nothing else if it is of `only_losses`.
 fn outcomes(leads: &BTreeMap<Control, Interval>, only_losses: bool) -> String {
     let mut rivals: Vec<_> =
-        leads.iter().rev().map(|(control, lead)| (control.in_a_verdict(), lead)).collect();
+        leads.iter().rev().map(|(control, lead)| (control.in_a_verdict(shrinks(leads)), lead)).collect();
     rivals.retain(|((_, turn), lead)| lead.high < 0.0 || (turn.is_some() && !only_losses));
     rivals.sort_by_key(|((_, turn), _)| turn.unwrap_or(usize::MAX));
     let mut outcomes: Vec<String> =
@@ -48,8 +57,8 @@ fn price(entry: &ControllerResult) -> Option<String> {
 
 fn sentence(entry: &ControllerResult) -> String {
     let grew = entry.episodes.iter().any(|row| !row.seeds.is_empty() || row.shape.is_some());
-    let finding = match outcomes(&entry.score_over, !grew) {
-        outcomes if grew => format!("growth {outcomes}"),
+    let finding = match outcomes(&entry.score_over, true) {
+        _ if grew => finding(&entry.score_over),
         losses if losses.is_empty() => "it grew nothing, so its network is the unchanged one".to_owned(),
         losses => format!("it grew nothing, so its network is the unchanged one. That {losses}"),
     };
@@ -60,9 +69,8 @@ fn sentence(entry: &ControllerResult) -> String {
 pub(super) fn sentences(entries: &[ControllerResult], sets: &[OverPolicies]) -> Vec<String> {
     let played = |name: &Control| entries.iter().any(|entry| entry.name == *name);
     if entries.iter().any(ControllerResult::is_contender) {
-        let of_set = |set: &OverPolicies| {
-            format!("Verdict on {}: growth {}.", set.label(), outcomes(&set.score_over, false))
-        };
+        let of_set =
+            |set: &OverPolicies| format!("Verdict on {}: {}.", set.label(), finding(&set.score_over));
         let each = entries.iter().filter(|entry| entry.is_contender()).map(sentence);
         return each.chain(sets.iter().map(of_set)).collect();
     }

@@ -236,7 +236,7 @@ impl FitRecord {
         };
         let mut lines = vec![
             self.verdict(),
-            format!("recall, the rarest class first: {}", some_of(classes.iter().map(recall))),
+            format!("recall, the least trained class first: {}", some_of(classes.iter().map(recall))),
         ];
         lines.extend(self.test.quality.as_ref().map(Quality::of_probabilities));
         let CandidateRecord { multiply_adds, activations, .. } = self.exported;

@@ -49,8 +49,8 @@ pub(crate) fn host_named(from: &Path) -> Result<Option<Host>> {
     } else if exported.is_file() {
         if seen::beside(&exported).is_none() {
             refuse!(
-                "--from {}: it keeps no record of what its network learnt from, as an export and a run of 0.2.0 do not; \
-                if it has seen none of your test examples, give --from {}",
+                "--from {}: it keeps no record of what its network learnt from, so the test could be too easy. \
+                Give the run that made it or, if it has seen none of your examples, --from {}",
                 from.display(),
                 exported.display()
             );

@@ -114,7 +114,7 @@ pub(crate) fn grow(
         description.extend(summary.warnings.iter().map(|doubt| format!("warning: {doubt}")));
         let Interval { low, high, .. } = quality.accuracy;
         description.push(format!(
-            "on the test set, accuracy is from {low:.1} to {high:.1}%; {}",
+            "the 95% interval of its test accuracy is {low:.1} to {high:.1}%; {}",
             quality.of_probabilities()
         ));
     }
@@ -157,7 +157,8 @@ fn story(events: &[Event], Catalog { slots, .. }: &Catalog) -> Vec<StoryLine> {
             Kind::Seed { slot, blueprint, stage, contribution, .. } if slot == wanted => {
                 // This is how far the host leans on it, and not what it has gained the network.
                 let reliance = contribution.map_or(String::new(), |points| {
-                    format!("; switching it off would cost {points:.1} points")
+                    let undoing = if blueprint.narrows() { "undoing it" } else { "switching it off" };
+                    format!("; {undoing} would cost {points:.1} points")
                 });
                 Some(format!("{} in {} ({stage:?}{reliance})", blueprint.name(), slots[slot]))
             }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::predictions::likeliest;
 use crate::statistics::Interval;
 
+/// Points above guessing that would be no accident on a test set of a fair size.
+const PROMISING_LEAD: f64 = 15.0;
 const BINS: usize = 10;
 const THRESHOLDS: [f32; 11] = [0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 0.9];
 /// A probability counts as at least this, so that the log loss is finite.
@@ -205,9 +207,11 @@ impl Quality {
             } else {
                 ""
             };
-            format!(
-                "on this test set the network is no better than always answering the commonest class{remedy}"
-            )
+            match self.accuracy.mean - self.guessing_accuracy.mean >= PROMISING_LEAD {
+                true => "the test set is too small to prove that the network beats always answering the commonest \
+                    class; give more examples, or a test set of your own".to_owned(),
+                false => format!("on this test set the network is no better than always answering the commonest class{remedy}"),
+            }
         });
         guessing.into_iter().chain(giveaway_warning(giveaways)).collect()
     }
@@ -257,6 +261,7 @@ mod tests {
     #[test]
     fn the_figures_are_the_textbooks() {
         let quality = Quality::of(&of_rarer(&[0.1, 0.4, 0.35, 0.8, 0.35]), &[0, 0, 1, 1, 0], &[]);
+        let doubts = quality.doubts(&[]);
         let (two, loss) = (quality.two_classes.unwrap(), -(0.9 * 0.6 * 0.35 * 0.8 * 0.65_f64).ln() / 5.0);
         assert_eq!(
             (quality.accuracy.mean, quality.balanced_accuracy.mean, quality.guessing_accuracy.mean),
@@ -264,6 +269,7 @@ mod tests {
         );
         assert!((quality.log_loss.mean - loss).abs() < 1e-6 && (quality.accuracy.low - 37.55).abs() < 0.01);
         assert_eq!((two.rarer, two.auc.mean, quality.beats_guessing), (1, 0.75, false));
+        assert!(doubts[0].starts_with("the test set is too small"), "{doubts:?}");
         let Threshold { from, found, missed, false_alarms } = two.thresholds[5];
         assert_eq!((from, found, missed, false_alarms), (0.3, 2, 0, 2));
     }

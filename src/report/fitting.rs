@@ -83,7 +83,7 @@ fn candidates<'a>(listed: impl Iterator<Item = &'a CandidateRecord>, note: &str)
         "Runs",
         "Passes",
         "Validation accuracy (%)",
-        "Brier's score",
+        "Brier score",
     ];
     table(header, listed.map(row), note)
 }
@@ -108,11 +108,12 @@ fn race(record: &FitRecord) -> Result<Section> {
     ];
     let mut best: Vec<&CandidateRecord> = all.iter().collect();
     best.sort_by(|a, b| a.by_merit(b));
-    let note = "Those that went furthest; fit.json has all. The lower Brier's score wins.";
+    let note = "Those that went furthest; fit.json has all. The lower Brier score wins. A pretrained network \
+        catches up late, so a fresh one must lead it by more than chance.";
     Ok(Section {
         leads_with_figures: true,
         tables: vec![candidates(best.into_iter().take(LISTED_CANDIDATES), note)],
-        ..Section::of_figures(format!("{} candidates", all.len()), figures)
+        ..Section::of_figures(format!("Candidates: {}", all.len()), figures)
     })
 }
 

@@ -31,7 +31,7 @@ fn a_rare_classs_probabilities_are_true_to_its_share_and_each_threshold_is_shown
         .for_each(|name| write(&dir, name, "risk,noise,ill", (0..6_000).map(&mut row)));
     let printed = succeed(&mut short_fit(&dir, &["t.csv", "--label=ill", "--max-parameters=200"])());
     let said = [
-        "recall, the rarest class first: true",
+        "recall, the least trained class first: true",
         "log loss",
         "AUC",
         "no better than always answering the commonest",

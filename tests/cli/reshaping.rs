@@ -27,6 +27,40 @@ fn a_doubled_resnet_is_the_network_that_its_controls_start_with() {
 }
 
 #[test]
+fn a_host_above_its_cap_is_also_compared_with_itself_uncut() {
+    let dir = tempdir().unwrap();
+    let compare = |out: &str, settings: &[&str]| {
+        let flags = ["compare", "--episodes=2", "--skip=random,heuristic,schedule,search", "--out", out];
+        (succeed(esper(&dir, &flags).args(LONGER).args(settings)), controllers(&dir, out))
+    };
+    let (said, capped) = compare("capped", &["--set=controller=Rescale", "--set=max_parameters=300"]);
+    let (_, free) = compare("free", &[]);
+    assert!(!free.contains_key("uncut") && capped["static"]["parameters"]["mean"].as_f64() <= Some(300.0));
+    assert!(["parameters", "test_accuracy"].iter().all(|key| capped["uncut"][key] == free["static"][key]));
+    assert!(said.contains("Verdict on scene: reshaping ") && said.contains("the uncut network"), "{said}");
+    assert!(!said.contains("unchanged") && !said.contains("wider"), "{said}");
+}
+
+#[test]
+fn a_sweep_stands_for_its_policies_and_the_tables_for_a_paper_have_their_leads() {
+    let dir = tempdir().unwrap();
+    succeed(&mut small(&dir, &["sweep", "--seeds=1,2", "--out=sweep"]));
+    let skip = "--skip=random,heuristic,schedule,search";
+    succeed(&mut esper(&dir, &["compare", "--policy=sweep", "--episodes=2", skip, "--out=out"]));
+    let set = &json(dir.path().join("out/compare.json"))["over_policies"][0];
+    assert_eq!(set["policies"], serde_json::json!(["sweep/seed=1", "sweep/seed=2"]));
+    let [mean, low] = ["mean", "low"].map(|end| set["score_over"]["widened"][end].as_f64().unwrap());
+    for (file, lead) in
+        [("md", format!("| {mean:+.1} [{low:+.1}, ")), ("tex", format!("& ${mean:+.1}\\ [{low:+.1}, "))]
+    {
+        let text = fs::read_to_string(dir.path().join(format!("out/compare.{file}"))).unwrap();
+        let (_, leads) = text.split_once("Lead over").unwrap();
+        assert!(leads.lines().any(|line| line.contains("widened") && line.contains(&lead)), "{text}");
+        assert!(leads.contains("all 2 policies") && !leads.contains("learned"), "{text}");
+    }
+}
+
+#[test]
 fn an_import_with_joins_gates_and_a_concatenation_goes_down_to_a_cap_and_up_to_one() {
     let Some(mut export) = outside::python("export_trainable.py", "onnx, onnxscript, torch") else { return };
     let dir = tempdir().unwrap();
