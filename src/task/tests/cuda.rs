@@ -9,6 +9,7 @@ use esper_kernels::squared_norm;
 use esper_network::Weights;
 
 use super::backends::{BACKENDS, assert_agree, mixed, network, train, without};
+use super::reshaping::{EVERYWHERE, HOSTS, edited_at_random, stream};
 use crate::task::{Devices, gpu_count};
 use crate::testing::{self, GPU_KERNELS, MATRIX_UNITS, TEXT, scene};
 
@@ -55,6 +56,23 @@ fn launches_follow_the_longest_program_and_not_the_number_of_networks() {
         (longest + 1..3 * longest).contains(&together),
         "{together} launches, and {longest} for one network"
     );
+}
+
+#[test]
+fn hosts_of_many_shapes_share_their_launches() {
+    let reshaping = "blueprints=[Widen, WidenSmall, Narrow, NarrowSmall, Deepen]";
+    let scene = scene(&[HOSTS[1][0], EVERYWHERE, reshaping, "envs=32 & engine.cohort=32 & data.size=4"]);
+    let mut task = testing::task(&scene);
+    let backend = Arc::new(CudaBackend::emulated(testing::workload(&scene, &task), false));
+    task.trainer = task.trainer.on(backend.clone());
+    let launches = |networks: &mut [_]| {
+        train(&task, &scene, networks);
+        backend.launches()
+    };
+    let stream = &mut stream(1);
+    let mut networks = Vec::from_iter((0..32).map(|env| edited_at_random(&task, env, &[], stream)));
+    let (longest, together) = (networks.chunks_mut(1).map(launches).max().unwrap(), launches(&mut networks));
+    assert!(together < 2 * longest, "{together} launches, and {longest} for one network");
 }
 
 /// The hosts are smooth, so that rounding tips no ReLU or max-pool. Their widths reach every kernel and edge.

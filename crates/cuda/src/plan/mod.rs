@@ -172,7 +172,7 @@ impl Stepwise for Planner<'_> {
 
     fn step(&self, step: &Step, inputs: [&Value; 2]) -> Result<Value> {
         let tape = &mut *self.tape.borrow_mut();
-        tape.stage = 2 * step.output;
+        tape.stage = 2 + 2 * self.host().nodes[step.node].origin.rank();
         let host = if step.node < self.frozen_nodes { self.modules[0].frozen() } else { self.modules[0] };
         let output = tape.step(&host, step, inputs.map(|value| *value));
         // Seeds, and the loss, lie between the host's steps.

@@ -40,6 +40,12 @@ impl Origin {
         Self { is_itself: false, ..self }
     }
 
+    /// A number that sorts as it does.
+    pub fn rank(self) -> usize {
+        let [block, node] = self.inserted.map(|number| number.min(u16::MAX.into()));
+        self.node << 33 | block << 17 | node << 1 | usize::from(self.is_itself)
+    }
+
     fn ends_block(self) -> bool {
         self.inserted[1] == Self::LAST
     }
