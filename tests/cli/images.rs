@@ -50,9 +50,9 @@ fn an_override_says_what_it_resets() {
     let whole = "--set=data=(source: Demo)";
     fails(&mut esper(&dir, &["check", whole]), 0, &["resets data.validation from 256 to None"]);
     fails(
-        &mut esper(&dir, &["check", "--scene=cifar3slot", "--set=host=Cnn(widths: [2, 2, 2])"]),
+        &mut esper(&dir, &["check", "--scene=quick", "--set=host=Cnn(widths: [2, 2, 2])"]),
         0,
-        &["resets host.kernel from 3 to 1"],
+        &["resets host.kernel from 1 to 3"],
     );
     for quiet in [
         &[whole, "--set=data.validation=9"][..],
