@@ -50,7 +50,7 @@ pub(crate) fn host_named(from: &Path) -> Result<Option<Host>> {
         if seen::beside(&exported).is_none() {
             refuse!(
                 "--from {}: it keeps no record of what its network learnt from, so the test could be too easy. \
-                Give the run that made it or, if it has seen none of your examples, --from {}",
+                Name the run that made it. If it has seen none of your examples, give --from {}",
                 from.display(),
                 exported.display()
             );

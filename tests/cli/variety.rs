@@ -8,7 +8,7 @@ pub(super) fn project() -> TempDir {
     fs::copy("scenes/examples/orchard.csv", dir.path().join("orchard.csv")).unwrap();
     let scene = r#"(rounds: 3, envs: 5, envs_per_task: 2, ppo: (policy: PerSlot, passes: 1), variety: {
         "scenes": [
-            (variety: {"host.widths": [[2, 3], [3, 2, 2, 4]], "data.classes": [None, ["Bag", "Coat"]]}),
+            (host: Cnn(kernel: 1), variety: {"host.widths": [[2, 3], [3, 2, 2, 4]], "data.classes": [None, ["Bag", "Coat"]]}),
             (data: (source: Table("orchard.csv", "grade")), host: Mlp(widths: [3]), blueprints: [Norm, Widen]),
         ],
         "data.validation": [24],
