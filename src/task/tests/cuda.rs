@@ -6,11 +6,12 @@ use esper_base::testing::assert_close;
 use esper_cuda::CudaBackend;
 use esper_data::Part;
 use esper_kernels::squared_norm;
-use esper_network::Weights;
+use esper_network::{Network, Weights};
 
 use super::backends::{BACKENDS, assert_agree, mixed, network, train, without};
 use super::reshaping::{EVERYWHERE, HOSTS, edited_at_random, stream};
-use crate::task::{Devices, gpu_count};
+use crate::scene::Scene;
+use crate::task::{Devices, Task, gpu_count};
 use crate::testing::{self, GPU_KERNELS, MATRIX_UNITS, TEXT, scene};
 
 #[test]
@@ -40,17 +41,22 @@ fn an_evaluation_of_several_batches_counts_each_example_once() {
     assert_close(&ours[1], &theirs[1], 1e-5, "logits");
 }
 
+/// A task on the imitated card, and what training some of its networks launches for a batch.
+fn counting_launches(scene: &Scene, tf32: bool) -> (Task, impl Fn(&mut [Network<Weights>]) -> usize) {
+    let mut task = testing::task(scene);
+    let backend = Arc::new(CudaBackend::emulated(testing::workload(scene, &task), tf32));
+    task.trainer = task.trainer.on(backend.clone());
+    (task.clone(), move |networks| {
+        train(&task, scene, networks);
+        backend.launches()
+    })
+}
+
 #[test]
 fn launches_follow_the_longest_program_and_not_the_number_of_networks() {
     let scene = scene(&["envs=22", "engine.cohort=22", "data.size=7"]);
-    let mut task = testing::task(&scene);
-    let backend = Arc::new(CudaBackend::emulated(testing::workload(&scene, &task), true));
-    task.trainer = task.trainer.on(backend.clone());
-    let launches = |networks: &mut [_]| {
-        train(&task, &scene, networks);
-        backend.launches()
-    };
-    let longest = mixed(&task, &scene).chunks_mut(1).map(launches).max().unwrap();
+    let (task, launches) = counting_launches(&scene, true);
+    let longest = mixed(&task, &scene).chunks_mut(1).map(&launches).max().unwrap();
     let together = launches(&mut mixed(&task, &scene));
     assert!(
         (longest + 1..3 * longest).contains(&together),
@@ -62,16 +68,10 @@ fn launches_follow_the_longest_program_and_not_the_number_of_networks() {
 fn hosts_of_many_shapes_share_their_launches() {
     let reshaping = "blueprints=[Widen, WidenSmall, Narrow, NarrowSmall, Deepen]";
     let scene = scene(&[HOSTS[1][0], EVERYWHERE, reshaping, "envs=32 & engine.cohort=32 & data.size=4"]);
-    let mut task = testing::task(&scene);
-    let backend = Arc::new(CudaBackend::emulated(testing::workload(&scene, &task), false));
-    task.trainer = task.trainer.on(backend.clone());
-    let launches = |networks: &mut [_]| {
-        train(&task, &scene, networks);
-        backend.launches()
-    };
+    let (task, launches) = counting_launches(&scene, false);
     let stream = &mut stream(1);
     let mut networks = Vec::from_iter((0..32).map(|env| edited_at_random(&task, env, &[], stream)));
-    let (longest, together) = (networks.chunks_mut(1).map(launches).max().unwrap(), launches(&mut networks));
+    let (longest, together) = (networks.chunks_mut(1).map(&launches).max().unwrap(), launches(&mut networks));
     assert!(together < 2 * longest, "{together} launches, and {longest} for one network");
 }
 
